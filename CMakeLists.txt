@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.22)
+project(symmem VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Symmetric memory for CPUs and GPUs")
+
+option(SYMMEM_BUILD_CLI "Build the symmem command" ${PROJECT_IS_TOP_LEVEL})
+option(SYMMEM_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SYMMEM_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(SYMMEM_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(cmake/Targets.cmake)
+include(cmake/Cuda.cmake)
+
+add_subdirectory(src)
+if(SYMMEM_BUILD_CLI OR SYMMEM_BUILD_TESTS)
+  add_subdirectory(selftest)
+endif()
+if(SYMMEM_BUILD_CLI)
+  add_subdirectory(cli)
+endif()
+if(SYMMEM_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(SYMMEM_BUILD_TESTS)
+  enable_testing()
+  include(cmake/Tests.cmake)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+
+#include <symmem/device/config.hpp>
+
+namespace symmem::device {
+
+/// How a wait ended.
+enum class Status : std::uint32_t {
+  ok,
+  timeout,
+  peer_gone,  ///< The peer died, failed or left before it did its part.
+  stopped,    ///< The group has failed on this rank.
+  mismatch,
+  lane_busy,
+};
+
+enum class Operation : std::uint8_t { wait, signal, window_barrier, barrier, all_reduce };
+
+namespace detail {
+
+/// What waiting code tells the host when it gives up. The host turns it into an Error.
+struct Fault {
+  Status status;
+  Operation operation;
+  std::int32_t peer;
+  std::int32_t channel;
+  std::uint64_t timeout_ns;
+  std::uint64_t epoch;
+};
+
+/// A Fault that the host may read once `written` is set.
+struct FaultSlot {
+  std::uint32_t written;
+  Fault fault;
+};
+
+/// Host memory that the group's device can reach too.
+struct Health {
+  // Written by the host.
+  std::uint32_t stopped;
+  std::uint32_t gone[(kMaxRanks + 31) / 32];
+  // Written by waiting code.
+  FaultSlot fatal;
+  FaultSlot expired_signal;
+};
+
+/// Elects the one writer of each FaultSlot. It is in device memory, since atomics on host memory
+/// are not available on every GPU.
+struct Claims {
+  std::uint32_t fatal;
+  std::uint32_t expired_signal;
+};
+
+}  // namespace detail
+
+/// What a wait needs in order to give up. Obtained from Window::view(); treat it as opaque.
+struct Watch {
+  detail::Health* health;
+  detail::Claims* claims;
+  std::uint64_t timeout_ns;
+  /// Polls before a wait starts to look at the clock and to give up the core.
+  std::uint32_t spins;
+};
+
+}  // namespace symmem::device

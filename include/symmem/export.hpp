@@ -1,0 +1,3 @@
+#pragma once
+
+#define SYMMEM_API __attribute__((visibility("default")))

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <symmem/buffer.hpp>
+#include <symmem/error.hpp>
+#include <symmem/export.hpp>
+#include <symmem/pool.hpp>
+#include <symmem/store.hpp>
+#include <symmem/types.hpp>
+#include <symmem/window.hpp>
+
+namespace symmem {
+namespace detail {
+class GroupState;
+class ThreadHub;
+struct GroupAccess;
+}  // namespace detail
+
+struct GroupOptions {
+  Device device = {};
+  /// `automatic` follows SYMMEM_BACKEND, then TORCH_SYMMMEM, then takes the best for the device.
+  Backend backend = Backend::automatic;
+  /// How long one wait may last; if unset, SYMMEM_TIMEOUT, else ten minutes.
+  std::optional<Duration> timeout = std::nullopt;
+  /// How many collectives may be in flight at once, each on its own stream or thread.
+  int lanes = 1;
+  std::size_t signal_pad_bytes = 9216;
+  /// Tells apart groups that the same ranks form at the same moment.
+  std::string name = {};
+  /// Called once, on a library thread, when the group fails. For code that only replays graphs.
+  /// It must not close the group or drop the last copy of it.
+  std::function<void(const Error&)> on_failure = {};
+};
+
+/// Where threads of one process meet, each as one rank. Copies refer to the same place.
+class SYMMEM_API ThreadWorld {
+ public:
+  explicit ThreadWorld(int size);
+
+ private:
+  friend class Group;
+  std::shared_ptr<detail::ThreadHub> hub_;
+};
+
+/// Ranks that share memory. Forming one is collective, and succeeds on all ranks or fails on all.
+/// Copies refer to the same group; the rank leaves it with the last copy or window, or at close().
+class SYMMEM_API Group {
+ public:
+  /// The ranks started by `symmem run`, torchrun, mpirun or srun; one rank without a launcher.
+  static Group from_environment(const GroupOptions& options = {});
+  static Group from_store(Store& store, int rank, int size, const GroupOptions& options = {});
+  static Group from_threads(const ThreadWorld& world, int rank, const GroupOptions& options = {});
+
+  Group(const Group&) = default;
+  Group& operator=(const Group&) = default;
+  ~Group() = default;
+
+  /// A group of the listed ranks, numbered in that order, with this group's options. Only those
+  /// ranks call it, and this group may have failed: it is how survivors go on.
+  [[nodiscard]] Group subgroup(std::span<const int> ranks) const;
+
+  [[nodiscard]] int rank() const noexcept;
+  [[nodiscard]] int size() const noexcept;
+  /// Each rank's number in the group that this one was first split from.
+  [[nodiscard]] std::span<const int> global_ranks() const noexcept;
+  [[nodiscard]] Device device() const noexcept;
+  [[nodiscard]] Backend backend() const noexcept;
+  /// Why backend() was chosen, for people.
+  [[nodiscard]] std::string_view backend_reason() const noexcept;
+
+  /// The pool behind allocate().
+  [[nodiscard]] Pool pool() const;
+  /// Local: never waits for a peer. See Pool::allocate.
+  template <class T>
+  [[nodiscard]] Buffer<T> allocate(std::size_t count, Stream stream = nullptr) const {
+    return pool().template allocate<T>(count, stream);
+  }
+
+  /// Collective the first time for a buffer, a local look-up after that. Collectives then use the
+  /// buffer without copies for as long as it lives, whether or not the window is kept.
+  template <class T>
+  Window<T> rendezvous(const Buffer<T>& buffer, const Options& options = {}) const {
+    return Window<T>(rendezvous_bytes(buffer.bytes_, options));
+  }
+
+  /// Throws the group's failure, if it has one. Does not wait for the GPU.
+  void check() const;
+  /// Waits for the stream's work, then check(). GPU results are valid once this returns.
+  void synchronize(Stream stream = nullptr) const;
+  /// Fails the group and ends its waits on every rank. Safe from any thread.
+  void abort(std::string_view reason = {}) const;
+  /// Waits for this rank's queued calls and leaves the group. Closing twice is harmless.
+  void close() const;
+
+ private:
+  friend struct detail::GroupAccess;
+  explicit Group(std::shared_ptr<detail::GroupState> state) noexcept;
+  [[nodiscard]] WindowBase rendezvous_bytes(const detail::Bytes& bytes,
+                                            const Options& options) const;
+
+  std::shared_ptr<detail::GroupState> state_;
+};
+
+/// The rank that a launcher gave this process on its machine, for choosing a GPU; 0 without one.
+SYMMEM_API int local_rank();
+
+}  // namespace symmem

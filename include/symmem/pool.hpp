@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <limits>
+#include <memory>
+#include <utility>
+
+#include <symmem/buffer.hpp>
+#include <symmem/export.hpp>
+#include <symmem/types.hpp>
+
+namespace symmem {
+namespace detail {
+class PoolState;
+}
+
+struct PoolOptions {
+  Device device = {};
+  /// Must be the backend of the groups that the pool's buffers join.
+  Backend backend = Backend::automatic;
+  /// The most bytes that the pool may hold, in use and cached.
+  std::size_t limit = std::numeric_limits<std::size_t>::max();
+};
+
+struct PoolStatistics {
+  std::size_t used_bytes = 0;
+  std::size_t peak_used_bytes = 0;
+  /// Held from the backend: in use or cached.
+  std::size_t reserved_bytes = 0;
+  std::size_t segments = 0;
+  std::size_t allocations = 0;
+  /// Allocations that needed no new segment.
+  std::size_t cache_hits = 0;
+};
+
+/// A caching allocator of memory that groups can share. It needs no group, never waits for a peer,
+/// and is safe to use from several threads. Copies refer to the same pool.
+class SYMMEM_API Pool {
+ public:
+  explicit Pool(const PoolOptions& options = {});
+  explicit Pool(std::shared_ptr<detail::PoolState> state) noexcept : state_(std::move(state)) {}
+  Pool(const Pool&) = default;
+  Pool& operator=(const Pool&) = default;
+  ~Pool() = default;
+
+  /// On a GPU the buffer is valid in the order of `stream`, which must outlive it.
+  template <class T>
+  [[nodiscard]] Buffer<T> allocate(std::size_t count, Stream stream = nullptr) const {
+    return Buffer<T>(allocate_bytes(count, sizeof(T), stream));
+  }
+
+  /// Returns every unused segment to the backend.
+  void trim() const;
+  void set_limit(std::size_t bytes) const;
+
+  [[nodiscard]] PoolStatistics statistics() const;
+  [[nodiscard]] Device device() const noexcept;
+  [[nodiscard]] Backend backend() const noexcept;
+
+ private:
+  friend class Group;
+  [[nodiscard]] detail::Bytes allocate_bytes(std::size_t count, std::size_t element_size,
+                                             Stream stream) const;
+
+  std::shared_ptr<detail::PoolState> state_;
+};
+
+}  // namespace symmem

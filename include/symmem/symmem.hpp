@@ -1,0 +1,12 @@
+#pragma once
+
+#include <symmem/array_ref.hpp>
+#include <symmem/backend.hpp>
+#include <symmem/buffer.hpp>
+#include <symmem/collectives.hpp>
+#include <symmem/error.hpp>
+#include <symmem/group.hpp>
+#include <symmem/pool.hpp>
+#include <symmem/store.hpp>
+#include <symmem/types.hpp>
+#include <symmem/window.hpp>

@@ -1,0 +1,3 @@
+add_subdirectory(support)
+add_subdirectory(bootstrap)
+add_subdirectory(exec/cpu/simd)

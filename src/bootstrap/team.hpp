@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <symmem/error.hpp>
+#include <symmem/store.hpp>
+#include <symmem/types.hpp>
+
+#include "support/unique_fd.hpp"
+
+namespace symmem::detail {
+
+class ThreadHub;
+
+struct Message {
+  std::string bytes = {};
+  /// Reaches peers in other processes as a descriptor of their own.
+  std::shared_ptr<const UniqueFd> descriptor = {};
+  /// Reaches peers only in a team of threads.
+  std::shared_ptr<void> object = {};
+};
+
+/// The rounds of one collective set-up step. See Team::run_step.
+class Step {
+ public:
+  virtual ~Step() = default;
+  /// Every rank's message, by rank; this rank's own comes back as it was given.
+  virtual std::vector<Message> gather(const Message& message) = 0;
+};
+
+struct StepOptions {
+  /// For each round.
+  Duration timeout = {};
+  /// How far this rank's program has come: any count that grows alike on all ranks. A step that a
+  /// peer gave up on at a smaller position is one that this rank skipped, and is passed over.
+  std::uint64_t position = 0;
+  /// Called every few milliseconds while the first round waits; may throw to end the step.
+  std::function<void()> while_waiting = {};
+};
+
+struct JoinOptions {
+  Duration timeout = {};
+  std::string name = {};
+};
+
+/// A group's control plane: how its ranks exchange set-up messages and learn of each other's fate.
+/// No data and no collective passes through it.
+class Team {
+ public:
+  static constexpr std::size_t kNoteBytes = 4096;
+
+  static std::unique_ptr<Team> from_environment(const JoinOptions& options);
+  static std::unique_ptr<Team> from_store(Store& store, int rank, int size,
+                                          const JoinOptions& options);
+  static std::shared_ptr<ThreadHub> make_hub(int size);
+  static std::unique_ptr<Team> from_threads(const std::shared_ptr<ThreadHub>& hub, int rank,
+                                            const JoinOptions& options);
+  /// Collective among `ranks` alone. Works after a failure or a death in this team.
+  [[nodiscard]] std::unique_ptr<Team> subteam(std::span<const int> ranks, Duration timeout) const;
+
+  /// Leaves; never waits for a peer. In a forked child it leaves the parent's membership alone.
+  ~Team();
+
+  [[nodiscard]] int rank() const noexcept;
+  [[nodiscard]] int size() const noexcept;
+  [[nodiscard]] std::span<const int> global_ranks() const noexcept;
+  /// Whether all ranks are threads of one hub, so that Message::object arrives.
+  [[nodiscard]] bool is_threads() const noexcept;
+
+  /// Runs `body` as one collective step, which returns on all ranks or throws on all: whatever one
+  /// rank's body throws reaches the others, with its code and that rank's number. Ranks pair their
+  /// steps in order, and steps with different names mismatch. After a throw the team is still
+  /// usable, unless a peer is lost or stalls once all have arrived; then this rank has failed.
+  void run_step(std::string_view name, const StepOptions& options,
+                const std::function<void(Step&)>& body);
+
+  /// Whether the rank has died, left or failed. A load from shared memory.
+  [[nodiscard]] bool is_gone(int rank) const noexcept;
+  /// Why a rank is gone: the error that it announced, or peer_lost.
+  [[nodiscard]] Error why_gone(int rank) const;
+  /// The error that the rank announced, if it did.
+  [[nodiscard]] std::optional<Error> failure_of(int rank) const;
+  /// Makes this rank gone for its peers, and ends a step that it waits in. The first error wins.
+  /// Safe from any thread.
+  void announce_failure(const Error& error) noexcept;
+  /// Makes this rank gone for its peers, and stops calling the watcher. Idempotent.
+  void leave() noexcept;
+
+  /// Has the team's monitor thread call `tick` every few milliseconds, and at once when it finds a
+  /// peer dead, until leave().
+  void watch(std::function<void()> tick);
+
+  /// kNoteBytes of shared memory per rank, zero at first and cache-line aligned, for the layers
+  /// above. Only its owner writes it.
+  [[nodiscard]] std::byte* notes(int rank) const noexcept;
+
+ private:
+  struct State;
+  explicit Team(std::unique_ptr<State> state) noexcept;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace symmem::detail

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <symmem/types.hpp>
+
+// Reads values as people type them, and writes them back. A parser throws invalid_argument with the
+// text, the fault and an example; `what` names the flag or variable that the text came from.
+namespace symmem::detail {
+
+/// "4096", "16K", "16k", "16KiB", "16 KB", "1.5M". Every unit is a power of 1024.
+std::size_t parse_size(std::string_view text, std::string_view what);
+/// "30" (seconds), "30s", "500ms", "2min". Always positive.
+Duration parse_duration(std::string_view text, std::string_view what);
+std::int64_t parse_integer(std::string_view text, std::string_view what, std::int64_t least,
+                           std::int64_t most);
+/// "bf16", "bfloat16", "torch.bfloat16", in any letter case, as are the names below.
+DataType parse_data_type(std::string_view text, std::string_view what);
+ReduceOp parse_reduce_op(std::string_view text, std::string_view what);
+Algorithm parse_algorithm(std::string_view text, std::string_view what);
+Backend parse_backend(std::string_view text, std::string_view what);
+
+/// "8 B", "16 KiB", "1.5 MiB".
+std::string format_size(std::size_t bytes);
+/// "500 ms", "30 s".
+std::string format_duration(Duration duration);
+
+/// An environment variable; one that is empty or blank counts as unset.
+std::optional<std::string> environment(const char* name);
+
+}  // namespace symmem::detail

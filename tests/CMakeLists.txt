@@ -1,0 +1,6 @@
+add_subdirectory(harness)
+add_subdirectory(support)
+add_subdirectory(simd)
+add_subdirectory(bootstrap)
+add_subdirectory(api)
+add_subdirectory(cli)
