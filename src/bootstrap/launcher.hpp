@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace symmem::detail {
+
+/// This process's place in a job, as its launcher's variables give it.
+struct Launch {
+  /// For people: "symmem run", "torchrun", "Open MPI", "PMI" or "Slurm".
+  std::string launcher = {};
+  int rank = 0;
+  int size = 1;
+  /// The rank among those on this host.
+  int local_rank = 0;
+  /// The same on all ranks of a job, and different for every other job or restart on this host.
+  std::string job = {};
+  /// The setting which shows that the job spans several hosts, as "NAME=value"; else empty.
+  std::string several_hosts = {};
+};
+
+/// The first launcher that has set its variables, or nothing for a process that was started alone.
+/// Throws invalid_argument if they are malformed or only half set.
+std::optional<Launch> detect_launcher();
+
+/// 0 without a launcher.
+int launcher_local_rank();
+
+}  // namespace symmem::detail
