@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cerrno>
+#include <locale>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -13,6 +14,7 @@ namespace symmem::detail {
 template <class... Parts>
 std::string concat(const Parts&... parts) {
   std::ostringstream text;
+  text.imbue(std::locale::classic());
   (text << ... << parts);
   return text.str();
 }
