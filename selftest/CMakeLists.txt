@@ -1,0 +1,6 @@
+symmem_add_layer(symmem_reference SOURCES reference.cpp)
+target_include_directories(symmem_reference PUBLIC ${PROJECT_SOURCE_DIR})
+# Every check waits for these loops, so they are optimised in debug builds too.
+target_compile_options(symmem_reference PRIVATE -O3)
+
+symmem_add_layer(symmem_selftest SOURCES workbench.cpp USES symmem_reference symmem_core)

@@ -1,0 +1,4 @@
+symmem_add_layer(symmem_test_processes SOURCES processes.cpp raises.cpp USES GTest::gtest)
+target_include_directories(symmem_test_processes PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+
+symmem_add_test(symmem_harness_tests SOURCES processes_test.cpp USES symmem_test_processes)

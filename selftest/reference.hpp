@@ -1,0 +1,54 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include <symmem/types.hpp>
+
+// What a reduction must give, bit for bit, as plain scalar loops that share no code with the
+// library; and inputs to try it on.
+namespace symmem::selftest {
+
+inline constexpr std::array kDataTypes = {DataType::float32,  DataType::float64, DataType::float16,
+                                          DataType::bfloat16, DataType::int8,    DataType::uint8,
+                                          DataType::int32,    DataType::int64};
+inline constexpr std::array kReduceOps = {ReduceOp::sum,    ReduceOp::avg,    ReduceOp::product,
+                                          ReduceOp::min,    ReduceOp::max,    ReduceOp::bit_and,
+                                          ReduceOp::bit_or, ReduceOp::bit_xor};
+
+/// False for a bitwise operator on floats.
+constexpr bool is_defined(DataType type, ReduceOp op) noexcept {
+  return !is_floating(type) || op < ReduceOp::bit_and;
+}
+
+enum class Values : std::uint8_t {
+  /// Finite, and of mixed sign and magnitude, so that a sum depends on its order.
+  ordinary,
+  /// Also subnormals, signed zeros, infinities, NaNs and the integers' extremes.
+  special,
+};
+
+/// The elements that each rank contributes to one call.
+struct Inputs {
+  DataType type = DataType::float32;
+  std::size_t count = 0;
+  std::uint64_t seed = 0;
+  Values values = Values::ordinary;
+};
+
+/// One rank's elements. An element depends on the seed, the rank and its index, not on the count.
+std::vector<std::byte> generate(const Inputs& inputs, int rank);
+
+/// Combines equally long arrays in their order. 16-bit floats accumulate in float32 and round once,
+/// after avg has divided. Integers wrap, and their avg rounds toward zero. min and max propagate
+/// NaN and put -0 below +0. A NaN result has sign 0 and every other bit 1.
+std::vector<std::byte> reduce(std::span<const std::vector<std::byte>> ranks, DataType type,
+                              ReduceOp op);
+
+/// reduce() of what generate() gives ranks 0 to `world_size` - 1.
+std::vector<std::byte> expected_reduction(const Inputs& inputs, int world_size, ReduceOp op);
+
+}  // namespace symmem::selftest

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include <symmem/symmem.hpp>
+
+#include "driver/cuda_types.hpp"
+
+namespace symmem::selftest {
+
+/// A captured CUDA graph. It belongs to the Workbench that made it.
+using Graph = detail::cu::GraphExec;
+
+/// What one rank needs to drive a group, the same on the host and on a GPU.
+///
+/// When ranks are threads on one GPU, a driver call that allocates or frees may wait for a peer's
+/// kernel, which in turn waits for this rank. So allocate and capture first, then meet_on_host(),
+/// and only then start collectives. Nothing is freed before the destructor, which should follow the
+/// last collective of every rank.
+class Workbench {
+ public:
+  explicit Workbench(const Group& group);
+  Workbench(const Workbench&) = delete;
+  Workbench& operator=(const Workbench&) = delete;
+  ~Workbench();
+
+  [[nodiscard]] const Group& group() const noexcept { return group_; }
+  /// This rank's own non-blocking stream; null on the host.
+  [[nodiscard]] Stream stream() const noexcept { return stream_; }
+  /// Default options, on stream().
+  [[nodiscard]] Options options() const noexcept { return {.stream = stream_}; }
+
+  /// Ordinary memory of the group's device, aligned to 256 bytes.
+  [[nodiscard]] std::span<std::byte> allocate(std::size_t bytes);
+
+  /// Both wait for the stream's earlier work and for the copy. Neither looks at the group's health.
+  void upload(void* destination, std::span<const std::byte> source) const;
+  [[nodiscard]] std::vector<std::byte> download(const void* source, std::size_t bytes) const;
+  /// In stream order.
+  void fill(void* destination, std::size_t bytes, std::byte value) const;
+  /// Waits for the stream, then throws the group's failure if it has one.
+  void synchronize() const { group_.synchronize(stream_); }
+  /// Collective: a barrier that runs no kernel.
+  void meet_on_host();
+
+  /// Records what `enqueue` puts on stream(), without running it. GPU only.
+  [[nodiscard]] Graph capture(const std::function<void()>& enqueue);
+  /// In stream order.
+  void replay(Graph graph) const;
+
+ private:
+  Group group_;
+  Stream stream_ = nullptr;
+  std::vector<std::byte*> allocations_;
+  std::vector<Graph> graphs_;
+  Pool token_pool_;
+  std::vector<Buffer<std::byte>> tokens_;
+};
+
+}  // namespace symmem::selftest
