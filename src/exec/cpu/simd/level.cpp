@@ -1,0 +1,115 @@
+// Compiled once per instruction set. Its table must be the only symbol that it exports: the linker
+// keeps one copy of an inline function, and an AVX-512 copy would crash callers on other CPUs. So
+// the code lies in an unnamed namespace, and is always optimised, which inlines what it uses of
+// std.
+
+#include "exec/cpu/simd/formats.hpp"
+#include "exec/cpu/simd/levels.hpp"
+#include "exec/cpu/simd/loops.hpp"
+#include "exec/cpu/simd/operators.hpp"
+
+namespace symmem::detail::simd {
+namespace {
+
+template <class Format, ReduceOp Op>
+struct Reduction {
+  using Lane = typename Format::Lane;
+  using Total = typename Format::Wide;
+  static constexpr bool kIsHot = std::is_floating_point_v<Lane> && Op == ReduceOp::sum;
+  static constexpr bool kUsesFloats = std::is_floating_point_v<Lane> || Op == ReduceOp::avg;
+
+  [[gnu::always_inline]] static Total start(Raw first) { return Format::widen(first); }
+
+  [[gnu::always_inline]] static Total add(Total total, Raw next) {
+    const Total wide = Format::widen(next);
+#pragma GCC unroll 2
+    for (std::size_t i = 0; i < sizeof(Total) / kVectorBytes; ++i) {
+      total.parts[i] = combine<Op, Lane>(total.parts[i], wide.parts[i]);
+    }
+    return total;
+  }
+
+  [[gnu::always_inline]] static Raw finish(Total total, [[maybe_unused]] std::size_t count) {
+    if constexpr (Op == ReduceOp::avg) {
+#pragma GCC unroll 2
+      for (Vector<Lane>& part : total.parts) part = divide<Lane>(part, count);
+    }
+    return Format::narrow(total);
+  }
+};
+
+using SourceList = std::span<const std::byte* const>;
+using DestinationList = std::span<std::byte* const>;
+
+/// Writing the control register is slow, so only callers that have changed it pay for that.
+[[gnu::cold, gnu::noinline]] void in_default_float_mode(SourceList sources,
+                                                        DestinationList destinations,
+                                                        std::size_t bytes, Stores stores,
+                                                        ReduceFunction function) {
+  const FloatMode callers_mode = float_mode();
+  set_float_mode(kDefaultFloatMode);
+  function(sources, destinations, bytes, stores);
+  set_float_mode(callers_mode);
+}
+
+template <class Fold>
+void reduce(SourceList sources, DestinationList destinations, std::size_t bytes, Stores stores) {
+  if (Fold::kUsesFloats && (float_mode() & ~kFloatFlags) != kDefaultFloatMode) {
+    return in_default_float_mode(sources, destinations, bytes, stores, reduce<Fold>);
+  }
+  run<Fold>(sources, destinations, bytes, stores);
+}
+
+/// Any fold of one source of bytes is a copy; this one is marked for unrolling.
+struct Copy : Reduction<NativeFormat<std::uint8_t>, ReduceOp::bit_or> {
+  static constexpr bool kIsHot = true;
+};
+
+void copy(const std::byte* source, std::byte* destination, std::size_t bytes, Stores stores) {
+  run<Copy>(std::array{source}, std::array{destination}, bytes, stores);
+}
+
+template <class Format, ReduceOp... Ops>
+constexpr void add_operators(Kernels& kernels, DataType type) {
+  auto& row = kernels.reduce[static_cast<std::size_t>(type)];
+  ((row[static_cast<std::size_t>(Ops)] = reduce<Reduction<Format, Ops>>), ...);
+}
+
+template <class Format>
+constexpr void add_type(Kernels& kernels, DataType type) {
+  add_operators<Format, ReduceOp::sum, ReduceOp::avg, ReduceOp::product, ReduceOp::min,
+                ReduceOp::max>(kernels, type);
+  // Bitwise operators ignore where elements end, so all integer types share one set.
+  if (!is_floating(type)) {
+    add_operators<NativeFormat<std::uint8_t>, ReduceOp::bit_and, ReduceOp::bit_or,
+                  ReduceOp::bit_xor>(kernels, type);
+  }
+}
+
+constexpr Kernels make_kernels(std::string_view name) {
+  Kernels kernels{name, {}, copy};
+  add_type<NativeFormat<float>>(kernels, DataType::float32);
+  add_type<NativeFormat<double>>(kernels, DataType::float64);
+  add_type<Float16Format>(kernels, DataType::float16);
+  add_type<BFloat16Format>(kernels, DataType::bfloat16);
+  add_type<NativeFormat<std::int8_t>>(kernels, DataType::int8);
+  add_type<NativeFormat<std::uint8_t>>(kernels, DataType::uint8);
+  add_type<NativeFormat<std::int32_t>>(kernels, DataType::int32);
+  add_type<NativeFormat<std::int64_t>>(kernels, DataType::int64);
+  return kernels;
+}
+
+}  // namespace
+
+// Constant initialisation: no instruction of this level may run before the CPU is known to have it.
+#if defined(SYMMEM_SIMD_AVX512)
+constinit const Kernels kAvx512 = make_kernels("avx512");
+#elif defined(SYMMEM_SIMD_AVX2)
+constinit const Kernels kAvx2 = make_kernels("avx2");
+#elif defined(SYMMEM_SIMD_SSE2)
+constinit const Kernels kSse2 = make_kernels("sse2");
+#else
+constinit const Kernels kNeon = make_kernels("neon");
+#endif
+
+}  // namespace symmem::detail::simd

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+// The compiler's own vector types, as wide as the level being built. See level.cpp for why all that
+// it includes lies in an unnamed namespace.
+namespace symmem::detail::simd {
+namespace {
+
+#if defined(SYMMEM_SIMD_AVX512)
+constexpr std::size_t kVectorBytes = 64;
+#elif defined(SYMMEM_SIMD_AVX2)
+constexpr std::size_t kVectorBytes = 32;
+#else
+constexpr std::size_t kVectorBytes = 16;
+#endif
+
+constexpr std::size_t kLineBytes = 64;
+constexpr std::size_t kVectorsPerLine = kLineBytes / kVectorBytes;
+
+template <class T, std::size_t Size>
+struct VectorOf {
+  using Type [[gnu::vector_size(Size)]] = T;
+};
+template <class T, std::size_t Size = kVectorBytes>
+using Vector = typename VectorOf<T, Size>::Type;
+
+/// Elements as they lie in memory, whatever their type.
+using Raw = Vector<std::uint64_t>;
+
+/// One Raw of 16-bit floats, widened. How the elements are dealt to the parts is the format's
+/// choice.
+struct FloatPair {
+  Vector<float> parts[2];
+};
+
+template <class T, class From>
+[[gnu::always_inline]] inline Vector<T> lanes_as(From vector) {
+  return std::bit_cast<Vector<T>>(vector);
+}
+
+template <class From>
+[[gnu::always_inline]] inline Raw to_raw(From vector) {
+  return std::bit_cast<Raw>(vector);
+}
+
+template <class T>
+[[gnu::always_inline]] inline T load(const std::byte* from) {
+  T value;
+  std::memcpy(&value, from, sizeof(T));
+  return value;
+}
+
+template <class T>
+[[gnu::always_inline]] inline void store(std::byte* to, T value) {
+  std::memcpy(to, &value, sizeof(T));
+}
+
+}  // namespace
+}  // namespace symmem::detail::simd
