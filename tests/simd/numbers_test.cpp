@@ -1,0 +1,126 @@
+// The arithmetic contract: order, rounding, special values, and the caller's floating-point mode.
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+#include <cstdint>
+#include <limits>
+
+#include "selftest/reference.hpp"
+#include "simd/trial.hpp"
+
+namespace symmem::detail::simd {
+namespace {
+
+template <class T>
+Bytes to_bytes(const std::vector<T>& values) {
+  const auto* first = reinterpret_cast<const std::byte*>(values.data());
+  return {first, first + values.size() * sizeof(T)};
+}
+
+/// Whether one value from each source gives `result`, in a run with a head, a body and a tail.
+template <class T>
+testing::AssertionResult folds(const Reducer& reducer, std::initializer_list<T> values, T result) {
+  constexpr std::size_t kCount = 333;
+  std::vector<Bytes> inputs;
+  for (const T value : values) inputs.push_back(to_bytes(std::vector<T>(kCount, value)));
+  return reducer.gives(to_bytes(std::vector<T>(kCount, result)), inputs, {.misalignment = 1});
+}
+
+SYMMEM_TEST_EVERY_LEVEL(Numbers);
+
+TEST_P(Numbers, SumsGoInSourceOrder) {
+  const Reducer sum{GetParam(), DataType::float32, ReduceOp::sum};
+  EXPECT_TRUE(folds(sum, {1e8F, 1.0F, -1e8F, 2.0F}, 2.0F));
+  EXPECT_TRUE(folds(sum, {-0.0F, -0.0F}, -0.0F));
+}
+
+TEST_P(Numbers, SixteenBitFloatsRoundOnceToNearestEven) {
+  const Reducer bfloat16{GetParam(), DataType::bfloat16, ReduceOp::sum};
+  // 1, plus one, two or three halves of its last place.
+  EXPECT_TRUE(folds<std::uint16_t>(bfloat16, {0x3F80, 0x3B80}, 0x3F80));
+  EXPECT_TRUE(folds<std::uint16_t>(bfloat16, {0x3F80, 0x3B80, 0x3B80}, 0x3F81));
+  EXPECT_TRUE(folds<std::uint16_t>(bfloat16, {0x3F80, 0x3B80, 0x3B80, 0x3B80}, 0x3F82));
+  // Two subnormals.
+  EXPECT_TRUE(folds<std::uint16_t>(bfloat16, {0x0001, 0x0002}, 0x0003));
+  // The sum of the largest float16 overflows, but their average does not.
+  EXPECT_TRUE(folds<std::uint16_t>({GetParam(), DataType::float16, ReduceOp::sum}, {0x7BFF, 0x7BFF},
+                                   0x7C00));
+  EXPECT_TRUE(folds<std::uint16_t>({GetParam(), DataType::float16, ReduceOp::avg}, {0x7BFF, 0x7BFF},
+                                   0x7BFF));
+}
+
+TEST_P(Numbers, MinAndMaxOrderZerosAndPropagateNan) {
+  constexpr std::uint32_t kMinusZero = 0x80000000, kOne = 0x3F800000;
+  constexpr std::uint32_t kOddNan = 0xFF800001, kNan = 0x7FFFFFFF;
+  for (const auto& [op, zero] : {std::pair{ReduceOp::min, kMinusZero}, {ReduceOp::max, 0}}) {
+    const Reducer reducer{GetParam(), DataType::float32, op};
+    EXPECT_TRUE(folds(reducer, {0U, kMinusZero}, zero));
+    EXPECT_TRUE(folds(reducer, {kMinusZero, 0U}, zero));
+    EXPECT_TRUE(folds(reducer, {kOne, kOddNan, kOne}, kNan));
+    EXPECT_TRUE(folds(reducer, {kOddNan}, kNan));
+  }
+}
+
+TEST_P(Numbers, IntegerAverageDividesTheWrappedSumTowardZero) {
+  EXPECT_TRUE(folds<std::int8_t>({GetParam(), DataType::int8, ReduceOp::avg}, {100, 101}, -27));
+  EXPECT_TRUE(folds<std::uint8_t>({GetParam(), DataType::uint8, ReduceOp::avg}, {255, 255}, 127));
+  EXPECT_TRUE(folds<std::int32_t>({GetParam(), DataType::int32, ReduceOp::avg},
+                                  {std::numeric_limits<std::int32_t>::max(), 1, 0}, -715827882));
+  EXPECT_TRUE(folds<std::int64_t>({GetParam(), DataType::int64, ReduceOp::avg}, {-3, -4}, -3));
+}
+
+TEST_P(Numbers, EverySixteenBitValueMatchesTheReference) {
+  // Every bit pattern alone, with a near neighbour (ties), and with a far one.
+  const auto patterns = [](unsigned factor, unsigned addend) {
+    std::vector<std::uint16_t> values(1U << 16);
+    for (unsigned i = 0; i < values.size(); ++i)
+      values[i] = static_cast<std::uint16_t>(i * factor + addend);
+    return to_bytes(values);
+  };
+  const Bytes all = patterns(1, 0);
+  for (const Reducer& reducer : reducers_of(GetParam())) {
+    if (size_of(reducer.type) != 2) continue;
+    EXPECT_TRUE(reducer.matches_reference({all}));
+    EXPECT_TRUE(reducer.matches_reference({all, patterns(1, 1)}));
+    EXPECT_TRUE(reducer.matches_reference({all, patterns(40503, 7)}));
+  }
+}
+
+#if defined(__x86_64__)
+/// Flush to zero, subnormals as zero, and round up.
+constexpr std::uint64_t kOddModeBits = 0xC040;
+std::uint64_t control_register() {
+  return _mm_getcsr() & ~0x3FU;
+}
+void set_control_register(std::uint64_t bits) {
+  _mm_setcsr(static_cast<unsigned>(bits));
+}
+#else
+/// Alternative half precision, flush to zero, and round up.
+constexpr std::uint64_t kOddModeBits = 0x5400000;
+std::uint64_t control_register() {
+  std::uint64_t bits = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(bits));
+  return bits;
+}
+void set_control_register(std::uint64_t bits) {
+  asm volatile("msr fpcr, %0" : : "r"(bits) : "memory");
+}
+#endif
+
+TEST_P(Numbers, TheCallersFloatModeIsIgnoredAndKept) {
+  const std::uint64_t normal = control_register();
+  for (const Reducer& reducer : reducers_of(GetParam())) {
+    const auto inputs = make_inputs(reducer.type, 4001, 3);
+    const Bytes expected = selftest::reduce(inputs, reducer.type, reducer.op);
+    set_control_register(normal | kOddModeBits);
+    EXPECT_TRUE(reducer.gives(expected, inputs));
+    EXPECT_EQ(control_register(), normal | kOddModeBits);
+    set_control_register(normal);
+  }
+}
+
+}  // namespace
+}  // namespace symmem::detail::simd
