@@ -1,0 +1,59 @@
+#include "bootstrap/meeting.hpp"
+
+#include <iomanip>
+#include <random>
+
+#include "support/errors.hpp"
+#include "support/text.hpp"
+
+namespace symmem::detail {
+
+std::string random_id() {
+  std::random_device source;
+  std::string id;
+  for (int word = 0; word < 4; ++word) {
+    id += concat(std::hex, std::setfill('0'), std::setw(8), source());
+  }
+  return id;
+}
+
+std::string format_ranks(std::span<const int> ranks) {
+  std::string text = ranks.size() == 1 ? "rank" : "ranks";
+  std::string_view separator = " ";
+  for (const int rank : ranks) {
+    text += concat(separator, rank);
+    separator = ", ";
+  }
+  return text;
+}
+
+std::string world_size_terms(int size) {
+  return concat("a world size of ", size);
+}
+
+Error absence_error(std::span<const int> absent, Duration timeout) {
+  return {ErrorCode::timeout,
+          concat(kJoinStep, ": ", format_ranks(absent), " did not arrive within ",
+                 format_duration(timeout),
+                 "; every rank must form the same group, as one user on one host and in one "
+                 "network namespace; if ranks are just slow to start, raise SYMMEM_TIMEOUT"),
+          absent.front()};
+}
+
+Error duplicate_error(int rank) {
+  return {ErrorCode::mismatch,
+          concat(kJoinStep, ": rank ", rank,
+                 " is claimed twice; give each member its own rank, list a subgroup's ranks in "
+                 "one order everywhere, and name groups that form at the same time differently"),
+          rank};
+}
+
+Error disagreement_error(int rank, std::string_view terms, int other,
+                         std::string_view other_terms) {
+  return {ErrorCode::mismatch,
+          concat(kJoinStep, ": rank ", rank, " has ", terms, ", but rank ", other, " has ",
+                 other_terms, "; all ranks must have the same"),
+          other};
+}
+
+}  // namespace symmem::detail

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <symmem/error.hpp>
+#include <symmem/types.hpp>
+
+// What the ways of forming a team have in common.
+namespace symmem::detail {
+
+/// The name of the step that forms a team, as errors give it.
+inline constexpr std::string_view kJoinStep = "forming the group";
+
+/// One rank's wish to meet the others.
+struct Meeting {
+  /// Ranks with equal keys meet.
+  std::string key = {};
+  int rank = 0;
+  int size = 1;
+  /// What the ranks must agree on, in words that follow "rank 0 has": "a world size of 4".
+  std::string terms = {};
+  Duration timeout = {};
+  /// Called every few milliseconds until all have met; may throw to end the wait.
+  std::function<void()> while_waiting = {};
+};
+
+/// 128 random bits, in hexadecimal.
+std::string random_id();
+
+/// "rank 2", "ranks 2, 3".
+std::string format_ranks(std::span<const int> ranks);
+std::string world_size_terms(int size);
+
+/// Blames the first of `absent`, which must not be empty.
+Error absence_error(std::span<const int> absent, Duration timeout);
+Error duplicate_error(int rank);
+/// Blames `other`.
+Error disagreement_error(int rank, std::string_view terms, int other, std::string_view other_terms);
+
+}  // namespace symmem::detail

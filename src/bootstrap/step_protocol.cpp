@@ -1,0 +1,303 @@
+#include "bootstrap/step_protocol.hpp"
+
+#include <algorithm>
+#include <cstddef>
+#include <deque>
+#include <exception>
+#include <new>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "bootstrap/deadline.hpp"
+#include "bootstrap/meeting.hpp"
+#include "support/errors.hpp"
+#include "support/text.hpp"
+
+namespace symmem::detail {
+namespace {
+
+Error current_error() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return {ErrorCode::out_of_memory, "out of memory"};
+  } catch (const std::exception& error) {
+    return {ErrorCode::system, error.what()};
+  } catch (...) {
+    return {ErrorCode::system, "an exception of unknown type"};
+  }
+}
+
+class RunningStep final : public Step {
+ public:
+  RunningStep(StepChannel& channel, std::string_view name, const StepOptions& options)
+      : transport_(channel.transport),
+        board_(channel.board),
+        rank_(channel.rank),
+        number_(channel.step),
+        name_(name),
+        options_(options) {
+    for (int rank = 0; rank < board_.size(); ++rank) {
+      if (rank != rank_) peers_.push_back(rank);
+    }
+  }
+
+  void run(const std::function<void(Step&)>& body) {
+    guarded([&] {
+      if (board_.is_gone(rank_)) raise_loss({rank_});
+      body(*this);
+    });
+    guarded([&] { exchange(FrameKind::closing, {}); });
+    ++number_;
+  }
+
+  std::vector<Message> gather(const Message& message) override {
+    std::vector<Message> messages;
+    guarded([&] {
+      if (message.bytes.size() > kMaxMessageBytes) {
+        reject("a set-up message of ", format_size(message.bytes.size()), " exceeds the limit of ",
+               format_size(kMaxMessageBytes));
+      }
+      messages = exchange(FrameKind::data, message);
+    });
+    return messages;
+  }
+
+ private:
+  /// Cancels the step if `action` throws. The failure sticks, in case the body catches it.
+  template <class Action>
+  void guarded(const Action& action) {
+    if (failure_) std::rethrow_exception(failure_);
+    try {
+      action();
+    } catch (...) {
+      if (!failure_) {
+        failure_ = std::current_exception();
+        cancel(verdict_ ? *verdict_ : blame_this_rank(current_error()));
+      }
+      throw;
+    }
+  }
+
+  std::vector<Message> exchange(FrameKind kind, const Message& message) {
+    while (true) {
+      if (is_open_ || open()) {
+        if (auto messages = run_round(kind, message)) return std::move(*messages);
+      }
+      is_open_ = false;  // That was a step which this rank skipped; its own is a later one.
+      ++number_;
+    }
+  }
+
+  bool open() {
+    const auto names = run_round(FrameKind::opening, {std::string(name_)});
+    if (!names) return false;
+    is_open_ = true;
+    for (const int peer : peers_) {
+      if ((*names)[peer].bytes == name_) continue;
+      raise(ErrorCode::mismatch, peer, "rank ", rank_, " is in ", name_, ", but rank ", peer,
+            " is in ", (*names)[peer].bytes, "; all ranks must make the same calls in one order");
+    }
+    return true;
+  }
+
+  /// Every rank's message, or nothing if the step turns out to be one that this rank skipped.
+  std::optional<std::vector<Message>> run_round(FrameKind kind, const Message& message) {
+    for (const int peer : peers_) transport_.send(peer, {kind, number_, message});
+    const Deadline deadline(options_.timeout);
+    while (true) {
+      // In this order, all that a rank sent before it went, or before the deadline, is seen.
+      const bool is_late = deadline.has_passed();
+      std::vector<int> gone = gone_ranks();
+      receive();
+      const std::vector<int> awaited = awaited_peers();
+
+      // A complete gather is delivered anyhow, so that each body reaches its own diagnosis.
+      if (awaited.empty() && kind == FrameKind::data) return take_messages(kind, message);
+      if (std::optional<Cancellation> cancellation = find_cancellation()) {
+        if (was_skipped(*cancellation)) return std::nullopt;
+        raise(std::move(*cancellation));
+      }
+      if (awaited.empty()) return take_messages(kind, message);
+
+      if (kind == FrameKind::closing) {
+        // A peer that has closed the step is free to go.
+        std::erase_if(gone, [&](int rank) { return rank != rank_ && has_frame_from(rank); });
+      }
+      if (!gone.empty()) raise_loss(gone);
+      if (is_late) raise_timeout(awaited);
+      if (!is_open_ && options_.while_waiting) options_.while_waiting();
+      transport_.progress(kPollInterval);
+    }
+  }
+
+  std::vector<int> gone_ranks() {
+    std::vector<int> ranks;
+    if (board_.is_gone(rank_)) ranks.push_back(rank_);
+    for (const int peer : peers_) {
+      if (transport_.has_hung_up(peer)) board_.mark_died(peer);
+      if (board_.is_gone(peer)) ranks.push_back(peer);
+    }
+    return ranks;
+  }
+
+  void receive() {
+    transport_.progress({});
+    for (const int peer : peers_) {
+      std::deque<Frame>& inbox = transport_.inbox(peer);
+      while (!inbox.empty() && inbox.front().step < number_) inbox.pop_front();
+    }
+  }
+
+  bool has_frame_from(int peer) {
+    const std::deque<Frame>& inbox = transport_.inbox(peer);
+    return !inbox.empty() && inbox.front().step == number_ &&
+           inbox.front().kind != FrameKind::cancellation;
+  }
+
+  std::vector<int> awaited_peers() {
+    std::vector<int> peers = peers_;
+    std::erase_if(peers,
+                  [&](int peer) { return has_frame_from(peer) && transport_.is_flushed(peer); });
+    return peers;
+  }
+
+  std::vector<Message> take_messages(FrameKind kind, const Message& own) {
+    std::vector<Message> messages(static_cast<std::size_t>(board_.size()));
+    messages[rank_] = own;
+    for (const int peer : peers_) {
+      Frame frame = std::move(transport_.inbox(peer).front());
+      transport_.inbox(peer).pop_front();
+      if (frame.kind != kind) {
+        raise(ErrorCode::mismatch, peer, "ranks ", rank_, " and ", peer,
+              " disagree on its number of rounds; all ranks must pass the same arguments");
+      }
+      if (frame.lost_descriptor) {
+        raise(ErrorCode::system, rank_, "rank ", rank_, " has too many open files to receive one ",
+              "from rank ", peer, "; raise the limit with `ulimit -n`");
+      }
+      messages[peer] = std::move(frame.message);
+    }
+    return messages;
+  }
+
+  std::optional<Cancellation> cancellation_from(int peer) {
+    for (const Frame& frame : transport_.inbox(peer)) {
+      if (frame.step != number_) break;
+      if (frame.kind == FrameKind::cancellation) return Cancellation::in(frame);
+    }
+    return std::nullopt;
+  }
+
+  /// Prefers one that this rank may not pass over.
+  std::optional<Cancellation> find_cancellation() {
+    std::optional<Cancellation> found;
+    for (const int peer : peers_) {
+      if (found && !was_skipped(*found)) break;
+      if (auto cancellation = cancellation_from(peer)) found = std::move(cancellation);
+    }
+    return found;
+  }
+
+  [[nodiscard]] bool was_skipped(const Cancellation& cancellation) const {
+    return cancellation.is_early && !cancellation.is_fatal &&
+           cancellation.position < options_.position;
+  }
+
+  [[nodiscard]] Cancellation make_cancellation(ErrorCode code, int rank, std::string text) const {
+    return {code, rank, std::move(text), false, !is_open_, options_.position};
+  }
+
+  [[nodiscard]] Cancellation blame_this_rank(const Error& error) const {
+    return make_cancellation(error.code(), error.rank() == Error::kNoRank ? rank_ : error.rank(),
+                             concat(name_, " failed on rank ", rank_, ": ", error.what()));
+  }
+
+  [[noreturn]] void raise(Cancellation verdict) {
+    verdict_ = std::move(verdict);
+    throw verdict_->error();
+  }
+
+  template <class... Parts>
+  [[noreturn]] void raise(ErrorCode code, int rank, const Parts&... parts) {
+    raise(make_cancellation(code, rank, concat(name_, ": ", parts...)));
+  }
+
+  [[noreturn]] void raise_loss(const std::vector<int>& gone) {
+    // An announced error holds the first cause, and ranks often leave because another has died.
+    const int cause = std::ranges::max(gone, {}, [&](int rank) {
+      return std::pair(board_.failure_of(rank).has_value(), board_.has_died(rank));
+    });
+    const Error error = board_.why_gone(cause);
+    Cancellation verdict =
+        make_cancellation(error.code(), error.rank() == Error::kNoRank ? cause : error.rank(),
+                          concat(name_, ": ", error.what()));
+    verdict.is_fatal = true;
+    raise(std::move(verdict));
+  }
+
+  [[noreturn]] void raise_timeout(const std::vector<int>& awaited) {
+    Cancellation verdict = make_cancellation(
+        ErrorCode::timeout, awaited.front(),
+        concat(name_, ": ", format_ranks(awaited),
+               is_open_ ? " stopped answering for " : " did not arrive within ",
+               format_duration(options_.timeout),
+               "; check that every rank makes this call, or raise SYMMEM_TIMEOUT"));
+    // The stalled rank may yet find every closing frame, and believe that the step succeeded.
+    verdict.is_fatal = is_open_;
+    raise(std::move(verdict));
+  }
+
+  void cancel(const Cancellation& verdict) {
+    if (!verdict_ && !is_open_) pass_over_skipped_steps();
+    for (const int peer : peers_) transport_.send(peer, verdict.frame(number_));
+    if (verdict.is_fatal) board_.mark_failed(rank_, verdict.error());
+
+    // Nothing is sent between steps, so a cancellation behind a long message must get out now.
+    const auto needs_more = [&](int peer) {
+      return !transport_.is_flushed(peer) && !board_.is_gone(peer) && !cancellation_from(peer);
+    };
+    const Deadline deadline(std::min<Duration>(kFarewellTime, options_.timeout));
+    while (std::ranges::any_of(peers_, needs_more) && !deadline.has_passed()) {
+      transport_.progress(kPollInterval);
+      receive();
+    }
+    ++number_;
+    receive();  // Frees the descriptors and objects that this step did not take.
+  }
+
+  /// For a body that threw before its first gather, and so has not looked at any frame.
+  void pass_over_skipped_steps() {
+    for (receive();; receive()) {
+      const std::optional<Cancellation> cancellation = find_cancellation();
+      if (!cancellation || !was_skipped(*cancellation)) return;
+      ++number_;
+    }
+  }
+
+  Transport& transport_;
+  const Board& board_;
+  int rank_;
+  std::uint64_t& number_;
+  std::string_view name_;
+  const StepOptions& options_;
+  std::vector<int> peers_;
+  /// All ranks have arrived.
+  bool is_open_ = false;
+  /// What the peers are told, if the protocol itself ended the step.
+  std::optional<Cancellation> verdict_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace
+
+void run_step(StepChannel& channel, std::string_view name, const StepOptions& options,
+              const std::function<void(Step&)>& body) {
+  RunningStep(channel, name, options).run(body);
+}
+
+}  // namespace symmem::detail

@@ -1,0 +1,241 @@
+#include "bootstrap/team.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <mutex>
+#include <numeric>
+#include <tuple>
+#include <utility>
+
+#include <symmem/device/config.hpp>
+
+#include "bootstrap/board.hpp"
+#include "bootstrap/launcher.hpp"
+#include "bootstrap/meeting.hpp"
+#include "bootstrap/monitor.hpp"
+#include "bootstrap/socket_mesh.hpp"
+#include "bootstrap/step_protocol.hpp"
+#include "bootstrap/store_meeting.hpp"
+#include "bootstrap/thread_hub.hpp"
+#include "support/errors.hpp"
+#include "support/wire.hpp"
+
+namespace symmem::detail {
+namespace {
+
+void check_size(int size) {
+  if (size < 1 || size > kMaxRanks) {
+    reject("a group has 1 to ", kMaxRanks, " ranks, not ", size);
+  }
+}
+
+void check_rank(int rank, int size) {
+  if (rank < 0 || rank >= size) {
+    reject("rank ", rank, " is not in a group of ", size, "; use 0 to ", size - 1);
+  }
+}
+
+Meeting world_meeting(std::string key, int rank, int size, Duration timeout) {
+  check_size(size);
+  check_rank(rank, size);
+  return {std::move(key), rank, size, world_size_terms(size), timeout};
+}
+
+}  // namespace
+
+struct Team::State {
+  /// Meets the other ranks, in `meeting_hub` if there is one and else over sockets.
+  static std::unique_ptr<Team> form(const Meeting& meeting,
+                                    const std::shared_ptr<ThreadHub>& meeting_hub = {}) {
+    std::unique_ptr<Team> team(new Team(std::make_unique<State>(meeting, meeting_hub)));
+    team->run_step(kJoinStep, {.timeout = meeting.timeout},
+                   [&](Step& step) { team->state_->share_board(step); });
+    return team;
+  }
+
+  State(const Meeting& meeting, std::shared_ptr<ThreadHub> meeting_hub)
+      : hub(std::move(meeting_hub)),
+        global_ranks(static_cast<std::size_t>(meeting.size)),
+        board(Board::in_memory(meeting.size)),
+        transport(hub ? hub->meet(meeting) : meet_over_sockets(meeting)),
+        channel{*transport, board, meeting.rank} {
+    std::iota(global_ranks.begin(), global_ranks.end(), 0);
+  }
+
+  /// Replaces the private board that this first step began with by rank 0's, and starts to watch.
+  void share_board(Step& step) {
+    Message offer;
+    if (channel.rank == 0) {
+      offer.bytes = random_id();
+      if (hub) {
+        offer.object = std::make_shared<Board>(board);
+      } else {
+        offer.descriptor = std::make_shared<const UniqueFd>(Board::create_file(board.size()));
+      }
+    }
+    offer = step.gather(offer).front();
+    id = offer.bytes;
+    board = hub ? *std::static_pointer_cast<Board>(offer.object)
+                : Board::in_file(*offer.descriptor, board.size());
+
+    std::vector<int> sockets(global_ranks.size());
+    for (int peer = 0; peer < board.size(); ++peer) {
+      sockets[peer] = transport->hangup_descriptor(peer);
+    }
+    monitor = std::make_unique<Monitor>(board, channel.rank, std::move(sockets));
+  }
+
+  [[nodiscard]] bool is_forked_copy() const noexcept { return ::getpid() != process; }
+
+  void check_not_forked(std::string_view action) const {
+    if (!is_forked_copy()) return;
+    reject(action, ": the group belongs to the process that this one was forked from; ",
+           "form a new group in the child");
+  }
+
+  pid_t process = ::getpid();
+  std::shared_ptr<ThreadHub> hub;
+  /// Random, so that the subteams of different teams never meet.
+  std::string id;
+  std::vector<int> global_ranks;
+  Board board;
+  std::unique_ptr<Transport> transport;
+  std::mutex step_mutex;
+  StepChannel channel;
+  /// Last, since it polls the transport's sockets.
+  std::unique_ptr<Monitor> monitor;
+};
+
+Team::Team(std::unique_ptr<State> state) noexcept : state_(std::move(state)) {}
+
+Team::~Team() {
+  leave();
+  // The fork copied no monitor thread to join, and may have caught any member in mid-change.
+  if (state_->is_forked_copy()) std::ignore = state_.release();
+}
+
+std::unique_ptr<Team> Team::from_environment(const JoinOptions& options) {
+  const Launch launch = detect_launcher().value_or(Launch{});
+  if (!launch.several_hosts.empty()) {
+    fail(ErrorCode::unavailable, "the ", launch.size, " ranks of this ", launch.launcher,
+         " job are on several hosts (", launch.several_hosts,
+         "), but a group shares the memory of one; start them on one host, or form a group for "
+         "each host with Group::from_store");
+  }
+  return State::form(
+      world_meeting(encode(launch.job, options.name), launch.rank, launch.size, options.timeout));
+}
+
+std::unique_ptr<Team> Team::from_store(Store& store, int rank, int size,
+                                       const JoinOptions& options) {
+  Meeting meeting = world_meeting(options.name, rank, size, options.timeout);
+  meeting.key = agree_on_job(store, meeting);
+  return State::form(meeting);
+}
+
+std::shared_ptr<ThreadHub> Team::make_hub(int size) {
+  check_size(size);
+  return std::make_shared<ThreadHub>(size);
+}
+
+std::unique_ptr<Team> Team::from_threads(const std::shared_ptr<ThreadHub>& hub, int rank,
+                                         const JoinOptions& options) {
+  if (!hub) reject("this ThreadWorld has been moved from; pass a copy instead");
+  return State::form(world_meeting("world/" + options.name, rank, hub->size(), options.timeout),
+                     hub);
+}
+
+std::unique_ptr<Team> Team::subteam(std::span<const int> ranks, Duration timeout) const {
+  state_->check_not_forked(kJoinStep);
+  const Board& board = state_->board;
+  if (board.has_left(rank())) reject("a closed group has no subgroups; form them before closing");
+
+  std::vector<int> members(ranks.begin(), ranks.end());
+  std::ranges::sort(members);
+  for (const int member : members) check_rank(member, size());
+  if (const auto twice = std::ranges::adjacent_find(members); twice != members.end()) {
+    reject("a subgroup lists rank ", *twice, " twice; list each rank once");
+  }
+  const auto own = std::ranges::find(ranks, rank());
+  if (own == ranks.end()) {
+    reject("rank ", rank(), " is not in the subgroup that it asks for; only members form it");
+  }
+
+  const auto check_members = [&] {
+    for (int index = 0; index < std::ssize(ranks); ++index) {
+      if (!board.has_died(ranks[index]) && !board.has_left(ranks[index])) continue;
+      throw Error(ErrorCode::peer_lost,
+                  concat(kJoinStep, ": rank ", index, " (rank ", ranks[index],
+                         " of the parent group) has died or left; leave it out of the subgroup"),
+                  index);
+    }
+  };
+  // The key ignores the order, so that ranks which differ in it meet and are told so.
+  std::unique_ptr<Team> team = State::form({.key = concat(state_->id, '/', format_ranks(members)),
+                                            .rank = static_cast<int>(own - ranks.begin()),
+                                            .size = static_cast<int>(ranks.size()),
+                                            .terms = "a subgroup of " + format_ranks(ranks),
+                                            .timeout = timeout,
+                                            .while_waiting = check_members},
+                                           state_->hub);
+  for (int& global : team->state_->global_ranks) global = state_->global_ranks[ranks[global]];
+  return team;
+}
+
+int Team::rank() const noexcept {
+  return state_->channel.rank;
+}
+
+int Team::size() const noexcept {
+  return state_->board.size();
+}
+
+std::span<const int> Team::global_ranks() const noexcept {
+  return state_->global_ranks;
+}
+
+bool Team::is_threads() const noexcept {
+  return state_->hub != nullptr;
+}
+
+void Team::run_step(std::string_view name, const StepOptions& options,
+                    const std::function<void(Step&)>& body) {
+  state_->check_not_forked(name);
+  const std::scoped_lock lock(state_->step_mutex);
+  detail::run_step(state_->channel, name, options, body);
+}
+
+bool Team::is_gone(int rank) const noexcept {
+  return state_->board.is_gone(rank);
+}
+
+Error Team::why_gone(int rank) const {
+  return state_->board.why_gone(rank);
+}
+
+std::optional<Error> Team::failure_of(int rank) const {
+  return state_->board.failure_of(rank);
+}
+
+void Team::announce_failure(const Error& error) noexcept {
+  if (!state_->is_forked_copy()) state_->board.mark_failed(rank(), error);
+}
+
+void Team::leave() noexcept {
+  if (state_->is_forked_copy()) return;
+  // First, so that no peer takes the end of the lifeline or of a socket for a death.
+  state_->board.mark_left(rank());
+  if (state_->monitor) state_->monitor->stop();
+}
+
+void Team::watch(std::function<void()> tick) {
+  state_->check_not_forked("watching the group");
+  state_->monitor->watch(std::move(tick));
+}
+
+std::byte* Team::notes(int rank) const noexcept {
+  return state_->board.notes(rank);
+}
+
+}  // namespace symmem::detail
