@@ -7,6 +7,13 @@
 #define SYMMEM_INLINE inline
 #endif
 
+/// Unrolls the next loop in kernels, where an array indexed at run time leaves the registers.
+#ifdef __CUDA_ARCH__
+#define SYMMEM_UNROLL _Pragma("unroll")
+#else
+#define SYMMEM_UNROLL
+#endif
+
 namespace symmem {
 
 /// The most ranks that can map each other's memory.

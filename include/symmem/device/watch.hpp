@@ -13,12 +13,19 @@ enum class Status : std::uint32_t {
   peer_gone,  ///< The peer died, failed or left before it did its part.
   stopped,    ///< The group has failed on this rank.
   mismatch,
-  lane_busy,
+  lane_busy,     ///< Two kernels ran on one lane at once.
+  out_of_range,  ///< A kernel named a peer or channel that does not exist.
 };
 
 enum class Operation : std::uint8_t { wait, signal, window_barrier, barrier, all_reduce };
 
 namespace detail {
+
+/// What ranks must agree on about a collective call.
+struct Signature {
+  static constexpr int kWords = 4;
+  std::uint64_t words[kWords];
+};
 
 /// What waiting code tells the host when it gives up. The host turns it into an Error.
 struct Fault {
@@ -27,7 +34,8 @@ struct Fault {
   std::int32_t peer;
   std::int32_t channel;
   std::uint64_t timeout_ns;
-  std::uint64_t epoch;
+  Signature mine;
+  Signature theirs;
 };
 
 /// A Fault that the host may read once `written` is set.

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <cstdint>
+
+#include <symmem/device/config.hpp>
+
+// Every ordered access that symmem makes, on 32- and 64-bit words. On a GPU all have system scope,
+// since the other side may be another device or the host.
+namespace symmem::device::detail {
+
+#ifdef __CUDA_ARCH__
+
+#define SYMMEM_DEFINE_ACCESSES(Word, type, operand)                                     \
+  __device__ __forceinline__ Word load_relaxed(const Word* word) {                      \
+    Word value;                                                                         \
+    asm volatile("ld.relaxed.sys.global." type " %0, [%1];"                             \
+                 : "=" operand(value)                                                   \
+                 : "l"(word)                                                            \
+                 : "memory");                                                           \
+    return value;                                                                       \
+  }                                                                                     \
+  __device__ __forceinline__ Word load_acquire(const Word* word) {                      \
+    Word value;                                                                         \
+    asm volatile("ld.acquire.sys.global." type " %0, [%1];"                             \
+                 : "=" operand(value)                                                   \
+                 : "l"(word)                                                            \
+                 : "memory");                                                           \
+    return value;                                                                       \
+  }                                                                                     \
+  __device__ __forceinline__ void store_relaxed(Word* word, Word value) {               \
+    asm volatile("st.relaxed.sys.global." type " [%0], %1;" ::"l"(word), operand(value) \
+                 : "memory");                                                           \
+  }                                                                                     \
+  __device__ __forceinline__ void store_release(Word* word, Word value) {               \
+    asm volatile("st.release.sys.global." type " [%0], %1;" ::"l"(word), operand(value) \
+                 : "memory");                                                           \
+  }                                                                                     \
+  __device__ __forceinline__ Word add_relaxed(Word* word, Word value) {                 \
+    Word before;                                                                        \
+    asm volatile("atom.relaxed.sys.global.add." type " %0, [%1], %2;"                   \
+                 : "=" operand(before)                                                  \
+                 : "l"(word), operand(value)                                            \
+                 : "memory");                                                           \
+    return before;                                                                      \
+  }
+SYMMEM_DEFINE_ACCESSES(std::uint32_t, "u32", "r")
+SYMMEM_DEFINE_ACCESSES(std::uint64_t, "u64", "l")
+#undef SYMMEM_DEFINE_ACCESSES
+
+__device__ __forceinline__ bool replace_release(std::uint32_t* word, std::uint32_t from,
+                                                std::uint32_t to) {
+  std::uint32_t before;
+  asm volatile("atom.release.sys.global.cas.b32 %0, [%1], %2, %3;"
+               : "=r"(before)
+               : "l"(word), "r"(from), "r"(to)
+               : "memory");
+  return before == from;
+}
+
+__device__ __forceinline__ bool replace_acquire(std::uint32_t* word, std::uint32_t from,
+                                                std::uint32_t to) {
+  std::uint32_t before;
+  asm volatile("atom.acquire.sys.global.cas.b32 %0, [%1], %2, %3;"
+               : "=r"(before)
+               : "l"(word), "r"(from), "r"(to)
+               : "memory");
+  return before == from;
+}
+
+__device__ __forceinline__ void fence() {
+  asm volatile("fence.sc.sys;" ::: "memory");
+}
+
+/// A GPU's release store is already a fence over the loads before it.
+__device__ __forceinline__ void order_loads_before_release() {}
+
+#else
+
+template <class Word>
+Word load_relaxed(const Word* word) {
+  return __atomic_load_n(word, __ATOMIC_RELAXED);
+}
+template <class Word>
+Word load_acquire(const Word* word) {
+  return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+}
+template <class Word>
+void store_relaxed(Word* word, Word value) {
+  __atomic_store_n(word, value, __ATOMIC_RELAXED);
+}
+template <class Word>
+void store_release(Word* word, Word value) {
+  __atomic_store_n(word, value, __ATOMIC_RELEASE);
+}
+template <class Word>
+Word add_relaxed(Word* word, Word value) {
+  return __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
+}
+template <class Word>
+bool replace_release(Word* word, Word from, Word to) {
+  return __atomic_compare_exchange_n(word, &from, to, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
+}
+template <class Word>
+bool replace_acquire(Word* word, Word from, Word to) {
+  return __atomic_compare_exchange_n(word, &from, to, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED);
+}
+inline void fence() {
+  __atomic_thread_fence(__ATOMIC_SEQ_CST);
+}
+inline void order_loads_before_release() {
+  __atomic_thread_fence(__ATOMIC_ACQUIRE);
+}
+
+#endif
+
+}  // namespace symmem::device::detail
