@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <symmem/device/config.hpp>
+
+// A lane is one rank's symmetric scratch for one sequence of collectives:
+//
+//   LaneHeader | mailbox, two halves | barrier flags | staging
+namespace symmem::detail {
+
+/// Two cache lines: CPUs fetch lines in pairs, so writers keep this far apart.
+inline constexpr std::size_t kLinePair = 128;
+
+/// A call adds exactly 1 << kCallShift to a counter, in one share per block. Every block therefore
+/// reads the same number of calls, whatever the grid and however late it starts.
+inline constexpr int kCallShift = 16;
+
+/// Counters live beside the data, not on the host, so that a replayed graph advances them.
+struct alignas(kLinePair) LaneHeader {
+  std::uint64_t finished;
+  std::uint64_t started;
+  std::uint32_t rejected;
+};
+
+/// Offsets from the start of a lane; the same on every rank.
+struct LaneLayout {
+  static constexpr std::uint32_t kMailbox = sizeof(LaneHeader);
+  std::uint32_t mailbox_half_bytes;
+  /// The most data that a rank can post in one call.
+  std::uint32_t payload_bytes;
+  std::uint32_t flags;
+  std::uint32_t staging;
+  std::uint32_t staging_bytes;
+};
+
+}  // namespace symmem::detail

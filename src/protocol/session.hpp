@@ -1,0 +1,184 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <symmem/device.hpp>
+
+#include "protocol/call.hpp"
+#include "protocol/lane.hpp"
+
+namespace symmem::detail {
+
+/// One block's part in one collective: the call's epoch, its waits, and its barriers.
+///
+/// Beyond device::Machine, M provides:
+///   Mailbox      how signatures and small payloads arrive: LineMailbox or PacketMailbox
+///   kPushFlags   whether a sender writes a flag to each receiver, or one that all read
+///   kQueued      whether calls run after the host has returned, where it cannot keep two apart
+///   reduce(), copy()   the inner loops
+template <device::Machine M>
+class Session {
+ public:
+  SYMMEM_INLINE Session(const M& on, const Call& planned, const Peers& peer_lanes)
+      : machine(on),
+        call(planned),
+        lanes(peer_lanes),
+        // Relaxed: the lane's previous call wrote these, and has ended.
+        epoch_((machine.load_relaxed(&header()->finished) >> kCallShift) + 1),
+        rejected_(machine.load_relaxed(&header()->rejected)),
+        failed_(device::has_failed(machine, call.watch)) {
+    if constexpr (M::kQueued) {
+      if (machine.thread() == 0) started_ = machine.add_relaxed(&header()->started, share());
+    }
+  }
+
+  const M& machine;
+  const Call& call;
+  const Peers& lanes;
+
+  /// The call's number on the lane, from 1.
+  [[nodiscard]] SYMMEM_INLINE std::uint64_t epoch() const { return epoch_; }
+  /// Whether the group had failed when this thread started. If so it must write nothing.
+  [[nodiscard]] SYMMEM_INLINE bool failed_before() const { return failed_; }
+
+  [[nodiscard]] SYMMEM_INLINE std::uint64_t signature_word(int index) const {
+    const std::uint64_t word = call.signature.words[index];
+    return index == 0 ? word | std::uint64_t{rejected_} << kRejectedShift : word;
+  }
+
+  /// Waits in this thread for `ready()`, which depends on `peer`. A rank that went after it had
+  /// finished this call is no loss; any other ends the wait.
+  template <class Ready>
+  SYMMEM_INLINE bool wait(int peer, Ready ready) const {
+    const auto unfinished = [&](int rank) {
+      const auto* theirs = reinterpret_cast<const LaneHeader*>(lanes[rank]);
+      return (machine.load_relaxed(&theirs->finished) >> kCallShift) + 1 <= epoch_;
+    };
+    return settle(device::detail::wait_for(machine, call.watch, peer, ready, unfinished));
+  }
+
+  /// Reports that `peer` posted the signature whose words `theirs(index)` gives.
+  template <class Theirs>
+  SYMMEM_INLINE void report_mismatch(int peer, Theirs theirs) const {
+    device::detail::Fault fault{device::Status::mismatch, call.operation, peer, 0, 0, {}, {}};
+    for (int index = 0; index < Signature::kWords; ++index) {
+      fault.mine.words[index] = signature_word(index);
+      fault.theirs.words[index] = theirs(index);
+    }
+    device::detail::report(machine, call.watch, fault);
+  }
+
+  /// Whether this call has the lane to itself. Two that overlap, as graphs replayed on two streams
+  /// can, read one epoch, and `started` gives the second away.
+  [[nodiscard]] SYMMEM_INLINE bool owns_lane() const {
+    if constexpr (M::kQueued) {
+      if (machine.thread() == 0 && (started_ >> kCallShift) + 1 != epoch_) {
+        return settle({device::Status::lane_busy, call.rank});
+      }
+    }
+    return true;
+  }
+
+  /// Meets the same block of every rank. Its accesses so far come before theirs from now on.
+  [[nodiscard]] SYMMEM_INLINE bool barrier() {
+    ++phase_;
+    machine.sync();
+    // The peers' flags, read below, must be no older than the data read above: see withdraw().
+    machine.order_loads_before_release();
+    post_flag(flag_value(phase_));
+    bool ok = true;
+    for_each_peer([&](int peer) {
+      // Acquire: pairs with the release in post_flag().
+      ok = ok && wait(peer, [&] { return arrived(machine.load_acquire(flag(call.rank, peer))); });
+    });
+    if (machine.sync_all(ok)) return true;
+    withdraw();
+    return false;
+  }
+
+  /// After a barrier that let in results which peers computed from other peers' buffers: whether
+  /// all those buffers were still intact. A rank may have withdrawn after we saw its flag, and
+  /// before a straggler read its memory. With two ranks the barrier itself has seen that.
+  [[nodiscard]] SYMMEM_INLINE bool nobody_withdrew() const {
+    if (call.world_size <= 2) return true;
+    bool ok = true;
+    for_each_peer([&](int peer) {
+      ok = ok && wait(peer, [&] { return arrived(machine.load_relaxed(flag(call.rank, peer))); });
+    });
+    return machine.sync_all(ok);
+  }
+
+  /// Ends a call that succeeded. All threads have read the epoch: they have met since.
+  SYMMEM_INLINE void finish() const {
+    if (machine.thread() != 0) return;
+    if (machine.blocks() == 1) {
+      machine.store_relaxed(&header()->finished, epoch_ << kCallShift);
+    } else {
+      machine.add_relaxed(&header()->finished, share());
+    }
+  }
+
+ private:
+  static constexpr std::uint64_t kPhaseMask = (std::uint64_t{1} << kCallShift) - 1;
+
+  [[nodiscard]] SYMMEM_INLINE LaneHeader* header() const {
+    return reinterpret_cast<LaneHeader*>(call.lane);
+  }
+
+  [[nodiscard]] SYMMEM_INLINE std::uint64_t share() const {
+    const auto others = static_cast<std::uint64_t>(machine.blocks() - 1);
+    return machine.block() == 0 ? (std::uint64_t{1} << kCallShift) - others : 1;
+  }
+
+  SYMMEM_INLINE bool settle(device::Outcome outcome) const {
+    return device::detail::settle(machine, call.watch, outcome, call.operation);
+  }
+
+  /// Shares the other ranks out among the block's threads.
+  template <class Visit>
+  SYMMEM_INLINE void for_each_peer(Visit visit) const {
+    for (int peer = machine.thread(); peer < call.world_size; peer += machine.threads()) {
+      if (peer != call.rank) visit(peer);
+    }
+  }
+
+  [[nodiscard]] SYMMEM_INLINE std::uint64_t* flag(int receiver, int sender) const {
+    std::byte* flags = lanes[M::kPushFlags ? receiver : sender] + call.layout.flags;
+    return reinterpret_cast<std::uint64_t*>(flags) + (machine.block() * call.world_size + sender);
+  }
+
+  [[nodiscard]] SYMMEM_INLINE std::uint64_t flag_value(std::uint32_t phase) const {
+    return epoch_ << kCallShift | (phase & kPhaseMask);
+  }
+
+  /// A peer is at most one barrier ahead, and cannot reach the next call's barriers without us.
+  /// Testing for just these two values keeps a flag of any age from passing, across any wrap.
+  [[nodiscard]] SYMMEM_INLINE bool arrived(std::uint64_t seen) const {
+    return seen == flag_value(phase_) || seen == flag_value(phase_ + 1);
+  }
+
+  /// Release: covers the whole block's accesses, which the sync before has gathered.
+  SYMMEM_INLINE void post_flag(std::uint64_t value) const {
+    if constexpr (M::kPushFlags) {
+      for_each_peer([&](int peer) { machine.store_release(flag(peer, call.rank), value); });
+    } else {
+      if (machine.thread() == 0) machine.store_release(flag(call.rank, call.rank), value);
+    }
+  }
+
+  /// A rank that gives up returns its buffers to its caller while a straggler may still be reading
+  /// them. Taking the flag back, before the caller can write, makes that straggler fail too.
+  SYMMEM_INLINE void withdraw() const {
+    post_flag(0);
+    machine.fence();
+  }
+
+  std::uint64_t epoch_;
+  std::uint32_t rejected_;
+  bool failed_;
+  std::uint32_t phase_ = 0;
+  std::uint64_t started_ = 0;
+};
+
+}  // namespace symmem::detail

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+
+#include <symmem/device/config.hpp>
+#include <symmem/device/watch.hpp>
+#include <symmem/types.hpp>
+
+namespace symmem::detail {
+
+using device::Operation;
+using device::detail::Signature;
+
+/// Where an operand lies in the group's symmetric address space: the same number on every rank for
+/// the same element of the same buffer, and never reused for another.
+using Location = std::uint64_t;
+inline constexpr Location kOrdinaryMemory = 0;
+
+/// A Signature's exact values. They are packed, not hashed, so that no mismatch can slip through
+/// and an error can quote both sides.
+struct SignatureFields {
+  Operation operation = {};
+  DataType type = {};
+  ReduceOp op = {};
+  Algorithm algorithm = {};
+  int blocks = 1;
+  /// Calls that this rank has rejected on the lane. Added by the running code, in stream order.
+  std::uint32_t rejected = 0;
+  std::uint64_t count = 0;
+  Location input = kOrdinaryMemory;
+  Location output = kOrdinaryMemory;
+};
+
+inline constexpr int kRejectedShift = 36;
+
+inline Signature pack(const SignatureFields& fields) noexcept {
+  const auto at = [](auto value, int shift) { return static_cast<std::uint64_t>(value) << shift; };
+  return {{at(fields.operation, 0) | at(fields.type, 6) | at(fields.op, 10) |
+               at(fields.algorithm, 14) | at(fields.blocks, 18) |
+               at(fields.rejected, kRejectedShift),
+           fields.count, fields.input, fields.output}};
+}
+
+inline SignatureFields unpack(const Signature& signature) noexcept {
+  const auto bits = [&](int from, int to) {
+    return signature.words[0] >> from & ((std::uint64_t{1} << (to - from)) - 1);
+  };
+  return {.operation = static_cast<Operation>(bits(0, 6)),
+          .type = static_cast<DataType>(bits(6, 10)),
+          .op = static_cast<ReduceOp>(bits(10, 14)),
+          .algorithm = static_cast<Algorithm>(bits(14, 18)),
+          .blocks = static_cast<int>(bits(18, 28)),
+          .rejected = static_cast<std::uint32_t>(bits(kRejectedShift, 64)),
+          .count = signature.words[1],
+          .input = signature.words[2],
+          .output = signature.words[3]};
+}
+
+}  // namespace symmem::detail
