@@ -1,0 +1,64 @@
+# Finds nvcc, as SYMMEM_NVCC. The kernels become a fatbin, so nothing links against CUDA and CMake's
+# CUDA language is not needed.
+
+set(SYMMEM_CUDA AUTO CACHE STRING "Build the GPU kernels: AUTO (if nvcc is found), ON or OFF")
+set_property(CACHE SYMMEM_CUDA PROPERTY STRINGS AUTO ON OFF)
+set(SYMMEM_CUDA_ARCHITECTURES "80;90;100" CACHE STRING
+    "GPU architectures to build for, where nvcc can; newer GPUs use the last one's PTX")
+
+set(SYMMEM_NVCC "")
+string(TOUPPER "${SYMMEM_CUDA}" cuda_mode)
+if(cuda_mode)
+  if(NOT "$ENV{CUDACXX}" STREQUAL "")
+    find_program(found_nvcc $ENV{CUDACXX} NO_CACHE REQUIRED)
+  elseif(NOT CMAKE_CROSSCOMPILING)
+    find_program(found_nvcc nvcc NO_CACHE NO_DEFAULT_PATH PATHS ENV PATH)
+  endif()
+  if(found_nvcc)
+    execute_process(COMMAND ${found_nvcc} --version OUTPUT_VARIABLE nvcc_banner)
+    string(REGEX MATCH "release ([0-9.]+)" nvcc_banner "${nvcc_banner}")
+    if(CMAKE_MATCH_1 VERSION_GREATER_EQUAL 12.0)
+      set(SYMMEM_NVCC ${found_nvcc})
+    endif()
+  endif()
+  if(NOT SYMMEM_NVCC AND NOT cuda_mode STREQUAL "AUTO")
+    message(FATAL_ERROR "SYMMEM_CUDA is on, but nvcc 12.0 or newer is neither on PATH nor in CUDACXX")
+  endif()
+endif()
+
+if(NOT SYMMEM_NVCC)
+  message(STATUS "Building without GPU kernels")
+  return()
+endif()
+
+execute_process(COMMAND ${SYMMEM_NVCC} --list-gpu-code OUTPUT_VARIABLE known_architectures)
+set(SYMMEM_NVCC_ARCHITECTURE_FLAGS "")
+foreach(architecture IN LISTS SYMMEM_CUDA_ARCHITECTURES)
+  if(known_architectures MATCHES "sm_${architecture}\n")
+    list(APPEND SYMMEM_NVCC_ARCHITECTURE_FLAGS
+         -gencode=arch=compute_${architecture},code=sm_${architecture})
+    set(newest ${architecture})
+  endif()
+endforeach()
+if(NOT SYMMEM_NVCC_ARCHITECTURE_FLAGS)
+  message(FATAL_ERROR "nvcc knows none of SYMMEM_CUDA_ARCHITECTURES (${SYMMEM_CUDA_ARCHITECTURES}); "
+                      "see nvcc --list-gpu-code")
+endif()
+list(APPEND SYMMEM_NVCC_ARCHITECTURE_FLAGS -gencode=arch=compute_${newest},code=compute_${newest})
+
+# Runs nvcc on one source; further arguments say what to make of it.
+function(symmem_compile_cuda output source)
+  if(SYMMEM_WARNINGS_AS_ERRORS)
+    set(strictness -Werror all-warnings)
+  endif()
+  cmake_path(GET source FILENAME name)
+  add_custom_command(
+    OUTPUT ${output}
+    COMMAND ${SYMMEM_NVCC} -std=c++20 -O3 --fmad=false ${strictness} ${ARGN}
+            -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src
+            -MD -MF ${output}.d -o ${output} ${source}
+    DEPENDS ${source}
+    DEPFILE ${output}.d
+    COMMENT "Compiling ${name} with nvcc"
+    VERBATIM)
+endfunction()

@@ -22,7 +22,9 @@ using GraphExec = struct OpaqueGraphExec*;
 
 inline constexpr Result kSuccess = 0;
 inline constexpr Result kOutOfMemory = 2;
+inline constexpr Result kNoDevice = 100;
 inline constexpr Result kNotReady = 600;
+inline constexpr Result kCaptureImplicit = 906;
 
 inline constexpr int kAttributeMultiprocessors = 16;
 inline constexpr int kAttributeComputeMajor = 75;
@@ -39,9 +41,8 @@ inline constexpr int kAccessReadWrite = 3;
 inline constexpr int kGranularityRecommended = 1;
 
 inline constexpr int kPointerDevicePointer = 3;
-inline constexpr int kPointerRangeStart = 11;
-inline constexpr int kPointerRangeSize = 12;
 
+inline constexpr std::uintptr_t kStreamPerThread = 2;
 inline constexpr unsigned kStreamNonBlocking = 1;
 inline constexpr unsigned kEventDisableTiming = 2;
 inline constexpr unsigned kHostPortable = 1;

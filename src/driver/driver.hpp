@@ -57,6 +57,7 @@
   X(cuEventCreate, "", Event*, unsigned)                                                          \
   X(cuEventDestroy, "_v2", Event)                                                                 \
   X(cuEventRecord, "", Event, Stream)                                                             \
+  X(cuEventSynchronize, "", Event)                                                                \
   X(cuEventQuery, "", Event)                                                                      \
   X(cuEventElapsedTime, "", float*, Event, Event)
 // clang-format on
@@ -78,11 +79,14 @@ struct DriverStatus {
   std::string problem;
 };
 
-/// Loads and initialises the driver on first use. Never throws.
-const DriverStatus& driver_status();
+/// Loads and initialises the driver on first use.
+const DriverStatus& driver_status() noexcept;
 
 /// Throws `unavailable` if driver_status() has a problem.
 const Driver& driver();
+
+/// For destructors of things that the driver made, which show that it is there.
+const Driver& loaded_driver() noexcept;
 
 [[noreturn]] void fail_with_result(Result result, std::string_view function);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "driver/cuda_types.hpp"
@@ -18,6 +19,8 @@ class Gpu {
   [[nodiscard]] int attribute(int which) const;
   [[nodiscard]] Uuid uuid() const;
   [[nodiscard]] std::string name() const;
+  /// A non-blocking stream for set-up copies, so that they wait for none of the caller's work.
+  [[nodiscard]] Stream service_stream() const noexcept { return service_stream_; }
 
  private:
   explicit Gpu(int index);
@@ -25,6 +28,7 @@ class Gpu {
   int index_;
   Ordinal ordinal_ = 0;
   Context context_ = nullptr;
+  Stream service_stream_ = nullptr;
 };
 
 /// Makes a GPU's context current for a scope. It also relaxes the thread's capture mode, so that
@@ -41,5 +45,11 @@ class ContextScope {
   bool switched_ = false;
   int capture_mode_ = kCaptureModeRelaxed;
 };
+
+/// What capture_id() gives for the default stream while another stream's capture forbids its use.
+inline constexpr std::uint64_t kForeignCapture = ~std::uint64_t{0};
+
+/// The graph capture that `stream` is part of, or 0. Needs the stream's context to be current.
+std::uint64_t capture_id(Stream stream);
 
 }  // namespace symmem::detail::cu

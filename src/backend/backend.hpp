@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <symmem/backend.hpp>
+#include <symmem/types.hpp>
+
+#include "bootstrap/team.hpp"
+
+// A backend obtains memory and maps it on the peers, nothing else.
+namespace symmem::detail {
+
+/// A range of this rank's memory that can be mapped. Destroying it never waits for a peer.
+class Segment {
+ public:
+  Segment(std::byte* data, std::size_t size) noexcept : data_(data), size_(size) {}
+  Segment(const Segment&) = delete;
+  Segment& operator=(const Segment&) = delete;
+  virtual ~Segment() = default;
+
+  [[nodiscard]] std::byte* data() const noexcept { return data_; }
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+
+ private:
+  std::byte* data_;
+  std::size_t size_;
+};
+
+/// The local half of a backend. It needs no group, and is safe to use from several threads.
+class Allocator {
+ public:
+  virtual ~Allocator() = default;
+  [[nodiscard]] virtual std::size_t granularity() const = 0;
+  /// `bytes` is a positive multiple of granularity(). The contents are unspecified.
+  [[nodiscard]] virtual std::shared_ptr<Segment> allocate(std::size_t bytes) const = 0;
+};
+
+/// One segment of every rank, at addresses of this rank. Destroying it never waits for a peer, and
+/// may happen on any thread, also after the Mapper's end.
+struct Mapping {
+  /// By rank; this rank's own is its segment's address.
+  std::vector<std::byte*> peers;
+  /// Reaches the same offset of all the segments; null without multicast.
+  std::byte* multicast = nullptr;
+  /// What keeps the addresses valid, this rank's segment included.
+  std::vector<std::shared_ptr<const void>> owners;
+};
+
+/// The collective half of a backend, for one group.
+class Mapper {
+ public:
+  virtual ~Mapper() = default;
+  /// Each rank gives a segment from this backend's Allocator. Their sizes may differ.
+  [[nodiscard]] virtual std::shared_ptr<const Mapping> map(
+      Step& step, const std::shared_ptr<Segment>& segment) = 0;
+};
+
+struct MapperContext {
+  const Team& team;
+  Device device;
+  Duration timeout;
+};
+
+struct BackendEntry {
+  Backend backend;
+  bool on_gpu;
+  /// Cheap, free of side effects, and never throws.
+  BackendInfo (*probe)();
+  std::unique_ptr<Allocator> (*make_allocator)(Device device);
+  /// Collective.
+  std::unique_ptr<Mapper> (*make_mapper)(Step& step, const MapperContext& context);
+};
+
+}  // namespace symmem::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "driver/gpu.hpp"
+
+namespace symmem::detail::cu {
+
+/// Remembers how far several sequences of GPU work have been enqueued, so that other streams can
+/// follow them and memory can outlive them. Replays of a graph are out of its sight.
+/// Safe from several threads.
+class QueuedWork {
+ public:
+  /// Names a sequence: any address, and a number.
+  using Key = std::pair<const void*, int>;
+
+  explicit QueuedWork(const Gpu& gpu) noexcept : gpu_(gpu) {}
+
+  /// Makes `stream` wait for the sequence's last mark. Needs the GPU's context to be current.
+  void follow(Key key, Stream stream);
+  /// Notes that the sequence ends with what `stream` holds now. Needs the context too.
+  void mark(Key key, Stream stream);
+
+  /// Blocks until all marks have been reached.
+  void wait();
+  /// Drops `resource` once all marks have been reached: now, or else on a thread of its own.
+  void release_after(std::shared_ptr<const void> resource) noexcept;
+
+ private:
+  using SharedEvent = std::shared_ptr<OpaqueEvent>;
+
+  struct Mark {
+    SharedEvent event;
+    Stream stream = nullptr;
+    std::uint64_t capture = 0;
+  };
+  /// An event recorded in a capture means something only inside it.
+  struct Sequence {
+    Mark eager;
+    Mark captured;
+  };
+
+  std::vector<SharedEvent> pending();
+  void forget_finished();
+
+  const Gpu& gpu_;
+  /// Never held while enqueueing, which blocks when a stream is full.
+  std::mutex mutex_;
+  std::map<Key, Sequence> sequences_;
+};
+
+}  // namespace symmem::detail::cu
