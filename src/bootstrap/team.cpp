@@ -210,6 +210,10 @@ bool Team::is_gone(int rank) const noexcept {
   return state_->board.is_gone(rank);
 }
 
+bool Team::has_died(int rank) const noexcept {
+  return state_->board.has_died(rank);
+}
+
 Error Team::why_gone(int rank) const {
   return state_->board.why_gone(rank);
 }

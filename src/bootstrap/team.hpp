@@ -84,6 +84,8 @@ class Team {
 
   /// Whether the rank has died, left or failed. A load from shared memory.
   [[nodiscard]] bool is_gone(int rank) const noexcept;
+  /// Whether the rank's process ended without leaving.
+  [[nodiscard]] bool has_died(int rank) const noexcept;
   /// Why a rank is gone: the error that it announced, or peer_lost.
   [[nodiscard]] Error why_gone(int rank) const;
   /// The error that the rank announced, if it did.
