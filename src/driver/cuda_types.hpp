@@ -32,6 +32,7 @@ inline constexpr int kAttributeComputeMinor = 76;
 inline constexpr int kAttributeVirtualMemory = 102;
 inline constexpr int kAttributePosixHandles = 103;
 inline constexpr int kAttributeFabricHandles = 128;
+inline constexpr int kAttributeMulticast = 132;
 
 inline constexpr int kHandlePosix = 1;
 inline constexpr int kHandleFabric = 8;
@@ -39,6 +40,7 @@ inline constexpr int kAllocationPinned = 1;
 inline constexpr int kLocationDevice = 1;
 inline constexpr int kAccessReadWrite = 3;
 inline constexpr int kGranularityRecommended = 1;
+inline constexpr int kMulticastGranularityMinimum = 0;
 
 inline constexpr int kPointerDevicePointer = 3;
 
@@ -77,6 +79,13 @@ struct AllocationProperties {
 struct AccessDescriptor {
   Location location;
   int flags;
+};
+
+struct MulticastProperties {
+  unsigned devices;
+  std::size_t bytes;
+  unsigned long long handle_types;
+  unsigned long long flags;
 };
 
 inline Address address(const void* pointer) noexcept {

@@ -29,8 +29,10 @@ const char* resolve(void* library, Driver& functions) {
   };
 #define SYMMEM_RESOLVE(name, suffix, ...) find(functions.name, #name suffix);
   SYMMEM_CUDA_FUNCTIONS(SYMMEM_RESOLVE)
+  const char* missing_and_needed = missing;
+  SYMMEM_CUDA_MULTICAST_FUNCTIONS(SYMMEM_RESOLVE)
 #undef SYMMEM_RESOLVE
-  return missing;
+  return missing_and_needed;
 }
 
 /// Returns the problem, if there is one.

@@ -60,6 +60,15 @@
   X(cuEventSynchronize, "", Event)                                                                \
   X(cuEventQuery, "", Event)                                                                      \
   X(cuEventElapsedTime, "", float*, Event, Event)
+
+// Null before CUDA 12.1.
+#define SYMMEM_CUDA_MULTICAST_FUNCTIONS(X)                                                        \
+  X(cuMulticastGetGranularity, "", std::size_t*, const MulticastProperties*, int)                 \
+  X(cuMulticastCreate, "", MemoryHandle*, const MulticastProperties*)                             \
+  X(cuMulticastAddDevice, "", MemoryHandle, Ordinal)                                              \
+  X(cuMulticastBindMem, "", MemoryHandle, std::size_t, MemoryHandle, std::size_t, std::size_t,    \
+    unsigned long long)                                                                           \
+  X(cuMulticastUnbind, "", MemoryHandle, Ordinal, std::size_t, std::size_t)
 // clang-format on
 
 namespace symmem::detail::cu {
@@ -68,6 +77,7 @@ namespace symmem::detail::cu {
 struct Driver {
 #define SYMMEM_DECLARE(name, suffix, ...) Result (*name)(__VA_ARGS__) = nullptr;
   SYMMEM_CUDA_FUNCTIONS(SYMMEM_DECLARE)
+  SYMMEM_CUDA_MULTICAST_FUNCTIONS(SYMMEM_DECLARE)
 #undef SYMMEM_DECLARE
 };
 

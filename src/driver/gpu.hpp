@@ -15,6 +15,7 @@ class Gpu {
   static const Gpu& get(int index);
 
   [[nodiscard]] int index() const noexcept { return index_; }
+  [[nodiscard]] Ordinal ordinal() const noexcept { return ordinal_; }
   [[nodiscard]] Context context() const noexcept { return context_; }
   [[nodiscard]] int attribute(int which) const;
   [[nodiscard]] Uuid uuid() const;

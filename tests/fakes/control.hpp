@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// What tests can ask of the fake CUDA driver, NCCL and NVSHMEM. It all lives in the fake driver,
+// which the other two link. A call that breaks a vendor's rule in a way that the real library
+// would not report aborts the process.
+//
+// Variables:
+//   SYMMEM_FAKE_DEVICES=N        how many GPUs there are; 8 by default
+//   SYMMEM_FAKE_FIRST_DEVICE=N   the GPU that ordinal 0 names, as with CUDA_VISIBLE_DEVICES
+//   SYMMEM_FAKE_MULTICAST=1      the GPUs are on an NVSwitch
+//   SYMMEM_FAKE_FABRIC=1         fabric handles can be made
+//   SYMMEM_FAKE_FAIL=NAME[:NTH]  as fail_call()
+//   SYMMEM_FAKE_NCCL_VERSION=CODE, SYMMEM_FAKE_NVSHMEM_VERSION=CODE   as 22809, 30405
+namespace symmem::fake {
+
+/// Fails the nth call from now, counted from 1, among the functions whose name starts with
+/// `prefix`. A call that releases something does so all the same. An nth of 0 fails none.
+void fail_call(std::string_view prefix, int nth = 1);
+/// The function that the last fail_call() has hit; empty if it has hit none yet.
+std::string failed_call();
+/// How often this process has called the function.
+int calls_to(std::string_view function);
+
+/// How many objects of each kind this process holds, leaving out kinds of which it holds none.
+std::map<std::string, int> live_objects();
+
+/// The memory that an access to a multicast address reaches: one address for each device.
+std::vector<std::byte*> multicast_members(const void* address);
+
+}  // namespace symmem::fake

@@ -1,0 +1,170 @@
+// Initialisation, devices and contexts.
+
+#include <unistd.h>
+
+#include <array>
+#include <cstdio>
+
+#include "fakes/cuda/call.hpp"
+
+namespace symmem::fake {
+namespace {
+
+constexpr int kMostDevices = 128;
+/// Few, so that grids stay small: a stream runs a grid's blocks one after another.
+constexpr int kMultiprocessors = 8;
+
+pid_t initialised_in = 0;
+/// A context is the address of its device's element.
+std::array<char, kMostDevices> contexts;
+thread_local Context current_context = nullptr;
+
+int device_count() {
+  return variable("SYMMEM_FAKE_DEVICES", 8);
+}
+
+/// As with the real driver, a child forked after cuInit cannot use it.
+bool is_initialised() {
+  return initialised_in == ::getpid();
+}
+
+}  // namespace
+
+std::mutex& driver_mutex() {
+  return singleton<std::mutex>();
+}
+
+Result run_locked(const std::function<void()>& body) {
+  const std::lock_guard lock(driver_mutex());
+  try {
+    body();
+    return kSuccess;
+  } catch (const Refusal& refusal) {
+    return refusal.result;
+  }
+}
+
+Result call(const char* function, const std::function<void()>& body) {
+  if (!is_initialised()) return kNotInitialized;
+  return is_sabotaged(function) ? kUnknown : run_locked(body);
+}
+
+Result release_call(const char* function, const std::function<void()>& body) {
+  if (!is_initialised()) return kNotInitialized;
+  const Result result = run_locked(body);
+  return is_sabotaged(function) ? kUnknown : result;
+}
+
+int current_device() {
+  require(current_context != nullptr, kInvalidContext);
+  return static_cast<int>(reinterpret_cast<char*>(current_context) - contexts.data());
+}
+
+int physical_device(int ordinal) {
+  require(ordinal >= 0 && ordinal < device_count(), kInvalidDevice);
+  return variable("SYMMEM_FAKE_FIRST_DEVICE", 0) + ordinal;
+}
+
+Result cuInit(unsigned flags) {
+  if (initialised_in != 0 && !is_initialised()) return kNotInitialized;
+  if (is_sabotaged(__func__)) return kUnknown;
+  return run_locked([&] {
+    require(flags == 0);
+    require(device_count() > 0, kNoDevice);
+    if (initialised_in == 0) initialised_in = ::getpid();
+  });
+}
+
+Result cuDriverGetVersion(int* version) {
+  *version = variable("SYMMEM_FAKE_DRIVER_VERSION", 13000);
+  return kSuccess;
+}
+
+Result cuGetErrorName(Result result, const char** name) {
+  static constexpr std::pair<Result, const char*> kNames[] = {
+      {kSuccess, "CUDA_SUCCESS"},
+      {kInvalidValue, "CUDA_ERROR_INVALID_VALUE"},
+      {kOutOfMemory, "CUDA_ERROR_OUT_OF_MEMORY"},
+      {kNotInitialized, "CUDA_ERROR_NOT_INITIALIZED"},
+      {kNoDevice, "CUDA_ERROR_NO_DEVICE"},
+      {kInvalidDevice, "CUDA_ERROR_INVALID_DEVICE"},
+      {kInvalidContext, "CUDA_ERROR_INVALID_CONTEXT"},
+      {kOperatingSystem, "CUDA_ERROR_OPERATING_SYSTEM"},
+      {kInvalidHandle, "CUDA_ERROR_INVALID_HANDLE"},
+      {kIllegalState, "CUDA_ERROR_ILLEGAL_STATE"},
+      {kNotFound, "CUDA_ERROR_NOT_FOUND"},
+      {kNotReady, "CUDA_ERROR_NOT_READY"},
+      {kNotPermitted, "CUDA_ERROR_NOT_PERMITTED"},
+      {kNotSupported, "CUDA_ERROR_NOT_SUPPORTED"},
+      {kCaptureUnsupported, "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED"},
+      {kCaptureInvalidated, "CUDA_ERROR_STREAM_CAPTURE_INVALIDATED"},
+      {kCaptureIsolation, "CUDA_ERROR_STREAM_CAPTURE_ISOLATION"},
+      {kCapturedEvent, "CUDA_ERROR_CAPTURED_EVENT"},
+      {kUnknown, "CUDA_ERROR_UNKNOWN"},
+  };
+  *name = nullptr;
+  for (const auto& [known, text] : kNames) {
+    if (known == result) *name = text;
+  }
+  return *name != nullptr ? kSuccess : kInvalidValue;
+}
+
+Result cuDeviceGetCount(int* count) {
+  return call(__func__, [&] { *count = device_count(); });
+}
+
+Result cuDeviceGet(Ordinal* device, int index) {
+  return call(__func__, [&] {
+    physical_device(index);
+    *device = index;
+  });
+}
+
+Result cuDeviceGetName(char* name, int room, Ordinal device) {
+  return call(__func__, [&] {
+    std::snprintf(name, static_cast<std::size_t>(room), "Fake GPU %d", physical_device(device));
+  });
+}
+
+Result cuDeviceGetUuid(Uuid* uuid, Ordinal device) {
+  return call(__func__, [&] {
+    *uuid = {{0xFA, 0xCE, static_cast<unsigned char>(physical_device(device))}};
+  });
+}
+
+Result cuDeviceGetAttribute(int* value, int attribute, Ordinal device) {
+  return call(__func__, [&] {
+    physical_device(device);
+    switch (attribute) {
+      case kAttributeMultiprocessors: *value = kMultiprocessors; break;
+      case kAttributeComputeMajor: *value = 9; break;
+      case kAttributeComputeMinor: *value = 0; break;
+      // Real GPUs report fabric handles whether or not the machine lets them be made.
+      case kAttributeFabricHandles:
+      case kAttributeVirtualMemory:
+      case kAttributePosixHandles: *value = 1; break;
+      case kAttributeMulticast: *value = variable("SYMMEM_FAKE_MULTICAST", 0); break;
+      default: demand(false, "the fake driver knows every attribute that is asked for");
+    }
+  });
+}
+
+Result cuDevicePrimaryCtxRetain(Context* context, Ordinal device) {
+  return call(__func__, [&] {
+    physical_device(device);
+    *context = reinterpret_cast<Context>(&contexts.at(static_cast<std::size_t>(device)));
+  });
+}
+
+// These two only touch a variable of the thread, so no test can make them fail.
+Result cuCtxGetCurrent(Context* context) {
+  *context = current_context;
+  return is_initialised() ? kSuccess : kNotInitialized;
+}
+
+Result cuCtxSetCurrent(Context context) {
+  current_context = context;
+  return is_initialised() ? kSuccess : kNotInitialized;
+}
+
+}  // namespace symmem::fake

@@ -1,0 +1,167 @@
+// Modules and launches. Each kernel of kernels.cu has a line in kKernels, which runs the same
+// protocol on the stream's thread, block after block.
+
+#include <optional>
+#include <string>
+#include <tuple>
+
+#include "exec/cuda/kernel_abi.hpp"
+#include "fakes/cuda/block.hpp"
+#include "fakes/cuda/memory.hpp"
+#include "fakes/cuda/streams.hpp"
+#include "protocol/all_reduce.hpp"
+#include "protocol/pad_operation.hpp"
+#include "support/errors.hpp"
+
+namespace symmem::fake {
+namespace {
+
+using namespace detail;
+
+struct Launch {
+  int device;
+  void** parameters;
+  /// Set for a kernel that is specialised for the sum of one type.
+  std::optional<DataType> sum_of;
+
+  template <class T>
+  [[nodiscard]] const T& parameter(int index) const {
+    return *static_cast<const T*>(parameters[index]);
+  }
+
+  [[nodiscard]] Call checked_call() const {
+    const Call& call = parameter<Call>(0);
+    demand(!sum_of || (call.type == sum_of && call.op == ReduceOp::sum),
+           "a specialised kernel gets the reduction that it was built for");
+    for (int rank = 0; rank < call.world_size; ++rank) {
+      demand_access(device, parameter<AddressTable>(1).addresses[rank],
+                    std::size_t{call.layout.staging} + call.layout.staging_bytes);
+    }
+    demand_access(device, call.watch.health, sizeof(*call.watch.health));
+    demand_access(device, call.watch.claims, sizeof(*call.watch.claims));
+    return call;
+  }
+};
+
+/// One block of a launch, with its own copy of the parameters.
+using Body = std::function<void(Position)>;
+
+template <auto kProtocol>
+Body lane_kernel(const Launch& launch) {
+  return [call = launch.checked_call(), lanes = launch.parameter<AddressTable>(1)](Position at) {
+    kProtocol(Block(at, call), call, Peers{lanes.addresses, 0});
+  };
+}
+
+template <auto kProtocol>
+Body zero_copy_kernel(const Launch& launch) {
+  return [call = launch.checked_call(), lanes = launch.parameter<AddressTable>(1),
+          inputs = launch.parameter<AddressTable>(2),
+          outputs = launch.parameter<AddressTable>(3)](Position at) {
+    kProtocol(Block(at, call), call,
+              Remote{{lanes.addresses, 0}, {inputs.addresses, 0}, {outputs.addresses, 0}});
+  };
+}
+
+Body pad_operation(const Launch& launch) {
+  const auto& call = launch.parameter<PadCall>(0);
+  demand_access(launch.device, call.signals.pads, sizeof(void*) * call.signals.world_size);
+  return [call](Position) { run_pad_operation(device::ThisBlock{}, call); };
+}
+
+Body count_rejection(const Launch& launch) {
+  return [header = launch.parameter<LaneHeader*>(0)](Position) {
+    device::ThisBlock{}.add_relaxed(&header->rejected, 1);
+  };
+}
+
+struct Kernel {
+  /// Ends in '_' if the name of a reducer follows.
+  std::string_view name;
+  int most_threads;
+  Body (*prepare)(const Launch&);
+};
+
+constexpr Kernel kKernels[] = {
+    {"symmem_all_reduce_packet_", kPacketThreads, lane_kernel<all_reduce_packet<Block>>},
+    {"symmem_all_reduce_one_shot_", kBulkThreads, zero_copy_kernel<all_reduce_one_shot<Block>>},
+    {"symmem_all_reduce_two_shot_", kBulkThreads, zero_copy_kernel<all_reduce_two_shot<Block>>},
+    {"symmem_all_reduce_staged_", kBulkThreads, lane_kernel<all_reduce_staged<Block>>},
+    {"symmem_barrier", kPacketThreads, lane_kernel<run_barrier<Block>>},
+    {"symmem_pad_operation", kPacketThreads, pad_operation},
+    {"symmem_count_rejection", kPacketThreads, count_rejection},
+};
+
+struct LoadedKernel {
+  const Kernel* kernel;
+  std::optional<DataType> sum_of;
+  int device;
+};
+
+struct Loaded {
+  /// A module is its device's ordinal.
+  Handles<Module, int> modules;
+  Handles<Function, LoadedKernel> functions;
+};
+
+LoadedKernel find_kernel(std::string_view name, int device) {
+  for (const Kernel& kernel : kKernels) {
+    const bool reduces = kernel.name.ends_with('_');
+    if (name == concat(kernel.name, reduces ? "any" : "")) return {&kernel, std::nullopt, device};
+    for (auto type :
+         {DataType::float32, DataType::float64, DataType::float16, DataType::bfloat16}) {
+      if (reduces && name == concat(kernel.name, "sum_", to_string(type))) {
+        return {&kernel, type, device};
+      }
+    }
+  }
+  throw Refusal{kNotFound};
+}
+
+}  // namespace
+
+Result cuModuleLoadData(Module* module, const void* image) {
+  return call(__func__, [&] {
+    refuse_during_capture();
+    require(image != nullptr);
+    wait_for_device(current_device());
+    *module = singleton<Loaded>().modules.add(std::make_shared<int>(current_device()));
+  });
+}
+
+Result cuModuleGetFunction(Function* function, Module module, const char* name) {
+  return call(__func__, [&] {
+    Loaded& loaded = singleton<Loaded>();
+    *function = loaded.functions.add(
+        std::make_shared<LoadedKernel>(find_kernel(name, *loaded.modules.at(module))));
+  });
+}
+
+Result cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Function function, int threads,
+                                                   std::size_t) {
+  return call(__func__, [&] {
+    current_device();
+    require(threads > 0);
+    *blocks = threads <= singleton<Loaded>().functions.at(function)->kernel->most_threads ? 2 : 0;
+  });
+}
+
+Result cuLaunchKernel(Function function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
+                      unsigned threads, unsigned threads_y, unsigned threads_z,
+                      unsigned shared_bytes, Stream stream, void** parameters, void** extra) {
+  return call(__func__, [&] {
+    const LoadedKernel& loaded = *singleton<Loaded>().functions.at(function);
+    require(loaded.device == current_device() && loaded.device == device_of(stream),
+            kInvalidHandle);
+    require(blocks > 0 && threads > 0 && static_cast<int>(threads) <= loaded.kernel->most_threads);
+    demand(
+        blocks_y * blocks_z * threads_y * threads_z == 1 && shared_bytes == 0 && extra == nullptr,
+        "the fake driver's launches are one-dimensional and plain");
+    enqueue(stream, [body = loaded.kernel->prepare({loaded.device, parameters, loaded.sum_of}),
+                     count = static_cast<int>(blocks)] {
+      for (int block = 0; block < count; ++block) body({block, count});
+    });
+  });
+}
+
+}  // namespace symmem::fake
