@@ -34,6 +34,8 @@ class Allocator {
  public:
   virtual ~Allocator() = default;
   [[nodiscard]] virtual std::size_t granularity() const = 0;
+  /// About how many more bytes could be had now.
+  [[nodiscard]] virtual std::size_t available() const = 0;
   /// `bytes` is a positive multiple of granularity(). The contents are unspecified.
   [[nodiscard]] virtual std::shared_ptr<Segment> allocate(std::size_t bytes) const = 0;
 };

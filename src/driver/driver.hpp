@@ -35,6 +35,7 @@
   X(cuMemMap, "", Address, std::size_t, std::size_t, MemoryHandle, unsigned long long)            \
   X(cuMemUnmap, "", Address, std::size_t)                                                         \
   X(cuMemSetAccess, "", Address, std::size_t, const AccessDescriptor*, std::size_t)               \
+  X(cuMemGetInfo, "_v2", std::size_t*, std::size_t*)                                              \
   X(cuMemAlloc, "_v2", Address*, std::size_t)                                                     \
   X(cuMemFree, "_v2", Address)                                                                    \
   X(cuMemHostAlloc, "", void**, std::size_t, unsigned)                                            \

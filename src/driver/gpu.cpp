@@ -47,6 +47,14 @@ std::string Gpu::name() const {
   return text.data();
 }
 
+std::size_t Gpu::free_memory() const {
+  const ContextScope scope(*this);
+  std::size_t free = 0;
+  std::size_t total = 0;
+  SYMMEM_CU(cuMemGetInfo, &free, &total);
+  return free;
+}
+
 // A failure here shows in the next call, which reports it.
 ContextScope::ContextScope(const Gpu& gpu) noexcept {
   const Driver& functions = loaded_driver();

@@ -20,6 +20,7 @@ class Gpu {
   [[nodiscard]] int attribute(int which) const;
   [[nodiscard]] Uuid uuid() const;
   [[nodiscard]] std::string name() const;
+  [[nodiscard]] std::size_t free_memory() const;
   /// A non-blocking stream for set-up copies, so that they wait for none of the caller's work.
   [[nodiscard]] Stream service_stream() const noexcept { return service_stream_; }
 

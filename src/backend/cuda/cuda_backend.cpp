@@ -30,6 +30,7 @@ class CudaAllocator final : public Allocator {
   }
 
   [[nodiscard]] std::size_t granularity() const override { return granularity_; }
+  [[nodiscard]] std::size_t available() const override { return gpu_.free_memory(); }
 
   [[nodiscard]] std::shared_ptr<Segment> allocate(std::size_t bytes) const override {
     const cu::ContextScope scope(gpu_);

@@ -83,9 +83,11 @@ class HostAllocator final : public Allocator {
     return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
   }
 
+  [[nodiscard]] std::size_t available() const override { return available_memory(); }
+
   [[nodiscard]] std::shared_ptr<Segment> allocate(std::size_t bytes) const override {
     // The kernel does not refuse too much shared memory; it kills a process instead.
-    if (const std::size_t left = available_memory(); bytes > left) {
+    if (const std::size_t left = available(); bytes > left) {
       fail(ErrorCode::out_of_memory, "cannot allocate ", format_size(bytes), " of host memory: ",
            format_size(left), " is available; free some, or ask for less");
     }
