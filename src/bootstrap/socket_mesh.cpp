@@ -97,10 +97,10 @@ class MeshBuilder {
 
     while (true) {
       call_ranks_below(own_.rank);
-      std::vector<Arrival> arrivals = await_greetings();
+      arrivals_ = await_greetings();
       // Before admitting anyone: a rank that has cancelled may be back with its next attempt.
       check_attached_peers();
-      for (Arrival& arrival : arrivals) admit(std::move(arrival));
+      for (; !arrivals_.empty(); arrivals_.pop_front()) admit(arrivals_.front());
 
       const std::vector<int> absent = unreached_below(own_.size);
       if (absent.empty()) return;
@@ -146,11 +146,11 @@ class MeshBuilder {
   }
 
   /// The members of this meeting that have greeted since the last call. Drops strangers.
-  std::vector<Arrival> await_greetings() {
+  std::list<Arrival> await_greetings() {
     sleep_until_called_or_greeted();
     accept_callers();
 
-    std::vector<Arrival> arrivals;
+    std::list<Arrival> arrivals;
     for (Handshake& handshake : std::exchange(handshakes_, {})) {
       handshake.link.flush();
       const auto frame = handshake.link.receive(own_.key.size() + kMaxGreetingBytesBesideKey);
@@ -172,7 +172,7 @@ class MeshBuilder {
     largest_size_ = std::max(largest_size_, arrival.greeting.size);
   }
 
-  void admit(Arrival arrival) {
+  void admit(Arrival& arrival) {
     const Greeting& other = arrival.greeting;
     const bool is_duplicate = reached_[other.rank];
     answer(arrival);
@@ -207,15 +207,21 @@ class MeshBuilder {
     throw error;
   }
 
-  /// Tells the attached peers, whether they are still connecting or already in the first step.
+  /// Tells the ranks that this one has greeted, which would take a bare hang-up for its death. They
+  /// may still be connecting, or already be in the first step.
   void cancel(const Error& error) {
     Cancellation cancellation = Cancellation::of(error);
     if (error.rank() == Error::kNoRank) {
       cancellation.rank = own_.rank;
       cancellation.text = concat(kJoinStep, " failed on rank ", own_.rank, ": ", error.what());
     }
+    const Frame frame = cancellation.frame(0);
     for (int peer = 0; peer < own_.size; ++peer) {
-      if (transport_->is_attached(peer)) transport_->send(peer, cancellation.frame(0));
+      if (transport_->is_attached(peer)) transport_->send(peer, frame);
+    }
+    for (Arrival& arrival : std::exchange(arrivals_, {})) arrival.handshake.link.send(frame);
+    for (Handshake& handshake : handshakes_) {
+      if (handshake.callee) handshake.link.send(frame);
     }
   }
 
@@ -226,9 +232,17 @@ class MeshBuilder {
     // Earlier calls went out without the refusal.
     handshakes_.remove_if([](const Handshake& handshake) { return handshake.callee.has_value(); });
     const Deadline deadline(std::min<Duration>(kFarewellTime, meeting_.timeout));
+    // Ranks that know already, and are back. They call again once these connections close.
+    std::vector<Arrival> next_attempts;
     while (!unreached_below(largest_size_).empty() && !deadline.has_passed()) {
       call_ranks_below(largest_size_);
-      for (Arrival& arrival : await_greetings()) answer(arrival);
+      for (Arrival& arrival : await_greetings()) {
+        if (reached_[arrival.greeting.rank] && arrival.greeting.refusal.empty()) {
+          next_attempts.push_back(std::move(arrival));
+        } else {
+          answer(arrival);
+        }
+      }
     }
   }
 
@@ -239,6 +253,8 @@ class MeshBuilder {
   std::unique_ptr<SocketTransport> transport_;
   UniqueFd listener_;
   std::list<Handshake> handshakes_;
+  /// Those that have greeted and are not admitted yet.
+  std::list<Arrival> arrivals_;
   /// The ranks that have exchanged greetings with this one.
   std::bitset<kMaxRanks> reached_;
   bool found_conflict_ = false;

@@ -4,6 +4,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <fstream>
 #include <iomanip>
@@ -12,6 +13,8 @@
 #include <thread>
 #include <utility>
 #include <vector>
+
+#include <symmem/device/config.hpp>
 
 #include "bootstrap/deadline.hpp"
 #include "support/errors.hpp"
@@ -184,10 +187,12 @@ class StoreMeeting {
 
   Cards collect_roster() {
     Cards roster{own_};
-    for (int rank = 1; rank < meeting_.size; ++rank) {
+    // Up to the largest size that anyone claims: ranks beyond this one's must hear of the conflict.
+    for (int rank = 1, size = own_.size; rank < size; ++rank) {
       const Cards cards = read(rank);
       const bool is_fresh = !cards.empty() && cards.front().echo == own_.nonce;
       roster.push_back(is_fresh ? cards.front() : Card{});
+      size = std::clamp(roster.back().size, size, kMaxRanks);
     }
     return roster;
   }
