@@ -1,15 +1,19 @@
 #include "harness/processes.hpp"
 
+#include <execinfo.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
 #include <exception>
+#include <filesystem>
 #include <optional>
 #include <sstream>
 #include <string>
@@ -23,8 +27,14 @@ namespace {
 
 using ::testing::TestPartResult;
 
+/// How long the other ranks may go on once one has crashed.
+constexpr std::chrono::seconds kGraceAfterCrash{3};
+constexpr int kPrintStackSignal = SIGUSR2;
+
 struct Child {
   pid_t pid = -1;
+  /// The signal that must end it, or 0.
+  int fatal_signal = 0;
   /// A file, not a pipe: a child never blocks on it, and what it wrote outlives a SIGKILL.
   detail::UniqueFd reports;
   /// From waitpid; empty while the child runs, and if the watchdog ended it.
@@ -68,8 +78,44 @@ void read_reports(const Child& child, const std::string& label,
   }
 }
 
+/// `addr2line -Cfe PROGRAM OFFSET...` turns the offsets into names.
+void print_stack(int /*signal*/) {
+  std::array<void*, 48> frames{};
+  const int depth = ::backtrace(frames.data(), frames.size());
+  ::dprintf(STDERR_FILENO, "Stack of thread %d of process %d:\n", ::gettid(), ::getpid());
+  ::backtrace_symbols_fd(frames.data(), depth, STDERR_FILENO);
+}
+
+void print_stack_and_die(int signal) {
+  print_stack(signal);
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+void install_stack_printers() {
+  void* frame = nullptr;
+  ::backtrace(&frame, 1);  // The first call loads a library, which a handler must not do.
+  std::signal(kPrintStackSignal, print_stack);
+  for (const int signal : {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE}) {
+    struct sigaction current = {};
+    ::sigaction(signal, nullptr, &current);
+    // A sanitizer's handler says more.
+    if (current.sa_handler == SIG_DFL) std::signal(signal, print_stack_and_die);
+  }
+}
+
+void ask_for_stacks(pid_t process) {
+  std::error_code ignored;
+  const std::string threads = "/proc/" + std::to_string(process) + "/task";
+  for (const auto& thread : std::filesystem::directory_iterator(threads, ignored)) {
+    ::syscall(SYS_tgkill, process, std::stoi(thread.path().filename()), kPrintStackSignal);
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+}
+
 [[noreturn]] void become_rank(const RankBody& body, int rank, int reports) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  install_stack_printers();
   auto& listeners = ::testing::UnitTest::GetInstance()->listeners();
   delete listeners.Release(listeners.default_result_printer());
   listeners.Append(new ReportWriter(reports));
@@ -90,7 +136,7 @@ Child start(const RankBody& body, int rank) {
 }
 
 void reap(std::vector<Child>& children, std::chrono::milliseconds watchdog) {
-  const auto deadline = std::chrono::steady_clock::now() + watchdog;
+  auto deadline = std::chrono::steady_clock::now() + watchdog;
   std::size_t running = children.size();
   while (running > 0 && std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
@@ -99,7 +145,13 @@ void reap(std::vector<Child>& children, std::chrono::milliseconds watchdog) {
       if (child.status || ::waitpid(child.pid, &status, WNOHANG) != child.pid) continue;
       child.status = status;
       --running;
+      if (WIFSIGNALED(status) && WTERMSIG(status) != child.fatal_signal) {
+        deadline = std::min(deadline, std::chrono::steady_clock::now() + kGraceAfterCrash);
+      }
     }
+  }
+  for (const Child& child : children) {
+    if (!child.status) ask_for_stacks(child.pid);
   }
   for (const Child& child : children) {
     if (!child.status) ::kill(child.pid, SIGKILL);
@@ -140,6 +192,7 @@ std::vector<TestPartResult> collect_from_processes(int count, const RankBody& bo
   std::vector<Child> children;
   children.reserve(count);
   for (int rank = 0; rank < count; ++rank) children.push_back(start(body, rank));
+  for (const auto& [rank, signal] : options.dies_by_signal) children[rank].fatal_signal = signal;
   reap(children, options.watchdog);
 
   std::vector<TestPartResult> results;
@@ -147,9 +200,9 @@ std::vector<TestPartResult> collect_from_processes(int count, const RankBody& bo
     const std::string label = count > 1 ? "rank " + std::to_string(rank) + ": " : "";
     read_reports(children[rank], label, results);
 
-    const auto signal = options.dies_by_signal.find(rank);
-    const std::string expected =
-        signal == options.dies_by_signal.end() ? exit_with(0) : death_by(signal->second);
+    const int signal = children[rank].fatal_signal;
+    const bool skips = std::ranges::any_of(results, &TestPartResult::skipped);
+    const std::string expected = signal == 0 || skips ? exit_with(0) : death_by(signal);
     const std::string actual = describe_end(children[rank]);
     if (actual == expected) continue;
     std::ostringstream message;

@@ -12,8 +12,8 @@ namespace symmem::testing {
 using RankBody = std::function<void(int rank)>;
 
 struct ProcessOptions {
-  /// Ranks that are still running after this long are killed, and fail the test.
-  std::chrono::milliseconds watchdog = std::chrono::seconds(30);
+  /// Ranks that are still running after this long print their stacks, are killed, and fail.
+  std::chrono::milliseconds watchdog = std::chrono::seconds(60);
   /// By rank, the signal that must end it. Every other rank must return, or exit with status 0.
   std::map<int, int> dies_by_signal = {};
 };

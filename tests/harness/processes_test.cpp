@@ -3,12 +3,14 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <stdexcept>
 #include <string>
 #include <thread>
 
 #include "harness/raises.hpp"
+#include "harness/ranks.hpp"
 #include "harness/shared.hpp"
 
 namespace symmem::testing {
@@ -27,14 +29,18 @@ auto failure_of(int rank, const std::string& text) {
                         AllOf(HasSubstr("rank " + std::to_string(rank)), HasSubstr(text))));
 }
 
-TEST(Processes, RunEveryRankAtOnce) {
-  const SharedBarrier barrier(3);
-  const Shared<std::atomic<int>> seen;
-  run_processes(3, [&](int rank) {
-    barrier.arrive_and_wait();
-    seen->fetch_or(1 << rank);
-  });
-  EXPECT_EQ(seen->load(), 0b111);
+TEST(Ranks, MeetThoseThatStillRun) {
+  for (const Hosting hosting : {Hosting::processes, Hosting::threads}) {
+    const Shared<std::atomic<int>> seen;
+    run_ranks(hosting, 3, [&](const Rank& rank) {
+      if (rank.number() == 1) sleep_ms(20);
+      seen->fetch_or(1 << rank.number());
+      if (rank.number() == 2) return;
+      rank.meet();
+      EXPECT_EQ(seen->load(), 0b111);
+    });
+    EXPECT_EQ(seen->load(), 0b111);
+  }
 }
 
 TEST(Processes, ReportFailuresExceptionsAndBadEnds) {
@@ -66,7 +72,10 @@ TEST(Processes, RequireAnExpectedDeath) {
 }
 
 TEST(Processes, KillRanksThatHang) {
-  const auto hang = [](int) { ::pause(); };
+  const auto hang = [](int) {
+    ::close(STDERR_FILENO);  // Its stack is of no interest.
+    wait_until([] { return false; });
+  };
   EXPECT_THAT(collect_from_processes(2, hang, {.watchdog = std::chrono::milliseconds(50)}),
               ElementsAre(failure_of(0, "watchdog"), failure_of(1, "watchdog")));
 }

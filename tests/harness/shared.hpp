@@ -2,7 +2,6 @@
 
 #include <sys/mman.h>
 
-#include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <new>
@@ -41,20 +40,5 @@ template <class Condition>
 void wait_until(const Condition& condition) {
   while (!condition()) std::this_thread::sleep_for(std::chrono::microseconds(200));
 }
-
-/// A reusable barrier for threads or forked processes.
-class SharedBarrier {
- public:
-  explicit SharedBarrier(int parties) : parties_(parties) {}
-
-  void arrive_and_wait() const {
-    const int round = arrivals_->fetch_add(1) / parties_;
-    wait_until([&] { return arrivals_->load() / parties_ > round; });
-  }
-
- private:
-  int parties_;
-  Shared<std::atomic<int>> arrivals_;
-};
 
 }  // namespace symmem::testing

@@ -1,0 +1,16 @@
+// For a real launcher to start. Forms a team, and prints its place in it on one line.
+
+#include <chrono>
+#include <iostream>
+
+#include "bootstrap/launcher.hpp"
+#include "bootstrap/team.hpp"
+#include "support/errors.hpp"
+
+int main() {
+  using namespace symmem::detail;
+  const auto team = Team::from_environment({.timeout = std::chrono::seconds(20)});
+  const Launch launch = detect_launcher().value_or(Launch{});
+  std::cout << concat(team->rank(), ' ', team->size(), ' ', launch.local_rank, ' ', launch.job,
+                      '\n');
+}
