@@ -1,3 +1,18 @@
 add_subdirectory(support)
 add_subdirectory(bootstrap)
-add_subdirectory(exec/cpu/simd)
+add_subdirectory(driver)
+add_subdirectory(backend)
+add_subdirectory(memory)
+add_subdirectory(exec)
+add_subdirectory(api)
+
+# What users link. Public functions are defined in these layers, and pull in the others.
+add_library(symmem SHARED $<TARGET_OBJECTS:symmem_core> $<TARGET_OBJECTS:symmem_backend>
+                          $<TARGET_OBJECTS:symmem_support>)
+add_library(symmem::symmem ALIAS symmem)
+target_link_libraries(symmem PRIVATE symmem_exec symmem_memory PUBLIC Threads::Threads)
+target_include_directories(symmem INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                            $<INSTALL_INTERFACE:include>)
+# Never unloaded: its threads and fork handler may outlive a dlclose.
+target_link_options(symmem PRIVATE LINKER:--no-undefined LINKER:-z,nodelete)
+set_target_properties(symmem PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

@@ -17,7 +17,8 @@ template <class Array, class Void>
 concept ArrayOf = requires(Array& array, Void* data, std::size_t count) {
   data = array.data();
   count = array.size();
-  requires kDataTypeOf<std::remove_const_t<ElementOf<Array>>>.has_value();
+  requires kDataTypeOf<std::remove_const_t<ElementOf<Array>>>
+  .has_value();
 };
 
 }  // namespace detail

@@ -90,6 +90,19 @@ class SYMMEM_API Group {
     return Window<T>(rendezvous_bytes(buffer.bytes_, options));
   }
 
+  /// Collective. Registers the pool's segments with this group, those made later too.
+  void register_pool(const Pool& pool, Registration registration,
+                     NewSegments new_segments = NewSegments::deferred,
+                     const Options& options = {}) const;
+  /// Collective. Waits for this rank's queued calls, and undoes register_pool().
+  void deregister_pool(const Pool& pool, const Options& options = {}) const;
+  /// Collective. Registers the segments that a registered pool has made since.
+  void sync_pool(const Pool& pool, const Options& options = {}) const;
+  /// Collective. Gives a registered pool room for `bytes`, registered: for use in graph capture.
+  void reserve(const Pool& pool, std::size_t bytes, const Options& options = {}) const;
+  /// How the segment that holds `address` is registered with this group, if it is.
+  [[nodiscard]] std::optional<Registration> registration_of(const void* address) const;
+
   /// Throws the group's failure, if it has one. Does not wait for the GPU.
   void check() const;
   /// Waits for the stream's work, then check(). GPU results are valid once this returns.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <memory>
 #include <utility>
@@ -31,6 +32,19 @@ struct PoolStatistics {
   std::size_t allocations = 0;
   /// Allocations that needed no new segment.
   std::size_t cache_hits = 0;
+};
+
+/// How a group knows a pool's segments. See Group::register_pool.
+enum class Registration : std::uint8_t {
+  symmetric,  ///< Mapped on every rank: collectives, ours and NCCL's, use them without copies.
+  local,      ///< Known to this rank's backend alone. Ranks may allocate differently.
+};
+
+/// When segments that a registered pool makes later are registered. Until then they count as
+/// ordinary memory.
+enum class NewSegments : std::uint8_t {
+  deferred,   ///< At the next collective rendezvous, sync_pool() or reserve().
+  immediate,  ///< As they are made, so an allocation may wait for the peers.
 };
 
 /// A caching allocator of memory that groups can share. It needs no group, never waits for a peer,

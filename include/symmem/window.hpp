@@ -50,8 +50,11 @@ class SYMMEM_API WindowBase {
   [[nodiscard]] std::uint32_t* const* signal_pad_pointers_on_device() const noexcept;
   [[nodiscard]] std::size_t offset() const noexcept;
 
+  [[nodiscard]] bool has_multicast_support() const noexcept { return multicast_data() != nullptr; }
+
  protected:
   [[nodiscard]] std::byte* peer_data(int rank) const;
+  [[nodiscard]] std::byte* multicast_data() const noexcept;
   [[nodiscard]] const detail::Bytes& bytes() const noexcept { return local_; }
   [[nodiscard]] WindowBase with_bytes(detail::Bytes local) const noexcept {
     return {group_, block_, std::move(local)};
@@ -60,8 +63,8 @@ class SYMMEM_API WindowBase {
 
  private:
   std::shared_ptr<detail::GroupState> group_;
-  std::shared_ptr<const detail::SharedBlock> block_;
   detail::Bytes local_;
+  std::shared_ptr<const detail::SharedBlock> block_;
 };
 
 /// One buffer as it is on every rank of a group. It keeps the buffer and the peers' mappings alive.
@@ -79,6 +82,10 @@ class Window : public WindowBase {
     return {reinterpret_cast<T*>(peer_data(rank)), size()};
   }
 
+  /// Reaches these elements of all ranks at once, for multimem instructions alone; null without
+  /// multicast.
+  [[nodiscard]] T* multicast() const noexcept { return reinterpret_cast<T*>(multicast_data()); }
+
   /// The same elements on every rank. Local; shares this window's signal pad.
   [[nodiscard]] Window slice(std::size_t offset, std::size_t count) const {
     return Window(with_bytes(detail::slice(bytes(), offset, count, sizeof(T))));
@@ -91,7 +98,7 @@ class Window : public WindowBase {
   /// A plain struct to pass to a kernel, valid while the window lives and the group is open.
   /// Its waits use `options.timeout`.
   [[nodiscard]] device::WindowView<T> view(const Options& options = {}) const {
-    return {signals(options), buffer_pointers_on_device(), offset(), size()};
+    return {signals(options), buffer_pointers_on_device(), offset(), size(), multicast()};
   }
 };
 

@@ -8,8 +8,8 @@
 
 namespace symmem::detail {
 
-/// Builds a Mapping from every rank's offer. `import(offer)` gives a peer's segment at an address of
-/// this rank.
+/// Builds a Mapping from every rank's offer. `import(offer)` gives a peer's segment at an address
+/// of this rank.
 template <class Import>
 std::shared_ptr<Mapping> map_offers(const std::vector<Message>& offers, int rank,
                                     const std::shared_ptr<Segment>& own, Import import) {

@@ -55,6 +55,20 @@ std::size_t Gpu::free_memory() const {
   return free;
 }
 
+bool Gpu::can_reach(const void* pointer) {
+  int attribute = kPointerDevicePointer;
+  Address reached = 0;
+  void* result = &reached;
+  SYMMEM_CU(cuPointerGetAttributes, 1, &attribute, &result, address(pointer));
+  return reached == address(pointer);
+}
+
+void Gpu::copy_now(void* to, const void* from, std::size_t bytes) const {
+  const ContextScope scope(*this);
+  SYMMEM_CU(cuMemcpyAsync, address(to), address(from), bytes, service_stream_);
+  SYMMEM_CU(cuStreamSynchronize, service_stream_);
+}
+
 // A failure here shows in the next call, which reports it.
 ContextScope::ContextScope(const Gpu& gpu) noexcept {
   const Driver& functions = loaded_driver();

@@ -21,6 +21,10 @@ class Gpu {
   [[nodiscard]] Uuid uuid() const;
   [[nodiscard]] std::string name() const;
   [[nodiscard]] std::size_t free_memory() const;
+  /// Whether its kernels can use the address. Needs the context to be current.
+  [[nodiscard]] static bool can_reach(const void* pointer);
+  /// A set-up copy, complete on return.
+  void copy_now(void* to, const void* from, std::size_t bytes) const;
   /// A non-blocking stream for set-up copies, so that they wait for none of the caller's work.
   [[nodiscard]] Stream service_stream() const noexcept { return service_stream_; }
 

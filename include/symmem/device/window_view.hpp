@@ -29,6 +29,8 @@ struct WindowView : Signals {
   std::byte* const* buffers;
   std::size_t offset;
   std::size_t size;
+  /// Null without multicast. See multimem.hpp.
+  T* multicast;
 };
 
 }  // namespace symmem::device

@@ -69,7 +69,8 @@ class HostSegment final : public MappedFile {
 
  private:
   void reserve(std::size_t offset, std::size_t bytes) const {
-    while (::fallocate(file_->get(), 0, static_cast<off_t>(offset), static_cast<off_t>(bytes)) != 0) {
+    while (::fallocate(file_->get(), 0, static_cast<off_t>(offset), static_cast<off_t>(bytes)) !=
+           0) {
       if (errno != EINTR) fail_with_errno("reserve shared memory");
     }
   }
@@ -88,8 +89,8 @@ class HostAllocator final : public Allocator {
   [[nodiscard]] std::shared_ptr<Segment> allocate(std::size_t bytes) const override {
     // The kernel does not refuse too much shared memory; it kills a process instead.
     if (const std::size_t left = available(); bytes > left) {
-      fail(ErrorCode::out_of_memory, "cannot allocate ", format_size(bytes), " of host memory: ",
-           format_size(left), " is available; free some, or ask for less");
+      fail(ErrorCode::out_of_memory, "cannot allocate ", format_size(bytes),
+           " of host memory: ", format_size(left), " is available; free some, or ask for less");
     }
     UniqueFd file(::memfd_create("symmem", MFD_CLOEXEC));
     if (!file) fail_with_errno("create shared memory");
@@ -107,7 +108,7 @@ class HostMapper final : public Mapper {
   [[nodiscard]] std::shared_ptr<const Mapping> map(
       Step& step, const std::shared_ptr<Segment>& segment) override {
     const Message own{encode(segment->size()), static_cast<HostSegment&>(*segment).file(), segment};
-    return map_offers(step.gather(own), rank_, segment,
+    auto mapping = map_offers(step.gather(own), rank_, segment,
                       [](const Message& offer) -> std::shared_ptr<Segment> {
                         // Threads share one mapping, which lets ThreadSanitizer see their races.
                         if (offer.object) return std::static_pointer_cast<Segment>(offer.object);
@@ -115,6 +116,8 @@ class HostMapper final : public Mapper {
                         decode(offer.bytes, bytes);
                         return std::make_shared<MappedFile>(*offer.descriptor, bytes);
                       });
+    mapping->multicast_reason = "host memory has no multicast";
+    return mapping;
   }
 
  private:
@@ -126,7 +129,10 @@ class HostMapper final : public Mapper {
 const BackendEntry kHostBackend{
     .backend = Backend::host,
     .on_gpu = false,
-    .probe = [] { return BackendInfo{Backend::host, true, SYMMEM_VERSION}; },
+    .probe =
+        [] {
+          return BackendInfo{Backend::host, true, SYMMEM_VERSION};
+        },
     .make_allocator = [](Device) -> std::unique_ptr<Allocator> {
       return std::make_unique<HostAllocator>();
     },

@@ -14,5 +14,7 @@ struct AddressTable {
 
 inline constexpr int kBulkThreads = 512;
 inline constexpr int kPacketThreads = 256;
+inline constexpr int kPadThreads = 96;
+inline constexpr int kMostBlocks = 256;
 
 }  // namespace symmem::detail

@@ -10,7 +10,8 @@
 namespace symmem::detail {
 
 #define SYMMEM_PARAMETER const __grid_constant__
-#define SYMMEM_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 1024 / threads)
+#define SYMMEM_KERNEL(threads) \
+  extern "C" __global__ void __launch_bounds__(threads, kBulkThreads / threads)
 
 #define SYMMEM_LANE_KERNEL(threads, protocol, suffix, Reducer)                                    \
   SYMMEM_KERNEL(threads)                                                                          \

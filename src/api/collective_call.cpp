@@ -1,0 +1,110 @@
+// The slow paths of a collective call.
+
+#include "api/collective_call.hpp"
+
+#include <string>
+
+#include "api/fault_text.hpp"
+#include "driver/gpu.hpp"
+#include "support/errors.hpp"
+
+namespace symmem::detail {
+namespace {
+
+std::string describe_device(Device device) {
+  return device.is_cuda() ? concat("CUDA device ", device.index()) : "the host";
+}
+
+}  // namespace
+
+void CollectiveCall::check_group() const {
+  const std::string_view action = name_of(call_.operation);
+  if (!group_.supervisor->is_calm()) group_.supervisor->check_all_present(action);
+  if (group_.ledger.needs_audit()) group_.audit(action);
+  // On the host an expiry belongs to the thread that waited.
+  if (!group_.options.device.is_cuda()) return;
+  try {
+    group_.supervisor->check_expiry(action);
+  } catch (const Error& error) {
+    count_and_throw(error);
+  }
+}
+
+void CollectiveCall::check_reachable(const Operand& operand, const char* name) const {
+  const cu::ContextScope scope(cu::Gpu::get(group_.options.device.index()));
+  if (!cu::Gpu::can_reach(operand.data)) {
+    reject("the ", name, " is not memory that ", describe_device(group_.options.device),
+           " can reach; copy it to the device first");
+  }
+  if (!cu::Gpu::can_reach(operand.data + operand.bytes - 1)) {
+    reject("the ", name, "'s ", operand.bytes,
+           " bytes pass the end of its memory; check the count");
+  }
+}
+
+/// Nobody can tell any more whether the lane's calls pair up.
+void CollectiveCall::fail_group(const Error& error) const {
+  group_.supervisor->fail(
+      {error.code(), concat("rank ", group_.rank, " could not enqueue a call: ", error.what()),
+       group_.rank});
+}
+
+void CollectiveCall::throw_failure() const {
+  const std::string_view action = name_of(call_.operation);
+  group_.supervisor->check(action);
+  // The thread that failed the group first has yet to write why.
+  group_.supervisor->fail({ErrorCode::aborted, "a wait on another thread failed the group"});
+  group_.supervisor->check(action);
+  __builtin_unreachable();
+}
+
+void CollectiveCall::count_and_throw(const Error& error) const {
+  Lanes& lanes = *group_.lanes;
+  const bool has_lane = options_.lane >= 0 && options_.lane < lanes.count();
+  try {
+    // Without a valid lane, the peers may be making this call on any.
+    for (int lane = 0; lane < lanes.count(); ++lane) {
+      if (has_lane && lane != options_.lane) continue;
+      group_.executor->count_rejection(lanes[lane].header(), options_.stream);
+    }
+  } catch (const Error& uncounted) {
+    fail_group(uncounted);
+  }
+  throw prefixed(name_of(call_.operation), error);
+}
+
+void CollectiveCall::reject_options() const {
+  if (options_.max_blocks < 0) {
+    reject("max_blocks is ", options_.max_blocks, "; use a positive number, or 0 for no limit");
+  }
+  reject("lane ", options_.lane, " does not exist; use 0 to ", group_.lanes->count() - 1,
+         ", or raise GroupOptions::lanes");
+}
+
+void CollectiveCall::reject_busy_lane() const {
+  reject("another thread is in a call on lane ", options_.lane,
+         "; give each thread a lane of its own");
+}
+
+void CollectiveCall::reject_operand(const ConstArrayRef& array, const char* name) const {
+  const std::size_t element = size_of(array.type);
+  if (element == 0)
+    reject("the ", name, "'s type, ", static_cast<int>(array.type), ", is not a DataType");
+  if (array.count > kMostElements) {
+    reject("the ", name, "'s ", array.count,
+           " elements overflow the size of memory; check the count");
+  }
+  if (array.data == nullptr) reject("the ", name, " is null, but has ", array.count, " elements");
+  if (array.device && *array.device != group_.options.device) {
+    reject("the ", name, " is on ", describe_device(*array.device), ", but the group works on ",
+           describe_device(group_.options.device), "; copy it there first");
+  }
+  reject("the ", name, " is not aligned to the ", element, " bytes of ", to_string(array.type));
+}
+
+void CollectiveCall::reject_overrun(const Operand& operand, std::size_t room, const char* name) {
+  reject("the ", name, "'s ", operand.bytes, " bytes pass the end of its buffer, which has ", room,
+         " from there; check the count");
+}
+
+}  // namespace symmem::detail

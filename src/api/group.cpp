@@ -1,0 +1,140 @@
+#include <symmem/group.hpp>
+
+#include <array>
+#include <utility>
+
+#include "api/fault_text.hpp"
+#include "api/group_access.hpp"
+#include "api/group_state.hpp"
+#include "bootstrap/launcher.hpp"
+#include "driver/driver.hpp"
+#include "memory/device_write.hpp"
+#include "support/errors.hpp"
+
+namespace symmem {
+namespace {
+
+using detail::GroupState;
+using detail::Team;
+
+/// A rank whose timeout is bad must still meet its peers, or they would wait for it in vain.
+template <class Join>
+std::shared_ptr<GroupState> form(const GroupOptions& options, Join join) {
+  GroupOptions resolved = options;
+  try {
+    resolved.timeout = detail::resolve_timeout(options);
+  } catch (const Error& error) {
+    try {
+      join({std::chrono::seconds(2), options.name})->announce_failure(error);
+    } catch (const Error&) {
+      throw Error(error);
+    }
+    throw;
+  }
+  return GroupState::form(join({*resolved.timeout, options.name}), resolved);
+}
+
+}  // namespace
+
+ThreadWorld::ThreadWorld(int size) : hub_(Team::make_hub(size)) {}
+
+Group::Group(std::shared_ptr<GroupState> state) noexcept : state_(std::move(state)) {}
+
+Group Group::from_environment(const GroupOptions& options) {
+  return Group(
+      form(options, [](const detail::JoinOptions& join) { return Team::from_environment(join); }));
+}
+
+Group Group::from_store(Store& store, int rank, int size, const GroupOptions& options) {
+  return Group(form(options, [&](const detail::JoinOptions& join) {
+    return Team::from_store(store, rank, size, join);
+  }));
+}
+
+Group Group::from_threads(const ThreadWorld& world, int rank, const GroupOptions& options) {
+  return Group(form(options, [&](const detail::JoinOptions& join) {
+    return Team::from_threads(world.hub_, rank, join);
+  }));
+}
+
+Group Group::subgroup(std::span<const int> ranks) const {
+  const GroupOptions& options = state_->options;
+  return Group(
+      GroupState::form(state_->team->subteam(ranks, detail::resolve_timeout(options)), options));
+}
+
+int Group::rank() const noexcept {
+  return state_->rank;
+}
+
+int Group::size() const noexcept {
+  return state_->size;
+}
+
+std::span<const int> Group::global_ranks() const noexcept {
+  return state_->team->global_ranks();
+}
+
+Device Group::device() const noexcept {
+  return state_->options.device;
+}
+
+Backend Group::backend() const noexcept {
+  return state_->options.backend;
+}
+
+std::string_view Group::backend_reason() const noexcept {
+  return state_->backend_reason;
+}
+
+Pool Group::pool() const {
+  return Pool(state_->pool);
+}
+
+void Group::check() const {
+  state_->supervisor->check("check");
+  state_->supervisor->check_expiry("");
+}
+
+void Group::synchronize(Stream stream) const {
+  if (device().is_cuda()) {
+    const detail::cu::ContextScope scope(detail::cu::Gpu::get(device().index()));
+    if (detail::cu::capture_id(stream) != 0) {
+      detail::reject("synchronize: a graph is being captured; end the capture first");
+    }
+    try {
+      SYMMEM_CU(cuStreamSynchronize, stream);
+    } catch (const Error& error) {
+      state_->supervisor->fail(
+          {error.code(), detail::concat("the GPU of rank ", rank(), " failed: ", error.what()),
+           rank()});
+    }
+  }
+  state_->supervisor->check("synchronize");
+  state_->supervisor->check_expiry("");
+}
+
+void Group::abort(std::string_view reason) const {
+  state_->supervisor->fail(
+      {ErrorCode::aborted,
+       detail::concat("rank ", rank(), " aborted the group", reason.empty() ? "" : ": ", reason),
+       rank()});
+}
+
+void Group::close() const {
+  state_->close();
+}
+
+int local_rank() {
+  return detail::launcher_local_rank();
+}
+
+void detail::GroupAccess::set_epoch(const Group& group, std::uint64_t epoch) {
+  const std::array<LaneHeader, 1> header{{{epoch << kCallShift, epoch << kCallShift, 0}}};
+  Lanes& lanes = *state(group).lanes;
+  for (int lane = 0; lane < lanes.count(); ++lane) {
+    write_now(group.device(), lanes[lane].own, std::as_bytes(std::span(header)));
+  }
+}
+
+}  // namespace symmem

@@ -1,0 +1,173 @@
+#include "api/group_state.hpp"
+
+#include <chrono>
+#include <utility>
+
+#include "api/fault_text.hpp"
+#include "backend/choice.hpp"
+#include "bootstrap/agreement.hpp"
+#include "exec/limits.hpp"
+#include "support/errors.hpp"
+#include "support/text.hpp"
+
+namespace symmem::detail {
+namespace {
+
+void check_options(const GroupOptions& options, int ranks) {
+  if (options.lanes < 1 || options.lanes > kMostLanes) {
+    reject("a group has 1 to ", kMostLanes, " lanes, not ", options.lanes);
+  }
+  constexpr std::size_t kLargestPad = 1024 * kMiB;
+  const std::size_t one_channel = sizeof(std::uint32_t) * ranks;
+  const std::size_t pad = options.signal_pad_bytes;
+  if (pad < one_channel || pad > kLargestPad || pad % sizeof(std::uint32_t) != 0) {
+    reject("signal_pad_bytes is ", pad, "; with ", ranks, " ranks use a multiple of 4 from ",
+           one_channel, " to ", format_size(kLargestPad));
+  }
+}
+
+}  // namespace
+
+Duration resolve_timeout(const GroupOptions& options) {
+  if (options.timeout) {
+    if (options.timeout->count() <= 0) reject("the group's timeout must be positive");
+    return *options.timeout;
+  }
+  const std::optional<std::string> text = environment("SYMMEM_TIMEOUT");
+  return text ? parse_duration(*text, "SYMMEM_TIMEOUT") : std::chrono::minutes(10);
+}
+
+std::shared_ptr<GroupState> GroupState::form(std::unique_ptr<Team> members, GroupOptions chosen) {
+  std::unique_ptr<GroupState> state(new GroupState(std::move(members), std::move(chosen)));
+  state->team->run_step("forming the group", {.timeout = state->timeout_},
+                        [&](Step& step) { state->build(step); });
+  state->team->watch([supervisor = state->supervisor.get()] { supervisor->tick(); });
+  return {state.release(), destroy};
+}
+
+GroupState::GroupState(std::unique_ptr<Team> members, GroupOptions chosen)
+    : team(std::move(members)),
+      rank(team->rank()),
+      size(team->size()),
+      options(std::move(chosen)),
+      ledger(*team),
+      timeout_(resolve_timeout(options)) {
+  options.timeout = timeout_;
+}
+
+void GroupState::build(Step& step) {
+  const Device device = options.device;
+  constexpr const char* kRemedy = "use the same options and variables on every rank";
+  check_options(options, size);
+  require_agreement(step, "the kind of device", device.is_cuda() ? "a GPU" : "the host", kRemedy);
+  require_agreement(step, "the number of lanes", concat(options.lanes), kRemedy);
+  require_agreement(step, "the signal pad's size", concat(options.signal_pad_bytes, " bytes"),
+                    kRemedy);
+
+  const BackendChoice choice = choose_backend(options.backend, device);
+  options.backend = choice.entry->backend;
+  backend_reason = choice.reason;
+  require_agreement(step, "the backend", std::string(to_string(options.backend)), kRemedy);
+  mapper = choice.entry->make_mapper(step, {*team, device, timeout_});
+  allocator = choice.entry->make_allocator(device);
+  pool = std::make_shared<PoolState>(*choice.entry, device, PoolOptions().limit);
+
+  executor = Executor::make(step, size, device, options.lanes);
+  lanes = std::make_unique<Lanes>(step, *allocator, *mapper, device, executor->geometry().layout,
+                                  options.lanes);
+  pads = std::make_unique<PadArena>(*allocator, *mapper, *team, device, options.signal_pad_bytes);
+  space = std::make_shared<SymmetricSpace>(*mapper, executor->queued());
+  blocks = std::make_shared<BlockCache>(space, *pads, ledger);
+  registrar = std::make_shared<Registrar>(space, *mapper);
+  supervisor = std::make_unique<Supervisor>(
+      *team, executor->health(), [this] { space->quarantine(); }, options.on_failure);
+}
+
+/// A destructor must not wait for a peer, yet queued kernels need the lanes, and their peers must
+/// not see this rank leave before they have run.
+void GroupState::destroy(GroupState* state) noexcept {
+  // A fork copies no threads, and may have caught any lock held.
+  if (state->supervisor->is_forked_copy()) return;
+  state->supervisor->silence();
+  std::unique_ptr<GroupState> owner(state);
+  if (const auto queued = state->executor->queued()) queued->release_after(std::move(owner));
+}
+
+GroupState::~GroupState() {
+  team->leave();  // First: it stops the monitor thread, which uses the rest.
+}
+
+void GroupState::reject_timeout() {
+  reject("the timeout must be positive; leave it unset to use the group's");
+}
+
+void GroupState::audit(std::string_view action) {
+  if (const std::optional<Error> drift = ledger.audit()) {
+    supervisor->fail(*drift);
+    supervisor->check(action);
+  }
+}
+
+void GroupState::set_up(std::string_view action, const Options& call,
+                        const std::function<void(Step&)>& body,
+                        const std::function<void()>& commit) {
+  supervisor->check(action);
+  const std::scoped_lock lock(set_up_mutex_);
+  audit(action);
+  const bool has_bad_timeout = call.timeout && call.timeout->count() <= 0;
+  const StepOptions step_options{
+      .timeout = has_bad_timeout ? timeout_ : timeout(call),
+      .position = lanes->calls() + ledger.count(),
+      .while_waiting = [&] {
+        if (const std::optional<Error> drift = ledger.find_peer_ahead()) {
+          supervisor->fail(*drift);
+          throw Error(*drift);
+        }
+      }};
+  // Arguments are judged inside the step, so that the peers hear of a bad one.
+  team->run_step(action, step_options, [&](Step& step) {
+    if (has_bad_timeout) reject_timeout();
+    if (options.device.is_cuda()) {
+      const cu::ContextScope scope(cu::Gpu::get(options.device.index()));
+      const std::uint64_t capture = cu::capture_id(call.stream);
+      if (capture != 0 && capture != cu::kForeignCapture) {
+        reject(
+            "it must meet the peers, which cannot be captured in a graph; do it once before "
+            "the capture begins");
+      }
+    }
+    body(step);
+  });
+  commit();
+}
+
+void GroupState::check_belongs(const PoolState& candidate) const {
+  const auto describe = [](Backend backend, Device device) {
+    return concat("the ", to_string(backend), " backend",
+                  device.is_cuda() ? concat(" on device ", device.index()) : "");
+  };
+  if (candidate.device() == options.device && candidate.backend() == options.backend) return;
+  reject("the memory is from ", describe(candidate.backend(), candidate.device()),
+         ", but the group uses ", describe(options.backend, options.device),
+         "; allocate it from the group, or from a pool with the group's device and backend");
+}
+
+void GroupState::wait_for_queued_calls() const {
+  if (executor->queued()) executor->queued()->wait();
+}
+
+void GroupState::close() {
+  if (supervisor->is_forked_copy() || supervisor->is_closed()) return;
+  try {
+    wait_for_queued_calls();
+  } catch (const Error& error) {
+    supervisor->fail(error);  // The context is broken, so nothing is running any more.
+  }
+  supervisor->close();
+  team->leave();
+  const std::scoped_lock lock(set_up_mutex_);
+  registrar->clear();
+  blocks->clear();
+}
+
+}  // namespace symmem::detail

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <symmem/group.hpp>
+
+#include "api/lanes.hpp"
+#include "api/supervisor.hpp"
+#include "backend/backend.hpp"
+#include "bootstrap/team.hpp"
+#include "exec/executor.hpp"
+#include "memory/block_cache.hpp"
+#include "memory/ledger.hpp"
+#include "memory/pad_arena.hpp"
+#include "memory/pool_state.hpp"
+#include "memory/registrar.hpp"
+#include "memory/symmetric_space.hpp"
+
+namespace symmem::detail {
+
+/// The options' timeout, else SYMMEM_TIMEOUT, else the default.
+Duration resolve_timeout(const GroupOptions& options);
+
+/// Everything that one rank's group owns.
+class GroupState {
+ public:
+  /// Collective. The state outlives its last reference until its queued calls have ended.
+  static std::shared_ptr<GroupState> form(std::unique_ptr<Team> members, GroupOptions chosen);
+
+  GroupState(const GroupState&) = delete;
+  GroupState& operator=(const GroupState&) = delete;
+  ~GroupState();
+
+  /// What a wait needs, with the call's timeout or else the group's. Throws if that is not
+  /// positive.
+  [[nodiscard]] device::Watch watch(const Options& call) const {
+    return {&executor->health(), lanes->claims(), static_cast<std::uint64_t>(timeout(call).count()),
+            executor->spins()};
+  }
+
+  /// Fails the group if its ranks' cached rendezvous gave them different blocks.
+  void audit(std::string_view action);
+
+  /// Runs `body` as a collective set-up step, and then `commit`, if it succeeded on all ranks.
+  void set_up(std::string_view action, const Options& call, const std::function<void(Step&)>& body,
+              const std::function<void()>& commit);
+
+  void check_belongs(const PoolState& candidate) const;
+  void wait_for_queued_calls() const;
+  void close();
+
+  // In order of dependence: each may refer to those before it.
+  const std::unique_ptr<Team> team;
+  const int rank;
+  const int size;
+  /// With the backend and the timeout filled in.
+  GroupOptions options;
+  std::string backend_reason;
+  std::unique_ptr<Mapper> mapper;
+  std::unique_ptr<Allocator> allocator;
+  std::unique_ptr<Executor> executor;
+  std::unique_ptr<Lanes> lanes;
+  std::shared_ptr<PoolState> pool;
+  Ledger ledger;
+  std::unique_ptr<PadArena> pads;
+  std::shared_ptr<SymmetricSpace> space;
+  std::shared_ptr<BlockCache> blocks;
+  std::shared_ptr<Registrar> registrar;
+  std::unique_ptr<Supervisor> supervisor;
+
+ private:
+  GroupState(std::unique_ptr<Team> members, GroupOptions chosen);
+  void build(Step& step);
+  static void destroy(GroupState* state) noexcept;
+
+  [[nodiscard]] Duration timeout(const Options& call) const {
+    if (!call.timeout) return timeout_;
+    if (call.timeout->count() <= 0) reject_timeout();
+    return *call.timeout;
+  }
+  [[noreturn]] static void reject_timeout();
+
+  Duration timeout_;
+  std::mutex set_up_mutex_;
+};
+
+}  // namespace symmem::detail

@@ -1,0 +1,107 @@
+#include "api/supervisor.hpp"
+
+#include <pthread.h>
+
+#include <utility>
+
+#include "api/fault_text.hpp"
+#include "support/errors.hpp"
+
+namespace symmem::detail {
+
+using device::detail::FaultSlot;
+using device::detail::load_acquire;
+using device::detail::store_release;
+
+Supervisor::Supervisor(Team& team, device::detail::Health& health, std::function<void()> contain,
+                       Callback notify)
+    : team_(team),
+      health_(health),
+      forks_(process_forks),
+      contain_(std::move(contain)),
+      notify_(std::move(notify)) {
+  static std::once_flag once;
+  std::call_once(once, [] { ::pthread_atfork(nullptr, nullptr, [] { ++process_forks; }); });
+}
+
+void Supervisor::check(std::string_view action) {
+  if (is_forked_copy()) {
+    reject(action, ": the group belongs to the process that this one was forked from; ",
+           "form a new group in the child");
+  }
+  if (is_closed_) reject(action, ": the group is closed; form a new one");
+  gather_news();
+  if (const std::optional<Error> cause = failure()) throw prefixed(action, *cause);
+}
+
+void Supervisor::check_all_present(std::string_view action) {
+  check(action);
+  for (int peer = 0; peer < team_.size(); ++peer) {
+    if (!team_.is_gone(peer)) continue;
+    fail(prefixed(action, team_.why_gone(peer)));
+    check(action);
+  }
+}
+
+void Supervisor::check_expiry(std::string_view action) {
+  FaultSlot& slot = health_.expired_signal;
+  const std::scoped_lock lock(mutex_);
+  // Acquire: pairs with the release in report(). Release: the fault is read before the next one is
+  // written.
+  if (load_acquire(&slot.written) == 0) return;
+  const device::detail::Fault fault = slot.fault;
+  store_release(&slot.written, 0U);
+  throw prefixed(action, describe(fault, team_));
+}
+
+void Supervisor::fail(const Error& cause) {
+  if (is_forked_copy()) return;
+  const std::scoped_lock lock(mutex_);
+  if (failure_) return;
+  contain_();
+  failure_ = cause;
+  store_release(&health_.stopped, 1U);
+  team_.announce_failure(cause);
+}
+
+void Supervisor::close() noexcept {
+  is_closed_ = true;
+  store_release(&health_.stopped, 1U);
+}
+
+void Supervisor::silence() noexcept {
+  const std::scoped_lock lock(notify_mutex_);
+  notify_ = nullptr;
+}
+
+void Supervisor::tick() {
+  gather_news();
+  for (int peer = 0; peer < team_.size(); ++peer) {
+    if (peer == team_.rank() || !team_.is_gone(peer)) continue;
+    // Release: passes on all that the peer wrote before it went. Only this thread writes the word.
+    std::uint32_t& word = health_.gone[peer / 32];
+    store_release(&word, word | 1U << peer % 32);
+  }
+  const std::optional<Error> cause = failure();
+  const std::scoped_lock lock(notify_mutex_);
+  if (cause && notify_) std::exchange(notify_, nullptr)(*cause);
+}
+
+/// A rank that has left in good order fails only those who still need it.
+void Supervisor::gather_news() {
+  // Acquire: pairs with the release in report().
+  if (load_acquire(&health_.fatal.written) != 0) fail(describe(health_.fatal.fault, team_));
+  for (int rank = 0; rank < team_.size(); ++rank) {
+    if (const std::optional<Error> announced = team_.failure_of(rank)) fail(*announced);
+  }
+  for (int rank = 0; rank < team_.size(); ++rank) {
+    if (team_.has_died(rank)) fail(team_.why_gone(rank));
+  }
+}
+
+std::optional<Error> Supervisor::failure() const {
+  const std::scoped_lock lock(mutex_);
+  return failure_;
+}
+
+}  // namespace symmem::detail

@@ -1,0 +1,123 @@
+#include <algorithm>
+#include <array>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "driver/driver.hpp"
+#include "exec/cuda/kernel_abi.hpp"
+#include "exec/cuda/kernel_set.hpp"
+#include "exec/cuda/pinned_health.hpp"
+#include "exec/executor.hpp"
+#include "protocol/packet_mailbox.hpp"
+#include "support/rounding.hpp"
+#include "support/wire.hpp"
+
+namespace symmem::detail {
+namespace {
+
+/// More do not fill NVLink better, and take SMs from the caller's compute.
+constexpr int kMostBlocksBetweenGpus = 32;
+
+/// Blocks wait for their peers, so all must be resident at once. A block needs at most one SM.
+int agree_on_most_blocks(Step& step, const cu::Gpu& gpu, int lanes) {
+  const std::vector<Message> everyones =
+      step.gather({encode(gpu.uuid(), gpu.attribute(cu::kAttributeMultiprocessors))});
+  std::map<std::string, int> ranks_by_gpu;
+  for (const Message& message : everyones) ++ranks_by_gpu[message.bytes];
+  int most = ranks_by_gpu.size() > 1 ? kMostBlocksBetweenGpus : kMostBlocks;
+  for (const auto& [description, ranks] : ranks_by_gpu) {
+    cu::Uuid uuid{};
+    int multiprocessors = 0;
+    decode(description, uuid, multiprocessors);
+    most = std::min(most, multiprocessors / (ranks * lanes));
+  }
+  return std::max(most, 1);
+}
+
+AddressTable tabulate(const Peers& peers, int ranks) {
+  AddressTable table{};
+  for (int rank = 0; rank < ranks; ++rank) table.addresses[rank] = peers[rank];
+  return table;
+}
+
+class CudaExecutor final : public Executor {
+ public:
+  CudaExecutor(Step& step, int ranks, Device device, int lanes)
+      : gpu_(cu::Gpu::get(device.index())) {
+    const cu::ContextScope scope(gpu_);
+    kernels_ = &KernelSet::of(gpu_);
+    health_ = make_pinned_health();
+    queued_ = std::make_shared<cu::QueuedWork>(gpu_);
+    spins_ = 256;
+    const int blocks = agree_on_most_blocks(step, gpu_, lanes);
+    const std::size_t payload = ranks <= 2 ? 512 * kKiB : ranks <= 8 ? 256 * kKiB : 64 * kKiB;
+    geometry_ = {
+        true, ranks, blocks,
+        lay_out_lane(device, ranks, blocks, PacketMailbox::half_bytes(ranks, payload), payload)};
+  }
+
+  bool run(const Call& call, const Remote& remote, int blocks, Stream stream) override {
+    const Kernel kernel = kernels_->collective(call);
+    const AddressTable lanes = tabulate(remote.lanes, call.world_size);
+    if (call.algorithm == Algorithm::one_shot || call.algorithm == Algorithm::two_shot) {
+      launch({call.lane, 0}, kernel, blocks, stream, call, lanes,
+             tabulate(remote.inputs, call.world_size), tabulate(remote.outputs, call.world_size));
+    } else {
+      launch({call.lane, 0}, kernel, blocks, stream, call, lanes);
+    }
+    return true;
+  }
+
+  /// Barriers on one channel are ordered. Signals and waits must not be: a wait may be enqueued
+  /// before the signal that the peer needs in order to answer it.
+  bool run(const PadCall& call, Stream stream) override {
+    const cu::QueuedWork::Key sequence = call.operation == Operation::window_barrier
+                                             ? cu::QueuedWork::Key{call.signals.pads, call.channel}
+                                             : own_sequence(stream);
+    launch(sequence, kernels_->pad_operation(), 1, stream, call);
+    return true;
+  }
+
+  void count_rejection(LaneHeader* lane, Stream stream) override {
+    launch({lane, 0}, kernels_->count_rejection(), 1, stream, lane);
+  }
+
+  void copy(const std::byte* source, std::byte* destination, std::size_t bytes,
+            Stream stream) override {
+    const cu::ContextScope scope(gpu_);
+    SYMMEM_CU(cuMemcpyAsync, cu::address(destination), cu::address(source), bytes, stream);
+    queued_->mark(own_sequence(stream), stream);
+  }
+
+ private:
+  /// A sequence that only this stream belongs to.
+  static cu::QueuedWork::Key own_sequence(Stream stream) {
+    static thread_local const char this_thread = 0;
+    const bool is_per_thread = cu::address(stream) == cu::kStreamPerThread;
+    return {is_per_thread ? static_cast<const void*>(&this_thread) : stream, -1};
+  }
+
+  template <class... Arguments>
+  void launch(cu::QueuedWork::Key sequence, Kernel kernel, int blocks, Stream stream,
+              const Arguments&... arguments) {
+    std::array<void*, sizeof...(Arguments)> pointers{const_cast<Arguments*>(&arguments)...};
+    const cu::ContextScope scope(gpu_);
+    queued_->follow(sequence, stream);
+    SYMMEM_CU(cuLaunchKernel, kernel.function, blocks, 1, 1, kernel.threads, 1, 1, 0, stream,
+              pointers.data(), nullptr);
+    queued_->mark(sequence, stream);
+  }
+
+  const cu::Gpu& gpu_;
+  const KernelSet* kernels_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Executor> make_cuda_executor(Step& step, int ranks, Device device, int lanes) {
+  return std::make_unique<CudaExecutor>(step, ranks, device, lanes);
+}
+
+}  // namespace symmem::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "driver/gpu.hpp"
+#include "protocol/call.hpp"
+
+namespace symmem::detail {
+
+struct Kernel {
+  cu::Function function = nullptr;
+  int threads = 0;
+};
+
+/// The library's kernels on one GPU. All are loaded at once: loading one later could wait for a
+/// running kernel, which may be waiting for it.
+class KernelSet {
+ public:
+  /// Loads them on first use, for the life of the process. Needs the GPU's context to be current.
+  static const KernelSet& of(const cu::Gpu& gpu);
+
+  [[nodiscard]] Kernel collective(const Call& call) const noexcept;
+  [[nodiscard]] Kernel pad_operation() const noexcept { return pad_operation_; }
+  [[nodiscard]] Kernel count_rejection() const noexcept { return count_rejection_; }
+
+ private:
+  /// A sum of each floating type, then everything else.
+  static constexpr std::size_t kReducers = 5;
+  static constexpr std::size_t kAlgorithms = static_cast<std::size_t>(Algorithm::staged) + 1;
+
+  explicit KernelSet(const cu::Gpu& gpu);
+
+  std::array<std::array<Kernel, kReducers>, kAlgorithms> all_reduce_ = {};
+  Kernel barrier_;
+  Kernel pad_operation_;
+  Kernel count_rejection_;
+};
+
+}  // namespace symmem::detail

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include <symmem/device/watch.hpp>
+#include <symmem/types.hpp>
+
+#include "bootstrap/team.hpp"
+#include "driver/queued_work.hpp"
+#include "protocol/call.hpp"
+#include "protocol/pad_operation.hpp"
+
+namespace symmem::detail {
+
+/// What planning needs to know about a group's machine. The same on every rank.
+struct Geometry {
+  bool on_gpu;
+  int world_size;
+  /// The most blocks of one call that are sure to be resident together with its peers'.
+  int most_blocks;
+  LaneLayout layout;
+};
+
+/// Lays out a lane whose mailbox halves have that size.
+LaneLayout lay_out_lane(Device device, int world_size, int most_blocks,
+                        std::size_t mailbox_half_bytes, std::size_t payload_bytes);
+
+/// Runs the protocols for one rank of one group: at once on the CPU, in stream order on a GPU.
+class Executor {
+ public:
+  /// Collective.
+  static std::unique_ptr<Executor> make(Step& step, int ranks, Device device, int lanes);
+
+  virtual ~Executor() = default;
+
+  /// False if the call has already failed; the Health then says why.
+  [[nodiscard]] virtual bool run(const Call& call, const Remote& remote, int blocks,
+                                 Stream stream) = 0;
+  [[nodiscard]] virtual bool run(const PadCall& call, Stream stream) = 0;
+  /// Takes the rejected call's place in the lane's order.
+  virtual void count_rejection(LaneHeader* lane, Stream stream) = 0;
+  virtual void copy(const std::byte* source, std::byte* destination, std::size_t bytes,
+                    Stream stream) = 0;
+
+  [[nodiscard]] const Geometry& geometry() const noexcept { return geometry_; }
+  [[nodiscard]] device::detail::Health& health() const noexcept { return *health_; }
+  /// Polls before a wait starts to look at the clock.
+  [[nodiscard]] std::uint32_t spins() const noexcept { return spins_; }
+  /// The calls that have been enqueued; null if calls run at once.
+  [[nodiscard]] const std::shared_ptr<cu::QueuedWork>& queued() const noexcept { return queued_; }
+
+ protected:
+  Geometry geometry_ = {};
+  std::shared_ptr<device::detail::Health> health_;
+  std::uint32_t spins_ = 0;
+  std::shared_ptr<cu::QueuedWork> queued_;
+};
+
+std::unique_ptr<Executor> make_cpu_executor(Step& step);
+std::unique_ptr<Executor> make_cuda_executor(Step& step, int ranks, Device device, int lanes);
+
+}  // namespace symmem::detail

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+
+#include <symmem/types.hpp>
+
+#include "support/rounding.hpp"
+
+namespace symmem::detail {
+
+inline constexpr int kMostLanes = 64;
+
+/// A lane's staging area. On the host it and the chunk that it mirrors fit a core's own cache.
+constexpr std::size_t staging_bytes(Device device) noexcept {
+  return device.is_cuda() ? 16 * kMiB : 256 * kKiB;
+}
+
+}  // namespace symmem::detail

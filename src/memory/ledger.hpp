@@ -1,0 +1,40 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include <symmem/error.hpp>
+
+#include "bootstrap/team.hpp"
+#include "protocol/signature.hpp"
+
+namespace symmem::detail {
+
+/// Each rank's public record of which block every new buffer's rendezvous gave it. A cached block
+/// needs no exchange, so this is where ranks whose pools have drifted apart find out.
+class Ledger {
+ public:
+  explicit Ledger(const Team& team) noexcept : team_(team) {}
+
+  /// One thread at a time.
+  void record(Location block, std::size_t bytes) noexcept;
+  [[nodiscard]] std::uint64_t count() const noexcept;
+
+  [[nodiscard]] bool needs_audit() const noexcept {
+    return needs_audit_.load(std::memory_order_relaxed);
+  }
+  /// Compares this rank's record with each peer's, as far as both go. Of two ranks that differ, at
+  /// least the later one sees it. Safe from any thread.
+  [[nodiscard]] std::optional<Error> audit() const;
+
+  /// For a rank that waits in an exchange: whether a peer found a cached block instead.
+  [[nodiscard]] std::optional<Error> find_peer_ahead() const;
+
+ private:
+  const Team& team_;
+  mutable std::atomic<bool> needs_audit_ = false;
+};
+
+}  // namespace symmem::detail

@@ -1,0 +1,134 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include <symmem/pool.hpp>
+
+#include "backend/backend.hpp"
+#include "driver/queued_work.hpp"
+#include "memory/attachments.hpp"
+#include "memory/free_list.hpp"
+
+namespace symmem::detail {
+
+using SegmentId = std::uint64_t;
+
+/// A segment that a pool hands out in blocks.
+class PoolSegment {
+ public:
+  /// Small blocks have segments of their own, so that one that lives long pins no large segment.
+  /// A reserved segment takes both kinds, and goes only when memory is short or at a trim.
+  enum class Use : std::uint8_t { small_blocks, large_blocks, reserved };
+
+  PoolSegment(std::shared_ptr<Segment> segment, Use use);
+
+  /// Never the same for two segments of a process.
+  const SegmentId id;
+  const std::shared_ptr<Segment> memory;
+  /// Run when the pool lets go of the segment.
+  Attachments on_release;
+
+  /// Keeps the pool from handing out any part again: a peer that was given up on may still write.
+  void quarantine() noexcept { is_quarantined_ = true; }
+
+ private:
+  friend class PoolState;
+
+  Use use_;
+  std::atomic<bool> is_quarantined_ = false;
+  FreeList free_;
+  std::size_t used_bytes_ = 0;
+};
+
+class PoolState;
+
+/// A block in use. It returns to its pool when destroyed.
+class Allocation {
+ public:
+  Allocation(std::shared_ptr<PoolState> owner, std::shared_ptr<PoolSegment> within, std::size_t at,
+             std::size_t bytes, Stream on) noexcept;
+  ~Allocation();
+
+  [[nodiscard]] std::byte* data() const noexcept { return segment->memory->data() + offset; }
+
+  const std::shared_ptr<PoolState> pool;
+  const std::shared_ptr<PoolSegment> segment;
+  const std::size_t offset;
+  /// As requested.
+  const std::size_t size;
+  Stream const stream;
+  /// Run before the block can be handed out again.
+  Attachments on_free;
+};
+
+/// A caching allocator. Its choices depend only on the sizes asked for and on which blocks are
+/// free, so ranks that allocate alike get the same blocks.
+class PoolState : public std::enable_shared_from_this<PoolState> {
+ public:
+  using Segments = std::vector<std::shared_ptr<PoolSegment>>;
+
+  PoolState(const BackendEntry& backend, Device device, std::size_t limit);
+  ~PoolState();
+
+  [[nodiscard]] std::shared_ptr<Allocation> allocate(std::size_t bytes, Stream stream);
+  /// Makes sure of an unused segment of that size, from which blocks of any size can come.
+  void reserve(std::size_t bytes);
+  void trim();
+  void set_limit(std::size_t bytes);
+
+  [[nodiscard]] PoolStatistics statistics() const;
+  [[nodiscard]] Device device() const noexcept { return device_; }
+  [[nodiscard]] Backend backend() const noexcept { return backend_; }
+
+  /// In order of creation.
+  [[nodiscard]] Segments segments() const;
+  /// While `observer` lives, an allocation that made a segment calls it, and fails if it throws.
+  void observe_growth(const std::shared_ptr<const std::function<void()>>& observer);
+
+ private:
+  friend class Allocation;
+
+  struct Found {
+    std::shared_ptr<PoolSegment> segment;
+    FreeList::Block block;
+  };
+
+  std::optional<Found> take_cached(std::size_t block_bytes);
+  Found take(const std::shared_ptr<PoolSegment>& segment, FreeList::Block block,
+             std::size_t block_bytes);
+  Found grow(std::size_t block_bytes);
+  std::shared_ptr<PoolSegment> make_segment(std::size_t bytes, PoolSegment::Use use);
+  void add(const std::shared_ptr<PoolSegment>& segment);
+  void announce_growth();
+  [[nodiscard]] std::size_t unused_bytes() const;
+  std::shared_ptr<Segment> obtain(std::size_t segment_bytes);
+  void shrink_to(std::size_t reserved_bytes, std::optional<PoolSegment::Use> spared = {});
+  void release(Segments segments) noexcept;
+  void follow(const std::vector<Stream>& earlier, Stream stream);
+  void free(const Allocation& allocation) noexcept;
+
+  Backend backend_;
+  Device device_;
+  std::unique_ptr<Allocator> allocator_;
+  const cu::Gpu* gpu_ = nullptr;
+  std::unique_ptr<cu::QueuedWork> frees_;
+
+  /// One thread grows the pool at a time, without holding up those that find a cached block.
+  std::mutex growth_mutex_;
+  /// Never held while a segment is made or released: both are slow, and the latter calls groups.
+  mutable std::mutex mutex_;
+  /// In order of creation.
+  Segments segments_;
+  std::size_t limit_;
+  PoolStatistics statistics_;
+  std::vector<std::weak_ptr<const std::function<void()>>> growth_observers_;
+};
+
+}  // namespace symmem::detail
