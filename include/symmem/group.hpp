@@ -37,6 +37,9 @@ struct GroupOptions {
   /// Called once, on a library thread, when the group fails. For code that only replays graphs.
   /// It must not close the group or drop the last copy of it.
   std::function<void(const Error&)> on_failure = {};
+  /// An ncclComm_t of the same ranks, for the nccl backend to use in place of making its own.
+  /// Call close() before destroying it.
+  void* nccl_communicator = nullptr;
 };
 
 /// Where threads of one process meet, each as one rank. Copies refer to the same place.
@@ -74,6 +77,9 @@ class SYMMEM_API Group {
   [[nodiscard]] Backend backend() const noexcept;
   /// Why backend() was chosen, for people.
   [[nodiscard]] std::string_view backend_reason() const noexcept;
+  /// The ncclComm_t of a group on the nccl backend, else null. One that the group made is
+  /// non-blocking, and ends with the group.
+  [[nodiscard]] void* nccl_communicator() const noexcept;
 
   /// The pool behind allocate().
   [[nodiscard]] Pool pool() const;

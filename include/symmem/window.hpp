@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <utility>
 
 #include <symmem/buffer.hpp>
@@ -51,6 +52,8 @@ class SYMMEM_API WindowBase {
   [[nodiscard]] std::size_t offset() const noexcept;
 
   [[nodiscard]] bool has_multicast_support() const noexcept { return multicast_data() != nullptr; }
+  /// Why there is no multicast, for people; empty if there is.
+  [[nodiscard]] std::string_view multicast_reason() const noexcept;
 
  protected:
   [[nodiscard]] std::byte* peer_data(int rank) const;

@@ -58,7 +58,8 @@ Group Group::from_threads(const ThreadWorld& world, int rank, const GroupOptions
 }
 
 Group Group::subgroup(std::span<const int> ranks) const {
-  const GroupOptions& options = state_->options;
+  GroupOptions options = state_->options;
+  options.nccl_communicator = nullptr;  // It has this group's ranks.
   return Group(
       GroupState::form(state_->team->subteam(ranks, detail::resolve_timeout(options)), options));
 }
@@ -85,6 +86,11 @@ Backend Group::backend() const noexcept {
 
 std::string_view Group::backend_reason() const noexcept {
   return state_->backend_reason;
+}
+
+void* Group::nccl_communicator() const noexcept {
+  const detail::Registry* registry = state_->mapper->registry();
+  return registry != nullptr ? registry->communicator() : nullptr;
 }
 
 Pool Group::pool() const {

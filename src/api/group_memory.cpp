@@ -24,6 +24,7 @@ void sync(GroupState& state, std::string_view action, PoolState& pool, std::size
       action, options,
       [&](Step& step) {
         const Registrar::Member member = state.registrar->identify(step, pool);
+        if (detail::Registry* registry = state.mapper->registry()) registry->collect(step);
         pool.reserve(reserved_bytes);
         draft = state.registrar->prepare_sync(step, member);
       },
@@ -90,6 +91,10 @@ void Group::deregister_pool(const Pool& pool, const Options& options) const {
         state_->wait_for_queued_calls();
       },
       [&] { state_->registrar->remove(member); });
+  if (detail::Registry* registry = state_->mapper->registry()) {
+    state_->set_up(
+        "deregister_pool", options, [&](Step& step) { registry->collect(step); }, [] {});
+  }
 }
 
 void Group::sync_pool(const Pool& pool, const Options& options) const {

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "api/fault_text.hpp"
-#include "backend/choice.hpp"
 #include "bootstrap/agreement.hpp"
 #include "exec/limits.hpp"
 #include "support/errors.hpp"
@@ -16,6 +15,10 @@ namespace {
 void check_options(const GroupOptions& options, int ranks) {
   if (options.lanes < 1 || options.lanes > kMostLanes) {
     reject("a group has 1 to ", kMostLanes, " lanes, not ", options.lanes);
+  }
+  if (options.nccl_communicator != nullptr && options.backend != Backend::automatic &&
+      options.backend != Backend::nccl) {
+    reject("only the nccl backend takes an NCCL communicator; choose it, or pass none");
   }
   constexpr std::size_t kLargestPad = 1024 * kMiB;
   const std::size_t one_channel = sizeof(std::uint32_t) * ranks;
@@ -39,8 +42,14 @@ Duration resolve_timeout(const GroupOptions& options) {
 
 std::shared_ptr<GroupState> GroupState::form(std::unique_ptr<Team> members, GroupOptions chosen) {
   std::unique_ptr<GroupState> state(new GroupState(std::move(members), std::move(chosen)));
-  state->team->run_step("forming the group", {.timeout = state->timeout_},
-                        [&](Step& step) { state->build(step); });
+  constexpr std::string_view kAction = "forming the group";
+  const StepOptions step_options{.timeout = state->timeout_};
+  std::vector<BackendChoice> candidates;
+  state->team->run_step(kAction, step_options,
+                        [&](Step& step) { candidates = state->agree_on_options(step); });
+  set_up_first_that_works(
+      *state->team, kAction, step_options, candidates,
+      [&](Step& step, const BackendChoice& choice) { state->build(step, choice); });
   state->team->watch([supervisor = state->supervisor.get()] { supervisor->tick(); });
   return {state.release(), destroy};
 }
@@ -55,7 +64,7 @@ GroupState::GroupState(std::unique_ptr<Team> members, GroupOptions chosen)
   options.timeout = timeout_;
 }
 
-void GroupState::build(Step& step) {
+std::vector<BackendChoice> GroupState::agree_on_options(Step& step) const {
   const Device device = options.device;
   constexpr const char* kRemedy = "use the same options and variables on every rank";
   check_options(options, size);
@@ -63,12 +72,17 @@ void GroupState::build(Step& step) {
   require_agreement(step, "the number of lanes", concat(options.lanes), kRemedy);
   require_agreement(step, "the signal pad's size", concat(options.signal_pad_bytes, " bytes"),
                     kRemedy);
+  const bool is_lent = options.nccl_communicator != nullptr;
+  require_agreement(step, "the NCCL communicator", is_lent ? "one" : "none", kRemedy);
+  return agree_on_candidates(step, is_lent ? Backend::nccl : options.backend, device);
+}
 
-  const BackendChoice choice = choose_backend(options.backend, device);
+/// May run again after a failure, with another backend.
+void GroupState::build(Step& step, const BackendChoice& choice) {
+  const Device device = options.device;
   options.backend = choice.entry->backend;
   backend_reason = choice.reason;
-  require_agreement(step, "the backend", std::string(to_string(options.backend)), kRemedy);
-  mapper = choice.entry->make_mapper(step, {*team, device, timeout_});
+  mapper = choice.entry->make_mapper(step, {*team, device, timeout_, options.nccl_communicator});
   allocator = choice.entry->make_allocator(device);
   pool = std::make_shared<PoolState>(*choice.entry, device, PoolOptions().limit);
 
@@ -168,6 +182,7 @@ void GroupState::close() {
   const std::scoped_lock lock(set_up_mutex_);
   registrar->clear();
   blocks->clear();
+  if (Registry* registry = mapper->registry()) registry->give_back();
 }
 
 }  // namespace symmem::detail

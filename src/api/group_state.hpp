@@ -6,12 +6,13 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <symmem/group.hpp>
 
 #include "api/lanes.hpp"
 #include "api/supervisor.hpp"
-#include "backend/backend.hpp"
+#include "backend/choice.hpp"
 #include "bootstrap/team.hpp"
 #include "exec/executor.hpp"
 #include "memory/block_cache.hpp"
@@ -75,7 +76,8 @@ class GroupState {
 
  private:
   GroupState(std::unique_ptr<Team> members, GroupOptions chosen);
-  void build(Step& step);
+  [[nodiscard]] std::vector<BackendChoice> agree_on_options(Step& step) const;
+  void build(Step& step, const BackendChoice& choice);
   static void destroy(GroupState* state) noexcept;
 
   [[nodiscard]] Duration timeout(const Options& call) const {

@@ -110,6 +110,13 @@ std::byte* WindowBase::multicast_data() const noexcept {
   return block_->multicast == nullptr ? nullptr : block_->multicast + offset();
 }
 
+std::string_view WindowBase::multicast_reason() const noexcept {
+  if (block_->multicast != nullptr || block_->mapping->multicast == nullptr) {
+    return block_->mapping->multicast_reason;
+  }
+  return "the buffer lies at different places in the ranks' segments; allocate alike on every rank";
+}
+
 device::Signals WindowBase::signals(const Options& options) const {
   return {block_->pad.pad_table, rank(), world_size(), channels(), group_->watch(options)};
 }

@@ -44,11 +44,29 @@ class Allocator {
 /// may happen on any thread, also after the Mapper's end.
 struct Mapping {
   /// By rank; this rank's own is its segment's address.
-  std::vector<std::byte*> peers;
+  std::vector<std::byte*> peers = {};
   /// Reaches the same offset of all the segments; null without multicast.
   std::byte* multicast = nullptr;
+  /// Why `multicast` is null, for people.
+  std::string multicast_reason = {};
   /// What keeps the addresses valid, this rank's segment included.
-  std::vector<std::shared_ptr<const void>> owners;
+  std::vector<std::shared_ptr<const void>> owners = {};
+};
+
+/// A vendor's communicator, whose own collectives gain from knowing a group's memory.
+class Registry {
+ public:
+  [[nodiscard]] virtual void* communicator() const noexcept = 0;
+  /// Local. The registration lasts while the result lives, and until the next collect() or map().
+  [[nodiscard]] virtual std::shared_ptr<const void> register_locally(
+      const std::shared_ptr<Segment>& segment) = 0;
+  /// Collective. Undoes the registrations, of either kind, that no rank uses any more.
+  virtual void collect(Step& step) = 0;
+  /// Local. Lets go of a communicator that the caller lent, which ends the mappings made with it.
+  virtual void give_back() noexcept = 0;
+
+ protected:
+  ~Registry() = default;
 };
 
 /// The collective half of a backend, for one group.
@@ -58,12 +76,16 @@ class Mapper {
   /// Each rank gives a segment from this backend's Allocator. Their sizes may differ.
   [[nodiscard]] virtual std::shared_ptr<const Mapping> map(
       Step& step, const std::shared_ptr<Segment>& segment) = 0;
+  /// Null if the backend has none.
+  [[nodiscard]] virtual Registry* registry() noexcept { return nullptr; }
 };
 
 struct MapperContext {
   const Team& team;
   Device device;
   Duration timeout;
+  /// The caller's ncclComm_t, or null.
+  void* nccl_communicator = nullptr;
 };
 
 struct BackendEntry {

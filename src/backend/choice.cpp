@@ -1,12 +1,18 @@
 #include "backend/choice.hpp"
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "backend/cuda/cuda_backend.hpp"
+#include "backend/cuda/multicast.hpp"
 #include "backend/host/host_backend.hpp"
+#include "backend/nccl/nccl_backend.hpp"
+#include "backend/nvshmem/nvshmem_backend.hpp"
+#include "backend/together.hpp"
+#include "bootstrap/agreement.hpp"
 #include "driver/driver.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
@@ -16,7 +22,7 @@ namespace detail {
 namespace {
 
 /// In order of preference within each kind of device.
-constexpr std::array kEntries{&kHostBackend, &kCudaBackend};
+constexpr std::array kEntries{&kHostBackend, &kCudaBackend, &kNcclBackend, &kNvshmemBackend};
 
 const BackendEntry* find_entry(Backend backend) {
   for (const BackendEntry* entry : kEntries) {
@@ -27,7 +33,7 @@ const BackendEntry* find_entry(Backend backend) {
 
 BackendChoice require(Backend backend, Device device, const std::string& source) {
   const BackendEntry* entry = find_entry(backend);
-  if (entry == nullptr) reject(source, " is not a backend; use host, cuda or auto");
+  if (entry == nullptr) reject(source, " is not a backend; use host, cuda, nccl, nvshmem or auto");
   if (entry->on_gpu != device.is_cuda()) {
     reject("the ", to_string(backend), " backend works on ",
            entry->on_gpu ? "a GPU; pass Device::cuda(index)" : "host memory; pass no CUDA device");
@@ -50,25 +56,84 @@ std::optional<BackendChoice> choose_by_variable(const char* name, Device device)
   return require(backend, device, concat(name, '=', *text));
 }
 
+std::optional<BackendChoice> find_named(Backend wanted, Device device) {
+  if (wanted != Backend::automatic) return require(wanted, device, "the options");
+  return choose_by_variable(environment("SYMMEM_BACKEND") ? "SYMMEM_BACKEND" : "TORCH_SYMMMEM",
+                            device);
+}
+
+std::vector<BackendChoice> all_for(Device device) {
+  std::vector<BackendChoice> choices;
+  for (const BackendEntry* entry : kEntries) {
+    if (entry->on_gpu != device.is_cuda()) continue;
+    choices.push_back({entry, entry->on_gpu ? "the first for a GPU that works on every rank"
+                                            : "the one for host memory"});
+  }
+  return choices;
+}
+
+constexpr std::string_view kNoneWorks = "no backend can use a GPU here";
+
 }  // namespace
 
 BackendChoice choose_backend(Backend wanted, Device device) {
-  if (wanted != Backend::automatic) return require(wanted, device, "the options");
-  const char* variable = environment("SYMMEM_BACKEND") ? "SYMMEM_BACKEND" : "TORCH_SYMMMEM";
-  if (auto choice = choose_by_variable(variable, device)) return *choice;
+  if (auto named = find_named(wanted, device)) return *named;
   std::string reasons;
-  for (const BackendEntry* entry : kEntries) {
-    if (entry->on_gpu != device.is_cuda()) continue;
-    const BackendInfo info = entry->probe();
-    if (info.available) {
-      return {entry, device.is_cuda() ? "the first available for a GPU" : "the one for host memory"};
-    }
-    reasons += concat("; ", to_string(entry->backend), ": ", info.reason);
+  for (const BackendChoice& choice : all_for(device)) {
+    const BackendInfo info = choice.entry->probe();
+    if (info.available) return choice;
+    reasons += concat("; ", to_string(info.backend), ": ", info.reason);
   }
-  fail(ErrorCode::unavailable, "no backend can use a GPU here", reasons);
+  fail(ErrorCode::unavailable, kNoneWorks, reasons);
+}
+
+std::vector<BackendChoice> agree_on_candidates(Step& step, Backend wanted, Device device) {
+  const std::optional<BackendChoice> named = find_named(wanted, device);
+  std::vector<BackendChoice> candidates = named ? std::vector{*named} : all_for(device);
+  if (std::ranges::count(gather_values(step, named.has_value()), true) > 0) {
+    candidates.resize(1);
+    require_agreement(step, "the backend", std::string(to_string(candidates[0].entry->backend)),
+                      "use the same options and variables on every rank");
+  }
+  return candidates;
+}
+
+void set_up_first_that_works(Team& team, std::string_view name, const StepOptions& options,
+                             const std::vector<BackendChoice>& candidates,
+                             const std::function<void(Step&, const BackendChoice&)>& set_up) {
+  std::optional<Error> first;
+  std::string failures;
+  for (const BackendChoice& candidate : candidates) {
+    try {
+      team.run_step(name, options, [&](Step& step) {
+        together(step, [&] {
+          const BackendInfo info = candidate.entry->probe();
+          if (!info.available) fail(ErrorCode::unavailable, info.reason);
+        });
+        set_up(step, {candidate.entry, candidate.reason + failures});
+      });
+      return;
+    } catch (const Error& error) {
+      const bool is_backends_fault =
+          error.code() == ErrorCode::unavailable || error.code() == ErrorCode::system;
+      if (!is_backends_fault || candidates.size() == 1) throw;
+      if (!first) first = error;
+      failures += concat("; ", to_string(candidate.entry->backend), ": ", error.what());
+    }
+  }
+  throw Error(first->code(), concat(kNoneWorks, failures), first->rank());
 }
 
 }  // namespace detail
+
+BackendInfo backend_info(Backend backend) {
+  if (const detail::BackendEntry* entry = detail::find_entry(backend)) return entry->probe();
+  if (backend != Backend::automatic) return {backend, false, "", "there is no such backend"};
+  for (const detail::BackendChoice& choice : detail::all_for(Device::cuda())) {
+    if (BackendInfo info = choice.entry->probe(); info.available) return info;
+  }
+  return detail::kHostBackend.probe();
+}
 
 std::vector<BackendInfo> backends() {
   std::vector<BackendInfo> infos;
@@ -79,6 +144,10 @@ std::vector<BackendInfo> backends() {
 
 int device_count() noexcept {
   return detail::cu::driver_status().devices;
+}
+
+bool has_multicast_support(Device device) {
+  return device.is_cuda() && detail::cu::why_no_multicast(device.index()).empty();
 }
 
 std::string_view version() noexcept {

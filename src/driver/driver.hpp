@@ -67,8 +67,7 @@
   X(cuMulticastGetGranularity, "", std::size_t*, const MulticastProperties*, int)                 \
   X(cuMulticastCreate, "", MemoryHandle*, const MulticastProperties*)                             \
   X(cuMulticastAddDevice, "", MemoryHandle, Ordinal)                                              \
-  X(cuMulticastBindMem, "", MemoryHandle, std::size_t, MemoryHandle, std::size_t, std::size_t,    \
-    unsigned long long)                                                                           \
+  X(cuMulticastBindAddr, "", MemoryHandle, std::size_t, Address, std::size_t, unsigned long long) \
   X(cuMulticastUnbind, "", MemoryHandle, Ordinal, std::size_t, std::size_t)
 // clang-format on
 
@@ -104,8 +103,8 @@ const Driver& loaded_driver() noexcept;
 }  // namespace symmem::detail::cu
 
 /// Calls a driver function and throws if it fails.
-#define SYMMEM_CU(function, ...)                                                      \
-  do {                                                                                \
-    const int symmem_result = ::symmem::detail::cu::driver().function(__VA_ARGS__);   \
+#define SYMMEM_CU(function, ...)                                                              \
+  do {                                                                                        \
+    const int symmem_result = ::symmem::detail::cu::driver().function(__VA_ARGS__);           \
     if (symmem_result != 0) ::symmem::detail::cu::fail_with_result(symmem_result, #function); \
   } while (false)

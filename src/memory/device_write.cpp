@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "driver/driver.hpp"
 #include "driver/gpu.hpp"
 
 namespace symmem::detail {
@@ -13,11 +12,7 @@ void write_now(Device device, std::byte* destination, std::span<const std::byte>
     std::ranges::copy(source, destination);
     return;
   }
-  const cu::Gpu& gpu = cu::Gpu::get(device.index());
-  const cu::ContextScope scope(gpu);
-  SYMMEM_CU(cuMemcpyAsync, cu::address(destination), cu::address(source.data()), source.size(),
-            gpu.service_stream());
-  SYMMEM_CU(cuStreamSynchronize, gpu.service_stream());
+  cu::Gpu::get(device.index()).copy_now(destination, source.data(), source.size());
 }
 
 /// A copy, since the driver's memset may need a kernel, and the GPU may be full of waiting ones.

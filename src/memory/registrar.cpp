@@ -53,6 +53,10 @@ Registrar::Draft Registrar::prepare_sync(Step& step, const Member& member) {
     const Segment& memory = *segment->memory;
     Region region = is_symmetric ? space_->join(step, segment, 0, memory.size())
                                  : Region{.local = memory.data(), .size = memory.size()};
+    if (Registry* registry = is_symmetric ? nullptr : mapper_.registry()) {
+      region.mapping = std::make_shared<const Mapping>(
+          Mapping{.owners = {registry->register_locally(segment->memory)}});
+    }
     draft.push_back({segment, member.number, member.registration,
                      std::make_shared<const Region>(std::move(region))});
   }

@@ -2,11 +2,12 @@
 
 #include "backend/cuda/cuda_backend.hpp"
 
-#include <algorithm>
 #include <memory>
 
+#include "backend/cuda/multicast.hpp"
 #include "backend/cuda/virtual_memory.hpp"
 #include "backend/peer_mapping.hpp"
+#include "backend/together.hpp"
 #include "driver/driver.hpp"
 #include "driver/fatbin.hpp"
 #include "driver/gpu.hpp"
@@ -44,67 +45,64 @@ class CudaAllocator final : public Allocator {
   int handle_types_ = 0;
 };
 
+/// Fabric handles if every rank has them, else descriptors.
+int agree_on_handle_type(Step& step, const cu::Gpu& gpu) {
+  const cu::ContextScope scope(gpu);
+  int types = cu::kHandleFabric;
+  for (const int theirs : gather_values(step, cu::shareable_handle_types(gpu))) types &= theirs;
+  return types != 0 ? cu::kHandleFabric : cu::kHandlePosix;
+}
+
 class CudaMapper final : public Mapper {
  public:
   CudaMapper(Step& step, const MapperContext& context)
-      : gpu_(cu::Gpu::get(context.device.index())), rank_(context.team.rank()) {
-    const cu::ContextScope scope(gpu_);
-    const bool has_fabric = (cu::shareable_handle_types(gpu_) & cu::kHandleFabric) != 0;
-    const bool all_have_fabric =
-        std::ranges::all_of(step.gather({encode(has_fabric)}),
-                            [](const Message& offer) { return offer.bytes == encode(true); });
-    if (context.team.is_threads() || context.team.size() == 1) {
-      sharing_ = Sharing::address;
-    } else if (all_have_fabric) {
-      sharing_ = Sharing::fabric_handle;
-    }
-  }
+      : gpu_(cu::Gpu::get(context.device.index())),
+        rank_(context.team.rank()),
+        shares_addresses_(context.team.is_threads() || context.team.size() == 1),
+        handle_type_(agree_on_handle_type(step, gpu_)),
+        multicast_(step, gpu_, rank_, handle_type_) {}
 
   [[nodiscard]] std::shared_ptr<const Mapping> map(
       Step& step, const std::shared_ptr<Segment>& segment) override {
     const cu::ContextScope scope(gpu_);
-    return map_offers(step.gather(offer(segment)), rank_, segment,
-                      [&](const Message& theirs) { return import(theirs); });
+    auto mapping = map_offers(step.gather(offer(segment)), rank_, segment,
+                              [&](const Message& theirs) { return import(theirs); });
+    multicast_.add_to(*mapping, step, segment);
+    return mapping;
   }
 
  private:
-  enum class Sharing : std::uint8_t { address, descriptor, fabric_handle };
-
   [[nodiscard]] Message offer(const std::shared_ptr<Segment>& segment) const {
-    const cu::Physical& physical = static_cast<cu::MappedMemory&>(*segment).physical();
-    if (sharing_ == Sharing::address) return {.object = segment};
-    if (sharing_ == Sharing::fabric_handle) {
-      return {encode(segment->size(), physical.export_fabric_handle())};
-    }
-    return {encode(segment->size(), cu::FabricHandle{}),
-            std::make_shared<const UniqueFd>(physical.export_descriptor())};
+    if (shares_addresses_) return {.object = segment};
+    Message message = static_cast<cu::MappedMemory&>(*segment).physical().offer(handle_type_);
+    message.bytes += encode(segment->size());
+    return message;
   }
 
   [[nodiscard]] std::shared_ptr<Segment> import(const Message& offer) const {
-    if (sharing_ == Sharing::address) {
-      auto memory =
-          std::static_pointer_cast<cu::MappedMemory>(std::static_pointer_cast<Segment>(offer.object));
+    if (shares_addresses_) {
+      auto memory = std::static_pointer_cast<cu::MappedMemory>(
+          std::static_pointer_cast<Segment>(offer.object));
       if (&memory->gpu() != &gpu_) memory->grant_access(gpu_);
       return memory;
     }
-    std::size_t bytes = 0;
     cu::FabricHandle handle{};
-    decode(offer.bytes, bytes, handle);
-    return std::make_shared<cu::MappedMemory>(gpu_,
-                                              sharing_ == Sharing::fabric_handle
-                                                  ? cu::Physical::import(handle)
-                                                  : cu::Physical::import(*offer.descriptor),
-                                              bytes);
+    std::size_t bytes = 0;
+    decode(offer.bytes, handle, bytes);
+    return std::make_shared<cu::MappedMemory>(gpu_, cu::Physical::import(offer), bytes);
   }
 
   const cu::Gpu& gpu_;
   int rank_;
-  Sharing sharing_ = Sharing::descriptor;
+  bool shares_addresses_;
+  int handle_type_;
+  cu::MulticastMaker multicast_;
 };
 
-BackendInfo probe() {
-  const cu::DriverStatus& status = cu::driver_status();
-  BackendInfo info{Backend::cuda, false, status.version, status.problem};
+}  // namespace
+
+BackendInfo require_gpu(BackendInfo info) {
+  if (info.reason.empty()) info.reason = cu::driver_status().problem;
   if (info.reason.empty() && cu::fatbin().empty()) {
     info.reason = "symmem was built without GPU kernels; put nvcc on PATH and build it again";
   }
@@ -112,12 +110,13 @@ BackendInfo probe() {
   return info;
 }
 
-}  // namespace
-
 const BackendEntry kCudaBackend{
     .backend = Backend::cuda,
     .on_gpu = true,
-    .probe = probe,
+    .probe =
+        [] {
+          return require_gpu({Backend::cuda, true, cu::driver_status().version});
+        },
     .make_allocator = [](Device device) -> std::unique_ptr<Allocator> {
       return std::make_unique<CudaAllocator>(cu::Gpu::get(device.index()));
     },

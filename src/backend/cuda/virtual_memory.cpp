@@ -9,6 +9,7 @@
 #include "driver/driver.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
+#include "support/wire.hpp"
 
 namespace symmem::detail::cu {
 namespace {
@@ -43,7 +44,7 @@ bool fabric_handles_work(const Gpu& gpu) {
     if (gpu.attribute(kAttributeFabricHandles) == 0) return false;
     const Physical trial =
         Physical::create(gpu, allocation_granularity(gpu), kHandlePosix | kHandleFabric);
-    Physical::import(trial.export_fabric_handle());
+    Physical::import(trial.offer(kHandleFabric));
     return true;
   } catch (const Error&) {
     return false;
@@ -56,42 +57,39 @@ Physical Physical::create(const Gpu& gpu, std::size_t bytes, int handle_types) {
   const AllocationProperties wanted = properties(gpu, handle_types);
   MemoryHandle handle = 0;
   const Result result = driver().cuMemCreate(&handle, bytes, &wanted, 0);
-  if (result == kOutOfMemory) {
-    fail(ErrorCode::out_of_memory, "cannot allocate ", format_size(bytes), " on CUDA device ",
-         gpu.index(), ": it is out of memory; free some, or ask for less");
-  }
+  if (result == kOutOfMemory) fail_out_of_memory(gpu, bytes);
   if (result != kSuccess) fail_with_result(result, "cuMemCreate");
   return Physical(handle);
 }
 
-Physical Physical::import(const UniqueFd& descriptor) {
+Physical Physical::import(const Message& offer) {
   MemoryHandle handle = 0;
-  // The driver takes the descriptor's number in place of a pointer.
-  SYMMEM_CU(cuMemImportFromShareableHandle, &handle, pointer(descriptor.get()), kHandlePosix);
+  if (offer.descriptor) {
+    // The driver takes the descriptor's number in place of a pointer.
+    SYMMEM_CU(cuMemImportFromShareableHandle, &handle, pointer(offer.descriptor->get()),
+              kHandlePosix);
+  } else {
+    FabricHandle fabric{};
+    decode(offer.bytes, fabric);
+    SYMMEM_CU(cuMemImportFromShareableHandle, &handle, &fabric, kHandleFabric);
+  }
   return Physical(handle);
-}
-
-Physical Physical::import(FabricHandle handle) {
-  MemoryHandle imported = 0;
-  SYMMEM_CU(cuMemImportFromShareableHandle, &imported, &handle, kHandleFabric);
-  return Physical(imported);
 }
 
 Physical::~Physical() {
   if (handle_ != 0) loaded_driver().cuMemRelease(handle_);
 }
 
-UniqueFd Physical::export_descriptor() const {
+Message Physical::offer(int handle_type) const {
+  FabricHandle fabric{};
+  if (handle_type == kHandleFabric) {
+    SYMMEM_CU(cuMemExportToShareableHandle, &fabric, handle_, kHandleFabric, 0);
+    return {encode(fabric)};
+  }
   int descriptor = -1;
   SYMMEM_CU(cuMemExportToShareableHandle, &descriptor, handle_, kHandlePosix, 0);
   ::fcntl(descriptor, F_SETFD, FD_CLOEXEC);
-  return UniqueFd(descriptor);
-}
-
-FabricHandle Physical::export_fabric_handle() const {
-  FabricHandle handle{};
-  SYMMEM_CU(cuMemExportToShareableHandle, &handle, handle_, kHandleFabric, 0);
-  return handle;
+  return {encode(fabric), std::make_shared<const UniqueFd>(descriptor)};
 }
 
 MappedMemory::MappedMemory(const Gpu& gpu, Physical physical, std::size_t bytes)
@@ -106,6 +104,11 @@ MappedMemory::~MappedMemory() {
 
 void MappedMemory::grant_access(const Gpu& gpu) const {
   set_access(gpu, address(data()), size());
+}
+
+void fail_out_of_memory(const Gpu& gpu, std::size_t bytes) {
+  fail(ErrorCode::out_of_memory, "cannot allocate ", format_size(bytes), " on CUDA device ",
+       gpu.index(), ": it is out of memory; free some, or ask for less");
 }
 
 std::size_t allocation_granularity(const Gpu& gpu) {

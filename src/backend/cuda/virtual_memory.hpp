@@ -15,8 +15,8 @@ namespace symmem::detail::cu {
 class Physical {
  public:
   static Physical create(const Gpu& gpu, std::size_t bytes, int handle_types);
-  static Physical import(const UniqueFd& descriptor);
-  static Physical import(FabricHandle handle);
+  /// From another Physical's offer().
+  static Physical import(const Message& offer);
 
   explicit Physical(MemoryHandle handle) noexcept : handle_(handle) {}
   Physical(Physical&& other) noexcept : handle_(std::exchange(other.handle_, 0)) {}
@@ -24,8 +24,8 @@ class Physical {
   ~Physical();
 
   [[nodiscard]] MemoryHandle handle() const noexcept { return handle_; }
-  [[nodiscard]] UniqueFd export_descriptor() const;
-  [[nodiscard]] FabricHandle export_fabric_handle() const;
+  /// A descriptor, or a fabric handle at the start of the bytes.
+  [[nodiscard]] Message offer(int handle_type) const;
 
  private:
   MemoryHandle handle_;
@@ -45,6 +45,8 @@ class MappedMemory final : public Segment {
   const Gpu& gpu_;
   Physical physical_;
 };
+
+[[noreturn]] void fail_out_of_memory(const Gpu& gpu, std::size_t bytes);
 
 std::size_t allocation_granularity(const Gpu& gpu);
 

@@ -109,13 +109,15 @@ class HostMapper final : public Mapper {
       Step& step, const std::shared_ptr<Segment>& segment) override {
     const Message own{encode(segment->size()), static_cast<HostSegment&>(*segment).file(), segment};
     auto mapping = map_offers(step.gather(own), rank_, segment,
-                      [](const Message& offer) -> std::shared_ptr<Segment> {
-                        // Threads share one mapping, which lets ThreadSanitizer see their races.
-                        if (offer.object) return std::static_pointer_cast<Segment>(offer.object);
-                        std::size_t bytes = 0;
-                        decode(offer.bytes, bytes);
-                        return std::make_shared<MappedFile>(*offer.descriptor, bytes);
-                      });
+                              [](const Message& offer) -> std::shared_ptr<Segment> {
+                                // Threads share one mapping, which lets ThreadSanitizer see their
+                                // races.
+                                if (offer.object)
+                                  return std::static_pointer_cast<Segment>(offer.object);
+                                std::size_t bytes = 0;
+                                decode(offer.bytes, bytes);
+                                return std::make_shared<MappedFile>(*offer.descriptor, bytes);
+                              });
     mapping->multicast_reason = "host memory has no multicast";
     return mapping;
   }

@@ -112,11 +112,14 @@ Result cuMulticastAddDevice(MemoryHandle handle, Ordinal device) {
   });
 }
 
-Result cuMulticastBindMem(MemoryHandle handle, std::size_t offset, MemoryHandle memory_handle,
-                          std::size_t memory_offset, std::size_t bytes, unsigned long long flags) {
+Result cuMulticastBindAddr(MemoryHandle handle, std::size_t offset, Address start,
+                           std::size_t bytes, unsigned long long flags) {
   return call(__func__, [&] {
     const auto& multicast = memory().handles.at(handle);
-    const auto& bound = memory().handles.at(memory_handle);
+    const auto* holder = holder_of(memory().ranges, start);
+    require(holder != nullptr && holder->second.physical);
+    const auto& bound = holder->second.physical;
+    const std::size_t memory_offset = start - holder->first;
     const ObjectView object(*multicast);
     demand_complete(*multicast);
     require((offset | memory_offset | bytes) % kGranularity == 0 && bytes != 0 && flags == 0);

@@ -68,6 +68,13 @@ Result cuMemGetAllocationGranularity(std::size_t* granularity,
   });
 }
 
+Result cuMemGetInfo(std::size_t* free, std::size_t* total) {
+  return call(__func__, [&] {
+    current_device();
+    *free = *total = kDeviceBytes;
+  });
+}
+
 Result cuMemCreate(MemoryHandle* handle, std::size_t bytes, const AllocationProperties* properties,
                    unsigned long long flags) {
   return call(__func__, [&] {

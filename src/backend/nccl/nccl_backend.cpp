@@ -1,0 +1,196 @@
+// GPU memory from ncclMemAlloc, mapped by NCCL's symmetric windows. What an older NCCL cannot do,
+// the CUDA driver does beside it.
+
+#include "backend/nccl/nccl_backend.hpp"
+
+#include <memory>
+#include <optional>
+
+#include "backend/cuda/cuda_backend.hpp"
+#include "backend/cuda/multicast.hpp"
+#include "backend/cuda/virtual_memory.hpp"
+#include "backend/nccl/communicator.hpp"
+#include "backend/together.hpp"
+#include "support/errors.hpp"
+#include "support/text.hpp"
+
+namespace symmem::detail {
+namespace nccl {
+namespace {
+
+[[noreturn]] void fail_without_symmetric_memory() {
+  fail(ErrorCode::unavailable, "NCCL offers no symmetric memory for these GPUs: it needs peer ",
+       "access among all of them, and neither NCCL_CUMEM_ENABLE nor NCCL_WIN_ENABLE set to 0");
+}
+
+/// 2.28 has no call for this, so it is read from the window, whose layout is private.
+std::vector<std::byte*> read_peer_pointers(const cu::Gpu& gpu, WindowHandle window, int rank,
+                                           int size) {
+  // Without symmetric memory, the handle points to something else, on the host.
+  Window228 contents{};
+  if (cu::Gpu::can_reach(window)) gpu.copy_now(&contents, window, sizeof(contents));
+  if (contents.rank != rank || contents.peer_index != rank || contents.stride_in_4_gib == 0) {
+    fail_without_symmetric_memory();
+  }
+  std::vector<std::byte*> peers;
+  peers.reserve(size);
+  for (int peer = 0; peer < size; ++peer) {
+    peers.push_back(contents.first_peer + (std::size_t{contents.stride_in_4_gib} << 32) * peer);
+  }
+  return peers;
+}
+
+class NcclSegment final : public Segment {
+ public:
+  NcclSegment(const cu::Gpu& gpu, std::size_t bytes)
+      : Segment(allocate(gpu, bytes), bytes), gpu_(gpu) {}
+  ~NcclSegment() override {
+    const cu::ContextScope scope(gpu_);
+    api().ncclMemFree(data());
+  }
+
+ private:
+  static std::byte* allocate(const cu::Gpu& gpu, std::size_t bytes) {
+    const cu::ContextScope scope(gpu);
+    void* data = nullptr;
+    const Result result = api().ncclMemAlloc(&data, bytes);
+    // NCCL has one code for every CUDA error.
+    if (result != kSuccess && bytes > gpu.free_memory()) cu::fail_out_of_memory(gpu, bytes);
+    check(result, "ncclMemAlloc");
+    return static_cast<std::byte*>(data);
+  }
+
+  const cu::Gpu& gpu_;
+};
+
+class NcclAllocator final : public Allocator {
+ public:
+  explicit NcclAllocator(const cu::Gpu& gpu) : gpu_(gpu) {
+    const cu::ContextScope scope(gpu_);
+    granularity_ = cu::allocation_granularity(gpu_);
+  }
+
+  [[nodiscard]] std::size_t granularity() const override { return granularity_; }
+  [[nodiscard]] std::size_t available() const override { return gpu_.free_memory(); }
+  [[nodiscard]] std::shared_ptr<Segment> allocate(std::size_t bytes) const override {
+    return std::make_shared<NcclSegment>(gpu_, bytes);
+  }
+
+ private:
+  const cu::Gpu& gpu_;
+  std::size_t granularity_ = 0;
+};
+
+class NcclMapper final : public Mapper, public Registry {
+ public:
+  NcclMapper(Step& step, const MapperContext& context)
+      : gpu_(cu::Gpu::get(context.device.index())),
+        rank_(context.team.rank()),
+        size_(context.team.size()),
+        communicator_(std::make_shared<Communicator>(gpu_, context.timeout)) {
+    communicator_->open(step, context);
+    if (api().version < kWithPeerPointers) {
+      driver_mapper_ = kCudaBackend.make_mapper(step, context);
+    } else if (api().version < kWithPointerCalls) {
+      driver_multicast_.emplace(step, gpu_, rank_, cu::kHandlePosix);
+    } else {
+      multicast_obstacle_ = cu::why_no_multicast(step, gpu_);
+    }
+  }
+  ~NcclMapper() override { give_back(); }
+
+  [[nodiscard]] std::shared_ptr<const Mapping> map(
+      Step& step, const std::shared_ptr<Segment>& segment) override {
+    const Communicator::Window window = communicator_->register_window(step, segment);
+    auto mapping = std::make_shared<Mapping>(driver_mapper_ ? *driver_mapper_->map(step, segment)
+                                                            : Mapping{.owners = {segment}});
+    mapping->owners.push_back(window.use);
+    if (driver_mapper_) return mapping;
+
+    together(step, [&] {
+      mapping->peers.resize(size_);
+      if (size_ > 1) mapping->peers = peer_pointers(gpu_, window.handle, rank_, size_);
+      // NCCL's is a second address, which a kernel could not mix with the first without a fence.
+      mapping->peers[rank_] = segment->data();
+    });
+    if (driver_multicast_) {
+      driver_multicast_->add_to(*mapping, step, segment);
+    } else {
+      add_multicast(*mapping, step, window.handle, segment->size());
+    }
+    return mapping;
+  }
+
+  [[nodiscard]] Registry* registry() noexcept override { return this; }
+  [[nodiscard]] void* communicator() const noexcept override { return communicator_->handle(); }
+  [[nodiscard]] std::shared_ptr<const void> register_locally(
+      const std::shared_ptr<Segment>& segment) override {
+    return communicator_->register_locally(segment);
+  }
+  void collect(Step& step) override { communicator_->collect(step); }
+  void give_back() noexcept override { communicator_->give_back(); }
+
+ private:
+  void add_multicast(Mapping& mapping, Step& step, WindowHandle window, std::size_t bytes) {
+    mapping.multicast_reason =
+        multicast_obstacle_.empty() ? cu::why_no_multicast(step, bytes) : multicast_obstacle_;
+    if (!mapping.multicast_reason.empty()) return;
+    try {
+      // It looks local, but the first call makes the multicast object, collectively.
+      const auto pointer = std::make_shared<void*>();
+      communicator_->run(step, "ncclGetLsaMultimemDevicePointer", [window, pointer] {
+        return api().ncclGetLsaMultimemDevicePointer(window, 0, pointer.get());
+      });
+      together(step, [&] {
+        if (*pointer != nullptr) return;
+        fail(ErrorCode::unavailable, "NCCL has no multicast here; see NCCL_NVLS_ENABLE");
+      });
+      mapping.multicast = static_cast<std::byte*>(*pointer);
+    } catch (const Error& error) {
+      mapping.multicast_reason = multicast_obstacle_ = error.what();
+    }
+  }
+
+  const cu::Gpu& gpu_;
+  int rank_;
+  int size_;
+  std::shared_ptr<Communicator> communicator_;
+  std::unique_ptr<Mapper> driver_mapper_;
+  std::optional<cu::MulticastMaker> driver_multicast_;
+  std::string multicast_obstacle_;
+};
+
+}  // namespace
+
+std::vector<std::byte*> peer_pointers(const cu::Gpu& gpu, WindowHandle window, int rank, int size) {
+  const cu::ContextScope scope(gpu);
+  if (window == nullptr) fail_without_symmetric_memory();
+  if (api().version < kWithPointerCalls) return read_peer_pointers(gpu, window, rank, size);
+  std::vector<std::byte*> peers;
+  for (int peer = 0; peer < size; ++peer) {
+    void* pointer = nullptr;
+    SYMMEM_NCCL(ncclGetPeerDevicePointer, window, 0, peer, &pointer);
+    if (pointer == nullptr) {
+      fail(ErrorCode::unavailable, "NCCL has not mapped the memory of rank ", peer,
+           "; it needs peer access among all GPUs, and NCCL_LSA_TEAM_SIZE unset");
+    }
+    peers.push_back(static_cast<std::byte*>(pointer));
+  }
+  return peers;
+}
+
+}  // namespace nccl
+
+const BackendEntry kNcclBackend{
+    .backend = Backend::nccl,
+    .on_gpu = true,
+    .probe = [] { return require_gpu(nccl::inspect_library()); },
+    .make_allocator = [](Device device) -> std::unique_ptr<Allocator> {
+      if (nccl::api().version < nccl::kWithPeerPointers) return kCudaBackend.make_allocator(device);
+      return std::make_unique<nccl::NcclAllocator>(cu::Gpu::get(device.index()));
+    },
+    .make_mapper = [](Step& step, const MapperContext& context) -> std::unique_ptr<Mapper> {
+      return std::make_unique<nccl::NcclMapper>(step, context);
+    }};
+
+}  // namespace symmem::detail

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "bootstrap/team.hpp"
+#include "driver/gpu.hpp"
+#include "support/wire.hpp"
+
+// Rounds of a step for work that may fail on some ranks alone. Each returns on all ranks or throws
+// the same error on all, and leaves the step usable, so that they can catch it and fall back.
+namespace symmem::detail {
+
+/// Every rank's value, by rank.
+template <class T>
+std::vector<T> gather_values(Step& step, const T& value) {
+  std::vector<T> values;
+  for (const Message& message : step.gather({encode(value)})) {
+    T theirs{};
+    decode(message.bytes, theirs);
+    values.push_back(std::move(theirs));
+  }
+  return values;
+}
+
+/// For an action that waits for no peer.
+void together(Step& step, const std::function<void()>& action);
+
+/// For a vendor's collective call, which has no deadline and waits for ever if it fails on a peer.
+/// It runs on a thread of its own, with the GPU's context current. If a rank fails, dies or is
+/// late, the thread is told so and left behind: `call` must own all that it uses.
+void run_vendor_collective(Step& step, const cu::Gpu& gpu, Duration timeout, std::string_view name,
+                           std::function<void(const std::atomic<bool>& is_abandoned)> call);
+
+}  // namespace symmem::detail

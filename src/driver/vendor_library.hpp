@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+namespace symmem::detail {
+
+/// One of NVIDIA's libraries, found at run time. Closed with this object.
+class VendorLibrary {
+ public:
+  struct Name {
+    /// "libnccl.so.2".
+    const char* file;
+    /// Its folder in site-packages/nvidia.
+    const char* package;
+    /// The variable that may name its installation.
+    const char* home_variable;
+  };
+
+  /// Takes the first of: a copy that is loaded already; LD_LIBRARY_PATH; the home variable; the
+  /// active virtual or conda environment; the system's; any other Python's packages. A file that is
+  /// found but broken is a problem(), and ends the search.
+  explicit VendorLibrary(const Name& name);
+
+  /// Leaves `function` null, and notes a problem, if the library lacks the symbol.
+  template <class Function>
+  void resolve(Function*& function, const char* symbol) {
+    function = reinterpret_cast<Function*>(find(symbol));
+  }
+
+  /// Why the library cannot be used, without a remedy; empty if it can.
+  [[nodiscard]] const std::string& problem() const noexcept { return problem_; }
+  [[nodiscard]] const std::string& path() const noexcept { return path_; }
+
+ private:
+  bool open(const std::string& file, int flags);
+  void open_found(const std::string& file);
+  void* find(const char* symbol);
+
+  std::shared_ptr<void> handle_;
+  std::string path_;
+  std::string problem_;
+};
+
+}  // namespace symmem::detail
