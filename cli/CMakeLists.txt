@@ -1,0 +1,18 @@
+find_package(CLI11 2.1 REQUIRED)
+find_package(nlohmann_json 3.9 REQUIRED)
+
+# Objects, so that the tests can link the same command against a faulty all-reduce.
+add_library(symmem_cli_objects OBJECT
+  bench.cpp bench_flags.cpp bench_printer.cpp benchmark.cpp check.cpp command_line.cpp
+  graph_timer.cpp info.cpp job.cpp json_output.cpp main.cpp operations.cpp process_tree.cpp
+  ranks.cpp settings.cpp signal_queue.cpp workload.cpp)
+target_link_libraries(symmem_cli_objects
+  PUBLIC symmem_selftest
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+# Only these are in a timed loop. Optimising the rest would double their build time for nothing.
+target_compile_options(symmem_cli_objects PRIVATE -O0)
+set_source_files_properties(benchmark.cpp operations.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
+add_executable(symmem_cli)
+target_link_libraries(symmem_cli PRIVATE symmem_cli_objects)
+set_target_properties(symmem_cli PROPERTIES OUTPUT_NAME symmem)

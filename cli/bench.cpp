@@ -1,0 +1,56 @@
+#include <sched.h>
+#include <unistd.h>
+
+#include <cstddef>
+#include <optional>
+
+#include "bench/pinning.hpp"
+#include "bench_printer.hpp"
+#include "benchmark.hpp"
+#include "commands.hpp"
+#include "ranks.hpp"
+#include "referee.hpp"
+#include "status.hpp"
+
+namespace symmem::cli {
+namespace {
+
+bool launcher_has_pinned_us() {
+  cpu_set_t ours;
+  cpu_set_t launchers;
+  return ::sched_getaffinity(0, sizeof(ours), &ours) == 0 &&
+         ::sched_getaffinity(::getppid(), sizeof(launchers), &launchers) == 0 &&
+         !CPU_EQUAL(&ours, &launchers);
+}
+
+int bench_on_rank(const Rank& rank, const Placement& placement, const BenchRequest& request) {
+  // Before the group forms, so that its pages are first touched from where the rank will stay.
+  if (placement.gpus == 0 && !(placement.launch && launcher_has_pinned_us())) {
+    bench::pin_rank(rank.number(), placement.ranks);
+  }
+  const Referee referee(rank);
+  const Group group = rank.join(rank.options());
+  Benchmark benchmark(request, placement, group, referee);
+  std::optional<BenchPrinter> printer;
+  if (rank.number() == 0) printer.emplace(request, placement);
+
+  std::size_t wrong = 0;
+  for (const std::size_t bytes : request.sizes) {
+    const Measurement measurement = benchmark.measure(bytes);
+    wrong += measurement.wrong;
+    if (printer) printer->print(measurement);
+  }
+  // Launchers end a job at its first failing status, which must not cut off the last line.
+  referee.barrier();
+  return wrong == 0 && benchmark.wrong_here() == 0 ? kSuccess : kFailure;
+}
+
+}  // namespace
+
+int execute(const BenchRequest& request) {
+  const Placement placement = place_ranks(request.ranks, RankKind::threads);
+  return run_on_ranks(placement,
+                      [&](const Rank& rank) { return bench_on_rank(rank, placement, request); });
+}
+
+}  // namespace symmem::cli

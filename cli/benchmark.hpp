@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include <symmem/group.hpp>
+
+#include "graph_timer.hpp"
+#include "operations.hpp"
+#include "ranks.hpp"
+#include "referee.hpp"
+#include "reports.hpp"
+#include "requests.hpp"
+#include "selftest/workbench.hpp"
+
+namespace symmem::cli {
+
+/// One rank's share of a benchmark. Constructing it and measuring are collective.
+class Benchmark {
+ public:
+  Benchmark(const BenchRequest& request, const Placement& placement, const Group& group,
+            const Referee& referee);
+
+  /// Times the operation at this size, then checks one more call.
+  [[nodiscard]] Measurement measure(std::size_t bytes);
+
+  /// Wrong elements so far in this rank's own outputs.
+  [[nodiscard]] std::size_t wrong_here() const { return wrong_here_; }
+
+ private:
+  [[nodiscard]] std::byte* allocate(std::size_t bytes);
+  /// In seconds.
+  [[nodiscard]] double time_device_copy(ConstArrayRef source);
+
+  const BenchRequest& request_;
+  const Group& group_;
+  const Referee& referee_;
+  selftest::Workbench workbench_;
+  std::vector<Buffer<std::byte>> symmetric_buffers_;
+  std::byte* first_ = nullptr;
+  /// The output, unless the call is in place; and where the device copy goes.
+  std::byte* second_ = nullptr;
+  std::optional<GraphTimer> graph_timer_;
+  std::size_t wrong_here_ = 0;
+};
+
+}  // namespace symmem::cli

@@ -1,0 +1,191 @@
+#include "command_line.hpp"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <symmem/backend.hpp>
+#include <symmem/device/config.hpp>
+
+#include "bench_flags.hpp"
+#include "operations.hpp"
+#include "support/errors.hpp"
+#include "support/text.hpp"
+
+namespace symmem::cli {
+namespace {
+
+using detail::concat;
+using detail::reject;
+
+constexpr const char* kExamples = R"(Examples:
+  symmem info                     what this machine can do
+  symmem check -n 4               test every operation on four ranks
+  symmem bench all_reduce -n 2    time a sweep of sizes
+  symmem run -n 4 -- ./program    start four ranks of your own program
+
+'symmem COMMAND --help' lists a command's flags.
+Exit status: 0 for success, 1 for a failure or a wrong result, 2 for misuse.)";
+
+constexpr const char* kRunExamples = R"(Examples:
+  symmem run -n 4 -- ./program --its-flag
+  symmem run -n 2 -- python3 train.py)";
+
+constexpr const char* kCheckExamples = R"(Examples:
+  symmem check
+  symmem check -n 8 --backend cuda --threads
+  mpirun -n 4 symmem check)";
+
+constexpr const char* kBenchExamples = R"(Examples:
+  symmem bench all_reduce -n 2 --backend host --sizes 8,16K,4M
+  symmem bench all_reduce -n 8 --dtype bf16 -b 1K -e 64M -f 4 --json
+  mpirun -n 4 symmem bench barrier)";
+
+struct RanksFlags {
+  Typed count;
+  Typed backend;
+  Typed timeout;
+  bool threads = false;
+  bool processes = false;
+};
+
+/// CLI11 only collects the text. Our own parsers read it, so that flags, variables and the Python
+/// package take the same spellings.
+CLI::Option* add_value(CLI::App& command, const std::string& names, Typed& value,
+                       const std::string& placeholder, const std::string& help) {
+  const auto store = [&value](const CLI::results_t& texts) {
+    value = texts.back();
+    return true;
+  };
+  return command.add_option(names, CLI::callback_t(store), help)
+      ->type_name(placeholder)
+      ->take_last();
+}
+
+CLI::Option* add_switch(CLI::App& command, const std::string& names, bool& value,
+                        const std::string& help) {
+  return command.add_flag_callback(
+      names, [&value] { value = true; }, help);
+}
+
+void add_ranks_flags(CLI::App& command, RanksFlags& flags) {
+  add_value(command, "-n,--ranks", flags.count, "N", "How many ranks (the launcher's, else 2)");
+  add_value(command, "--backend", flags.backend, "NAME",
+            "host, cuda, nccl, nvshmem or auto (a GPU if there is one)");
+  auto* threads = add_switch(command, "--threads", flags.threads, "Run the ranks as threads");
+  add_switch(command, "--processes", flags.processes, "Run the ranks as processes")
+      ->excludes(threads);
+  add_value(command, "--timeout", flags.timeout, "TIME",
+            "The longest wait for a rank, such as 500ms (SYMMEM_TIMEOUT, else 30s)");
+}
+
+void add_bench_flags(CLI::App& command, BenchFlags& flags) {
+  command.add_option("OPERATION", flags.operation, "One of: " + operation_names())->type_name("");
+  add_value(command, "-d,--dtype", flags.type, "TYPE", "Such as bf16 or int32 (float32)");
+  add_value(command, "-o,--op", flags.reduce_op, "OP", "Such as avg, max or bit_or (sum)");
+  auto* sizes =
+      add_value(command, "--sizes", flags.sizes, "LIST", "Bytes per rank, such as 8,16K,1.5M");
+  add_value(command, "-b,--minbytes", flags.first_size, "SIZE", "A sweep's first size (8)")
+      ->excludes(sizes);
+  add_value(command, "-e,--maxbytes", flags.last_size, "SIZE", "A sweep's last size (64M)")
+      ->excludes(sizes);
+  add_value(command, "-f,--stepfactor", flags.factor, "N", "The factor between its sizes (2)")
+      ->excludes(sizes);
+  add_value(command, "--buffers", flags.buffers, "KIND", "symmetric or ordinary (symmetric)");
+  add_value(command, "--algorithm", flags.algorithm, "NAME",
+            "packet, one_shot, two_shot or staged (the library's choice)");
+  add_switch(command, "--in-place", flags.in_place, "Write the result over the input");
+  add_value(command, "--max-blocks", flags.max_blocks, "N", "The most thread blocks per kernel");
+}
+
+int parse_rank_count(const std::string& text) {
+  return static_cast<int>(detail::parse_integer(text, "-n", 1, kMaxRanks));
+}
+
+RanksRequest interpret(const RanksFlags& flags, const std::vector<std::string>& arguments) {
+  RanksRequest request = {.arguments = arguments};
+  if (flags.count) request.count = parse_rank_count(*flags.count);
+  if (flags.backend) request.backend = detail::parse_backend(*flags.backend, "--backend");
+  if (flags.timeout) request.timeout = detail::parse_duration(*flags.timeout, "--timeout");
+  if (flags.threads) request.kind = RankKind::threads;
+  if (flags.processes) request.kind = RankKind::processes;
+  return request;
+}
+
+/// Cuts `run`'s program off the arguments, so that its flags are never taken for ours. It starts
+/// after "--", or at the first word that is neither a flag nor the value of -n.
+std::vector<std::string> take_program(std::vector<std::string>& arguments) {
+  if (arguments.empty() || arguments.front() != "run") return {};
+  auto end = arguments.begin() + 1;
+  for (; end != arguments.end() && *end != "--"; ++end) {
+    const bool is_count = end[-1] == "-n" || end[-1] == "--ranks";
+    if (!is_count && !end->starts_with('-')) break;
+  }
+  const bool has_separator = end != arguments.end() && *end == "--";
+  std::vector<std::string> program(has_separator ? end + 1 : end, arguments.end());
+  arguments.erase(end, arguments.end());
+  return program;
+}
+
+}  // namespace
+
+Request parse_command_line(int argc, const char* const* argv) {
+  std::vector<std::string> arguments(argv + 1, argv + argc);
+  const std::vector<std::string> program = take_program(arguments);
+  RanksFlags ranks;
+  BenchFlags bench_flags;
+  bool json = false;
+
+  CLI::App app("Symmetric memory for CPUs and GPUs.", "symmem");
+  app.set_version_flag("--version", concat("symmem ", version()), "Print the version and exit");
+  app.require_subcommand(0, 1);
+  auto* info = app.add_subcommand("info", "Show the backends and devices of this machine");
+  auto* run = app.add_subcommand("run", "Start N ranks of the program that follows '--'");
+  auto* check = app.add_subcommand("check", "Test every operation against a plain loop");
+  auto* bench = app.add_subcommand("bench", "Time an operation, and check its results");
+  app.footer(kExamples);
+  run->footer(kRunExamples);
+  check->footer(kCheckExamples);
+  bench->footer(kBenchExamples);
+
+  add_value(*run, "-n,--ranks", ranks.count, "N", "How many ranks");
+  add_ranks_flags(*check, ranks);
+  add_ranks_flags(*bench, ranks);
+  add_bench_flags(*bench, bench_flags);
+  for (auto* command : {info, check, bench}) {
+    add_switch(*command, "--json", json, "Print JSON instead of a table");
+  }
+
+  try {
+    std::vector<std::string> last_first(arguments.rbegin(), arguments.rend());
+    app.parse(last_first);
+  } catch (const CLI::CallForHelp&) {
+    return TextRequest{app.help()};
+  } catch (const CLI::CallForVersion& version_line) {
+    return TextRequest{concat(version_line.what(), '\n')};
+  } catch (const CLI::ParseError& error) {
+    const auto commands = app.get_subcommands();
+    reject(error.what(), "; see 'symmem ", commands.empty() ? "" : commands[0]->get_name() + " ",
+           "--help'");
+  }
+
+  const Format format = json ? Format::json : Format::table;
+  if (info->parsed()) return InfoRequest{format};
+  if (check->parsed()) return CheckRequest{interpret(ranks, arguments), format};
+  if (bench->parsed()) {
+    BenchRequest request = interpret(bench_flags);
+    request.ranks = interpret(ranks, arguments);
+    request.format = format;
+    return request;
+  }
+  if (!run->parsed()) reject("name a command: info, run, check or bench; see 'symmem --help'");
+  if (!ranks.count || program.empty()) {
+    reject("run needs ", ranks.count ? "a program" : "a number of ranks",
+           ", as in 'symmem run -n 4 -- ./program'");
+  }
+  return RunRequest{parse_rank_count(*ranks.count), program};
+}
+
+}  // namespace symmem::cli

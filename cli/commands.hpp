@@ -1,0 +1,12 @@
+#pragma once
+
+#include "requests.hpp"
+
+// Each returns the exit status, or throws.
+namespace symmem::cli {
+
+int execute(const InfoRequest& request);
+int execute(const CheckRequest& request);
+int execute(const BenchRequest& request);
+
+}  // namespace symmem::cli

@@ -1,0 +1,72 @@
+#include "graph_timer.hpp"
+
+#include <vector>
+
+#include <symmem/collectives.hpp>
+
+#include "driver/driver.hpp"
+
+namespace symmem::cli {
+
+namespace cu = detail::cu;
+
+GraphTimer::GraphTimer(selftest::Workbench& workbench, const Referee& referee,
+                       GraphSchedule schedule)
+    : workbench_(workbench),
+      referee_(referee),
+      schedule_(schedule),
+      context_(cu::Gpu::get(workbench.group().device().index())),
+      start_(create_event()),
+      stop_(create_event()),
+      starting_gate_(capture_calls([&] { barrier(workbench.group(), workbench.options()); })) {}
+
+bench::Timing GraphTimer::time(const std::function<void()>& enqueue) {
+  const selftest::Graph graph = capture_calls(enqueue);
+  // Capturing may wait for the whole GPU, so no kernel may wait for a rank that is still at it.
+  referee_.barrier();
+  // A graph's first launch also uploads it.
+  enqueue_between_events(graph);
+  workbench_.synchronize();
+
+  std::vector<double> seconds(schedule_.replays);
+  for (double& each : seconds) {
+    each = referee_.slowest(time_replay(graph)) / static_cast<double>(schedule_.calls_per_graph);
+  }
+  return {bench::median(seconds), schedule_.calls_per_graph, schedule_.replays};
+}
+
+GraphTimer::Event GraphTimer::create_event() const {
+  cu::Event event = nullptr;
+  SYMMEM_CU(cuEventCreate, &event, 0);
+  return {event, cu::driver().cuEventDestroy};
+}
+
+selftest::Graph GraphTimer::capture_calls(const std::function<void()>& enqueue) {
+  return workbench_.capture([&] {
+    for (std::size_t call = 0; call < schedule_.calls_per_graph; ++call) enqueue();
+  });
+}
+
+void GraphTimer::enqueue_between_events(selftest::Graph graph) const {
+  workbench_.replay(starting_gate_);
+  SYMMEM_CU(cuEventRecord, start_.get(), workbench_.stream());
+  workbench_.replay(graph);
+  SYMMEM_CU(cuEventRecord, stop_.get(), workbench_.stream());
+}
+
+double GraphTimer::time_replay(selftest::Graph graph) const {
+  // A rank that launched late would be counted as a slow call. So the others queue everything and
+  // wait at the gate for rank 0, which then has the driver to itself, and the gate's length to
+  // queue its own replay.
+  const bool opens_the_gate = workbench_.group().rank() == 0;
+  if (!opens_the_gate) enqueue_between_events(graph);
+  referee_.barrier();
+  if (opens_the_gate) enqueue_between_events(graph);
+  workbench_.synchronize();
+
+  float milliseconds = 0;
+  SYMMEM_CU(cuEventElapsedTime, &milliseconds, start_.get(), stop_.get());
+  return milliseconds / 1e3;
+}
+
+}  // namespace symmem::cli

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+
+#include "bench/host_timing.hpp"
+#include "driver/gpu.hpp"
+#include "referee.hpp"
+#include "selftest/workbench.hpp"
+
+namespace symmem::cli {
+
+struct GraphSchedule {
+  std::size_t calls_per_graph = 0;
+  std::size_t replays = 0;
+};
+
+inline constexpr GraphSchedule kConcurrentRanks = {.calls_per_graph = 50, .replays = 9};
+/// Processes that share a GPU take turns on it, so that each call lasts milliseconds.
+inline constexpr GraphSchedule kTimeSlicedRanks = {.calls_per_graph = 2, .replays = 3};
+
+/// Times GPU work as replays of a captured graph, which leaves out the cost of launching it.
+class GraphTimer {
+ public:
+  GraphTimer(selftest::Workbench& workbench, const Referee& referee, GraphSchedule schedule);
+
+  /// Collective. The median over replays of the slowest rank's time for what one `enqueue` puts on
+  /// the workbench's stream.
+  [[nodiscard]] bench::Timing time(const std::function<void()>& enqueue);
+
+ private:
+  using Event = std::unique_ptr<detail::cu::OpaqueEvent, detail::cu::Result (*)(detail::cu::Event)>;
+
+  [[nodiscard]] Event create_event() const;
+  [[nodiscard]] selftest::Graph capture_calls(const std::function<void()>& enqueue);
+  void enqueue_between_events(selftest::Graph graph) const;
+  [[nodiscard]] double time_replay(selftest::Graph graph) const;
+
+  selftest::Workbench& workbench_;
+  const Referee& referee_;
+  GraphSchedule schedule_;
+  detail::cu::ContextScope context_;
+  Event start_;
+  Event stop_;
+  /// A run of barriers, which all ranks leave together.
+  selftest::Graph starting_gate_;
+};
+
+}  // namespace symmem::cli

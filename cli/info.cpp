@@ -1,0 +1,78 @@
+#include <iomanip>
+#include <iostream>
+
+#include <symmem/backend.hpp>
+
+#include "commands.hpp"
+#include "driver/driver.hpp"
+#include "json_output.hpp"
+#include "reports.hpp"
+#include "settings.hpp"
+#include "status.hpp"
+
+namespace symmem::cli {
+namespace {
+
+namespace cu = detail::cu;
+
+/// Asks the driver directly: cu::Gpu would make a context on every device.
+GpuInfo describe_gpu(int index) {
+  cu::Ordinal ordinal = 0;
+  SYMMEM_CU(cuDeviceGet, &ordinal, index);
+  const auto attribute = [ordinal](int which) {
+    int value = 0;
+    SYMMEM_CU(cuDeviceGetAttribute, &value, which, ordinal);
+    return value;
+  };
+  char name[256] = {};
+  SYMMEM_CU(cuDeviceGetName, name, sizeof(name) - 1, ordinal);
+  return {index, name,
+          detail::concat(attribute(cu::kAttributeComputeMajor), '.',
+                         attribute(cu::kAttributeComputeMinor)),
+          attribute(cu::kAttributeMultiprocessors)};
+}
+
+Inventory take_inventory() {
+  const Settings settings = read_settings();
+  Inventory inventory = {backends(), choose_backend(settings.backend), settings.simd};
+  for (int index = 0; index < device_count(); ++index) {
+    inventory.gpus.push_back(describe_gpu(index));
+  }
+  return inventory;
+}
+
+void print_table(const Inventory& inventory) {
+  std::cout << "symmem " << version() << "\n\n" << std::left;
+  const auto row = [](auto name, auto available, const auto& found, const std::string& reason) {
+    std::cout << std::setw(10) << name << std::setw(11) << available
+              << std::setw(reason.empty() ? 0 : 10) << found << reason << '\n';
+  };
+  row("backend", "available", "version", "reason");
+  for (const BackendInfo& info : inventory.backends) {
+    row(to_string(info.backend), info.available ? "yes" : "no",
+        info.version.empty() ? "-" : info.version, info.reason);
+  }
+
+  std::cout << "\ndefault backend: " << to_string(inventory.default_backend)
+            << "\nCPU SIMD level:  " << inventory.simd << '\n';
+  if (inventory.gpus.empty()) std::cout << "GPUs:            none\n";
+  for (const GpuInfo& gpu : inventory.gpus) {
+    std::cout << std::setw(17) << detail::concat("GPU ", gpu.index, ':') << gpu.name
+              << ", compute capability " << gpu.compute_capability << ", " << gpu.multiprocessors
+              << " SMs\n";
+  }
+}
+
+}  // namespace
+
+int execute(const InfoRequest& request) {
+  const Inventory inventory = take_inventory();
+  if (request.format == Format::json) {
+    print_json(inventory);
+  } else {
+    print_table(inventory);
+  }
+  return kSuccess;
+}
+
+}  // namespace symmem::cli

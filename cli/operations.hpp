@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <symmem/collectives.hpp>
+
+namespace symmem::cli {
+
+struct Operands {
+  ConstArrayRef input;
+  ArrayRef output;
+  ReduceOp reduce_op;
+  Options options;
+};
+
+/// How many equal parts an operand has.
+enum class Parts : std::uint8_t { one, one_per_rank };
+
+/// Which part of whose input a part of the output must equal.
+struct Origin {
+  /// No rank stands for the reduction over all of them.
+  std::optional<int> rank = std::nullopt;
+  int part = 0;
+};
+
+/// What `bench` needs to know to size, time and check a collective.
+struct Operation {
+  std::string_view name;
+  /// Returns the algorithm that ran, if the operation has several.
+  std::optional<Algorithm> (*call)(const Group& group, const Operands& operands);
+  /// Bus bandwidth over algorithm bandwidth, as nccl-tests defines it.
+  double (*bus_factor)(int ranks);
+  Parts input = Parts::one;
+  Parts output = Parts::one;
+  /// For that part of that rank's output; null for an operation without data.
+  Origin (*origin)(int rank, int part) = nullptr;
+
+  [[nodiscard]] bool moves_data() const { return origin != nullptr; }
+  [[nodiscard]] bool reduces() const { return moves_data() && !origin(0, 0).rank; }
+};
+
+/// Ignores letter case, blanks, '-' and '_'. Throws invalid_argument for an unknown name.
+const Operation& find_operation(std::string_view name);
+
+/// "all_reduce, barrier".
+std::string operation_names();
+
+}  // namespace symmem::cli

@@ -1,0 +1,57 @@
+#include "process_tree.hpp"
+
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <sstream>
+#include <string>
+#include <system_error>
+
+namespace symmem::cli {
+namespace {
+
+std::multimap<pid_t, pid_t> living_children_by_parent() {
+  std::multimap<pid_t, pid_t> children;
+  std::error_code no_proc;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", no_proc)) {
+    pid_t pid = 0;
+    if (!(std::istringstream(entry.path().filename().string()) >> pid)) continue;
+    std::ifstream file(entry.path() / "stat");
+    std::string line;
+    if (!std::getline(file, line, '\0')) continue;
+    // The line is "pid (name) state parent ...", and the name may hold any character.
+    std::istringstream fields(line.substr(line.rfind(')') + 1));
+    char state = 0;
+    pid_t parent = 0;
+    if (fields >> state >> parent && state != 'Z') children.emplace(parent, pid);
+  }
+  return children;
+}
+
+}  // namespace
+
+ProcessTree::ProcessTree() {
+  inherited_ = members();
+  // Orphans then become our children instead of init's, and stay in the tree.
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+std::vector<pid_t> ProcessTree::members() const {
+  const auto children = living_children_by_parent();
+  std::vector<pid_t> found = {::getpid()};
+  for (std::size_t next = 0; next < found.size(); ++next) {
+    const auto [first, last] = children.equal_range(found[next]);
+    for (auto child = first; child != last; ++child) {
+      if (std::ranges::count(inherited_, child->second) == 0) found.push_back(child->second);
+    }
+  }
+  found.erase(found.begin());
+  return found;
+}
+
+}  // namespace symmem::cli

@@ -1,0 +1,140 @@
+#include "ranks.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <exception>
+#include <filesystem>
+#include <future>
+#include <new>
+#include <utility>
+
+#include <symmem/backend.hpp>
+#include <symmem/device/config.hpp>
+
+#include "job.hpp"
+#include "settings.hpp"
+#include "status.hpp"
+#include "support/errors.hpp"
+
+namespace symmem::cli {
+namespace {
+
+using Body = std::function<int(const Rank&)>;
+using detail::concat;
+using detail::reject;
+
+constexpr int kDefaultRanks = 2;
+/// The library's ten minutes suit a training job, not a person who is watching.
+constexpr Duration kDefaultTimeout = std::chrono::seconds(30);
+
+void reject_conflicts(const RanksRequest& request, const detail::Launch& launch) {
+  if (request.count && *request.count != launch.size) {
+    reject("-n ", *request.count, " contradicts ", launch.launcher, ", whose rank count is ",
+           launch.size, "; leave -n out");
+  }
+  if (request.kind == RankKind::threads) {
+    reject("--threads contradicts ", launch.launcher,
+           ", which has started the ranks as processes; use one or the other");
+  }
+  if (launch.size > kMaxRanks) {
+    reject(launch.launcher, " started ", launch.size, " ranks; use at most ", kMaxRanks);
+  }
+}
+
+int run_rank(const Rank& rank, const Body& body) {
+  try {
+    return body(rank);
+  } catch (const Error& error) {
+    throw Error(error.code(), concat("on rank ", rank.number(), ": ", error.what()), error.rank());
+  } catch (const std::bad_alloc&) {
+    detail::fail(ErrorCode::out_of_memory, "on rank ", rank.number(),
+                 ": out of memory; use smaller sizes or fewer ranks");
+  }
+}
+
+int run_as_threads(const Placement& placement, const Body& body) {
+  const ThreadWorld world(placement.ranks);
+  std::vector<std::future<int>> threads;
+  threads.reserve(static_cast<std::size_t>(placement.ranks));
+  for (int number = 0; number < placement.ranks; ++number) {
+    threads.push_back(std::async(std::launch::async, [&, number] {
+      const auto join = [&](const GroupOptions& options) {
+        return Group::from_threads(world, number, options);
+      };
+      return run_rank(Rank(placement, number, number, join), body);
+    }));
+  }
+
+  int status = kSuccess;
+  std::exception_ptr cause;
+  for (auto& thread : threads) {
+    try {
+      status = std::max(status, thread.get());
+    } catch (const Error& error) {
+      // A lost peer is the consequence of that peer's own error, which says more.
+      if (error.code() != ErrorCode::peer_lost) throw;
+      cause = std::current_exception();
+    }
+  }
+  if (cause) std::rethrow_exception(cause);
+  return status;
+}
+
+int run_as_processes(const Placement& placement) {
+  std::vector<std::string> program = {std::filesystem::read_symlink("/proc/self/exe").string()};
+  program.insert(program.end(), placement.arguments.begin(), placement.arguments.end());
+  return run_job(program, placement.ranks, Report::deaths_only);
+}
+
+}  // namespace
+
+std::string Placement::describe() const {
+  const std::string where = gpus == 0 ? "" : concat(" (", gpus, gpus == 1 ? " GPU)" : " GPUs)");
+  return concat(ranks, ranks == 1 ? " rank" : " ranks", " as ", name_of(kind), " on ",
+                to_string(backend), where);
+}
+
+Placement place_ranks(const RanksRequest& request, RankKind when_sharing_a_gpu) {
+  const Settings settings = read_settings();
+  Placement placement = {.launch = detail::detect_launcher(), .arguments = request.arguments};
+  if (placement.launch) reject_conflicts(request, *placement.launch);
+  placement.ranks =
+      placement.launch ? placement.launch->size : request.count.value_or(kDefaultRanks);
+  placement.timeout = request.timeout.value_or(settings.timeout.value_or(kDefaultTimeout));
+
+  // Streams that share a hardware queue run in turn, and a rank would wait for a peer queued behind
+  // it. The driver reads this when it starts, which choosing a backend makes it do.
+  if (!placement.launch && request.kind != RankKind::processes) {
+    ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
+  }
+  placement.backend =
+      choose_backend(request.backend == Backend::automatic ? settings.backend : request.backend);
+  require_available(placement.backend);
+  if (placement.backend != Backend::host) {
+    placement.gpus = std::min(device_count(), placement.ranks);
+  }
+
+  const bool is_free_to_choose = !placement.launch && placement.shares_a_gpu();
+  placement.kind =
+      request.kind.value_or(is_free_to_choose ? when_sharing_a_gpu : RankKind::processes);
+  return placement;
+}
+
+Rank::Rank(const Placement& placement, int number, int local_number, Join join)
+    : number_(number),
+      options_{.backend = placement.backend, .timeout = placement.timeout},
+      join_(std::move(join)) {
+  if (placement.gpus > 0) options_.device = Device::cuda(local_number % placement.gpus);
+}
+
+int run_on_ranks(const Placement& placement, const Body& body) {
+  if (const auto& launch = placement.launch) {
+    return run_rank(Rank(placement, launch->rank, launch->local_rank, Group::from_environment),
+                    body);
+  }
+  return placement.kind == RankKind::threads ? run_as_threads(placement, body)
+                                             : run_as_processes(placement);
+}
+
+}  // namespace symmem::cli

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <symmem/group.hpp>
+
+#include "bootstrap/launcher.hpp"
+#include "requests.hpp"
+
+// Where the ranks of `check` and `bench` run, and how they are started.
+namespace symmem::cli {
+
+struct Placement {
+  int ranks = 0;
+  RankKind kind = RankKind::processes;
+  Backend backend = Backend::host;
+  /// How many the ranks are spread over; 0 on the host.
+  int gpus = 0;
+  Duration timeout = {};
+  /// Set if this process is already one of the ranks.
+  std::optional<detail::Launch> launch = std::nullopt;
+  std::vector<std::string> arguments = {};
+
+  [[nodiscard]] bool shares_a_gpu() const { return gpus > 0 && ranks > gpus; }
+  [[nodiscard]] bool is_time_sliced() const {
+    return shares_a_gpu() && kind == RankKind::processes;
+  }
+  /// "4 ranks as processes on host".
+  [[nodiscard]] std::string describe() const;
+};
+
+/// Settles what the request leaves open. Throws for misuse and for a missing backend.
+Placement place_ranks(const RanksRequest& request, RankKind when_sharing_a_gpu);
+
+/// One rank, before it has joined a group.
+class Rank {
+ public:
+  using Join = std::function<Group(const GroupOptions&)>;
+
+  Rank(const Placement& placement, int number, int local_number, Join join);
+
+  [[nodiscard]] int number() const { return number_; }
+  /// The backend, device and timeout that were asked for.
+  [[nodiscard]] const GroupOptions& options() const { return options_; }
+  /// Collective.
+  [[nodiscard]] Group join(const GroupOptions& options) const { return join_(options); }
+
+ private:
+  int number_;
+  GroupOptions options_;
+  Join join_;
+};
+
+/// Runs `body` on every rank, and returns a failing status if any has one. To start processes it
+/// runs this command again as their launcher: CUDA does not survive a plain fork.
+int run_on_ranks(const Placement& placement, const std::function<int(const Rank&)>& body);
+
+}  // namespace symmem::cli

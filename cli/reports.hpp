@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <symmem/backend.hpp>
+#include <symmem/types.hpp>
+
+#include "bench/host_timing.hpp"
+
+// What the commands find, before it becomes a table or JSON.
+namespace symmem::cli {
+
+struct GpuInfo {
+  int index = 0;
+  std::string name = {};
+  /// "9.0".
+  std::string compute_capability = {};
+  int multiprocessors = 0;
+};
+
+struct Inventory {
+  std::vector<BackendInfo> backends = {};
+  Backend default_backend = Backend::host;
+  std::string_view simd = {};
+  std::vector<GpuInfo> gpus = {};
+};
+
+struct SectionVerdict {
+  std::string name = {};
+  std::size_t cases = 0;
+  /// Wrong cases, summed over ranks.
+  std::size_t wrong = 0;
+};
+
+struct CheckReport {
+  std::vector<SectionVerdict> sections = {};
+  std::size_t cases = 0;
+  std::size_t wrong = 0;
+};
+
+/// One size of a benchmark.
+struct Measurement {
+  std::size_t bytes = 0;
+  std::string_view algorithm = {};
+  bench::Timing timing = {};
+  double bus_factor = 0;
+  /// A device copy of the same bytes, on all ranks at once.
+  std::optional<double> copy_us = std::nullopt;
+  /// Wrong elements, summed over ranks.
+  std::size_t wrong = 0;
+
+  [[nodiscard]] double time_us() const { return timing.seconds_per_call * 1e6; }
+  [[nodiscard]] double algbw_gbps() const { return static_cast<double>(bytes) / time_us() / 1e3; }
+  [[nodiscard]] double busbw_gbps() const { return algbw_gbps() * bus_factor; }
+};
+
+}  // namespace symmem::cli

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <symmem/types.hpp>
+
+// What the command line asks for, once it has been read and found valid.
+namespace symmem::cli {
+
+struct Operation;
+
+enum class Format : std::uint8_t { table, json };
+enum class RankKind : std::uint8_t { processes, threads };
+enum class Buffers : std::uint8_t { symmetric, ordinary };
+
+/// The flags that `check` and `bench` share.
+struct RanksRequest {
+  std::optional<int> count = std::nullopt;
+  Backend backend = Backend::automatic;
+  std::optional<RankKind> kind = std::nullopt;
+  std::optional<Duration> timeout = std::nullopt;
+  /// This process's own arguments, for starting copies of it.
+  std::vector<std::string> arguments = {};
+};
+
+/// --help or --version.
+struct TextRequest {
+  std::string text = {};
+};
+
+struct InfoRequest {
+  Format format = Format::table;
+};
+
+struct RunRequest {
+  int ranks = 0;
+  std::vector<std::string> program = {};
+};
+
+struct CheckRequest {
+  RanksRequest ranks = {};
+  Format format = Format::table;
+};
+
+struct BenchRequest {
+  const Operation* operation = nullptr;
+  RanksRequest ranks = {};
+  /// In bytes per rank; each a whole number of elements.
+  std::vector<std::size_t> sizes = {};
+  DataType type = DataType::float32;
+  ReduceOp reduce_op = ReduceOp::sum;
+  Buffers buffers = Buffers::symmetric;
+  bool in_place = false;
+  Algorithm algorithm = Algorithm::automatic;
+  int max_blocks = 0;
+  Format format = Format::table;
+};
+
+using Request = std::variant<TextRequest, InfoRequest, RunRequest, CheckRequest, BenchRequest>;
+
+inline const char* name_of(RankKind kind) {
+  return kind == RankKind::threads ? "threads" : "processes";
+}
+
+inline const char* name_of(Buffers buffers) {
+  return buffers == Buffers::symmetric ? "symmetric" : "ordinary";
+}
+
+}  // namespace symmem::cli

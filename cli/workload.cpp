@@ -1,0 +1,107 @@
+#include "workload.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+namespace symmem::cli {
+namespace {
+
+/// A part repeats after this many elements, so that the scalar reference is cheap at any size. It
+/// is prime, so that a chunk which lands in the wrong place still shows.
+constexpr std::size_t kPatternElements = 32749;
+constexpr std::byte kPoison{0xA5};
+
+template <class Visit>
+void for_each_repeat(std::span<std::byte> part, std::size_t period, const Visit& visit) {
+  for (std::size_t at = 0; at < part.size(); at += period) {
+    visit(part.data() + at, std::min(period, part.size() - at));
+  }
+}
+
+std::size_t count_differences(std::span<const std::byte> actual, const std::byte* expected,
+                              std::size_t element_size) {
+  if (std::memcmp(actual.data(), expected, actual.size()) == 0) return 0;
+  std::size_t differences = 0;
+  for (std::size_t at = 0; at < actual.size(); at += element_size) {
+    if (std::memcmp(actual.data() + at, expected + at, element_size) != 0) ++differences;
+  }
+  return differences;
+}
+
+}  // namespace
+
+Workload::Workload(const BenchRequest& request, const selftest::Workbench& workbench,
+                   std::size_t bytes, std::byte* input, std::byte* output)
+    : request_(request), workbench_(workbench) {
+  const std::size_t input_parts = count(request.operation->input);
+  const std::size_t output_parts = count(request.operation->output);
+  const std::size_t most_parts = std::max(input_parts, output_parts);
+  part_bytes_ = bytes / size_of(request.type) / most_parts * size_of(request.type);
+
+  const auto place = [&](std::byte* memory, std::size_t parts) {
+    const bool is_nested = request.in_place && parts < most_parts;
+    const std::size_t first_part = is_nested ? workbench.group().rank() : 0;
+    return std::span(memory + first_part * part_bytes_, parts * part_bytes_);
+  };
+  input_ = place(input, input_parts);
+  output_ = place(output, output_parts);
+}
+
+std::size_t Workload::bytes() const {
+  return std::max(input_.size(), output_.size());
+}
+
+Operands Workload::operands() const {
+  const DataType type = request_.type;
+  Options options = workbench_.options();
+  options.algorithm = request_.algorithm;
+  options.max_blocks = request_.max_blocks;
+  return {{input_.data(), input_.size() / size_of(type), type},
+          {output_.data(), output_.size() / size_of(type), type},
+          request_.reduce_op,
+          options};
+}
+
+void Workload::prepare() const {
+  workbench_.fill(output_.data(), output_.size(), kPoison);
+  for (int part = 0; part < count(request_.operation->input); ++part) {
+    const auto pattern = selftest::generate(pattern_of(part), workbench_.group().rank());
+    for_each_repeat(part_of(input_, part), pattern.size(), [&](std::byte* at, std::size_t size) {
+      workbench_.upload(at, {pattern.data(), size});
+    });
+  }
+}
+
+std::size_t Workload::count_wrong() const {
+  const Group& group = workbench_.group();
+  std::size_t wrong = 0;
+  for (int part = 0; part < count(request_.operation->output); ++part) {
+    const Origin origin = request_.operation->origin(group.rank(), part);
+    const selftest::Inputs inputs = pattern_of(origin.part);
+    const std::vector<std::byte> expected =
+        origin.rank ? selftest::generate(inputs, *origin.rank)
+                    : selftest::expected_reduction(inputs, group.size(), request_.reduce_op);
+    for_each_repeat(part_of(output_, part), expected.size(), [&](std::byte* at, std::size_t size) {
+      wrong +=
+          count_differences(workbench_.download(at, size), expected.data(), size_of(request_.type));
+    });
+  }
+  return wrong;
+}
+
+int Workload::count(Parts parts) const {
+  return parts == Parts::one ? 1 : workbench_.group().size();
+}
+
+std::span<std::byte> Workload::part_of(std::span<std::byte> operand, int part) const {
+  return operand.subspan(part * part_bytes_, part_bytes_);
+}
+
+selftest::Inputs Workload::pattern_of(int part) const {
+  return {.type = request_.type,
+          .count = std::min(part_bytes_ / size_of(request_.type), kPatternElements),
+          .seed = bytes() + part};
+}
+
+}  // namespace symmem::cli

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "operations.hpp"
+#include "requests.hpp"
+#include "selftest/reference.hpp"
+#include "selftest/workbench.hpp"
+
+namespace symmem::cli {
+
+/// One rank's operands for one size of a benchmark, and what they must hold. Nothing is collective.
+class Workload {
+ public:
+  /// As in nccl-tests, `bytes` is the size of the larger operand, rounded down to equal parts; and
+  /// in place, the smaller operand is this rank's part of the larger.
+  Workload(const BenchRequest& request, const selftest::Workbench& workbench, std::size_t bytes,
+           std::byte* input, std::byte* output);
+
+  [[nodiscard]] std::size_t bytes() const;
+  [[nodiscard]] std::span<std::byte> input() const { return input_; }
+  [[nodiscard]] Operands operands() const;
+
+  /// Spoils the output and writes a known input.
+  void prepare() const;
+  /// Elements of the output that are not what one call after prepare() must leave.
+  [[nodiscard]] std::size_t count_wrong() const;
+
+ private:
+  [[nodiscard]] int count(Parts parts) const;
+  [[nodiscard]] std::span<std::byte> part_of(std::span<std::byte> operand, int part) const;
+  [[nodiscard]] selftest::Inputs pattern_of(int part) const;
+
+  const BenchRequest& request_;
+  const selftest::Workbench& workbench_;
+  std::size_t part_bytes_ = 0;
+  std::span<std::byte> input_;
+  std::span<std::byte> output_;
+};
+
+}  // namespace symmem::cli
