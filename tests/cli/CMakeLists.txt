@@ -1,0 +1,22 @@
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+
+# symmem::all_reduce, as the linker knows it.
+set(symbol _ZN6symmem10all_reduceERKNS_5GroupENS_13BasicArrayRefIKvEENS3_IvEENS_8ReduceOpERKNS_7OptionsE)
+add_executable(symmem_faulty faulty_all_reduce.cpp)
+target_compile_definitions(symmem_faulty PRIVATE ALL_REDUCE_SYMBOL="${symbol}")
+target_link_libraries(symmem_faulty PRIVATE symmem_cli_objects)
+target_link_options(symmem_faulty PRIVATE LINKER:--wrap=${symbol})
+
+set(environment
+  PYTHONDONTWRITEBYTECODE=1
+  TEST_COMMAND=$<TARGET_FILE:symmem_cli>
+  TEST_FAULTY_COMMAND=$<TARGET_FILE:symmem_faulty>
+  TEST_HAS_KERNELS=$<BOOL:${SYMMEM_NVCC}>
+  TEST_FAKE_DRIVER_FOLDER=$<TARGET_FILE_DIR:symmem_fake_cuda>)
+foreach(topic bench check docs gpu run usage)
+  add_test(NAME Command.${topic} COMMAND Python3::Interpreter -m unittest --verbose test_${topic}
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(Command.${topic} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 300)
+endforeach()
+# Where Python skips every case of a topic, CTest should say so too.
+set_tests_properties(Command.gpu PROPERTIES SKIP_REGULAR_EXPRESSION "OK \\(skipped")

@@ -1,0 +1,117 @@
+"""`symmem bench`: what it reports, not how fast that is."""
+
+import os
+import re
+import signal
+import sys
+from pathlib import Path
+
+from command import FAULTY_SYMMEM, SOURCE, SYMMEM, CommandTest, finish, json_lines, needs, started
+
+ENDLESS = [SYMMEM, "bench", "all_reduce", "--json", "--sizes", ",".join(["8"] * 1000)]
+
+
+def children_of(pid):
+    children = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            parent = int(stat.read_text().rpartition(")")[2].split()[1])
+        except (FileNotFoundError, ProcessLookupError):
+            continue
+        if parent == pid:
+            children.append(int(stat.parent.name))
+    return children
+
+
+class Bench(CommandTest):
+    def test_json_has_a_line_per_size_with_the_bandwidths_of_nccl_tests(self):
+        lines = self.bench("-n", "3", "--sizes", "0,8,300K")
+        self.assertEqual([line["bytes"] for line in lines], [0, 8, 307200])
+        for line in lines:
+            self.assert_has(
+                line, op="all_reduce", backend="host", ranks=3, dtype="float32", wrong=0
+            )
+            self.assertIn(line["algorithm"], ["packet", "one_shot", "two_shot", "staged"])
+            self.assertAlmostEqual(line["algbw_gbps"], line["bytes"] / line["time_us"] / 1e3)
+            self.assertAlmostEqual(line["busbw_gbps"], line["algbw_gbps"] * 4 / 3)
+
+    def test_the_table_has_a_row_per_size(self):
+        table = self.symmem("bench", "all_reduce", "--threads", "--sizes", "8,16K").stdout
+        self.assertIn("all_reduce, 2 ranks as threads on host: float32 sum", table)
+        rows = re.findall(r"^ *(\d+ \w+) +\w+(?: +[\d.]+){3} +0$", table, re.MULTILINE)
+        self.assertEqual(rows, ["8 B", "16 KiB"], table)
+
+    def test_a_sweep_is_rounded_to_elements_and_stops_at_its_end(self):
+        lines = self.bench("-n", "1", "-b", "1", "-e", "100", "-f", "3")
+        self.assertEqual([line["bytes"] for line in lines], [4, 8, 24, 80])
+
+    def test_each_algorithm_can_be_forced(self):
+        for algorithm in ["packet", "one_shot", "two_shot", "staged"]:
+            with self.subTest(algorithm):
+                [line] = self.bench("--sizes", "1K", "--algorithm", algorithm)
+                self.assert_has(line, algorithm=algorithm, wrong=0)
+
+    def test_ordinary_buffers_in_place_with_another_type_and_operator(self):
+        flags = "--sizes 300001 --buffers ordinary --in-place --dtype int8 --op max"
+        [line] = self.bench(*flags.split())
+        self.assert_has(line, algorithm="staged", in_place=True, reduce_op="max", wrong=0)
+
+    def test_an_operation_without_data_is_timed_once(self):
+        [line] = self.bench(operation="barrier")
+        self.assert_has(line, op="barrier", bytes=0, busbw_gbps=0)
+
+    def test_one_wrong_bit_on_one_rank_is_counted_and_fails_the_run(self):
+        for kind in ["--processes", "--threads"]:
+            with self.subTest(kind):
+                command = [FAULTY_SYMMEM, "bench", "all_reduce", kind, "--sizes", "1M", "--json"]
+                [line] = json_lines(self.call(*command, status=1))
+                self.assert_has(line, wrong=1)
+
+    def test_a_size_beyond_all_memory_is_an_error(self):
+        for buffers in ["symmetric", "ordinary"]:
+            with self.subTest(buffers):
+                flags = ["--sizes", "1000000T", "--buffers", buffers]
+                result = self.symmem("bench", "all_reduce", *flags, status=1)
+                self.assertRegex(result.stderr, r"on rank \d: (cannot allocate|out of memory)")
+
+    def test_a_long_sweep_shows_progress_and_ends_when_interrupted(self):
+        with started(*ENDLESS) as process:
+            self.assertRegex(process.stderr.readline(), r"measured \d+ of 1000 sizes")
+            ranks = children_of(process.pid)
+            self.assertEqual(len(ranks), 2)
+            process.send_signal(signal.SIGINT)
+            self.assertEqual(finish(process).returncode, 130)
+            self.assert_ended(ranks)
+
+    def test_the_survivors_name_a_killed_rank(self):
+        with started(*ENDLESS, "-n", "3") as process:
+            process.stdout.readline()
+            os.kill(children_of(process.pid)[0], signal.SIGKILL)
+            result = finish(process)
+        self.assertEqual(result.returncode, 137)
+        [killed] = re.findall(r"(rank \d) was killed by signal 9", result.stderr)
+        self.assertEqual(len(re.findall(rf"on rank \d: .*{killed}", result.stderr)), 2, result)
+
+
+class CompareMpi(CommandTest):
+    def compare(self, *flags, **options):
+        script = SOURCE / "bench/compare_mpi.py"
+        return self.call(sys.executable, script, "--rounds", "1", *flags, **options)
+
+    @needs("mpirun.openmpi", "mpicxx.openmpi", "mpirun.mpich", "mpicxx.mpich")
+    def test_the_ratios_follow_from_the_times(self):
+        report = self.compare("--symmem", SYMMEM, "--sizes", "64K,1M").stdout
+        rows = re.findall(r"iB +([\d.]+) +([\d.]+) +([\d.]+) +([\d.]+)$", report, re.MULTILINE)
+        self.assertEqual(len(rows), 2, report)
+        product = 1
+        for ours, open_mpi, mpich, printed in (map(float, row) for row in rows):
+            ratio = min(open_mpi, mpich) / ours
+            self.assertAlmostEqual(printed, ratio, delta=0.01 + ratio / 1000)
+            product *= ratio
+        [mean] = re.findall(r"faster MPI: ([\d.]+)", report)
+        self.assertAlmostEqual(float(mean), product**0.5, delta=0.01 + product**0.5 / 1000)
+
+    def test_a_wrong_result_gives_no_figures(self):
+        result = self.compare("--symmem", FAULTY_SYMMEM, "--sizes", "1K", status=1)
+        self.assertEqual(result.stdout, "")
+        self.assertIn("wrong elements", result.stderr)

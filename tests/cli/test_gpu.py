@@ -1,0 +1,41 @@
+"""The command on the fake CUDA driver, whose kernels run the real protocols on the CPU."""
+
+import unittest
+
+from command import FAKE_GPU, HAS_KERNELS, CommandTest, json_lines
+
+TWO_GPUS = FAKE_GPU | {"SYMMEM_FAKE_DEVICES": "2"}
+
+
+@unittest.skipUnless(HAS_KERNELS, "built without nvcc")
+class Gpu(CommandTest):
+    def test_info_lists_the_gpus_and_prefers_them(self):
+        [info] = json_lines(self.symmem("info", "--json", env=TWO_GPUS))
+        self.assert_has(info, default_backend="cuda")
+        self.assertEqual([gpu["index"] for gpu in info["gpus"]], [0, 1])
+        self.assertIn(info["gpus"][1]["name"], self.symmem("info", env=TWO_GPUS).stdout)
+
+    def test_check_starts_processes_and_replays_graphs(self):
+        [report] = json_lines(self.symmem("check", "--json", env=FAKE_GPU))
+        self.assert_has(report, backend="cuda", ranks_as="processes", ok=True)
+        self.assertIn("graph replay", [section["name"] for section in report["sections"]])
+
+    def test_ranks_that_share_a_gpu_are_threads_and_say_so(self):
+        command = ["bench", "all_reduce", "--sizes", "64"]
+        result = self.symmem(*command, "--json", env=FAKE_GPU)
+        [line] = json_lines(result)
+        self.assert_has(line, ranks_as="threads", shared_gpu=True, calls_per_batch=50, wrong=0)
+        self.assertGreater(line["copy_us"], 0)
+        self.assertIn("not NVLink", result.stderr)
+        self.assertRegex(self.symmem(*command, env=FAKE_GPU).stdout, r"(?s)not NVLink.*copy us")
+
+    def test_ranks_with_a_gpu_each_are_processes(self):
+        flags = "--sizes 0,64K --algorithm two_shot --max-blocks 2 --in-place"
+        for line in self.bench(*flags.split(), env=TWO_GPUS):
+            self.assert_has(line, backend="cuda", ranks_as="processes", shared_gpu=False, wrong=0)
+        self.assert_has(line, bytes=65536, algorithm="two_shot")
+
+    def test_a_failing_driver_call_is_named(self):
+        env = FAKE_GPU | {"SYMMEM_FAKE_FAIL": "cuGraphInstantiate"}
+        result = self.symmem("bench", "barrier", env=env, status=1)
+        self.assertIn("cuGraphInstantiate", result.stderr)
