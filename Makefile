@@ -1,0 +1,51 @@
+# Shortcuts over CMake. Each target first installs what it needs and this machine lacks.
+
+BUILD_DIR ?= build
+CMAKE_FLAGS ?=
+JOBS ?= $(shell nproc)
+PREFIX ?= /usr/local
+
+export CMAKE_GENERATOR ?= Ninja
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+export CTEST_PARALLEL_LEVEL := $(JOBS)
+
+WITH_TOOLS := scripts/with-tools.sh
+CMAKE := $(WITH_TOOLS) cmake
+CONFIGURE := $(CMAKE) -S . -B "$(BUILD_DIR)" --log-level=WARNING $(CMAKE_FLAGS)
+
+.PHONY: build run test test-aarch64 lint install clean help
+# The targets share a build folder; Ninja and CTest supply the parallelism.
+.NOTPARALLEL:
+
+build: ## Build the library and the command, build/bin/symmem
+	@scripts/setup.sh build
+	@$(CONFIGURE)
+	@$(CMAKE) --build "$(BUILD_DIR)" --target symmem symmem_cli
+
+run: build ## Show the backends, then run a short checked all-reduce sweep
+	"$(BUILD_DIR)/bin/symmem" info
+	"$(BUILD_DIR)/bin/symmem" bench all_reduce -n 2 --sizes 8,1K,16K,256K,4M
+
+test: ## Build everything and run the tests
+	@scripts/setup.sh build mpi
+	@$(CONFIGURE)
+	@$(CMAKE) --build "$(BUILD_DIR)"
+	@$(WITH_TOOLS) ctest --test-dir "$(BUILD_DIR)" --output-on-failure --no-tests=error --progress
+
+test-aarch64: ## Cross-compile for aarch64 and test the result under qemu-user
+	@scripts/setup.sh build aarch64
+	@$(WITH_TOOLS) scripts/test-aarch64.sh "$(BUILD_DIR)-aarch64" $(CMAKE_FLAGS)
+
+lint: ## Run clang-format, clang-tidy, ruff and mypy
+	@scripts/setup.sh build mpi lint
+	@$(CONFIGURE)
+	@$(WITH_TOOLS) scripts/lint.sh "$(BUILD_DIR)" $(JOBS)
+
+install: build ## Install into PREFIX, by default /usr/local
+	@$(CMAKE) --install "$(BUILD_DIR)" --prefix "$(PREFIX)"
+
+clean: ## Remove the build folders
+	rm -rf "$(BUILD_DIR)" $(foreach variant,aarch64 no-cuda,"$(BUILD_DIR)-$(variant)")
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile

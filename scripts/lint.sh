@@ -1,0 +1,57 @@
+#!/usr/bin/env bash
+# Runs every linter over all code, and fails if any of them objects. Usage: lint.sh BUILD_DIR JOBS
+set -euo pipefail
+source "$(dirname "$0")/environment.sh"
+
+build_dir="$(realpath "$1")"
+jobs=$2
+cd "$(dirname "$0")/.."
+
+# each PATTERN... -- XARGS_ARGUMENT...: runs a command on the matching files, committed or not.
+each() {
+  local patterns=()
+  while [[ $1 != -- ]]; do
+    patterns+=("$1")
+    shift
+  done
+  git ls-files -z --cached --others --exclude-standard -- "${patterns[@]}" | xargs -0 -r "${@:2}"
+}
+
+run_clang_format() {
+  each '*.cpp' '*.hpp' '*.cu' '*.cuh' -- clang-format --dry-run --Werror
+}
+
+# Headers are checked through the sources that include them. A source that CMake does not build
+# borrows a neighbour's flags, and so needs to be shown MPI's headers.
+run_clang_tidy() {
+  local arguments=(-p "$build_dir" --quiet --extra-arg=-Wno-unknown-warning-option) sources=('*.cpp') mpi
+  if mpi=$(find_installed "include/$(uname -m)-linux-gnu/mpich"); then
+    arguments+=("--extra-arg=-isystem$mpi")
+  else
+    sources+=(':!*/mpi_*.cpp')
+  fi
+  each "${sources[@]}" -- -n 1 -P "$jobs" "$(best_clang_tidy)" "${arguments[@]}" 2>&1 |
+    sed '/^[0-9]* warnings\? generated\.$/d'
+}
+
+run_ruff_format() {
+  each '*.py' -- "$tools/venv/bin/ruff" format --diff --quiet
+}
+
+run_ruff() {
+  each '*.py' -- "$tools/venv/bin/ruff" check --quiet
+}
+
+run_mypy() {
+  each '*.py' ':!tests/' -- "$tools/venv/bin/mypy" --no-error-summary
+}
+
+failed=()
+for linter in clang-format ruff-format ruff mypy clang-tidy; do
+  echo "lint: $linter"
+  "run_${linter//-/_}" || failed+=("$linter")
+done
+if ((${#failed[@]} > 0)); then
+  echo "lint: failed: ${failed[*]}" >&2
+  exit 1
+fi

@@ -1,0 +1,124 @@
+#!/usr/bin/env bash
+# Installs what this machine lacks. Usage: setup.sh [build] [mpi] [aarch64] [lint] [ccache]
+# On Debian and Ubuntu it uses apt, as root or through sudo, and otherwise unpacks the packages into
+# .tools/. Elsewhere it says what to install.
+set -euo pipefail
+scripts="$(dirname "$0")"
+source "$scripts/environment.sh"
+
+say() {
+  echo "setup: $*" >&2
+}
+
+die() {
+  say "$@"
+  exit 1
+}
+
+missing=()
+descriptions=()
+
+# need PACKAGE DESCRIPTION PROBE...: probes ask for the thing itself, so that any source of it counts.
+need() {
+  if ! "${@:3}" &>/dev/null; then
+    missing+=("$1")
+    descriptions+=("$2")
+  fi
+}
+
+probe() {
+  missing=()
+  descriptions=()
+  case $1 in
+    build)
+      need g++ "a C++20 compiler: g++ 12 or clang 14, or newer" has "${CXX:-c++}"
+      need cmake "CMake 3.22 or newer" has cmake
+      need ninja-build "Ninja" has ninja
+      need libgtest-dev "GoogleTest" find_installed include/gtest/gtest.h
+      need libgmock-dev "GoogleMock" find_installed include/gmock/gmock.h
+      need libcli11-dev "CLI11 2.1 or newer" find_installed include/CLI/CLI.hpp
+      need nlohmann-json3-dev "nlohmann-json 3.9 or newer" find_installed include/nlohmann/json.hpp
+      need python3 "Python 3" has python3
+      ;;
+    mpi)
+      need openmpi-bin "Open MPI's launcher" has mpirun.openmpi
+      need libopenmpi-dev "Open MPI's headers" find_installed "lib/$(uname -m)-linux-gnu/openmpi/include"
+      need mpich "MPICH's launcher" has mpirun.mpich
+      need libmpich-dev "MPICH's headers" find_installed "include/$(uname -m)-linux-gnu/mpich"
+      ;;
+    aarch64)
+      need g++-aarch64-linux-gnu "the cross compiler aarch64-linux-gnu-g++" has aarch64-linux-gnu-g++
+      need qemu-user "the emulator qemu-aarch64" has qemu-aarch64
+      need googletest "GoogleTest's sources in /usr/src/googletest" find_installed src/googletest
+      ;;
+    lint)
+      need git "Git" has git
+      need clang-format "clang-format" has clang-format
+      if has apt-cache && apt-cache show "$fast_clang_tidy" &>/dev/null; then
+        need "$fast_clang_tidy" "clang-tidy" has "$fast_clang_tidy"
+      else
+        need clang-tidy "clang-tidy" has "$(best_clang_tidy)"
+      fi
+      need python3-venv "Python's venv module" python3 -c "import ensurepip"
+      ;;
+    ccache) need ccache "ccache" has ccache ;;
+    *) die "'$1' is not a group of packages; choose from build, mpi, aarch64, lint, ccache" ;;
+  esac
+}
+
+can_be_root() {
+  ((EUID == 0)) && return
+  has sudo || return
+  # Asks for a password only if someone is there to type it.
+  sudo -n true 2>/dev/null || { [[ -t 0 ]] && sudo -v; }
+}
+
+install_as_root() {
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+  ((EUID == 0)) || apt=(sudo "${apt[@]}")
+  say "installing $*"
+  # One unreachable source fails the update, though the others may have all that is needed.
+  "${apt[@]}" update || say "some package lists could not be updated"
+  "${apt[@]}" install -y --no-install-recommends "$@" >/dev/null
+}
+
+require() {
+  probe "$1"
+  ((${#missing[@]} > 0)) || return 0
+  if ! has apt-get; then
+    die "install the following with this system's package manager, then try again:" \
+      "$(printf '\n  %s' "${descriptions[@]}")" \
+      $'\nIf they lie outside /usr and /usr/local, add their prefix to PATH and CMAKE_PREFIX_PATH.'
+  fi
+  if can_be_root && install_as_root "${missing[@]}"; then return; fi
+  "$scripts/unpack-packages.sh" "${missing[@]}" ||
+    die "cannot get the packages; as root, run: apt-get install ${missing[*]}"
+}
+
+# An MPI runs only from the place that it was built for, so it cannot be unpacked into .tools/.
+offer_mpi() {
+  probe mpi
+  ((${#missing[@]} > 0)) || return 0
+  if has apt-get && can_be_root && install_as_root "${missing[@]}"; then return; fi
+  say "what needs MPI will be skipped; on Debian or Ubuntu, install: ${missing[*]}"
+}
+
+install_python_linters() {
+  local wanted="$scripts/lint-requirements.txt" installed="$tools/venv/requirements.txt"
+  cmp -s "$wanted" "$installed" && return
+  say "installing ruff and mypy into $tools/venv"
+  "$scripts/with-tools.sh" python3 -m venv --clear "$tools/venv"
+  "$scripts/with-tools.sh" "$tools/venv/bin/pip" install --quiet --disable-pip-version-check -r "$wanted"
+  cp "$wanted" "$installed"
+}
+
+for group in "$@"; do
+  case $group in
+    mpi) offer_mpi ;;
+    lint)
+      require lint
+      install_python_linters
+      ;;
+    *) require "$group" ;;
+  esac
+done
