@@ -3,4 +3,7 @@ target_include_directories(symmem_reference PUBLIC ${PROJECT_SOURCE_DIR})
 # Every check waits for these loops, so they are optimised in debug builds too.
 target_compile_options(symmem_reference PRIVATE -O3)
 
-symmem_add_layer(symmem_selftest SOURCES workbench.cpp USES symmem_reference symmem_core)
+symmem_add_layer(symmem_selftest
+  SOURCES all_reduce_rig.cpp all_reduce_section.cpp conformance.cpp graph_section.cpp guarded.cpp
+          window_sections.cpp workbench.cpp
+  USES symmem_reference symmem_core)

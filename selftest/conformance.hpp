@@ -12,7 +12,7 @@
 namespace symmem::selftest {
 
 enum class Depth : std::uint8_t {
-  /// A few hundred collectives: for processes that share a GPU, where each takes milliseconds.
+  /// About a hundred collectives: for processes that share a GPU, where each takes milliseconds.
   quick,
   full,
 };

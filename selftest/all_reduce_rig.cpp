@@ -1,0 +1,146 @@
+#include "selftest/all_reduce_rig.hpp"
+
+#include <algorithm>
+#include <string_view>
+
+#include "support/errors.hpp"
+
+namespace symmem::selftest {
+namespace {
+
+constexpr std::size_t kShifts = 32;
+
+/// Longer inputs repeat, so that the reference costs little at any size. The period is prime:
+/// data that is misplaced by some number of vectors, packets or chunks does not match.
+constexpr std::size_t kPeriod = 8191;
+
+bool has_symmetric_input(Placement placement) {
+  return placement == Placement::symmetric || placement == Placement::symmetric_in_place ||
+         placement == Placement::symmetric_to_ordinary;
+}
+
+bool has_symmetric_output(Placement placement) {
+  return placement == Placement::symmetric || placement == Placement::symmetric_in_place ||
+         placement == Placement::ordinary_to_symmetric;
+}
+
+bool is_in_place(Placement placement) {
+  return placement == Placement::symmetric_in_place || placement == Placement::ordinary_in_place;
+}
+
+std::string_view name_of(Placement placement) {
+  switch (placement) {
+    case Placement::symmetric: return "symmetric to symmetric";
+    case Placement::symmetric_in_place: return "symmetric in place";
+    case Placement::symmetric_to_ordinary: return "symmetric to ordinary";
+    case Placement::ordinary_to_symmetric: return "ordinary to symmetric";
+    case Placement::ordinary: return "ordinary to ordinary";
+    case Placement::ordinary_in_place: return "ordinary in place";
+  }
+  return "unknown";
+}
+
+/// Wrong in every bit, so that no unwritten element passes by chance.
+std::vector<std::byte> poison_for(std::vector<std::byte> result) {
+  for (std::byte& byte : result) byte = ~byte;
+  return result;
+}
+
+}  // namespace
+
+bool accepts(Algorithm algorithm, Placement placement) noexcept {
+  if (algorithm == Algorithm::one_shot) return has_symmetric_input(placement);
+  if (algorithm == Algorithm::two_shot) {
+    return has_symmetric_input(placement) && has_symmetric_output(placement);
+  }
+  return true;
+}
+
+std::string describe(const AllReduceCase& call) {
+  std::string text =
+      detail::concat(to_string(call.op), " of ", call.count, " ", to_string(call.type), ", ",
+                     to_string(call.algorithm), ", ", name_of(call.placement));
+  if (call.input_shift != 0 || call.output_shift != 0) {
+    text += detail::concat(", shifted by ", call.input_shift, " and ", call.output_shift);
+  }
+  if (call.values == Values::special) text += ", special values";
+  if (call.max_blocks != 0) text += detail::concat(", at most ", call.max_blocks, " blocks");
+  return text;
+}
+
+AllReduceRig::AllReduceRig(Workbench& bench, std::size_t capacity) : bench_(&bench) {
+  const std::size_t bytes = capacity + 2 * Guarded::kGuardBytes + kShifts * sizeof(std::uint64_t);
+  for (auto& region : ordinary_) region = bench.allocate(bytes);
+  for (auto& buffer : symmetric_) {
+    buffer = bench.group().allocate<std::byte>(bytes, bench.stream());
+    bench.group().rendezvous(buffer, bench.options());
+  }
+  bench.meet_on_host();
+}
+
+Guarded AllReduceRig::place(const AllReduceCase& call, bool is_symmetric, std::size_t region,
+                            std::size_t shift) const {
+  const std::size_t element = size_of(call.type);
+  if (is_symmetric) {
+    const Buffer<std::byte>& buffer = symmetric_[region];
+    return {*bench_, {buffer.data(), buffer.size()}, shift * element, call.count * element};
+  }
+  const std::size_t own_shift = shift * (bench_->group().rank() + 1) % kShifts;
+  return {*bench_, ordinary_[region], own_shift * element, call.count * element};
+}
+
+Guarded AllReduceRig::input(const AllReduceCase& call) const {
+  return place(call, has_symmetric_input(call.placement), 0, call.input_shift);
+}
+
+Guarded AllReduceRig::output(const AllReduceCase& call) const {
+  if (is_in_place(call.placement)) return input(call);
+  return place(call, has_symmetric_output(call.placement), 1, call.output_shift);
+}
+
+void AllReduceRig::load(const AllReduceCase& call) {
+  const Inputs inputs = {call.type, std::min(call.count, kPeriod), ++seed_, call.values};
+  loaded_ = call;
+  input_pattern_ = generate(inputs, bench_->group().rank());
+  result_pattern_ = expected_reduction(inputs, bench_->group().size(), call.op);
+  input(call).write(input_pattern_);
+  if (!is_in_place(call.placement)) output(call).write(poison_for(result_pattern_));
+}
+
+Algorithm AllReduceRig::enqueue(const AllReduceCase& call, Options options) const {
+  options.algorithm = call.algorithm;
+  options.max_blocks = call.max_blocks;
+  return all_reduce(bench_->group(), {input(call).data(), call.count, call.type},
+                    {output(call).data(), call.count, call.type}, call.op, options);
+}
+
+Verdict AllReduceRig::check(std::span<const std::byte> output_pattern) const {
+  const std::size_t element = size_of(loaded_.type);
+  if (const Verdict wrong = output(loaded_).check(output_pattern, element); !wrong.empty()) {
+    return "output: " + wrong;
+  }
+  if (is_in_place(loaded_.placement)) return {};
+  const Verdict wrong = input(loaded_).check(input_pattern_, element);
+  return wrong.empty() ? wrong : "input: " + wrong;
+}
+
+Verdict AllReduceRig::check_result() const {
+  bench_->synchronize();
+  return check(result_pattern_);
+}
+
+Verdict AllReduceRig::check_untouched() const {
+  return check(is_in_place(loaded_.placement) ? input_pattern_ : poison_for(result_pattern_));
+}
+
+Verdict AllReduceRig::run(const AllReduceCase& call, const Options& options) {
+  load(call);
+  const Algorithm used = enqueue(call, options);
+  if (Verdict wrong = check_result(); !wrong.empty()) return wrong;
+  const bool plausible = call.algorithm == Algorithm::automatic
+                             ? used != Algorithm::automatic && accepts(used, call.placement)
+                             : used == call.algorithm;
+  return plausible ? Verdict() : detail::concat("it claims to have used ", to_string(used));
+}
+
+}  // namespace symmem::selftest

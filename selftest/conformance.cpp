@@ -1,0 +1,41 @@
+#include "selftest/conformance.hpp"
+
+#include <array>
+
+#include "selftest/sections.hpp"
+
+namespace symmem::selftest {
+namespace {
+
+struct Section {
+  const char* name;
+  void (*check)(Workbench&, Depth, SectionResult&);
+  bool needs_gpu = false;
+};
+
+/// Simplest first: a section relies on what those before it have checked.
+constexpr std::array kSections = {
+    Section{"peer views", check_peer_views},
+    Section{"barrier", check_barriers},
+    Section{"signals", check_signals},
+    Section{"all-reduce", check_all_reduce},
+    Section{.name = "graph replay", .check = check_graph_replay, .needs_gpu = true},
+};
+
+}  // namespace
+
+std::vector<SectionResult> run_conformance(
+    const Group& group, Depth depth, const std::function<void(const SectionResult&)>& on_section) {
+  Workbench bench(group);
+  std::vector<SectionResult> results;
+  for (const Section& section : kSections) {
+    if (section.needs_gpu && !group.device().is_cuda()) continue;
+    SectionResult& result = results.emplace_back(SectionResult{.name = section.name});
+    section.check(bench, depth, result);
+    if (on_section) on_section(result);
+  }
+  bench.meet_on_host();
+  return results;
+}
+
+}  // namespace symmem::selftest
