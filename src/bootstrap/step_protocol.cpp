@@ -76,10 +76,22 @@ class RunningStep final : public Step {
       action();
     } catch (...) {
       if (!failure_) {
-        failure_ = std::current_exception();
+        failure_ = verdict_ ? std::current_exception() : name_current_exception();
         cancel(verdict_ ? *verdict_ : blame_this_rank(current_error()));
       }
+      std::rethrow_exception(failure_);
+    }
+  }
+
+  /// A body's Error does not say which call it belongs to. Other exceptions are left as they are.
+  [[nodiscard]] std::exception_ptr name_current_exception() const {
+    try {
       throw;
+    } catch (const Error& error) {
+      return std::make_exception_ptr(
+          Error(error.code(), concat(name_, ": ", error.what()), error.rank()));
+    } catch (...) {
+      return std::current_exception();
     }
   }
 

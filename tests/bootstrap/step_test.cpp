@@ -82,7 +82,7 @@ TEST_P(Steps, ThrowOnAllRanksWhereverOneThrows) {
       ASSERT_TRUE(raises([&] { team.run_step("trial", {kPatience}, body); },
                          {.code = ErrorCode::out_of_memory,
                           .rank = rank.is(thrower) ? Error::kNoRank : thrower,
-                          .mentions = {concat("turn ", turn, '.')}}));
+                          .mentions = {"trial", concat("turn ", turn, '.')}}));
       if (turn % 3 == 0) expect_working(team, concat(turn));
     }
   });
