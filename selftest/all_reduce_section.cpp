@@ -98,15 +98,15 @@ void add_alignments(Cases& cases) {
   }
 }
 
-void add_past_one_chunk(Cases& cases, std::size_t chunk) {
-  cases.push_back(sum_of(DataType::uint8, chunk + 1, {Algorithm::staged, Placement::ordinary}));
-  cases.push_back(sum_of(DataType::float32, chunk / sizeof(float) * 7 / 2,
-                         {Algorithm::automatic, Placement::ordinary_in_place}));
+AllReduceCase staged_bytes(std::size_t count) {
+  return sum_of(DataType::uint8, count, {Algorithm::staged, Placement::ordinary});
 }
 
 void add_large_sizes(Cases& cases, std::size_t chunk) {
-  cases.push_back(sum_of(DataType::uint8, chunk - 1, {Algorithm::staged, Placement::ordinary}));
-  cases.push_back(sum_of(DataType::uint8, chunk, {Algorithm::staged, Placement::ordinary}));
+  for (const std::size_t bytes : {chunk - 1, chunk, chunk + 1})
+    cases.push_back(staged_bytes(bytes));
+  cases.push_back(sum_of(DataType::float32, chunk / sizeof(float) * 7 / 2,
+                         {Algorithm::automatic, Placement::ordinary_in_place}));
   // Large enough for many thread blocks, and for several chunks on the host.
   constexpr std::size_t kBytes = std::size_t{3} << 19;
   for (const Route route : all_routes()) {
@@ -140,7 +140,7 @@ Cases quick_cases(Device device) {
   cases.push_back({.count = 0});
   cases.push_back({.count = 1});
   cases.push_back({.count = 1'000'003});
-  add_past_one_chunk(cases, detail::staging_bytes(device));
+  cases.push_back(staged_bytes(detail::staging_bytes(device) + 1));
   return cases;
 }
 
@@ -153,7 +153,6 @@ Cases full_cases(Device device) {
   add_small_sizes(cases);
   add_alignments(cases);
   add_large_sizes(cases, detail::staging_bytes(device));
-  add_past_one_chunk(cases, detail::staging_bytes(device));
   if (device.is_cuda()) add_block_limits(cases);
   return cases;
 }

@@ -1,0 +1,11 @@
+symmem_add_test(symmem_api_tests
+  SOURCES all_reduce_test.cpp conformance_test.cpp device_test.cpp failure_test.cpp fixture.cpp
+          graph_test.cpp group_test.cpp lifetime_test.cpp pool_test.cpp window_test.cpp
+  USES symmem_selftest symmem_test_processes)
+
+if(SYMMEM_NVCC)
+  set(user_kernel ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/user_kernel.fatbin)
+  symmem_compile_cuda(${user_kernel} ${CMAKE_CURRENT_SOURCE_DIR}/user_kernel.cu
+                      -fatbin ${SYMMEM_NVCC_ARCHITECTURE_FLAGS})
+  target_sources(symmem_api_tests PRIVATE ${user_kernel})
+endif()

@@ -6,16 +6,26 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
-#include <string>
+#include <vector>
 
 namespace symmem::testing {
 namespace {
 
 int count_entries(const char* directory) {
   return static_cast<int>(std::distance(std::filesystem::directory_iterator(directory), {}));
+}
+
+std::vector<std::string> shared_mappings() {
+  std::ifstream maps("/proc/self/maps");
+  std::vector<std::string> lines;
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find(" rw-s ") != std::string::npos) lines.push_back(line);
+  }
+  return lines;
 }
 
 }  // namespace
@@ -29,12 +39,18 @@ int count_threads() {
 }
 
 int count_shared_mappings() {
-  std::ifstream maps("/proc/self/maps");
-  int count = 0;
-  for (std::string line; std::getline(maps, line);) {
-    if (line.find(" rw-s ") != std::string::npos) ++count;
+  return static_cast<int>(shared_mappings().size());
+}
+
+std::set<std::string> held_files() {
+  std::set<std::string> files;
+  for (const std::string& line : shared_mappings()) {
+    files.insert(line.substr(std::min(line.find('/'), line.size())));
   }
-  return count;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    files.insert(std::filesystem::read_symlink(entry));
+  }
+  return files;
 }
 
 void limit_descriptors(std::size_t count) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <set>
+#include <string>
 
 // What tests do to their own process, and learn about it.
 namespace symmem::testing {
@@ -9,6 +11,8 @@ int count_descriptors();
 int count_threads();
 /// Mappings of memory that other processes could share.
 int count_shared_mappings();
+/// What the descriptors and those mappings refer to, as /proc names it.
+std::set<std::string> held_files();
 
 void limit_descriptors(std::size_t count);
 /// Turns root into the user "nobody". False if the process cannot.

@@ -1,0 +1,253 @@
+#include <array>
+#include <atomic>
+#include <thread>
+
+#include "api/fixture.hpp"
+#include "api/group_access.hpp"
+
+namespace symmem::testing {
+namespace {
+
+using selftest::kForcedAlgorithms;
+
+SYMMEM_API_SUITE(AllReduce, !setup.is_time_sliced());
+/// Once for each backend.
+SYMMEM_API_SUITE(HugeBuffers, setup.on_gpu() != setup.in_processes());
+
+// Worked out by hand, so that the library and its reference cannot share a misreading.
+TEST_P(AllReduce, FollowsTheRulesForNumbers) {
+  struct Row {
+    DataType type;
+    ReduceOp op;
+    std::array<std::uint64_t, 3> inputs;
+    std::uint64_t result;
+  };
+  static constexpr Row kRows[] = {
+      // (1 + 2^24) - 2^24 is 0; from any other start it is 1.
+      {DataType::float32, ReduceOp::sum, {0x3F800000, 0x4B800000, 0xCB800000}, 0},
+      // 256 + 1 + 1 is 258 only if it is rounded once.
+      {DataType::bfloat16, ReduceOp::sum, {0x4380, 0x3F80, 0x3F80}, 0x4381},
+      // The largest float16 thrice: the sum does not fit, but the mean does.
+      {DataType::float16, ReduceOp::avg, {0x7BFF, 0x7BFF, 0x7BFF}, 0x7BFF},
+      {DataType::float32, ReduceOp::sum, {1, 2, 4}, 7},  // Subnormals.
+      {DataType::float32, ReduceOp::sum, {0x80000000, 0x80000000, 0x80000000}, 0x80000000},
+      {DataType::float32, ReduceOp::min, {0, 0x80000000, 0}, 0x80000000},
+      {DataType::float32, ReduceOp::max, {0x80000000, 0, 0x80000000}, 0},
+      {DataType::float32, ReduceOp::max, {0x3F800000, 0xFFC00001, 0x7F800000}, 0x7FFFFFFF},
+      {DataType::float16, ReduceOp::min, {0x7E01, 0xFC00, 0}, 0x7FFF},
+      // 100 + 100 + 1 wraps to -55, whose third is -18.
+      {DataType::int8, ReduceOp::avg, {100, 100, 1}, 0xEE},
+      {DataType::int32, ReduceOp::product, {0x10000, 0x10001, 3}, 0x30000}};
+  run(3, [](const Member& member, Workbench& bench) {
+    const auto window = make_window(bench, 2);
+    void* const data = window.local().data();
+    const auto reduce = [&](const Group& group, DataType type, ReduceOp op, std::uint64_t bits) {
+      bench.upload(data, std::as_bytes(std::span(&bits, 1)));
+      all_reduce(group, {data, 1, type}, {data, 1, type}, op, bench.options());
+      return read(bench, window.local());
+    };
+    for (const Row& row : kRows) {
+      EXPECT_EQ(reduce(bench.group(), row.type, row.op, row.inputs[member.number()]),
+                (Words{static_cast<Word>(row.result), 0}))
+          << "row " << &row - kRows;
+    }
+    member.meet();
+    const Group alone = bench.group().subgroup(std::array{member.number()});
+    EXPECT_EQ(reduce(alone, DataType::float32, ReduceOp::sum, 0xFFC00001)[0], 0x7FFFFFFF);
+  });
+}
+
+TEST_P(AllReduce, ChoosesBySizeAndByWhatIsSymmetric) {
+  run(3, [](const Member& member, Workbench& bench) {
+    const Buffer<Word> buffer = allocate(bench, kMiB);
+    member.meet();
+    const auto choice_for = [&](const Buffer<Word>& operand) {
+      const Algorithm algorithm =
+          all_reduce(bench.group(), operand, operand, ReduceOp::sum, bench.options());
+      bench.synchronize();
+      return to_string(algorithm);
+    };
+    EXPECT_EQ(choice_for(buffer), "staged");
+    bench.group().rendezvous(buffer, bench.options());  // The window need not be kept.
+    EXPECT_EQ(choice_for(buffer), "two_shot");
+    EXPECT_EQ(choice_for(buffer.slice(5, 2)), "packet");
+  });
+}
+
+TEST_P(AllReduce, RejectsBadArgumentsAndGoesOn) {
+  run(2, [](const Member& member, Workbench& bench) {
+    constexpr std::size_t kCount = kMiB / sizeof(Word);
+    const Buffer<Word> symmetric = make_window(bench, kCount, 7).local();
+    const Buffer<Word> ordinary = allocate(bench, kCount);
+    write(bench, ordinary, 8);
+    member.meet();
+
+    const auto expect_rejected = [&](const std::string& mention, ConstArrayRef input,
+                                     ArrayRef output, Options options = {},
+                                     ReduceOp op = ReduceOp::sum) {
+      options.stream = bench.stream();
+      EXPECT_TRUE(rejects([&] { all_reduce(bench.group(), input, output, op, options); },
+                          {"all_reduce", mention}));
+    };
+    const auto raw = [&](std::size_t byte, std::size_t count, DataType type = DataType::int32) {
+      return ArrayRef(symmetric.as<std::byte>().data() + byte, count, type);
+    };
+    expect_rejected("packet", symmetric, symmetric, {.algorithm = Algorithm::packet});
+    expect_rejected("symmetric input", ordinary, symmetric, {.algorithm = Algorithm::one_shot});
+    expect_rejected("symmetric input", ordinary, symmetric, {.algorithm = Algorithm::two_shot});
+    expect_rejected("symmetric output", symmetric, ordinary, {.algorithm = Algorithm::two_shot});
+    expect_rejected("99", symmetric, symmetric, {.algorithm = Algorithm{99}});
+    expect_rejected("lane 1", symmetric, symmetric, {.lane = 1});
+    expect_rejected("lane -1", symmetric, symmetric, {.lane = -1});
+    expect_rejected("timeout", symmetric, symmetric, {.timeout = Duration(-1)});
+    expect_rejected("max_blocks", symmetric, symmetric, {.max_blocks = -1});
+    expect_rejected("float32", symmetric.as<float>(), ordinary.as<float>(), {}, ReduceOp::bit_xor);
+    expect_rejected("99", symmetric, symmetric, {}, ReduceOp{99});
+    expect_rejected("float32", symmetric, ordinary.as<float>());
+    expect_rejected("9", symmetric.slice(0, 10), ordinary.slice(0, 9));
+    expect_rejected("overlap", symmetric.slice(0, 10), symmetric.slice(9, 10));
+    expect_rejected("overlap", symmetric.slice(1, 10), symmetric.slice(0, 10));
+    expect_rejected("null", {nullptr, 1, DataType::int32}, raw(0, 1));
+    expect_rejected("aligned", raw(2, 1), raw(2, 1));
+    expect_rejected("99", raw(0, 1, DataType{99}), raw(0, 1, DataType{99}));
+    expect_rejected("end", raw(4, kCount), raw(4, kCount));
+    expect_rejected("overflow", raw(0, ~std::size_t{0} / 4 + 2), raw(0, ~std::size_t{0} / 4 + 2));
+    if (member.device().is_cuda()) {
+      Words on_host(4);
+      expect_rejected("device", on_host, raw(0, 4));
+      expect_rejected("host", raw(0, 4), Pool().allocate<Word>(4));
+    }
+
+    EXPECT_EQ(read(bench, symmetric), Words(kCount, 7));
+    EXPECT_EQ(read(bench, ordinary), Words(kCount, 8));
+    all_reduce(bench.group(), {nullptr, 0, DataType::int32}, {nullptr, 0, DataType::int32},
+               ReduceOp::sum, bench.options());
+    expect_sum(bench, symmetric);
+  });
+}
+
+TEST_P(AllReduce, IsExactWhileEpochsWrap) {
+  start(3, [](const Member& member) {
+    for (const int bits : {16, 31, 32}) {
+      // A flag that holds 32 bits of the epoch is zero at 2^32: each algorithm gets that call once.
+      for (std::size_t first = 0; first < (bits == 32 ? kForcedAlgorithms.size() : 1); ++first) {
+        in_new_group(member, [&](const Member&, Workbench& bench) {
+          detail::GroupAccess::set_epoch(bench.group(), (std::uint64_t{1} << bits) - 5);
+          AllReduceRig rig(bench, 64 * kKiB);
+          for (std::size_t turn = first; turn < first + 10; ++turn) {
+            if (member.is(static_cast<int>(turn % 3))) sleep_ms(1);
+            const AllReduceCase call = {.count = 9001, .algorithm = kForcedAlgorithms[turn % 4]};
+            EXPECT_EQ(rig.run(call), "") << "near 2^" << bits << ", " << describe(call);
+          }
+        });
+      }
+    }
+  });
+}
+
+TEST_P(AllReduce, LanesProgressIndependently) {
+  const auto body = [](const Member& member, Workbench& first) {
+    Workbench second(first.group());
+    std::array rigs = {AllReduceRig(first, 64 * kKiB), AllReduceRig(second, 64 * kKiB)};
+    std::atomic<bool> has_other_advanced = false;
+    const auto drive = [&](int lane) {
+      // Lane 1 must get on while rank 0's first call on lane 0 waits for rank 1.
+      if (member.is(1) && lane == 0) wait_until([&] { return has_other_advanced.load(); });
+      for (std::size_t turn = 0; turn < 40; ++turn) {
+        const AllReduceCase call = {.count = 5000 + turn + lane,
+                                    .algorithm = kForcedAlgorithms[turn % 4]};
+        const Options options = {.stream = (lane == 0 ? first : second).stream(), .lane = lane};
+        EXPECT_EQ(rigs[lane].run(call, options), "") << "lane " << lane << ", " << describe(call);
+        if (lane == 1 && turn == 10) has_other_advanced = true;
+      }
+    };
+    const std::jthread other([&] {
+      run_reporting_exceptions(drive, 1);
+      has_other_advanced = true;
+    });
+    drive(0);
+  };
+  start(2, [&](const Member& member) { in_new_group(member, body, {.lanes = 2}); });
+}
+
+TEST_P(AllReduce, TwoStreamsOrThreadsOnOneLaneAreOrderedOrRefused) {
+  run(2, [](const Member& member, Workbench& first) {
+    Workbench second(first.group());
+    AllReduceRig earlier(first, 64 * kKiB);
+    AllReduceRig later(second, 64 * kKiB);
+    const AllReduceCase call = {.count = 9001, .algorithm = Algorithm::staged};
+    earlier.load(call);
+    later.load(call);
+    if (member.device().is_cuda()) {
+      if (member.is(1)) sleep_ms(20);
+      earlier.enqueue(call);
+      later.enqueue(call);
+      EXPECT_EQ(later.check_result(), "");
+      EXPECT_EQ(earlier.check_result(), "");
+    } else if (member.is(0)) {
+      // Whichever thread comes first holds the lane, since rank 1 stays away.
+      std::atomic<int> refusals = 0;
+      const auto contend = [&](const AllReduceRig& rig) {
+        try {
+          rig.enqueue(call);
+          ADD_FAILURE() << "a call completed without rank 1";
+        } catch (const Error& error) {
+          if (matches(error, {.mentions = {"another thread", "lane 0"}})) ++refusals;
+          first.group().abort();
+        }
+        EXPECT_EQ(rig.check_untouched(), "");
+      };
+      std::jthread other(contend, std::cref(later));
+      contend(earlier);
+      other.join();
+      EXPECT_EQ(refusals, 1);
+    }
+  });
+}
+
+TEST_P(HugeBuffers, AreRightOnBothSidesOf2To31And2To32) {
+  constexpr std::size_t k2To31 = std::size_t{1} << 31;
+  constexpr std::size_t kWords = (2 * k2To31 + 4096) / sizeof(Word);
+  // Two words lie before each boundary, and two after it.
+  static constexpr std::array kProbes = {0UL, k2To31 / 4 - 2, k2To31 / 2 - 2, kWords - 4};
+  const Shared<std::atomic<bool>> is_short_of_memory;
+  const auto body = [&](const Member& member, Workbench& bench) {
+    Buffer<Word> buffer;
+    for (int turn = 0; turn < 2; ++turn) {  // In turn, so that each sees what the other has left.
+      try {
+        if (member.is(turn)) buffer = allocate(bench, kWords);
+      } catch (const Error& error) {
+        EXPECT_TRUE(matches(error, {ErrorCode::out_of_memory}));
+        *is_short_of_memory = true;
+      }
+      member.meet();
+    }
+    if (*is_short_of_memory) GTEST_SKIP() << "there is no room for two buffers of 4 GiB";
+
+    const Window<Word> window = bench.group().rendezvous(buffer, bench.options());
+    for (std::size_t probe = 0; probe < kProbes.size(); ++probe) {
+      write(bench, window.slice(kProbes[probe], 4).peer(member.next()), 1 << probe);
+    }
+    barrier(bench.group(), bench.options());
+    // As bytes, so that the count passes each boundary too.
+    const auto bytes = buffer.as<std::uint8_t>();
+    const auto reduce = [&](const Buffer<std::uint8_t>& part, Algorithm algorithm) {
+      all_reduce(bench.group(), part, part, ReduceOp::sum,
+                 {.stream = bench.stream(), .algorithm = algorithm});
+    };
+    reduce(bytes, Algorithm::two_shot);
+    reduce(bytes, Algorithm::staged);
+    reduce(bytes.slice(0, k2To31), Algorithm::one_shot);
+    reduce(bytes.slice(2 * k2To31, 4096), Algorithm::two_shot);
+    bench.synchronize();
+    const std::array<Words, 4> expected = {Words(4, 8), Words{16, 16, 8, 8}, Words{16, 16, 32, 32},
+                                           Words(4, 64)};
+    for (std::size_t probe = 0; probe < kProbes.size(); ++probe) {
+      EXPECT_EQ(read(bench, buffer.slice(kProbes[probe], 4)), expected[probe]) << probe;
+    }
+  };
+  run(2, body, {.watchdog = std::chrono::seconds(280)});
+}
+
+}  // namespace
+}  // namespace symmem::testing

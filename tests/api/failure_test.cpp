@@ -1,0 +1,278 @@
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <numeric>
+#include <thread>
+
+#include "api/fixture.hpp"
+#include "harness/system.hpp"
+
+namespace symmem::testing {
+namespace {
+
+SYMMEM_API_SUITE(Failures, true);
+SYMMEM_API_SUITE(Endings, !setup.is_time_sliced());
+SYMMEM_API_SUITE(Disagreements, !setup.is_time_sliced());
+SYMMEM_API_SUITE(Deaths, setup.in_processes());
+SYMMEM_API_SUITE(HostProcesses, setup.in_processes() && !setup.on_gpu());
+
+/// A call in which a rank waits for rank 1.
+struct Wait {
+  const char* name;
+  void (*call)(const Group&, const Window<Word>&, const Options&);
+};
+
+constexpr Wait kRendezvous = {"rendezvous", [](const Group& group, auto&, const Options& options) {
+                                const Pool pool({group.device(), group.backend()});
+                                group.rendezvous(pool.allocate<Word>(1, options.stream), options);
+                              }};
+constexpr Wait kBarrier = {
+    "barrier", [](const Group& group, auto&, const Options& options) { barrier(group, options); }};
+constexpr Wait kAllReduce = {
+    "all_reduce", [](const Group& group, auto& window, const Options& options) {
+      all_reduce(group, window.local(), window.local(), ReduceOp::sum, options);
+    }};
+constexpr Wait kWindowBarrier = {
+    "window barrier",
+    [](const Group&, auto& window, const Options& options) { window.barrier(0, options); }};
+constexpr Wait kSignalWait = {
+    "wait", [](const Group&, auto& window, const Options& options) { window.wait(1, 0, options); }};
+
+std::vector<int> all_but_rank_one(const Group& group) {
+  std::vector<int> ranks(group.size() - 1);
+  std::iota(ranks.begin() + 1, ranks.end(), 2);
+  return ranks;
+}
+
+TEST_P(Failures, AnAbsentRankIsNamedAndTheOthersRegroup) {
+  start(3, [](const Member& member) {
+    for (const Wait& wait : {kBarrier, kAllReduce, kWindowBarrier}) {
+      SCOPED_TRACE(wait.name);
+      in_new_group(member, [&](const Member&, Workbench& bench) {
+        const Group& group = bench.group();
+        const Window<Word> window = make_window(bench, kMiB / 4, 5);
+        const ExpectedError cause = {ErrorCode::timeout, 1, {wait.name, "rank 1", "300 ms"}};
+        member.meet();
+        if (!member.is(1)) {
+          const Options options = {.stream = bench.stream(), .timeout = 3 * kBriefly};
+          EXPECT_TRUE(fails(
+              bench, [&] { wait.call(group, window, options); }, cause));
+        }
+        member.meet();
+        // The absent rank too learns the first cause, and the device still works.
+        EXPECT_TRUE(raises([&] { group.check(); }, cause));
+        for (const Wait& later : {kRendezvous, kAllReduce, kSignalWait}) {
+          EXPECT_TRUE(raises([&] { later.call(group, window, bench.options()); }, cause));
+        }
+        EXPECT_EQ(read(bench, window.local()), Words(window.size(), 5));
+        member.meet();
+        if (!member.is(1)) expect_working(group.subgroup(all_but_rank_one(group)));
+      });
+    }
+  });
+}
+
+TEST_P(Endings, AbortOrCloseEndsEveryWait) {
+  start(2, [](const Member& member) {
+    for (const Wait& wait : {kRendezvous, kAllReduce, kWindowBarrier, kSignalWait}) {
+      for (const int aborter : {0, 1, Error::kNoRank}) {
+        SCOPED_TRACE(wait.name + (", aborted by " + std::to_string(aborter)));
+        const ExpectedError cause = aborter == Error::kNoRank
+                                        ? ExpectedError{ErrorCode::peer_lost, 1, {"left"}}
+                                        : ExpectedError{ErrorCode::aborted, aborter, {"enough"}};
+        std::atomic<int> callbacks = 0;
+        const auto on_failure = [&](const Error& error) {
+          EXPECT_TRUE(matches(error, cause));
+          ++callbacks;
+        };
+        const auto body = [&](const Member&, Workbench& bench) {
+          const Group& group = bench.group();
+          const Window<Word> window = make_window(bench, 100);
+          member.meet();
+          const std::jthread ender([&] {
+            sleep_ms(10);
+            if (member.is(aborter)) group.abort("enough");
+            if (member.is(1) && aborter == Error::kNoRank) group.close();
+          });
+          if (member.is(1)) return;
+          EXPECT_TRUE(fails(
+              bench, [&] { wait.call(group, window, bench.options()); }, cause));
+          wait_until([&] { return callbacks > 0; });
+        };
+        in_new_group(member, body, {.on_failure = on_failure});
+        EXPECT_LE(callbacks, 1);
+      }
+    }
+  });
+}
+
+TEST_P(Disagreements, MakeAllRaiseAndWriteNothing) {
+  struct Row {
+    AllReduceCase odd;
+    std::vector<std::string> mentions;
+    AllReduceCase usual = {};
+  };
+  const auto large = [](Algorithm algorithm, std::size_t extra, std::size_t shift = 0) {
+    return AllReduceCase{.count = 200'000 + extra, .algorithm = algorithm, .input_shift = shift};
+  };
+  const std::vector<Row> rows = {
+      {{.count = 1001}, {"1000", "1001"}},
+      {{.count = 0}, {"1000", "has 0"}},
+      {{.count = 200'000}, {"1000", "200000"}},  // Another algorithm, and more blocks.
+      {{.type = DataType::int32}, {"float32", "int32"}},
+      {{.op = ReduceOp::max}, {"sum", "max"}},
+      {{.algorithm = Algorithm::staged}, {"staged", "packet"}, {.algorithm = Algorithm::packet}},
+      {large(Algorithm::one_shot, 1), {"200000", "200001"}, large(Algorithm::one_shot, 0)},
+      {large(Algorithm::staged, 1), {"200000", "200001"}, large(Algorithm::staged, 0)},
+      {large(Algorithm::two_shot, 0, 4), {"input buffer"}, large(Algorithm::two_shot, 0)},
+      {{.count = 200'000, .placement = Placement::symmetric_in_place},
+       {"output buffer"},
+       {.count = 200'000}},
+      {{.count = 200'000, .placement = Placement::ordinary}, {"ordinary"}, {.count = 200'000}}};
+  start(3, [&](const Member& member) {
+    int turn = 0;
+    for (const Row& row : rows) {
+      const int odd_rank = turn++ % 3;
+      SCOPED_TRACE(describe(row.odd) + " on rank " + std::to_string(odd_rank));
+      in_new_group(member, [&](const Member&, Workbench& bench) {
+        AllReduceRig rig(bench, kMiB);
+        const AllReduceCase call = member.is(odd_rank) ? row.odd : row.usual;
+        rig.load(call);
+        EXPECT_TRUE(fails(bench, [&] { rig.enqueue(call); },
+                          {.code = ErrorCode::mismatch, .mentions = row.mentions}));
+        member.meet();
+        EXPECT_EQ(rig.check_untouched(), "");
+      });
+    }
+  });
+}
+
+TEST_P(Disagreements, OverTheOperationMakeAllRaise) {
+  run(2, [](const Member& member, Workbench& bench) {
+    const Window<Word> window = make_window(bench, 100, 5);
+    const Wait& own = member.is(0) ? kBarrier : kAllReduce;
+    EXPECT_TRUE(fails(bench, [&] { own.call(bench.group(), window, bench.options()); },
+                      {.code = ErrorCode::mismatch, .mentions = {"barrier", "all_reduce"}}));
+    EXPECT_EQ(read(bench, window.local()), Words(100, 5));
+  });
+}
+
+TEST_P(Disagreements, OverARejectedCallNeverPairItsSuccessor) {
+  run(3, [](const Member& member, Workbench& bench) {
+    AllReduceRig rig(bench, 64 * kKiB);
+    rig.load({});
+    if (member.is(1)) {
+      EXPECT_TRUE(rejects([&] { rig.enqueue({.op = ReduceOp::bit_or}); }));
+    }
+    EXPECT_TRUE(fails(bench, [&] { rig.enqueue({}); },
+                      {.code = ErrorCode::mismatch, .mentions = {"rejected"}}));
+    member.meet();
+    EXPECT_EQ(rig.check_untouched(), "");
+  });
+}
+
+/// Six ranks lose their rank 1 in one kind of wait after another; in the all-reduce they are four.
+void die_in_turn(const Member& member, void (*before_death)()) {
+  Group group = member.join();
+  for (const Wait& wait : {kRendezvous, kBarrier, kAllReduce, kWindowBarrier, kSignalWait}) {
+    SCOPED_TRACE(wait.name);
+    {
+      const Workbench bench(group);
+      const Window<Word> window = make_window(bench, kMiB / 4);
+      std::jthread killer;
+      if (group.rank() == 1) {
+        before_death();
+        killer = std::jthread([&] {
+          sleep_ms(60);
+          member.die();
+        });
+        if (wait.name == kSignalWait.name) killer.join();
+      }
+      const auto repeat = [&] {
+        while (true) {
+          wait.call(group, window, bench.options());
+          bench.synchronize();
+        }
+      };
+      EXPECT_TRUE(raises(repeat, {ErrorCode::peer_lost, 1, {"rank 1"}}));
+      EXPECT_TRUE(member.follows_death_promptly());
+    }
+    group = group.subgroup(all_but_rank_one(group));
+    expect_working(group);
+    member.meet();
+  }
+}
+
+const ProcessOptions kOnlyRankZeroSurvives = {
+    .dies_by_signal = {{1, SIGKILL}, {2, SIGKILL}, {3, SIGKILL}, {4, SIGKILL}, {5, SIGKILL}}};
+
+TEST_P(Deaths, AreNamedWithinASecondAndSurvivorsGoOn) {
+  const auto body = [](const Member& member) { die_in_turn(member, [] {}); };
+  start(6, body, kOnlyRankZeroSurvives);
+}
+
+TEST_P(HostProcesses, ForkedWorkersDoNotHideADeath) {
+  if (!has_robust_mutexes()) GTEST_SKIP() << "this kernel or emulator has no robust mutexes";
+  const auto body = [](const Member& member) { die_in_turn(member, fork_idle_worker); };
+  start(6, body, kOnlyRankZeroSurvives);
+}
+
+TEST_P(HostProcesses, AStopIsAnErrorOnlyPastTheDeadline) {
+  const Shared<std::atomic<pid_t>> sleeper;
+  run(2, [&](const Member& member, Workbench& bench) {
+    const Buffer<Word> buffer = make_window(bench, 1000).local();
+    if (member.is(1)) *sleeper = ::getpid();
+    member.meet();
+    if (member.is(1)) {
+      const auto repeat = [&] {
+        while (true) expect_sum(bench, buffer);
+      };
+      EXPECT_TRUE(raises(repeat, {ErrorCode::timeout, 1}));
+      return;
+    }
+    ::kill(*sleeper, SIGSTOP);
+    std::jthread waker([&] {
+      sleep_ms(200);
+      ::kill(*sleeper, SIGCONT);
+    });
+    for (int call = 0; call < 10; ++call) expect_sum(bench, buffer);
+    waker.join();
+
+    ::kill(*sleeper, SIGSTOP);
+    const auto repeat = [&] {
+      while (true) {
+        write(bench, buffer, 1);
+        all_reduce(bench.group(), buffer, buffer, ReduceOp::sum,
+                   {.timeout = kBriefly, .algorithm = Algorithm::two_shot});
+      }
+    };
+    EXPECT_TRUE(raises(repeat, {ErrorCode::timeout, 1, {"rank 1"}}));
+    ::kill(*sleeper, SIGCONT);
+  });
+}
+
+TEST_P(HostProcesses, CtrlCEndsAWaitButAHandledSignalDoesNot) {
+  const Shared<std::atomic<pid_t>> waiter;
+  const auto body = [&](const Member& member, Workbench& bench) {
+    std::signal(SIGINT, SIG_DFL);
+    std::signal(SIGALRM, [](int) {});
+    if (member.is(1)) *waiter = ::getpid();
+    member.meet();
+    for (int tick = 0; member.is(0) && tick < 20; ++tick) {
+      sleep_ms(2);
+      ::kill(*waiter, SIGALRM);
+    }
+    expect_working(bench);
+    if (member.is(1)) barrier(bench.group());
+    sleep_ms(20);
+    ::kill(*waiter, SIGINT);
+    wait_until([&] { return raises([&] { bench.group().check(); }, {ErrorCode::peer_lost, 1}); });
+    ::_exit(EXIT_SUCCESS);
+  };
+  run(2, body, {.dies_by_signal = {{1, SIGINT}}});
+}
+
+}  // namespace
+}  // namespace symmem::testing

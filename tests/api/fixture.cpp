@@ -1,0 +1,146 @@
+#include "api/fixture.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <ostream>
+
+namespace symmem::testing {
+namespace {
+
+/// Every test runs on each of these.
+constexpr std::array kBackends = {Backend::host, Backend::cuda};
+
+/// Empty if it is available. Initialises CUDA, which a process that forks ranks must not have done.
+std::string why_unavailable(Backend backend) {
+  if (backend == Backend::host) return {};
+  for (const BackendInfo& info : backends()) {
+    if (info.backend == backend) return info.reason;
+  }
+  throw Error(ErrorCode::unavailable, "backends() does not list it");
+}
+
+}  // namespace
+
+void PrintTo(const Setup& setup, std::ostream* out) {
+  *out << to_string(setup.backend) << (setup.in_processes() ? "_processes" : "_threads");
+}
+
+std::vector<Setup> setups_where(bool (*wanted)(const Setup&)) {
+  std::vector<Setup> setups;
+  for (const Backend backend : kBackends) {
+    for (const Hosting hosting : {Hosting::processes, Hosting::threads}) {
+      if (wanted({backend, hosting})) setups.push_back({backend, hosting});
+    }
+  }
+  return setups;
+}
+
+Member::Member(const Rank& rank, Setup setup, const ThreadWorld& world)
+    : Rank(rank),
+      setup_(setup),
+      world_(world),
+      device_(setup.on_gpu() ? Device::cuda(rank.number() % device_count()) : Device::host()) {}
+
+Pool Member::make_pool() const {
+  return Pool(PoolOptions{.device = device_, .backend = setup_.backend});
+}
+
+GroupOptions Member::complete(GroupOptions options) const {
+  options.device = device_;
+  options.backend = setup_.backend;
+  return options;
+}
+
+Group Member::join_with(const GroupOptions& exact_options) const {
+  return setup_.in_processes() ? Group::from_environment(exact_options)
+                               : Group::from_threads(world_, number(), exact_options);
+}
+
+void ApiTest::start(int size, const std::function<void(const Member&)>& body,
+                    const ProcessOptions& options) {
+  // Shorter than the watchdog, so that the library names what a failing test waits for.
+  ::setenv("SYMMEM_TIMEOUT", "15s", 0);
+  // Streams that share a hardware queue would put a kernel behind one that waits for it.
+  ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  const auto setup = GetParam();
+  const ThreadWorld world(size);
+  const auto run_member = [&](const Rank& rank) {
+    if (const std::string reason = why_unavailable(setup.backend); !reason.empty()) {
+      GTEST_SKIP() << to_string(setup.backend) << " is unavailable: " << reason;
+    }
+    body(Member(rank, setup, world));
+  };
+  run_ranks(setup.hosting, size, run_member, options);
+}
+
+void ApiTest::run(int size, const Body& body, const ProcessOptions& options) {
+  const auto run_member = [&](const Member& member) { in_new_group(member, body); };
+  start(size, run_member, options);
+}
+
+void ApiTest::in_new_group(const Member& member, const Body& body, const GroupOptions& options) {
+  Workbench bench(member.join(options));
+  member.meet();
+  body(member, bench);
+  member.meet();
+}
+
+::testing::AssertionResult fails(const Workbench& bench, const std::function<void()>& call,
+                                 const ExpectedError& expected) {
+  const auto call_and_wait = [&] {
+    call();
+    if (bench.group().device().is_cuda()) bench.synchronize();
+  };
+  return raises(call_and_wait, expected);
+}
+
+Options briefly(const Workbench& bench) {
+  return {.stream = bench.stream(), .timeout = kBriefly};
+}
+
+Buffer<Word> allocate(const Workbench& bench, std::size_t count) {
+  return bench.group().allocate<Word>(count, bench.stream());
+}
+
+Window<Word> make_window(const Workbench& bench, std::size_t count, Word value) {
+  const Buffer<Word> buffer = allocate(bench, count);
+  write(bench, buffer, value);
+  return bench.group().rendezvous(buffer, bench.options());
+}
+
+void write(const Workbench& bench, std::span<Word> destination, Word value) {
+  const Words words(destination.size(), value);
+  bench.upload(destination.data(), std::as_bytes(std::span(words)));
+}
+
+Words read(const Workbench& bench, std::span<const Word> source) {
+  Words words(source.size());
+  std::ranges::copy(bench.download(source.data(), source.size_bytes()),
+                    std::as_writable_bytes(std::span(words)).begin());
+  return words;
+}
+
+void expect_sum(const Workbench& bench, const Buffer<Word>& buffer, Algorithm algorithm) {
+  const Group& group = bench.group();
+  write(bench, buffer, group.rank() + 1);
+  all_reduce(group, buffer, buffer, ReduceOp::sum,
+             {.stream = bench.stream(), .algorithm = algorithm});
+  bench.synchronize();
+  EXPECT_EQ(read(bench, buffer), Words(buffer.size(), group.size() * (group.size() + 1) / 2));
+}
+
+void expect_working(const Workbench& bench) {
+  // A pool of its own: the test may have used the group's differently on each rank.
+  const Group& group = bench.group();
+  const Pool pool(PoolOptions{.device = group.device(), .backend = group.backend()});
+  const auto window = group.rendezvous(pool.allocate<Word>(300, bench.stream()), bench.options());
+  window.barrier(0, bench.options());
+  expect_sum(bench, window.local());
+}
+
+void expect_working(const Group& group) {
+  expect_working(Workbench(group));
+}
+
+}  // namespace symmem::testing

@@ -1,0 +1,204 @@
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <random>
+#include <thread>
+
+#include "api/fixture.hpp"
+
+namespace symmem::testing {
+namespace {
+
+SYMMEM_API_SUITE(Pools, !setup.in_processes());
+SYMMEM_API_SUITE(PooledBuffers, !setup.is_time_sliced());
+SYMMEM_API_SUITE(GpuPools, setup.on_gpu() && !setup.in_processes());
+
+TEST_P(Pools, CountCacheLimitAndTrim) {
+  start(1, [](const Member& member) {
+    const Pool pool = member.make_pool();
+    const auto allocate_mib = [&](std::size_t count) { return pool.allocate<char>(count * kMiB); };
+    const Buffer<char> kept = allocate_mib(4);
+    EXPECT_EQ(kept.device(), member.device());
+    const char* const address = allocate_mib(8).data();
+    EXPECT_EQ(allocate_mib(8).data(), address);
+    const auto figures = [&] {
+      const PoolStatistics it = pool.statistics();
+      return std::vector{it.used_bytes / kMiB,     it.peak_used_bytes / kMiB,
+                         it.reserved_bytes / kMiB, it.segments,
+                         it.allocations,           it.cache_hits};
+    };
+    EXPECT_EQ(figures(), (std::vector<std::size_t>{4, 12, 12, 2, 3, 1}));
+    pool.trim();
+    EXPECT_EQ(figures(), (std::vector<std::size_t>{4, 12, 4, 1, 3, 1}));
+
+    pool.set_limit(16 * kMiB);
+    EXPECT_TRUE(raises([&] { allocate_mib(14); }, {ErrorCode::out_of_memory, {}, {"16 MiB"}}));
+    allocate_mib(10);
+    allocate_mib(12);  // The cached segment makes room.
+    EXPECT_EQ(pool.statistics().reserved_bytes, 16 * kMiB);
+  });
+}
+
+TEST_P(Pools, PickTheSameBlocksWhateverTheOrderOfFreeing) {
+  start(1, [](const Member& member) {
+    const Pool pool = member.make_pool();
+    const auto addresses_after_freeing = [&](const std::array<int, 4>& order) {
+      std::vector<Buffer<char>> buffers;
+      std::vector<void*> addresses;
+      for (const std::size_t bytes : {1000UL, 1000UL, 2 * kMiB, 2 * kMiB}) {
+        addresses.push_back(buffers.emplace_back(pool.allocate<char>(bytes)).data());
+      }
+      for (const int index : order) buffers[index] = {};
+      return addresses;
+    };
+    std::array order = {0, 1, 2, 3};
+    const std::vector<void*> first = addresses_after_freeing(order);
+    while (std::ranges::next_permutation(order).found) {
+      EXPECT_EQ(addresses_after_freeing(order), first);
+    }
+  });
+}
+
+TEST_P(Pools, ServeSeveralThreadsAtOnce) {
+  start(1, [](const Member& member) {
+    const Workbench bench(member.join());
+    const auto churn = [&](int seed) {
+      std::minstd_rand random(seed);
+      std::array<Buffer<Word>, 4> held;
+      for (int turn = 0; turn < 200; ++turn) {
+        Buffer<Word>& buffer = held[random() % held.size()];
+        ASSERT_EQ(read(bench, buffer), Words(buffer.size(), seed));
+        buffer = allocate(bench, random() % 20'000);
+        write(bench, buffer, seed);
+      }
+    };
+    std::vector<std::jthread> threads;
+    for (const int seed : {1, 2, 3}) threads.emplace_back(run_reporting_exceptions, churn, seed);
+    threads.clear();
+    EXPECT_EQ(bench.group().pool().statistics().used_bytes, 0);
+  });
+}
+
+TEST_P(GpuPools, ReuseABlockInStreamOrder) {
+  run(2, [](const Member& member, Workbench& first) {
+    const Workbench second(first.group());
+    const Window<Word> gate = make_window(first, 1000, 1);
+    std::optional<Buffer<Word>> buffer = allocate(first, 1000);
+    member.meet();
+    if (member.is(1)) {
+      sleep_ms(50);
+      gate.signal(0, 0, first.options());
+      first.synchronize();
+      return;
+    }
+    const Word* const block = buffer->data();
+    gate.wait(1, 0, first.options());
+    copy(first.group(), gate.local(), *buffer, first.options());
+    buffer.reset();
+
+    const Buffer<Word> reused = allocate(second, 1000);
+    ASSERT_EQ(reused.data(), block);
+    write(second, reused, 2);
+    first.synchronize();
+    EXPECT_EQ(read(second, reused), Words(1000, 2));
+  });
+}
+
+TEST_P(PooledBuffers, AreAllocatedWithoutWaitingForAPeer) {
+  run(2, [](const Member& member, Workbench& bench) {
+    if (member.is(1)) barrier(bench.group(), bench.options());
+    if (member.is(0)) sleep_ms(20);
+    const Buffer<Word> buffer = allocate(bench, kMiB);
+    if (member.is(0)) barrier(bench.group(), bench.options());
+    bench.synchronize();
+
+    if (member.is(1)) {
+      EXPECT_TRUE(raises([&] { allocate(bench, kMiB * kMiB * 16); }, {ErrorCode::out_of_memory}));
+    }
+    bench.group().rendezvous(buffer, bench.options());
+    expect_sum(bench, buffer);
+    expect_sum(bench, make_window(bench, 1000).local());
+  });
+}
+
+TEST_P(PooledBuffers, KeepTheirRendezvousWhenAllocatedAgain) {
+  run(2, [](const Member& member, Workbench& bench) {
+    const Word* const peers = make_window(bench, 1000).peer(member.next()).data();
+    // One rank at a time, which only a local look-up survives.
+    std::optional<Window<Word>> window;
+    for (int turn = 0; turn < 2; ++turn) {
+      if (member.is(turn)) window = bench.group().rendezvous(allocate(bench, 1000), briefly(bench));
+      member.meet();
+    }
+    EXPECT_EQ(window->peer(member.next()).data(), peers);
+    expect_sum(bench, window->local());
+
+    // Until that look-up, the new buffer is ordinary memory.
+    window.reset();
+    const Buffer<Word> buffer = allocate(bench, 1000);
+    EXPECT_TRUE(rejects([&] { expect_sum(bench, buffer); }, {"symmetric"}));
+    expect_sum(bench, buffer, Algorithm::automatic);
+  });
+}
+
+/// Allocates a buffer, and returns whether a peer's view and a sum were exact; else it was refused.
+bool is_exact_or_mismatch(const Member& member, const Workbench& bench, Word mark,
+                          std::vector<Window<Word>>& windows) {
+  try {
+    const Window<Word>& window = windows.emplace_back(make_window(bench, 1000, mark));
+    window.barrier(0, bench.options());
+    bench.synchronize();
+    EXPECT_EQ(read(bench, window.peer(member.next())), Words(1000, mark));
+    window.barrier(0, bench.options());
+    expect_sum(bench, window.local());
+    return true;
+  } catch (const Error& error) {
+    EXPECT_TRUE(matches(error, {ErrorCode::mismatch}));
+    return false;
+  }
+}
+
+TEST_P(PooledBuffers, ThatDriftApartAreExactOrFailAllRanks) {
+  using Windows = std::vector<Window<Word>>;
+  /// What rank 1 does with three windows. The others free the first, or all.
+  struct Drift {
+    const char* name;
+    bool others_free_all;
+    void (*apply)(Windows&, const Pool&);
+  };
+  static constexpr Drift kDrifts[] = {
+      {"frees in reverse", true,
+       [](Windows& it, const Pool&) {
+         while (!it.empty()) it.pop_back();
+       }},
+      {"frees another", false, [](Windows& it, const Pool&) { it.pop_back(); }},
+      {"frees nothing", true, [](Windows&, const Pool&) {}},
+      {"frees and trims", true, [](Windows& it, const Pool& pool) {
+         it.clear();
+         pool.trim();
+       }}};
+  const Shared<std::array<std::atomic<int>, std::size(kDrifts)>> exact_ranks;
+  start(3, [&](const Member& member) {
+    for (const Drift& drift : kDrifts) {
+      SCOPED_TRACE(drift.name);
+      std::atomic<int>& exact = (*exact_ranks)[&drift - kDrifts];
+      in_new_group(member, [&](const Member&, Workbench& bench) {
+        Windows windows;
+        for (const Word mark : {1, 2, 3}) windows.push_back(make_window(bench, 1000, mark));
+        if (member.is(1)) {
+          drift.apply(windows, bench.group().pool());
+        } else {
+          windows.erase(windows.begin(),
+                        drift.others_free_all ? windows.end() : windows.begin() + 1);
+        }
+        member.meet();
+        if (is_exact_or_mismatch(member, bench, 4, windows)) ++exact;
+      });
+      // The order of freeing alone is no drift.
+      EXPECT_TRUE(exact == 3 || (exact == 0 && &drift != kDrifts)) << exact << " ranks were exact";
+    }
+  });
+}
+
+}  // namespace
+}  // namespace symmem::testing
