@@ -4,6 +4,7 @@
 
 #include "api/fixture.hpp"
 #include "api/group_access.hpp"
+#include "harness/system.hpp"
 
 namespace symmem::testing {
 namespace {
@@ -206,6 +207,7 @@ TEST_P(AllReduce, TwoStreamsOrThreadsOnOneLaneAreOrderedOrRefused) {
 }
 
 TEST_P(HugeBuffers, AreRightOnBothSidesOf2To31And2To32) {
+  if (is_emulated()) GTEST_SKIP() << "an emulator takes minutes over 8 GiB";
   constexpr std::size_t k2To31 = std::size_t{1} << 31;
   constexpr std::size_t kWords = (2 * k2To31 + 4096) / sizeof(Word);
   // Two words lie before each boundary, and two after it.

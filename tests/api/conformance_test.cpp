@@ -53,6 +53,22 @@ TEST_P(Conformance, HoldsWith1And2And3And5And8Ranks) {
   start(8, body, kUnhurried);
 }
 
+TEST_P(HostConformance, NoticesWrongResultsAndOverruns) {
+  run(2, [](const Member&, Workbench& bench) {
+    AllReduceRig rig(bench, 64 * kKiB);
+    const auto verdict_on = [&](const AllReduceCase& actual_call) {
+      rig.load({});
+      rig.enqueue(actual_call);
+      EXPECT_NE(rig.check_untouched(), "");
+      return rig.check_result();
+    };
+    EXPECT_EQ(verdict_on({}), "");
+    EXPECT_TRUE(verdict_on({.count = 999}).starts_with("output: 1 of 1000 elements differ"));
+    EXPECT_EQ(verdict_on({.count = 1001}), "output: bytes after it were overwritten");
+    EXPECT_NE(verdict_on({.op = ReduceOp::max}), "");
+  });
+}
+
 TEST_P(Simd, EveryLevelConforms) {
   for (const auto* level : detail::simd::supported_levels()) {
     SCOPED_TRACE(level->name);

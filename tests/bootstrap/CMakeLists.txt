@@ -6,5 +6,4 @@ symmem_add_test(symmem_bootstrap_tests
   USES symmem_bootstrap symmem_test_processes)
 add_dependencies(symmem_bootstrap_tests symmem_launched_rank)
 target_compile_definitions(symmem_bootstrap_tests PRIVATE
-  SYMMEM_LAUNCHED_RANK="$<TARGET_FILE:symmem_launched_rank>"
-  SYMMEM_IS_EMULATED=$<BOOL:${CMAKE_CROSSCOMPILING}>)
+  SYMMEM_LAUNCHED_RANK="$<TARGET_FILE:symmem_launched_rank>")

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "bootstrap/teams.hpp"
+#include "harness/system.hpp"
 #include "support/errors.hpp"
 
 namespace symmem::testing {
@@ -168,7 +169,7 @@ void expect_separate_jobs(const std::string& mpirun, const std::string& flags) {
   if (std::system(("command -v " + mpirun + " > /dev/null").c_str()) != 0) {
     GTEST_SKIP() << mpirun << " is not installed";
   }
-  if (SYMMEM_IS_EMULATED) GTEST_SKIP() << mpirun << " cannot start an emulated program";
+  if (is_emulated()) GTEST_SKIP() << mpirun << " cannot start an emulated program";
   const std::string launch = "timeout 40 " + mpirun + ' ' + flags + " -n 3 ";
   const std::string program = " '" SYMMEM_LAUNCHED_RANK "' < /dev/null";
   std::FILE* plain = ::popen((launch + program).c_str(), "r");

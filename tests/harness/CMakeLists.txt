@@ -3,5 +3,7 @@ symmem_add_layer(symmem_test_processes
   USES GTest::gtest)
 target_include_directories(symmem_test_processes PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_compile_options(symmem_test_processes PRIVATE -O1)
+target_compile_definitions(symmem_test_processes PRIVATE
+                           SYMMEM_IS_EMULATED=$<BOOL:${CMAKE_CROSSCOMPILING}>)
 
 symmem_add_test(symmem_harness_tests SOURCES processes_test.cpp USES symmem_test_processes)

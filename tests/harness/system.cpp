@@ -30,6 +30,10 @@ std::vector<std::string> shared_mappings() {
 
 }  // namespace
 
+bool is_emulated() {
+  return SYMMEM_IS_EMULATED != 0;
+}
+
 int count_descriptors() {
   return count_entries("/proc/self/fd");
 }

@@ -7,6 +7,9 @@
 // What tests do to their own process, and learn about it.
 namespace symmem::testing {
 
+/// Whether the tests were cross-compiled, and so run under an emulator.
+bool is_emulated();
+
 int count_descriptors();
 int count_threads();
 /// Mappings of memory that other processes could share.
