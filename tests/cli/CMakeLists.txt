@@ -10,9 +10,10 @@ target_link_options(symmem_faulty PRIVATE LINKER:--wrap=${symbol})
 set(environment
   PYTHONDONTWRITEBYTECODE=1
   TEST_COMMAND=$<TARGET_FILE:symmem_cli>
-  TEST_FAULTY_COMMAND=$<TARGET_FILE:symmem_faulty>
-  TEST_HAS_KERNELS=$<BOOL:${SYMMEM_NVCC}>
-  TEST_FAKE_DRIVER_FOLDER=$<TARGET_FILE_DIR:symmem_fake_cuda>)
+  TEST_FAULTY_COMMAND=$<TARGET_FILE:symmem_faulty>)
+if(TARGET symmem_fake_cuda)
+  list(APPEND environment TEST_FAKE_DRIVER_FOLDER=$<TARGET_FILE_DIR:symmem_fake_cuda>)
+endif()
 foreach(topic bench check docs gpu run usage)
   add_test(NAME Command.${topic} COMMAND Python3::Interpreter -m unittest --verbose test_${topic}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})

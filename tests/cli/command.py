@@ -12,9 +12,10 @@ from pathlib import Path
 
 SYMMEM = os.environ["TEST_COMMAND"]
 FAULTY_SYMMEM = os.environ["TEST_FAULTY_COMMAND"]
-HAS_KERNELS = os.environ["TEST_HAS_KERNELS"] == "1"
+# Empty in a build without nvcc.
+FAKE_DRIVER = os.environ.get("TEST_FAKE_DRIVER_FOLDER", "")
 FAKE_GPU = {
-    "LD_LIBRARY_PATH": os.environ["TEST_FAKE_DRIVER_FOLDER"],
+    "LD_LIBRARY_PATH": FAKE_DRIVER,
     "SYMMEM_FAKE_DEVICES": "1",
     "SYMMEM_BACKEND": "",
 }

@@ -5,7 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
-from command import FAKE_GPU, HAS_KERNELS, SOURCE, SYMMEM, CommandTest
+from command import FAKE_DRIVER, FAKE_GPU, SOURCE, SYMMEM, CommandTest
 
 MANUAL = (SOURCE / "docs/command.md").read_text()
 
@@ -20,7 +20,7 @@ class Manual(CommandTest):
                 if "mpirun" in example and not shutil.which("mpirun"):
                     self.skipTest("not installed: mpirun")
                 gpu = FAKE_GPU if "cuda" in example else {}
-                if gpu and not HAS_KERNELS:
+                if gpu and not FAKE_DRIVER:
                     self.skipTest("built without nvcc")
                 self.call("bash", "-euo", "pipefail", "-c", example, env=path | gpu)
 

@@ -2,12 +2,12 @@
 
 import unittest
 
-from command import FAKE_GPU, HAS_KERNELS, CommandTest, json_lines
+from command import FAKE_DRIVER, FAKE_GPU, CommandTest, json_lines
 
 TWO_GPUS = FAKE_GPU | {"SYMMEM_FAKE_DEVICES": "2"}
 
 
-@unittest.skipUnless(HAS_KERNELS, "built without nvcc")
+@unittest.skipUnless(FAKE_DRIVER, "built without nvcc")
 class Gpu(CommandTest):
     def test_info_lists_the_gpus_and_prefers_them(self):
         [info] = json_lines(self.symmem("info", "--json", env=TWO_GPUS))
