@@ -42,6 +42,16 @@ void QueuedWork::follow(Key key, Stream stream) {
 }
 
 void QueuedWork::mark(Key key, Stream stream) {
+  try {
+    record(key, stream);
+  } catch (...) {
+    // Nothing else would keep the work's memory alive until it has run.
+    loaded_driver().cuStreamSynchronize(stream);
+    throw;
+  }
+}
+
+void QueuedWork::record(Key key, Stream stream) {
   const std::uint64_t capture = capture_id(stream);
   if (capture == kForeignCapture) return;
   SharedEvent event;

@@ -45,6 +45,7 @@ class QueuedWork {
     Mark captured;
   };
 
+  void record(Key key, Stream stream);
   std::vector<SharedEvent> pending();
   void forget_finished();
 
