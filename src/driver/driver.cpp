@@ -1,15 +1,15 @@
 #include "driver/driver.hpp"
 
-#include <dlfcn.h>
-
 #include <string>
 
+#include "driver/vendor_library.hpp"
 #include "support/errors.hpp"
 
 namespace symmem::detail::cu {
 namespace {
 
 struct Loaded {
+  VendorLibrary library{{"libcuda.so.1"}};
   Driver functions;
   DriverStatus status;
 };
@@ -20,30 +20,17 @@ std::string error_name(const Driver& functions, Result result) {
   return name != nullptr ? name : concat("error ", result);
 }
 
-/// Returns the first symbol that the library lacks, or null.
-const char* resolve(void* library, Driver& functions) {
-  const char* missing = nullptr;
-  const auto find = [&]<class Function>(Function& function, const char* symbol) {
-    function = reinterpret_cast<Function>(::dlsym(library, symbol));
-    if (function == nullptr && missing == nullptr) missing = symbol;
-  };
-#define SYMMEM_RESOLVE(name, suffix, ...) find(functions.name, #name suffix);
+/// Returns the problem, if there is one.
+std::string load(VendorLibrary& library, Driver& functions, DriverStatus& status) {
+  if (!library.problem().empty()) {
+    return concat("no CUDA driver (", library.problem(), "); install NVIDIA's driver");
+  }
+#define SYMMEM_RESOLVE(name, suffix, ...) library.resolve(functions.name, #name suffix);
   SYMMEM_CUDA_FUNCTIONS(SYMMEM_RESOLVE)
-  const char* missing_and_needed = missing;
+#undef SYMMEM_RESOLVE
+#define SYMMEM_RESOLVE(name, suffix, ...) library.resolve_if_present(functions.name, #name suffix);
   SYMMEM_CUDA_MULTICAST_FUNCTIONS(SYMMEM_RESOLVE)
 #undef SYMMEM_RESOLVE
-  return missing_and_needed;
-}
-
-/// Returns the problem, if there is one.
-std::string load(Driver& functions, DriverStatus& status) {
-  // Never closed: the driver's threads outlive us.
-  void* library = ::dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps this text per thread.
-    return concat("no CUDA driver (", ::dlerror(), "); install NVIDIA's driver");
-  }
-  const char* missing = resolve(library, functions);
   int version = 0;
   if (functions.cuDriverGetVersion != nullptr &&
       functions.cuDriverGetVersion(&version) == kSuccess) {
@@ -53,9 +40,7 @@ std::string load(Driver& functions, DriverStatus& status) {
   if (version != 0 && version < kOldestVersion) {
     return concat("the CUDA driver is ", status.version, ", too old; install 12.0 or newer");
   }
-  if (missing != nullptr) {
-    return concat("libcuda.so.1 lacks ", missing, "; install NVIDIA's driver again");
-  }
+  if (!library.problem().empty()) return library.problem() + "; install NVIDIA's driver again";
   Result result = functions.cuInit(0);
   if (result == kSuccess) result = functions.cuDeviceGetCount(&status.devices);
   if (result == kNoDevice || (result == kSuccess && status.devices == 0)) {
@@ -67,10 +52,10 @@ std::string load(Driver& functions, DriverStatus& status) {
 }
 
 const Loaded& loaded() noexcept {
-  // Never destroyed: buffers in static objects are freed after this would be.
+  // Never destroyed: the driver's threads outlive us, and so do buffers in static objects.
   static const Loaded& instance = *[] {
     auto* fresh = new Loaded;  // NOLINT(bugprone-unhandled-exception-at-new)
-    fresh->status.problem = load(fresh->functions, fresh->status);
+    fresh->status.problem = load(fresh->library, fresh->functions, fresh->status);
     return fresh;
   }();
   return instance;

@@ -51,6 +51,7 @@ void add_wheel_folders(const fs::path& prefix, const char* package, Paths& folde
 /// The folders that the user has pointed at. They come before the system's.
 Paths chosen_folders(const VendorLibrary::Name& name) {
   Paths folders = paths_in("LD_LIBRARY_PATH");
+  if (name.package == nullptr) return folders;
   for (const fs::path& home : paths_in(name.home_variable)) folders.push_back(home / "lib");
   Paths package_roots = paths_in("PYTHONPATH");
   // Where symmem itself is a Python package, NVIDIA's lie beside it.
@@ -80,9 +81,24 @@ Paths other_folders(const VendorLibrary::Name& name) {
   return folders;
 }
 
-std::optional<std::string> find_in(const Paths& folders, const char* file) {
+template <class T>
+bool read(std::istream& file, T& value) {
+  return static_cast<bool>(file.read(reinterpret_cast<char*>(&value), sizeof(value)));
+}
+
+std::optional<Elf64_Ehdr> read_header(std::istream& file) {
+  Elf64_Ehdr header{};
+  if (read(file, header) && std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0) return header;
+  return std::nullopt;
+}
+
+/// Passes over a 32-bit library, as the loader does.
+std::optional<std::string> find_in(const Paths& folders, const char* name) {
   for (const fs::path& folder : folders) {
-    if (std::error_code error; fs::exists(folder / file, error)) return (folder / file).string();
+    std::ifstream file(folder / name, std::ios::binary);
+    if (!file) continue;
+    const std::optional<Elf64_Ehdr> header = read_header(file);
+    if (!header || header->e_ident[EI_CLASS] == ELFCLASS64) return (folder / name).string();
   }
   return std::nullopt;
 }
@@ -90,20 +106,14 @@ std::optional<std::string> find_in(const Paths& folders, const char* file) {
 /// dlopen reports other damage, but answers a file that is cut short with SIGBUS.
 bool is_cut_short(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
-  const auto read = [&](auto& value) {
-    return static_cast<bool>(file.read(reinterpret_cast<char*>(&value), sizeof(value)));
-  };
-  Elf64_Ehdr header{};
-  if (!read(header) || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 ||
-      header.e_ident[EI_CLASS] != ELFCLASS64) {
-    return false;
-  }
+  const std::optional<Elf64_Ehdr> header = read_header(file);
+  if (!header) return false;
   std::error_code error;
   const std::uintmax_t size = fs::file_size(path, error);
-  file.seekg(static_cast<std::streamoff>(header.e_phoff));
-  for (int index = 0; index < header.e_phnum; ++index) {
+  file.seekg(static_cast<std::streamoff>(header->e_phoff));
+  for (int index = 0; index < header->e_phnum; ++index) {
     Elf64_Phdr segment{};
-    if (!read(segment) || segment.p_offset + segment.p_filesz > size) return true;
+    if (!read(file, segment) || segment.p_offset + segment.p_filesz > size) return true;
   }
   return false;
 }
@@ -114,7 +124,7 @@ VendorLibrary::VendorLibrary(const Name& name) {
   if (open(name.file, RTLD_NOLOAD)) return;
   std::optional<std::string> file = find_in(chosen_folders(name), name.file);
   if (!file && open(name.file, 0)) return;
-  if (!file) file = find_in(other_folders(name), name.file);
+  if (!file && name.package != nullptr) file = find_in(other_folders(name), name.file);
   if (file) open_found(*file);
 }
 

@@ -11,10 +11,10 @@ class VendorLibrary {
   struct Name {
     /// "libnccl.so.2".
     const char* file;
-    /// Its folder in site-packages/nvidia.
-    const char* package;
+    /// Its folder in site-packages/nvidia; null for a library that only the system provides.
+    const char* package = nullptr;
     /// The variable that may name its installation.
-    const char* home_variable;
+    const char* home_variable = nullptr;
   };
 
   /// Takes the first of: a copy that is loaded already; LD_LIBRARY_PATH; the home variable; the
@@ -26,6 +26,14 @@ class VendorLibrary {
   template <class Function>
   void resolve(Function*& function, const char* symbol) {
     function = reinterpret_cast<Function*>(find(symbol));
+  }
+
+  /// For a symbol that the library may lack.
+  template <class Function>
+  void resolve_if_present(Function*& function, const char* symbol) {
+    const std::string before = problem_;
+    resolve(function, symbol);
+    problem_ = before;
   }
 
   /// Why the library cannot be used, without a remedy; empty if it can.
