@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what this machine lacks. Usage: setup.sh [build] [mpi] [aarch64] [lint] [ccache]
+# Installs what this machine lacks. Usage: setup.sh [build] [mpi] [aarch64] [lint] [vendors] [ccache]
 # On Debian and Ubuntu it uses apt, as root or through sudo, and otherwise unpacks the packages into
 # .tools/. Elsewhere it says what to install.
 set -euo pipefail
@@ -62,7 +62,7 @@ probe() {
       need python3-venv "Python's venv module" python3 -c "import ensurepip"
       ;;
     ccache) need ccache "ccache" has ccache ;;
-    *) die "'$1' is not a group of packages; choose from build, mpi, aarch64, lint, ccache" ;;
+    *) die "'$1' is not a group of packages; choose from build, mpi, aarch64, lint, vendors, ccache" ;;
   esac
 }
 
@@ -112,9 +112,23 @@ install_python_linters() {
   cp "$wanted" "$installed"
 }
 
+# The real NCCL and NVSHMEM, against which tests/vendor checks our declarations. No GPU is needed.
+offer_vendor_libraries() {
+  local wanted="$scripts/vendor-requirements.txt" installed="$tools/vendors/requirements.txt"
+  cmp -s "$wanted" "$installed" && return
+  say "installing NCCL and NVSHMEM into $tools/vendors"
+  if "$scripts/with-tools.sh" python3 -m pip install --quiet --disable-pip-version-check --no-deps \
+    --upgrade --target "$tools/vendors" -r "$wanted"; then
+    cp "$wanted" "$installed"
+  else
+    say "what needs their headers will be skipped"
+  fi
+}
+
 for group in "$@"; do
   case $group in
     mpi) offer_mpi ;;
+    vendors) offer_vendor_libraries ;;
     lint)
       require lint
       install_python_linters

@@ -2,8 +2,11 @@ add_subdirectory(harness)
 add_subdirectory(support)
 add_subdirectory(simd)
 add_subdirectory(bootstrap)
-add_subdirectory(fakes)
 add_subdirectory(api)
+if(SYMMEM_NVCC)
+  add_subdirectory(fakes)
+endif()
+add_subdirectory(vendor)
 
 # These start other programs, which an emulator cannot do.
 if(SYMMEM_BUILD_CLI AND NOT CMAKE_CROSSCOMPILING)

@@ -24,8 +24,11 @@ struct Books {
   int countdown = 0;
   std::string failed;
   std::map<std::string, int, std::less<>> calls;
+  std::map<std::string, std::function<void()>, std::less<>> actions;
   std::map<std::string, int> live;
 };
+
+thread_local int inner_depth = 0;
 
 Books& books() {
   return singleton<Books>();
@@ -45,6 +48,11 @@ std::string failed_call() {
   return books().failed;
 }
 
+void on_call(std::string_view function, std::function<void()> action) {
+  const std::lock_guard lock(books().mutex);
+  books().actions[std::string(function)] = std::move(action);
+}
+
 int calls_to(std::string_view function) {
   const std::lock_guard lock(books().mutex);
   return books().calls[std::string(function)];
@@ -55,8 +63,23 @@ std::map<std::string, int> live_objects() {
   return books().live;
 }
 
+InnerCalls::InnerCalls() {
+  ++inner_depth;
+}
+
+InnerCalls::~InnerCalls() {
+  --inner_depth;
+}
+
 bool is_sabotaged(std::string_view function) {
-  const std::lock_guard lock(books().mutex);
+  if (inner_depth > 0) return false;
+  std::unique_lock lock(books().mutex);
+  if (const auto found = books().actions.find(function); found != books().actions.end()) {
+    const std::function<void()> action = found->second;
+    lock.unlock();
+    action();
+    lock.lock();
+  }
   ++books().calls[std::string(function)];
   if (books().countdown == 0 || !function.starts_with(books().prefix) || --books().countdown > 0) {
     return false;

@@ -8,6 +8,15 @@ namespace symmem::fake {
 /// Counts a call; true if the test wants it to fail.
 bool is_sabotaged(std::string_view function);
 
+/// While one lives, this thread's calls are one fake's use of another: none is counted or failed.
+class InnerCalls {
+ public:
+  InnerCalls();
+  InnerCalls(const InnerCalls&) = delete;
+  InnerCalls& operator=(const InnerCalls&) = delete;
+  ~InnerCalls();
+};
+
 /// Aborts, for a mistake that the real library answers with a hang, a crash or wrong data.
 void demand(bool rule_kept, std::string_view rule);
 

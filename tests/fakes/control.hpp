@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <string>
 #include <string_view>
@@ -8,7 +9,7 @@
 
 // What tests can ask of the fake CUDA driver, NCCL and NVSHMEM. It all lives in the fake driver,
 // which the other two link. A call that breaks a vendor's rule in a way that the real library
-// would not report aborts the process.
+// would not report aborts the process. One mistake goes unseen: the host can read device memory.
 //
 // Variables:
 //   SYMMEM_FAKE_DEVICES=N        how many GPUs there are; 8 by default
@@ -16,7 +17,8 @@
 //   SYMMEM_FAKE_MULTICAST=1      the GPUs are on an NVSwitch
 //   SYMMEM_FAKE_FABRIC=1         fabric handles can be made
 //   SYMMEM_FAKE_FAIL=NAME[:NTH]  as fail_call()
-//   SYMMEM_FAKE_NCCL_VERSION=CODE, SYMMEM_FAKE_NVSHMEM_VERSION=CODE   as 22809, 30405
+//   SYMMEM_FAKE_DRIVER_VERSION, SYMMEM_FAKE_NCCL_VERSION, SYMMEM_FAKE_NVSHMEM_VERSION
+//                                as 13000, 23203 and 30405, the defaults
 namespace symmem::fake {
 
 /// Fails the nth call from now, counted from 1, among the functions whose name starts with
@@ -24,6 +26,8 @@ namespace symmem::fake {
 void fail_call(std::string_view prefix, int nth = 1);
 /// The function that the last fail_call() has hit; empty if it has hit none yet.
 std::string failed_call();
+/// Runs `action` at the start of every call of the function, on the caller's thread.
+void on_call(std::string_view function, std::function<void()> action);
 /// How often this process has called the function.
 int calls_to(std::string_view function);
 

@@ -115,6 +115,7 @@ Communicator::Window Communicator::register_window(Step& step,
 
 Communicator::Use Communicator::register_locally(const std::shared_ptr<Segment>& segment) {
   const cu::ContextScope scope(gpu_);
+  require_usable();
   Record record{segment};
   SYMMEM_NCCL(ncclCommRegister, comm_, segment->data(), segment->size(), &record.local_handle);
   return use(records_.emplace_back(std::move(record)));
@@ -130,10 +131,7 @@ void Communicator::collect(Step& step) {
 
   const cu::ContextScope scope(gpu_);
   together(step, [&] {
-    if (!is_idle() || state() != kSuccess) {
-      fail(ErrorCode::system, "the NCCL communicator has failed, or is still in an earlier call; ",
-           "buffers that have met go on working, and new ones need a new group");
-    }
+    require_usable();
     Result result = kSuccess;
     records_.remove_if([&](const Record& record) {
       if (in_use.contains(record.number) || !record.use.expired()) return false;
@@ -171,6 +169,12 @@ Result Communicator::state() const noexcept {
 
 bool Communicator::is_idle() const noexcept {
   return calls_ == 0 && state() != kInProgress;
+}
+
+void Communicator::require_usable() const {
+  if (calls_ == 0 && state() == kSuccess) return;
+  fail(ErrorCode::system, "the NCCL communicator has failed, or is still in an earlier call; ",
+       "buffers that have met go on working, and new ones need a new group");
 }
 
 /// NCCL hangs if a segment is new on some ranks only, and leaves two windows on one undefined.

@@ -67,6 +67,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void borrow(Step& step, const Team& team, Comm comm);
   [[nodiscard]] Result state() const noexcept;
   [[nodiscard]] bool is_idle() const noexcept;
+  void require_usable() const;
   [[nodiscard]] Record* find_window(Step& step, const Segment& segment);
   [[nodiscard]] Use use(Record& record);
   Result deregister(const Record& record) const noexcept;

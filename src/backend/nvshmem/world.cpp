@@ -25,7 +25,7 @@ std::size_t arena_capacity() {
   constexpr const char* kVariable = "SYMMEM_NVSHMEM_ARENA";
   const std::size_t bytes = parse_size(environment(kVariable).value_or("1G"), kVariable);
   if (bytes < Arena::kGranularity) {
-    reject(kVariable, " is ", format_size(bytes), "; set it to 16M or more, as 4G");
+    reject(kVariable, " is ", format_size(bytes), ", too small; use a size such as 4G");
   }
   return bytes / Arena::kGranularity * Arena::kGranularity;
 }

@@ -1,0 +1,324 @@
+// A fake libnccl.so.2: communicators, memory and registration, in the version that is asked for.
+
+#include <algorithm>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+
+#include "backend/nccl/nccl_api.hpp"
+#include "fakes/gpu_memory.hpp"
+
+namespace symmem::detail::nccl {
+
+#define SYMMEM_DECLARE(since, Returned, name, ...) extern "C" Returned name(__VA_ARGS__);
+SYMMEM_NCCL_FUNCTIONS(SYMMEM_DECLARE)
+#undef SYMMEM_DECLARE
+
+namespace {
+
+using fake::AddressRange;
+using fake::demand;
+using fake::is_sabotaged;
+
+constexpr Result kCudaError = 1;
+constexpr Result kInternalError = 3;
+constexpr Result kInvalidArgument = 4;
+constexpr Result kInvalidUsage = 5;
+constexpr std::size_t kStride = std::size_t{8} << 32;
+
+int version() {
+  return fake::variable("SYMMEM_FAKE_NCCL_VERSION", 23203);
+}
+
+struct Window {
+  Comm comm = nullptr;
+  std::byte* data = nullptr;
+  std::size_t bytes = 0;
+  std::size_t offset = 0;
+  fake::Counted counted{"NCCL window"};
+};
+
+struct Registration {
+  std::byte* data = nullptr;
+  fake::Counted counted{"NCCL local registration"};
+};
+
+struct Process {
+  std::mutex mutex;
+  std::map<void*, AddressRange*> allocations;
+  std::map<WindowHandle, Window> windows;
+  std::set<Registration*> registrations;
+};
+
+Process& process() {
+  return fake::singleton<Process>();
+}
+
+const Window& window_of(WindowHandle handle) {
+  const std::lock_guard lock(process().mutex);
+  demand(process().windows.contains(handle), "a window is used only while it is registered");
+  return process().windows.at(handle);
+}
+
+}  // namespace
+
+struct OpaqueComm {
+  OpaqueComm(fake::FileName name, int rank, int size, bool blocks)
+      : meeting(name, rank, size), is_blocking(blocks), peers(kStride * size) {
+    handles.map_new(0, fake::kGranularity);
+  }
+
+  /// A non-blocking communicator does the work on a thread, and keeps an error for good.
+  Result start(std::function<Result()> work) {
+    if (state != kSuccess) return kInvalidArgument;
+    if (is_blocking) return work();
+    if (job.joinable()) job.join();
+    cu::Context context = nullptr;
+    fake::cuCtxGetCurrent(&context);
+    state = kInProgress;
+    job = std::thread([this, context, work = std::move(work)] {
+      fake::cuCtxSetCurrent(context);
+      try {
+        state = work();
+      } catch (const fake::Aborted&) {
+        state = kInternalError;
+      }
+    });
+    return kInProgress;
+  }
+
+  [[nodiscard]] std::size_t find_room(std::size_t bytes) const {
+    std::size_t offset = 0;
+    for (const auto& [start, handle] : windows) {
+      if (start - offset >= bytes) break;
+      offset = start + window_of(handle).bytes;
+    }
+    return offset;
+  }
+
+  WindowHandle add_window(std::byte* data, std::size_t bytes) {
+    struct Offer {
+      fake::FileName memory;
+      std::size_t bytes;
+    };
+    const auto offers = meeting.all_gather(Offer{fake::name_of_allocation(data, bytes), bytes});
+    const std::size_t largest = std::ranges::max(offers, {}, &Offer::bytes).bytes;
+    demand(largest == bytes || version() >= kWithUnevenWindows, "windows have one size");
+    const std::size_t offset = find_room(largest);
+    for (const std::size_t theirs : meeting.all_gather(offset)) {
+      demand(theirs == offset, "all ranks register and deregister alike");
+    }
+    for (int peer = 0; peer < meeting.size; ++peer) {
+      peers.map(peer * kStride + offset, offers[peer].bytes, offers[peer].memory);
+    }
+    if (multicast) multicast->bind(offset, data, bytes);
+    meeting.barrier();
+
+    auto* contents = reinterpret_cast<Window228*>(handles.data()) + windows_made++;
+    *contents = {nullptr, peers.data() + offset, meeting.rank, meeting.rank, kStride >> 32};
+    return windows[offset] = record(contents, data, largest, offset);
+  }
+
+  WindowHandle record(void* contents, std::byte* data, std::size_t bytes, std::size_t offset) {
+    const std::lock_guard lock(process().mutex);
+    for (const auto& [handle, other] : process().windows) {
+      demand(other.comm != this || other.data != data, "no range is registered twice");
+    }
+    Window& window = process().windows[static_cast<WindowHandle>(contents)];
+    window.comm = this;
+    window.data = data;
+    window.bytes = bytes;
+    window.offset = offset;
+    return static_cast<WindowHandle>(contents);
+  }
+
+  void remove_window(WindowHandle handle) {
+    const Window& window = window_of(handle);
+    if (has_windows) {
+      for (int peer = 0; peer < meeting.size; ++peer) peers.unmap(peer * kStride + window.offset);
+      if (multicast) multicast->unbind(window.offset);
+      windows.erase(window.offset);
+    }
+    const std::lock_guard lock(process().mutex);
+    process().windows.erase(handle);
+  }
+
+  fake::Meeting meeting;
+  const bool is_blocking;
+  const bool has_windows = fake::variable("NCCL_WIN_ENABLE", 1) != 0;
+  const int device = fake::device_in_use();
+  bool has_multicast = false;
+  std::atomic<Result> state = kSuccess;
+  std::thread job;
+
+  AddressRange peers;
+  AddressRange handles{fake::kGranularity};
+  std::optional<fake::MulticastRange> multicast;
+  /// By offset.
+  std::map<std::size_t, WindowHandle> windows;
+  std::size_t windows_made = 0;
+  /// What older versions give for a window when they have none.
+  std::list<Window228> host_handles;
+  std::list<Registration> registrations;
+  fake::Counted counted{"NCCL communicator"};
+};
+
+extern "C" Result ncclGetVersion(int* code) {
+  *code = version();
+  return kSuccess;
+}
+
+const char* ncclGetErrorString(Result result) {
+  return result == kInvalidUsage ? "invalid usage" : "internal error";
+}
+
+const char* ncclGetLastError(Comm) {
+  return "";
+}
+
+Result ncclGetUniqueId(UniqueId* id) {
+  if (is_sabotaged(__func__)) return kInternalError;
+  const fake::FileName name = fake::Meeting::announce();
+  std::memcpy(id->bytes, &name, sizeof(name));
+  return kSuccess;
+}
+
+Result ncclCommInitRankConfig(Comm* made, int size, UniqueId id, int rank, Config* config) {
+  if (config->magic != 0xCAFEBEEF || rank < 0 || rank >= size) return kInvalidArgument;
+  fake::FileName name{};
+  std::memcpy(&name, id.bytes, sizeof(name));
+  Comm comm = *made = new OpaqueComm(name, rank, size, config->blocking != 0);
+  return comm->start([comm, fails = is_sabotaged(__func__)] {
+    if (fails) return kInternalError;
+    const bool shares = fake::is_a_gpu_shared(comm->meeting);
+    comm->has_multicast = !shares && fake::variable("SYMMEM_FAKE_MULTICAST", 0) != 0 &&
+                          fake::variable("NCCL_NVLS_ENABLE", 1) != 0;
+    const bool may_share =
+        version() >= kWithSharedGpus && fake::variable("NCCL_MULTI_RANK_GPU_ENABLE", 0) != 0;
+    return shares && !may_share ? kInvalidUsage : kSuccess;
+  });
+}
+
+Result ncclCommGetAsyncError(Comm comm, Result* state) {
+  if (comm == nullptr) return kInvalidArgument;
+  *state = comm->state;
+  return kSuccess;
+}
+
+Result ncclCommAbort(Comm comm) {
+  comm->meeting.is_aborted = true;
+  if (comm->job.joinable()) comm->job.join();
+  // Older versions leave windows behind.
+  while (version() >= kWithPointerCalls && !comm->windows.empty()) {
+    comm->remove_window(comm->windows.begin()->second);
+  }
+  {
+    const std::lock_guard lock(process().mutex);
+    for (Registration& own : comm->registrations) process().registrations.erase(&own);
+  }
+  delete comm;
+  return is_sabotaged(__func__) ? kInternalError : kSuccess;
+}
+
+Result ncclCommCount(Comm comm, int* size) {
+  *size = comm->meeting.size;
+  return is_sabotaged(__func__) ? kInternalError : kSuccess;
+}
+
+Result ncclCommUserRank(Comm comm, int* rank) {
+  *rank = comm->meeting.rank;
+  return is_sabotaged(__func__) ? kInternalError : kSuccess;
+}
+
+Result ncclCommCuDevice(Comm comm, int* device) {
+  *device = comm->device;
+  return is_sabotaged(__func__) ? kInternalError : kSuccess;
+}
+
+Result ncclMemAlloc(void** data, std::size_t bytes) {
+  if (is_sabotaged(__func__)) return kCudaError;
+  auto range = std::make_unique<AddressRange>(std::min(bytes, kStride));
+  if (!range->map_new(0, bytes)) return kCudaError;
+  *data = range->data();
+  const std::lock_guard lock(process().mutex);
+  process().allocations[*data] = range.release();
+  return kSuccess;
+}
+
+Result ncclMemFree(void* data) {
+  const std::lock_guard lock(process().mutex);
+  demand(std::ranges::none_of(process().windows,
+                              [&](const auto& entry) { return entry.second.data == data; }) &&
+             std::ranges::none_of(process().registrations,
+                                  [&](const Registration* local) { return local->data == data; }),
+         "memory is deregistered before it is freed");
+  delete process().allocations.at(data);
+  process().allocations.erase(data);
+  return is_sabotaged(__func__) ? kCudaError : kSuccess;
+}
+
+Result ncclCommRegister(Comm comm, void* data, std::size_t, void** handle) {
+  if (is_sabotaged(__func__)) return kInternalError;
+  Registration& made = comm->registrations.emplace_back();
+  made.data = static_cast<std::byte*>(data);
+  *handle = &made;
+  const std::lock_guard lock(process().mutex);
+  process().registrations.insert(&made);
+  return kSuccess;
+}
+
+Result ncclCommDeregister(Comm comm, void* handle) {
+  const std::lock_guard lock(process().mutex);
+  demand(process().registrations.erase(static_cast<Registration*>(handle)) == 1,
+         "a registration is undone once");
+  comm->registrations.remove_if([&](const Registration& own) { return &own == handle; });
+  return is_sabotaged(__func__) ? kInternalError : kSuccess;
+}
+
+Result ncclCommWindowRegister(Comm comm, void* start, std::size_t bytes, WindowHandle* window,
+                              int flags) {
+  demand(flags == kWindowSymmetric, "NCCL's symmetric kernels need the flag");
+  auto* data = static_cast<std::byte*>(start);
+  *window = nullptr;
+  if (!comm->has_windows && version() >= kWithPointerCalls) return kSuccess;
+  const Result result = comm->start([=, fails = is_sabotaged(__func__)] {
+    if (fails) return kInternalError;
+    *window = comm->has_windows ? comm->add_window(data, bytes)
+                                : comm->record(&comm->host_handles.emplace_back(), data, bytes, 0);
+    return kSuccess;
+  });
+  return result == kInProgress ? kSuccess : result;  // As the real one does.
+}
+
+Result ncclCommWindowDeregister(Comm comm, WindowHandle window) {
+  demand(comm->state != kInProgress, "a communicator takes one call at a time");
+  comm->remove_window(window);
+  return is_sabotaged(__func__) ? kInternalError : kSuccess;
+}
+
+Result ncclGetPeerDevicePointer(WindowHandle handle, std::size_t offset, int peer, void** pointer) {
+  demand(version() >= kWithPointerCalls, "a version is asked only for what it has");
+  const Window& window = window_of(handle);
+  if (peer < 0 || peer >= window.comm->meeting.size) return kInvalidArgument;
+  *pointer = window.comm->peers.data() + peer * kStride + window.offset + offset;
+  return is_sabotaged(__func__) ? kInternalError : kSuccess;
+}
+
+Result ncclGetLsaMultimemDevicePointer(WindowHandle handle, std::size_t offset, void** pointer) {
+  demand(version() >= kWithPointerCalls, "a version is asked only for what it has");
+  OpaqueComm& comm = *window_of(handle).comm;
+  *pointer = nullptr;
+  if (!comm.has_multicast) return kSuccess;
+  if (!comm.multicast) {
+    comm.multicast.emplace(comm.meeting, kStride);
+    for (const auto& [at, other] : comm.windows) {
+      comm.multicast->bind(at, window_of(other).data, window_of(other).bytes);
+    }
+    comm.meeting.barrier();
+  }
+  *pointer = comm.multicast->data() + window_of(handle).offset + offset;
+  return is_sabotaged(__func__) ? kInternalError : kSuccess;
+}
+
+}  // namespace symmem::detail::nccl
