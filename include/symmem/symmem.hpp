@@ -5,7 +5,9 @@
 #include <symmem/buffer.hpp>
 #include <symmem/collectives.hpp>
 #include <symmem/error.hpp>
+#include <symmem/experts.hpp>
 #include <symmem/group.hpp>
+#include <symmem/norm.hpp>
 #include <symmem/pool.hpp>
 #include <symmem/store.hpp>
 #include <symmem/types.hpp>

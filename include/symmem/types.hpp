@@ -25,14 +25,24 @@ enum class DataType : std::uint8_t {
 
 enum class ReduceOp : std::uint8_t { sum, avg, product, min, max, bit_and, bit_or, bit_xor };
 
-/// How a collective moves its data. Every choice gives the same bits.
+/// How a collective moves its data. Every choice but `multicast` gives the same bits.
 enum class Algorithm : std::uint8_t {
   automatic,
   packet,    ///< Data travels beside its flag. Any memory, small sizes.
-  one_shot,  ///< Every rank reads all inputs. Needs a symmetric input.
-  two_shot,  ///< Every rank reduces one slice for all. Needs a symmetric input and output.
+  one_shot,  ///< Ranks read the inputs where they lie. Needs a symmetric input.
+  two_shot,  ///< Every rank reduces one slice for all. Needs symmetric operands.
   staged,    ///< Chunks pass through the lane's scratch. Any memory, any size.
+  /// Through the switch, which sums in an order of its own. Where that cannot be done, `automatic`.
+  multicast,
+  /// all_gather and reduce_scatter by the GPU's copy engines. Needs a symmetric input.
+  copy_engine,
 };
+
+/// How a word is tested: `word < value`, and so on.
+enum class Compare : std::uint8_t { equal, not_equal, less, less_equal, greater, greater_equal };
+
+/// How a word is changed, atomically.
+enum class Update : std::uint8_t { set, add };
 
 enum class Backend : std::uint8_t { automatic, host, cuda, nccl, nvshmem };
 

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
+#include <symmem/array_ref.hpp>
 #include <symmem/buffer.hpp>
 #include <symmem/device/window_view.hpp>
 #include <symmem/export.hpp>
@@ -16,6 +19,9 @@ namespace symmem {
 namespace detail {
 class GroupState;
 struct SharedBlock;
+
+template <class T>
+concept Word = std::same_as<T, std::uint32_t> || std::same_as<T, std::uint64_t>;
 }  // namespace detail
 
 /// The part of a Window that does not depend on its element type.
@@ -38,6 +44,12 @@ class SYMMEM_API WindowBase {
   /// Signals every peer and waits for every peer.
   void barrier(int channel = 0, const Options& options = {}) const;
   [[nodiscard]] int channels() const noexcept;
+
+  /// Copies `source` to the start of this window on `peer`. The peer may read it once a later
+  /// signal or update of this rank has told it so.
+  void put(int peer, ConstDataRef source, const Options& options = {}) const;
+  /// Fills `destination` from the start of this window on `peer`.
+  void get(int peer, DataRef destination, const Options& options = {}) const;
 
   /// A rank's signal pad: slot `channel * world_size() + sender`, zero at rest.
   [[nodiscard]] std::span<std::uint32_t> signal_pad(int rank) const;
@@ -63,6 +75,17 @@ class SYMMEM_API WindowBase {
     return {group_, block_, std::move(local)};
   }
   [[nodiscard]] device::Signals signals(const Options& options) const;
+
+  struct WordRef {
+    const WindowBase& window;
+    std::size_t index;
+    std::size_t bytes;
+  };
+  /// Checks everything first, then puts `source` and updates the word.
+  void put_and_update(int peer, ConstDataRef source, WordRef word, Update how, std::uint64_t value,
+                      const Options& options) const;
+  static void wait_for_word(int peer, WordRef word, Compare test, std::uint64_t value,
+                            const Options& options);
 
  private:
   std::shared_ptr<detail::GroupState> group_;
@@ -96,6 +119,28 @@ class Window : public WindowBase {
   template <class U>
   [[nodiscard]] Window<U> as() const {
     return Window<U>(with_bytes(detail::reinterpret(bytes(), sizeof(U), alignof(U))));
+  }
+
+  // For windows of uint32_t or uint64_t, whose words serve as flags and counters.
+
+  /// Sets or adds to element `index` on `peer`, atomically, after this rank's earlier writes.
+  void update(int peer, std::size_t index, Update how, T value,
+              const Options& options = {}) const requires detail::Word<T> {
+    put_and_update(peer, {}, {*this, index, sizeof(T)}, how, value, options);
+  }
+  /// Waits until this rank's element `index` passes the test; what its writers wrote before is then
+  /// visible. `peer` is the rank that is expected to write it, and is blamed if none does.
+  void wait_until(int peer, std::size_t index, Compare test, T value,
+                  const Options& options = {}) const requires detail::Word<T> {
+    wait_for_word(peer, {*this, index, sizeof(T)}, test, value, options);
+  }
+
+  /// put(), then `flags.update()`.
+  template <detail::Word W>
+  void put_with_signal(int peer, ConstDataRef source, const Window<W>& flags, std::size_t index,
+                       Update how, std::type_identity_t<W> value,
+                       const Options& options = {}) const {
+    put_and_update(peer, source, {flags, index, sizeof(W)}, how, value, options);
   }
 
   /// A plain struct to pass to a kernel, valid while the window lives and the group is open.

@@ -18,8 +18,12 @@ std::string describe_device(Device device) {
 }  // namespace
 
 void CollectiveCall::check_group() const {
-  const std::string_view action = name_of(call_.operation);
-  if (!group_.supervisor->is_calm()) group_.supervisor->check_all_present(action);
+  const std::string_view action = name_of(work.operation);
+  if (work.operation >= Operation::send) {
+    group_.supervisor->check(action);  // Two ranks need no others.
+  } else if (!group_.supervisor->is_calm()) {
+    group_.supervisor->check_all_present(action);
+  }
   if (group_.ledger.needs_audit()) group_.audit(action);
   // On the host an expiry belongs to the thread that waited.
   if (!group_.options.device.is_cuda()) return;
@@ -42,6 +46,17 @@ void CollectiveCall::check_reachable(const Operand& operand, const char* name) c
   }
 }
 
+void CollectiveCall::copy(const std::byte* source, std::byte* destination,
+                          std::size_t bytes) const {
+  if (bytes == 0 || source == destination) return;
+  try {
+    group_.executor->copy(source, destination, bytes, options_.stream);
+  } catch (const Error& error) {
+    fail_group(error);
+    throw_failure();
+  }
+}
+
 /// Nobody can tell any more whether the lane's calls pair up.
 void CollectiveCall::fail_group(const Error& error) const {
   group_.supervisor->fail(
@@ -50,7 +65,7 @@ void CollectiveCall::fail_group(const Error& error) const {
 }
 
 void CollectiveCall::throw_failure() const {
-  const std::string_view action = name_of(call_.operation);
+  const std::string_view action = name_of(work.operation);
   group_.supervisor->check(action);
   // The thread that failed the group first has yet to write why.
   group_.supervisor->fail({ErrorCode::aborted, "a wait on another thread failed the group"});
@@ -70,7 +85,7 @@ void CollectiveCall::count_and_throw(const Error& error) const {
   } catch (const Error& uncounted) {
     fail_group(uncounted);
   }
-  throw prefixed(name_of(call_.operation), error);
+  throw prefixed(name_of(work.operation), error);
 }
 
 void CollectiveCall::reject_options() const {

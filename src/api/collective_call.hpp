@@ -2,46 +2,34 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 
 #include <symmem/array_ref.hpp>
 
+#include "api/group_access.hpp"
 #include "api/group_state.hpp"
+#include "api/operand.hpp"
 #include "exec/plan.hpp"
 #include "protocol/call.hpp"
 #include "protocol/signature.hpp"
 
 namespace symmem::detail {
 
-/// An argument of a collective, checked and looked up.
-struct Operand {
-  std::byte* data;
-  std::size_t bytes;
-  Location location;
-  /// Meaningful if symmetric.
-  Peers peers;
-  /// An empty operand can stand in for any memory.
-  bool is_symmetric;
-};
-
-/// One rank's side of one collective: it holds the lane, and turns arguments into a Call.
+/// One rank's side of one collective: it holds the lane, looks operands up, and launches protocols.
 class CollectiveCall {
  public:
-  /// `prepare(call)` checks the arguments and describes the work. If it throws, the call counts as
+  /// `body(call)` checks the arguments, then launches. If it throws before that, the call counts as
   /// rejected, so that this rank's next call is never paired with a peer's current one.
-  template <class Prepare>
-  static Algorithm run(GroupState& group, Operation operation, const Options& options,
-                       Prepare prepare) {
-    CollectiveCall call(group, operation, options);
-    if (!group.supervisor->is_calm() || group.ledger.needs_audit()) call.check_group();
+  template <class Body>
+  static auto run(const Group& group, Operation operation, const Options& options, Body body) {
+    CollectiveCall call(GroupAccess::state(group), operation, options);
+    if (!call.group_.supervisor->is_calm() || call.group_.ledger.needs_audit()) call.check_group();
     try {
       call.begin();
-      prepare(call);
+      return body(call);
     } catch (const Error& error) {
+      if (call.has_launched_) throw;
       call.count_and_throw(error);
     }
-    call.execute();
-    return call.call_.algorithm;
   }
 
   CollectiveCall(const CollectiveCall&) = delete;
@@ -52,60 +40,94 @@ class CollectiveCall {
   }
 
   [[nodiscard]] const Geometry& geometry() const noexcept { return group_.executor->geometry(); }
+  [[nodiscard]] const Options& options() const noexcept { return options_; }
+  [[nodiscard]] int rank() const noexcept { return group_.rank; }
+  [[nodiscard]] std::size_t ranks() const noexcept { return static_cast<std::size_t>(group_.size); }
+  [[nodiscard]] bool has_multicast() const noexcept {
+    return lane_->multicast != nullptr && group_.space->multicast_veto.empty();
+  }
 
-  /// `name` is for errors.
+  /// `name` is for errors. An empty operand passes for symmetric, wherever it points.
   [[nodiscard]] Operand locate(const ConstArrayRef& array, const char* name) const {
+    Operand operand = locate_start(array, name);
+    if (array.count == 0) operand = {operand.data, 0, kOrdinaryMemory, lane_->peers, nullptr, true};
+    return operand;
+  }
+
+  /// The same, for an operand that may be empty on some ranks and not on others.
+  [[nodiscard]] Operand locate_start(const ConstArrayRef& array, const char* name) const {
     const std::size_t element = size_of(array.type);
-    Operand operand{static_cast<std::byte*>(const_cast<void*>(array.data)), 0, kOrdinaryMemory,
-                    lane_->peers, array.count == 0};
     const auto address = reinterpret_cast<std::uintptr_t>(array.data);
     if (element == 0 || array.count > kMostElements) reject_operand(array, name);
-    if (array.count == 0) return operand;
-    if (address == 0 || (address & (element - 1)) != 0 ||
-        (array.device && *array.device != group_.options.device)) {
+    if (array.count != 0 && (address == 0 || (address & (element - 1)) != 0 ||
+                             (array.device && *array.device != group_.options.device))) {
       reject_operand(array, name);
     }
-    operand.bytes = array.count * element;
+    Operand operand{static_cast<std::byte*>(const_cast<void*>(array.data)),
+                    array.count * element,
+                    kOrdinaryMemory,
+                    lane_->peers,
+                    nullptr,
+                    false};
     const Region* region = group_.space->addresses.find(array.data, lane_->addresses);
     if (region == nullptr) {
-      if (group_.options.device.is_cuda()) check_reachable(operand, name);
+      if (group_.options.device.is_cuda() && array.count != 0) check_reachable(operand, name);
       return operand;
     }
     const auto offset = static_cast<std::size_t>(operand.data - region->local);
     if (operand.bytes > region->size - offset) reject_overrun(operand, region->size - offset, name);
     operand.location = region->location + offset;
     operand.peers = {region->peers.data(), offset};
+    if (region->multicast != nullptr) operand.multicast = region->multicast + offset;
     operand.is_symmetric = true;
     return operand;
   }
 
-  /// The fields' operation, algorithm, blocks and locations are filled in here.
-  void describe(SignatureFields fields, const Plan& plan, const Operand& input,
-                const Operand& output) noexcept {
-    fields.operation = call_.operation;
-    fields.algorithm = plan.algorithm;
-    fields.blocks = plan.blocks;
-    fields.input = input.location;
-    fields.output = output.location;
-    call_.signature = pack(fields);
-    call_.type = fields.type;
-    call_.op = fields.op;
-    call_.algorithm = plan.algorithm;
-    call_.input = input.data;
-    call_.output = output.data;
-    call_.bytes = input.bytes;
-    call_.piece_bytes = plan.piece_bytes;
-    remote_ = {lane_->peers, input.peers, output.peers};
-    blocks_ = plan.blocks;
+  /// The operand covers the matrix from its first element to its last.
+  [[nodiscard]] Tile locate(const ConstMatrixRef& matrix, const char* name) const {
+    return {locate(extent_of(matrix, name), name), matrix};
   }
 
- private:
-  static constexpr std::size_t kMostElements = std::size_t{1} << 56;
+  /// Runs a protocol on `work` and `remote`. The fields' operation, algorithm and blocks are filled
+  /// in here. Returns the algorithm.
+  Algorithm launch(SignatureFields fields, const Plan& plan) {
+    fields.operation = work.operation;
+    fields.algorithm = plan.algorithm;
+    fields.blocks = plan.blocks;
+    work.signature = pack(fields);
+    work.type = fields.type;
+    work.op = fields.op;
+    lane_->calls.store(lane_->calls.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    launch_unsigned(plan);
+    return plan.algorithm;
+  }
 
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): begin() and describe() fill the rest.
+  /// For a protocol that does not meet all ranks.
+  void launch_unsigned(const Plan& plan) {
+    has_launched_ = true;
+    work.protocol = plan.protocol;
+    work.algorithm = plan.algorithm;
+    work.piece_bytes = plan.piece_bytes;
+    work.multicast_lane = plan.algorithm == Algorithm::multicast ? lane_->multicast : nullptr;
+    try {
+      if (group_.executor->run(work, remote, plan.blocks, options_.stream)) return;
+    } catch (const Error& error) {
+      fail_group(error);
+    }
+    throw_failure();
+  }
+
+  /// A copy between two launches.
+  void copy(const std::byte* source, std::byte* destination, std::size_t bytes) const;
+
+  Call work;
+  Remote remote;
+
+ private:
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): begin() and the body fill the rest.
   CollectiveCall(GroupState& group, Operation operation, const Options& options) noexcept
       : group_(group), options_(options) {
-    call_.operation = operation;
+    work.operation = operation;
   }
 
   void begin() {
@@ -116,21 +138,14 @@ class CollectiveCall {
     // Acquire: pairs with the destructor.
     if (lane.is_busy.exchange(true, std::memory_order_acquire)) reject_busy_lane();
     lane_ = &lane;
-    call_.watch = group_.watch(options_);
-    call_.layout = geometry().layout;
-    call_.rank = group_.rank;
-    call_.world_size = group_.size;
-    call_.lane = lane.own;
-  }
-
-  void execute() {
-    lane_->calls.store(lane_->calls.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-    try {
-      if (group_.executor->run(call_, remote_, blocks_, options_.stream)) return;
-    } catch (const Error& error) {
-      fail_group(error);
-    }
-    throw_failure();
+    work.watch = group_.watch(options_);
+    work.layout = geometry().layout;
+    work.rank = group_.rank;
+    work.world_size = group_.size;
+    work.lane = lane.own;
+    work.input = work.output = nullptr;
+    work.bytes = 0;
+    remote = {lane.peers, lane.peers, lane.peers};
   }
 
   void check_group() const;
@@ -147,9 +162,7 @@ class CollectiveCall {
   GroupState& group_;
   const Options& options_;
   Lane* lane_ = nullptr;
-  Call call_;
-  Remote remote_;
-  int blocks_;
+  bool has_launched_ = false;
 };
 
 }  // namespace symmem::detail

@@ -4,13 +4,13 @@
 #include <string>
 
 #include "protocol/signature.hpp"
+#include "protocol/split_tables.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
 namespace symmem::detail {
 namespace {
 
-using device::Status;
 using device::detail::Fault;
 
 std::string describe_location(Location location) {
@@ -39,6 +39,7 @@ std::string describe_mismatch(const Fault& fault, int rank) {
   }
   if (mine.count != theirs.count) return differ("the count", mine.count, theirs.count);
   if (mine.op != theirs.op) return differ("the operator", to_string(mine.op), to_string(theirs.op));
+  if (mine.root != theirs.root) return differ("the root", mine.root, theirs.root);
   if (mine.input != theirs.input) {
     return differ("the input buffer", describe_location(mine.input),
                   describe_location(theirs.input), kSameBuffer);
@@ -50,20 +51,62 @@ std::string describe_mismatch(const Fault& fault, int rank) {
   if (mine.algorithm != theirs.algorithm) {
     return differ("the algorithm", to_string(mine.algorithm), to_string(theirs.algorithm));
   }
+  if (mine.shape != theirs.shape) {
+    return differ("the shape", concat("digest ", mine.shape), concat("digest ", theirs.shape),
+                  "pass the same rows, strides, axes, tiles, alignment and aliasing on every rank");
+  }
   return differ("the number of blocks", mine.blocks, theirs.blocks,
                 "pass the same max_blocks on every rank");
 }
 
+const char* what_peer_did_not_do(Operation operation) {
+  switch (operation) {
+    case Operation::signal: return "take the previous signal";
+    case Operation::wait: return "signal";
+    case Operation::wait_until: return "write the awaited value";
+    case Operation::send: return "receive";
+    case Operation::receive: return "send";
+    default: return "arrive";
+  }
+}
+
 std::string describe_timeout(const Fault& fault) {
-  const bool has_channel = fault.operation <= Operation::window_barrier && fault.channel >= 0;
+  const bool has_channel = fault.operation <= Operation::window_barrier;
   const auto waited = std::min<std::uint64_t>(fault.timeout_ns, Duration::max().count());
-  return concat("rank ", fault.peer,
-                fault.operation == Operation::signal ? " did not take the previous signal"
-                : fault.operation == Operation::wait ? " did not signal"
-                                                     : " did not arrive",
+  return concat("rank ", fault.peer, " did not ", what_peer_did_not_do(fault.operation),
                 has_channel ? concat(" on channel ", fault.channel) : "", " within ",
                 format_duration(Duration(waited)),
                 "; check that it makes the matching call, or raise the timeout");
+}
+
+Error describe_complaint(const Fault& fault) {
+  const auto word = [&](int index) { return static_cast<std::int64_t>(fault.mine.words[index]); };
+  const std::int64_t index = word(1);
+  const std::int64_t value = word(2);
+  const std::int64_t limit = word(3);
+  const auto error = [&](const auto&... parts) {
+    return Error(ErrorCode::invalid_argument, concat("on rank ", fault.peer, ", ", parts...),
+                 fault.peer);
+  };
+  switch (static_cast<Complaint::Kind>(word(0))) {
+    case Complaint::Kind::bad_split:
+      return error("split ", index, " is ", value, "; use 0 to the input's ", limit, " rows");
+    case Complaint::Kind::input_overrun:
+      return error("split ", index, " starts at row ", value, " and does not fit the input's ",
+                   limit, " rows; check the splits");
+    case Complaint::Kind::output_overrun:
+      return error("the output needs ", value, " rows, but has ", limit, "; give it more");
+    case Complaint::Kind::wrong_total:
+      return error(value, " rows come back, but the output's tokens have ", limit,
+                   " entries; combine as many tokens as were last dispatched");
+    case Complaint::Kind::bad_expert:
+      return error("entry ", index, " names expert ", value, "; use 0 to ", limit - 1);
+    default:
+      return {ErrorCode::mismatch,
+              concat("rank ", index, " sends ", value, " elements to rank ", fault.peer,
+                     ", which expects ", limit, "; make the counts agree"),
+              fault.peer};
+  }
 }
 
 Error describe_cause(const Fault& fault, const Team& team) {
@@ -83,19 +126,42 @@ Error describe_cause(const Fault& fault, const Team& team) {
               concat("a kernel of rank ", team.rank(), " named peer ", fault.peer, " and channel ",
                      fault.channel, ", one of which does not exist"),
               team.rank()};
+    case Status::bad_counts: return describe_complaint(fault);
     default: return {ErrorCode::aborted, "the group was stopped"};
   }
 }
 
 }  // namespace
 
-std::string_view name_of(device::Operation operation) noexcept {
+std::string_view name_of(Operation operation) noexcept {
   switch (operation) {
-    case Operation::wait: return "wait";
-    case Operation::signal: return "signal";
+#define SYMMEM_NAME(name) \
+  case Operation::name: return #name;
+    SYMMEM_NAME(wait)
+    SYMMEM_NAME(signal)
+    SYMMEM_NAME(wait_until)
+    SYMMEM_NAME(update)
+    SYMMEM_NAME(barrier)
+    SYMMEM_NAME(all_reduce)
+    SYMMEM_NAME(reduce)
+    SYMMEM_NAME(reduce_scatter)
+    SYMMEM_NAME(tile_reduce)
+    SYMMEM_NAME(all_gather)
+    SYMMEM_NAME(gather)
+    SYMMEM_NAME(scatter)
+    SYMMEM_NAME(broadcast)
+    SYMMEM_NAME(all_to_all)
+    SYMMEM_NAME(all_to_all_vdev)
+    SYMMEM_NAME(all_to_all_vdev_2d)
+    SYMMEM_NAME(all_to_all_vdev_2d_offset)
+    SYMMEM_NAME(dispatch)
+    SYMMEM_NAME(combine)
+    SYMMEM_NAME(all_reduce_rms_norm)
+    SYMMEM_NAME(send)
+    SYMMEM_NAME(receive)
+    SYMMEM_NAME(send_receive)
+#undef SYMMEM_NAME
     case Operation::window_barrier: return "window barrier";
-    case Operation::barrier: return "barrier";
-    case Operation::all_reduce: return "all_reduce";
   }
   return "an unknown operation";
 }

@@ -9,12 +9,22 @@
 
 namespace symmem::detail {
 
-std::string_view name_of(device::Operation operation) noexcept;
+std::string_view name_of(device::detail::Operation operation) noexcept;
 
 /// What waiting code reported, for people. The message starts with the operation's name.
 Error describe(const device::detail::Fault& fault, const Team& team);
 
 /// The error with `action` in front of its message, unless that is there already.
 Error prefixed(std::string_view action, const Error& error);
+
+/// Runs `body`, and puts `action` in front of the message of an error that it throws.
+template <class Body>
+auto naming_errors(std::string_view action, Body body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    throw prefixed(action, error);
+  }
+}
 
 }  // namespace symmem::detail

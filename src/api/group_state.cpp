@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "api/fault_text.hpp"
+#include "api/multicast_trial.hpp"
 #include "bootstrap/agreement.hpp"
 #include "exec/limits.hpp"
 #include "support/errors.hpp"
@@ -91,6 +92,7 @@ void GroupState::build(Step& step, const BackendChoice& choice) {
                                   options.lanes);
   pads = std::make_unique<PadArena>(*allocator, *mapper, *team, device, options.signal_pad_bytes);
   space = std::make_shared<SymmetricSpace>(*mapper, executor->queued());
+  space->multicast_veto = try_multicast(step, *this);
   blocks = std::make_shared<BlockCache>(space, *pads, ledger);
   registrar = std::make_shared<Registrar>(space, *mapper);
   supervisor = std::make_unique<Supervisor>(

@@ -18,8 +18,9 @@ Lanes::Lanes(Step& step, const Allocator& allocator, Mapper& mapper, Device devi
   std::size_t offset = kClaimsBytes;
   for (Lane& lane : lanes_) {
     lane.own = segment->data() + offset;
+    if (mapping_->multicast != nullptr) lane.multicast = mapping_->multicast + offset;
     lane.peers = {mapping_->peers.data(), offset};
-    zero_now(device, lane.own, layout.staging);
+    zero_now(device, lane.own, layout.pipe_buffers);
     offset += lane_bytes;
   }
 }

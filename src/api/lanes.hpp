@@ -22,6 +22,7 @@ struct alignas(kLinePair) Lane {
   std::atomic<std::uint64_t> calls = 0;
   std::byte* own = nullptr;
   Peers peers = {};
+  std::byte* multicast = nullptr;
   AddressMap::Cache addresses;
 
   [[nodiscard]] LaneHeader* header() const noexcept { return reinterpret_cast<LaneHeader*>(own); }
@@ -37,6 +38,7 @@ class Lanes {
   [[nodiscard]] int count() const noexcept { return static_cast<int>(lanes_.size()); }
   [[nodiscard]] Lane& operator[](int index) noexcept { return lanes_[index]; }
   [[nodiscard]] device::detail::Claims* claims() const noexcept { return claims_; }
+  [[nodiscard]] const Mapping& mapping() const noexcept { return *mapping_; }
   /// On all lanes together.
   [[nodiscard]] std::uint64_t calls() const noexcept;
 

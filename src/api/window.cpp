@@ -4,45 +4,15 @@
 
 #include "api/fault_text.hpp"
 #include "api/group_state.hpp"
-#include "support/errors.hpp"
+#include "api/operand.hpp"
 
 namespace symmem {
 namespace {
 
 using detail::GroupState;
-using device::Operation;
 
 void check_rank(std::string_view action, int rank, int size) {
-  if (rank >= 0 && rank < size) return;
-  detail::reject(action, ": rank ", rank, " is not in a group of ", size, "; use 0 to ", size - 1);
-}
-
-void run(GroupState& group, const detail::PadCall& call, Stream stream) {
-  const std::string_view action = detail::name_of(call.operation);
-  check_rank(action, call.peer, call.signals.world_size);
-  if (call.channel < 0 || call.channel >= call.signals.channels) {
-    detail::reject(action, ": channel ", call.channel, " does not exist; use 0 to ",
-                   call.signals.channels - 1, ", or raise GroupOptions::signal_pad_bytes");
-  }
-  detail::Supervisor& supervisor = *group.supervisor;
-  if (!supervisor.is_calm()) {
-    supervisor.check(action);
-    // On the host an expiry belongs to the thread that waited.
-    if (group.options.device.is_cuda()) supervisor.check_expiry(action);
-  }
-  if (group.ledger.needs_audit()) group.audit(action);
-  if (group.executor->run(call, stream)) return;
-  supervisor.check(action);
-  supervisor.check_expiry(action);
-  // Another thread's wait expired at the same moment, and that thread has taken the report.
-  throw detail::describe({device::Status::timeout,
-                          call.operation,
-                          call.peer,
-                          call.channel,
-                          call.signals.watch.timeout_ns,
-                          {},
-                          {}},
-                         *group.team);
+  detail::naming_errors(action, [&] { detail::check_rank(rank, size, "rank"); });
 }
 
 }  // namespace
@@ -58,18 +28,6 @@ int WindowBase::rank() const noexcept {
 
 int WindowBase::world_size() const noexcept {
   return group_->size;
-}
-
-void WindowBase::signal(int peer, int channel, const Options& options) const {
-  run(*group_, {signals(options), Operation::signal, peer, channel}, options.stream);
-}
-
-void WindowBase::wait(int peer, int channel, const Options& options) const {
-  run(*group_, {signals(options), Operation::wait, peer, channel}, options.stream);
-}
-
-void WindowBase::barrier(int channel, const Options& options) const {
-  run(*group_, {signals(options), Operation::window_barrier, rank(), channel}, options.stream);
 }
 
 int WindowBase::channels() const noexcept {
@@ -111,6 +69,7 @@ std::byte* WindowBase::multicast_data() const noexcept {
 }
 
 std::string_view WindowBase::multicast_reason() const noexcept {
+  if (!group_->space->multicast_veto.empty()) return group_->space->multicast_veto;
   if (block_->multicast != nullptr || block_->mapping->multicast == nullptr) {
     return block_->mapping->multicast_reason;
   }

@@ -45,6 +45,7 @@
   X(cuStreamCreate, "", Stream*, unsigned)                                                        \
   X(cuStreamDestroy, "_v2", Stream)                                                               \
   X(cuStreamSynchronize, "", Stream)                                                              \
+  X(cuStreamWriteValue32, "_v2", Stream, Address, std::uint32_t, unsigned)                        \
   X(cuStreamWaitEvent, "", Stream, Event, unsigned)                                               \
   X(cuStreamBeginCapture, "_v2", Stream, int)                                                     \
   X(cuStreamEndCapture, "", Stream, Graph*)                                                       \

@@ -1,26 +1,25 @@
 #include "driver/fatbin.hpp"
 
-#ifdef SYMMEM_FATBIN
+#ifdef SYMMEM_FATBIN_FOLDER
 
-asm(".pushsection .rodata\n"
-    ".balign 16\n"
-    "symmem_fatbin_begin:\n"
-    ".incbin \"" SYMMEM_FATBIN
-    "\"\n"
-    "symmem_fatbin_end:\n"
-    ".popsection\n");
+#define SYMMEM_EMBED(name)                                                               \
+  asm(".pushsection .rodata\n.balign 16\nsymmem_" #name                                  \
+      "_fatbin:\n.incbin \"" SYMMEM_FATBIN_FOLDER "/" #name ".fatbin\"\n.popsection\n"); \
+  extern "C" [[gnu::visibility("hidden")]] const char symmem_##name##_fatbin[];
 
-extern "C" [[gnu::visibility("hidden")]] const std::byte symmem_fatbin_begin[], symmem_fatbin_end[];
+SYMMEM_EMBED(reducing)
+SYMMEM_EMBED(floating)
+SYMMEM_EMBED(moving)
 
 #endif
 
 namespace symmem::detail::cu {
 
-std::span<const std::byte> fatbin() noexcept {
-#ifdef SYMMEM_FATBIN
-  return {+symmem_fatbin_begin, +symmem_fatbin_end};
+std::optional<Fatbins> fatbins() noexcept {
+#ifdef SYMMEM_FATBIN_FOLDER
+  return Fatbins{symmem_reducing_fatbin, symmem_floating_fatbin, symmem_moving_fatbin};
 #else
-  return {};
+  return std::nullopt;
 #endif
 }
 

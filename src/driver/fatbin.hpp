@@ -1,11 +1,17 @@
 #pragma once
 
-#include <cstddef>
-#include <span>
+#include <optional>
 
 namespace symmem::detail::cu {
 
-/// The kernels of exec/cuda, compiled; empty in a build without nvcc.
-std::span<const std::byte> fatbin() noexcept;
+/// The sources of exec/cuda, compiled.
+struct Fatbins {
+  const void* reducing;
+  const void* floating;
+  const void* moving;
+};
+
+/// Nothing in a build without nvcc.
+std::optional<Fatbins> fatbins() noexcept;
 
 }  // namespace symmem::detail::cu

@@ -43,6 +43,7 @@ class Executor {
   virtual void count_rejection(LaneHeader* lane, Stream stream) = 0;
   virtual void copy(const std::byte* source, std::byte* destination, std::size_t bytes,
                     Stream stream) = 0;
+  virtual void write_value(std::uint32_t* word, std::uint32_t value, Stream stream) = 0;
 
   [[nodiscard]] const Geometry& geometry() const noexcept { return geometry_; }
   [[nodiscard]] device::detail::Health& health() const noexcept { return *health_; }

@@ -1,9 +1,9 @@
 #include "exec/plan.hpp"
 
 #include <algorithm>
-#include <array>
 
-#include "exec/cuda/kernel_abi.hpp"
+#include "exec/thresholds.hpp"
+#include "protocol/norm.hpp"
 #include "support/errors.hpp"
 #include "support/rounding.hpp"
 #include "support/text.hpp"
@@ -11,94 +11,195 @@
 namespace symmem::detail {
 namespace {
 
-/// The largest sizes at which an algorithm is chosen. Above them, symmetric operands take two_shot
-/// and all others staged.
-struct Thresholds {
-  int up_to_ranks;
-  /// When two_shot would be possible.
-  std::size_t packet_if_symmetric;
-  std::size_t packet_otherwise;
-  /// When only the input is symmetric.
-  std::size_t one_shot;
-};
+const Thresholds& thresholds(const Geometry& geometry) {
+  return thresholds_for(geometry.on_gpu, geometry.world_size);
+}
 
-constexpr std::size_t kAlways = ~std::size_t{0};
+/// Where multicast cannot be had, asking for it leaves the choice open.
+bool is_open(const Options& options) {
+  return options.algorithm == Algorithm::automatic || options.algorithm == Algorithm::multicast;
+}
 
-// clang-format off
-constexpr std::array<Thresholds, 4> kOnHost{{
-  // ranks     packet, symmetric  packet, otherwise  one_shot
-  {2,          2 * kKiB,          32 * kKiB,         kAlways},
-  {4,          1 * kKiB,          8 * kKiB,          16 * kKiB},
-  {8,          512,               4 * kKiB,          8 * kKiB},
-  {kMaxRanks,  256,               1 * kKiB,          2 * kKiB},
-}};
-constexpr std::array<Thresholds, 4> kOnGpu{{
-  {2,          256 * kKiB,        512 * kKiB,        kAlways},
-  {4,          128 * kKiB,        256 * kKiB,        512 * kKiB},
-  {8,          32 * kKiB,         128 * kKiB,        256 * kKiB},
-  {kMaxRanks,  8 * kKiB,          16 * kKiB,         32 * kKiB},
-}};
-// clang-format on
-
-Algorithm choose(const Geometry& geometry, const Workload& work) {
-  const Thresholds* row = (geometry.on_gpu ? kOnGpu : kOnHost).data();
-  while (row->up_to_ranks < geometry.world_size) ++row;
-  if (work.symmetric_input && work.symmetric_output) {
-    return work.bytes <= row->packet_if_symmetric ? Algorithm::packet : Algorithm::two_shot;
-  }
-  if (work.bytes <= row->packet_otherwise) return Algorithm::packet;
-  return work.symmetric_input && work.bytes <= row->one_shot ? Algorithm::one_shot
-                                                             : Algorithm::staged;
+std::size_t round_down_to_lines(std::size_t bytes) {
+  return bytes / kLinePair * kLinePair;
 }
 
 /// Spreads `bytes` evenly over `owners` ranks' blocks, in as few rounds of `round_bytes` as can be.
-Plan split(Algorithm algorithm, std::size_t bytes, std::size_t owners, std::size_t round_bytes,
-           std::size_t most_blocks) {
+Plan spread(Plan plan, const Geometry& geometry, const Options& options, std::size_t bytes,
+            std::size_t owners, std::size_t round_bytes) {
   constexpr std::size_t kLeastBlockBytes = std::size_t{kBulkThreads} * 16;
-  const std::size_t blocks =
-      std::clamp<std::size_t>(divide_up(bytes, owners * kLeastBlockBytes), 1, most_blocks);
-  const std::size_t pieces = owners * blocks;
+  if (geometry.on_gpu) {
+    plan.blocks = blocks_for(geometry, divide_up(bytes, owners * kLeastBlockBytes), options);
+  }
+  const std::size_t pieces = owners * plan.blocks;
   std::size_t rounds = 1;
   if (round_bytes != kAlways && bytes != 0) {
-    rounds = divide_up(bytes, round_bytes / pieces / kLinePair * kLinePair * pieces);
+    rounds = divide_up(bytes, round_down_to_lines(round_bytes / pieces) * pieces);
   }
-  return {algorithm, static_cast<int>(blocks),
-          round_up(divide_up(bytes, rounds * pieces), kLinePair)};
+  plan.piece_bytes = round_up(divide_up(bytes, rounds * pieces), kLinePair);
+  return plan;
 }
 
-[[noreturn]] void reject_ordinary(Algorithm algorithm, const char* operand) {
+void require_symmetric(bool is_symmetric, Algorithm algorithm, const char* operand) {
+  if (is_symmetric) return;
   reject(to_string(algorithm), " needs a symmetric ", operand,
          "; rendezvous it first, or use staged or auto");
 }
 
+void require_fits_mailbox(const Geometry& geometry, std::size_t bytes) {
+  if (bytes <= geometry.layout.payload_bytes) return;
+  reject("packet takes at most ", format_size(geometry.layout.payload_bytes), ", not ",
+         format_size(bytes), "; use staged or auto");
+}
+
+[[noreturn]] void reject_algorithm(Algorithm algorithm) {
+  if (algorithm > Algorithm::copy_engine)
+    reject(static_cast<int>(algorithm), " is not an Algorithm");
+  reject(to_string(algorithm), " cannot do this operation on these operands; use staged or auto");
+}
+
+Plan plan_packets(Protocol protocol, const Geometry& geometry, std::size_t bytes,
+                  const Options& options) {
+  const std::size_t blocks = divide_up(bytes, kPacketWorkers * sizeof(std::uint64_t));
+  return {Algorithm::packet, protocol, blocks_for(geometry, blocks, options)};
+}
+
+Algorithm choose_all_reduce(const Thresholds& row, const Workload& work) {
+  if (work.symmetric_input && work.symmetric_output) {
+    return work.bytes <= row.packet_if_symmetric ? Algorithm::packet : Algorithm::two_shot;
+  }
+  if (work.bytes <= row.packet_otherwise) return Algorithm::packet;
+  return work.symmetric_input && work.bytes <= row.one_shot ? Algorithm::one_shot
+                                                            : Algorithm::staged;
+}
+
+Algorithm choose_norm(const Thresholds& row, const Workload& work) {
+  if (work.bytes <= row.norm_packet) return Algorithm::packet;
+  if (!work.symmetric_input) return Algorithm::staged;
+  return work.bytes <= row.norm_one_shot ? Algorithm::one_shot : Algorithm::two_shot;
+}
+
 }  // namespace
 
+int blocks_for(const Geometry& geometry, std::size_t items, const Options& options) {
+  const int most = options.max_blocks == 0 ? geometry.most_blocks
+                                           : std::min(options.max_blocks, geometry.most_blocks);
+  return static_cast<int>(std::clamp<std::size_t>(items, 1, most));
+}
+
 Plan plan_all_reduce(const Geometry& geometry, const Workload& work, const Options& options) {
-  const Algorithm algorithm =
-      options.algorithm == Algorithm::automatic ? choose(geometry, work) : options.algorithm;
-  const auto most_blocks = static_cast<std::size_t>(
-      options.max_blocks == 0 ? geometry.most_blocks
-                              : std::min(options.max_blocks, geometry.most_blocks));
   const auto ranks = static_cast<std::size_t>(geometry.world_size);
+  const auto over = [&](Algorithm algorithm, Protocol protocol, std::size_t owners,
+                        std::size_t round_bytes) {
+    return spread({algorithm, protocol}, geometry, options, work.bytes, owners, round_bytes);
+  };
+  if (options.algorithm == Algorithm::multicast && work.multicast_input) {
+    return work.multicast_output
+               ? over(Algorithm::multicast, Protocol::multicast_all_reduce, ranks, kAlways)
+               : over(Algorithm::multicast, Protocol::multicast_reduce, 1, kAlways);
+  }
+  const Algorithm algorithm =
+      is_open(options) ? choose_all_reduce(thresholds(geometry), work) : options.algorithm;
   const std::size_t staging = geometry.layout.staging_bytes;
   switch (algorithm) {
-    case Algorithm::packet: {
-      if (work.bytes > geometry.layout.payload_bytes) {
-        reject("packet takes at most ", format_size(geometry.layout.payload_bytes), ", not ",
-               format_size(work.bytes), "; use staged or auto");
-      }
-      const std::size_t blocks = divide_up(work.bytes, kPacketThreads * sizeof(std::uint64_t));
-      return {algorithm, static_cast<int>(std::clamp<std::size_t>(blocks, 1, most_blocks)), 0};
-    }
+    case Algorithm::packet:
+      require_fits_mailbox(geometry, work.bytes);
+      return plan_packets(Protocol::reduce_packet, geometry, work.bytes, options);
     case Algorithm::one_shot:
-      if (!work.symmetric_input) reject_ordinary(algorithm, "input");
-      return split(algorithm, work.bytes, 1, work.in_place ? staging : kAlways, most_blocks);
+      require_symmetric(work.symmetric_input, algorithm, "input");
+      return over(algorithm, Protocol::reduce_direct, 1, work.overwrites_input ? staging : kAlways);
     case Algorithm::two_shot:
-      if (!work.symmetric_input) reject_ordinary(algorithm, "input");
-      if (!work.symmetric_output) reject_ordinary(algorithm, "output");
-      return split(algorithm, work.bytes, ranks, kAlways, most_blocks);
-    case Algorithm::staged: return split(algorithm, work.bytes, ranks, staging, most_blocks);
-    default: reject(static_cast<int>(algorithm), " is not an Algorithm");
+      require_symmetric(work.symmetric_input, algorithm, "input");
+      require_symmetric(work.symmetric_output, algorithm, "output");
+      return over(algorithm, Protocol::all_reduce_two_shot, ranks, kAlways);
+    case Algorithm::staged: return over(algorithm, Protocol::all_reduce_staged, ranks, staging);
+    default: reject_algorithm(algorithm);
+  }
+}
+
+Plan plan_route(const Geometry& geometry, const Workload& work, RouteKind kind,
+                const Options& options) {
+  const auto over = [&](Algorithm algorithm, Protocol reducing, Protocol moving,
+                        std::size_t round_bytes) {
+    return spread({algorithm, kind.reduces ? reducing : moving}, geometry, options, work.bytes, 1,
+                  round_bytes);
+  };
+  if (options.algorithm == Algorithm::multicast &&
+      (work.multicast_input || work.multicast_output)) {
+    return over(Algorithm::multicast, Protocol::multicast_reduce, Protocol::multicast_gather,
+                kAlways);
+  }
+  const auto ranks = static_cast<std::size_t>(geometry.world_size);
+  const std::size_t slots = kind.is_shared ? 1 : ranks;
+  Algorithm algorithm = options.algorithm;
+  if (is_open(options)) {
+    const Thresholds& row = thresholds(geometry);
+    const bool can_pull = work.symmetric_input && !work.overwrites_input;
+    const bool is_small =
+        work.bytes <= (can_pull ? row.packet_if_symmetric : row.packet_otherwise) &&
+        work.bytes * slots <= geometry.layout.payload_bytes;
+    algorithm = kind.is_flat && is_small ? Algorithm::packet
+                : can_pull               ? Algorithm::one_shot
+                                         : Algorithm::staged;
+  }
+  const std::size_t staging = geometry.layout.staging_bytes;
+  switch (algorithm) {
+    case Algorithm::packet:
+      if (!kind.is_flat) break;
+      require_fits_mailbox(geometry, work.bytes * slots);
+      return plan_packets(kind.reduces ? Protocol::reduce_packet : Protocol::move_packet, geometry,
+                          work.bytes, options);
+    case Algorithm::copy_engine:
+      if (!kind.has_copy_engine_form) break;
+      require_symmetric(work.symmetric_input, algorithm, "input");
+      if (geometry.on_gpu) {
+        return over(algorithm, Protocol::reduce_direct, Protocol::meet, staging / ranks);
+      }
+      [[fallthrough]];
+    case Algorithm::one_shot:
+      if (work.overwrites_input) break;
+      require_symmetric(work.symmetric_input, algorithm, "input");
+      return over(Algorithm::one_shot, Protocol::reduce_direct, Protocol::move_direct, kAlways);
+    case Algorithm::staged:
+      return over(algorithm, Protocol::reduce_staged, Protocol::move_staged, staging / 2 / slots);
+    default: break;
+  }
+  reject_algorithm(algorithm);
+}
+
+Plan plan_split_moves(const Geometry& geometry, bool symmetric_input, const Options& options) {
+  const Algorithm algorithm = !is_open(options) ? options.algorithm
+                              : symmetric_input ? Algorithm::one_shot
+                                                : Algorithm::staged;
+  const int blocks = blocks_for(geometry, kAlways, options);
+  if (algorithm == Algorithm::one_shot) {
+    require_symmetric(symmetric_input, algorithm, "input");
+    return {algorithm, Protocol::move_splits_direct, blocks};
+  }
+  if (algorithm != Algorithm::staged) reject_algorithm(algorithm);
+  return {algorithm, Protocol::move_splits_staged, blocks,
+          round_down_to_lines(geometry.layout.staging_bytes / 2 / geometry.world_size / blocks)};
+}
+
+Plan plan_norm(const Geometry& geometry, const Workload& work, std::size_t rows,
+               std::size_t columns, const Options& options) {
+  const Algorithm algorithm =
+      is_open(options) ? choose_norm(thresholds(geometry), work) : options.algorithm;
+  const std::size_t with_scratch =
+      geometry.layout.staging_bytes / (RowScratch::kRows * RowScratch::row_bytes(columns));
+  const int blocks = blocks_for(geometry, std::min(rows, with_scratch), options);
+  switch (algorithm) {
+    case Algorithm::packet:
+      require_fits_mailbox(geometry, work.bytes);
+      return {algorithm, Protocol::norm_packet, blocks};
+    case Algorithm::one_shot:
+      require_symmetric(work.symmetric_input, algorithm, "input");
+      return {algorithm, Protocol::norm_direct, blocks};
+    case Algorithm::two_shot:
+      require_symmetric(work.symmetric_input, algorithm, "input");
+      [[fallthrough]];
+    case Algorithm::staged: return {algorithm, Protocol::norm_sliced, blocks};
+    default: reject_algorithm(algorithm);
   }
 }
 

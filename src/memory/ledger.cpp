@@ -4,6 +4,7 @@
 #include <array>
 #include <string>
 
+#include "support/digest.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
@@ -42,12 +43,6 @@ Page& page_of(const Team& team, int rank) {
   return *reinterpret_cast<Page*>(team.notes(rank));
 }
 
-/// A bijection of each argument, so that a single differing block always changes the digest.
-std::uint64_t mix(std::uint64_t digest, Location block) {
-  const std::uint64_t product = (digest ^ block) * 0x9E3779B97F4A7C15;
-  return product ^ product >> 32;
-}
-
 std::string describe(const Entry& entry) {
   return concat("the block at ", entry.block, " (", format_size(entry.bytes), ")");
 }
@@ -71,7 +66,7 @@ void Ledger::record(Location block, std::size_t bytes) noexcept {
   Page& own = page_of(team_, team_.rank());
   const std::uint64_t last = own.count;
   auto& words = own.ring[(last + 1) % kRing];
-  words[0] = mix(own.read(last).value_or(Entry{}).digest, block);
+  words[0] = digest_of(own.read(last).value_or(Entry{}).digest, block);
   words[1] = block;
   words[2] = bytes;
   own.count = last + 1;

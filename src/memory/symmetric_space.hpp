@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <vector>
 
 #include "backend/backend.hpp"
@@ -33,6 +34,8 @@ class SymmetricSpace {
   void quarantine();
 
   AddressMap addresses;
+  /// Why the group uses no multicast address, even where a mapping has one; empty if it does.
+  std::string multicast_veto;
 
  private:
   struct Mapped {

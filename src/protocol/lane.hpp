@@ -7,7 +7,7 @@
 
 // A lane is one rank's symmetric scratch for one sequence of collectives:
 //
-//   LaneHeader | mailbox, two halves | barrier flags | staging
+//   LaneHeader | mailbox, two halves | barrier flags | pipes | pipes' buffers | tables | staging
 namespace symmem::detail {
 
 /// Two cache lines: CPUs fetch lines in pairs, so writers keep this far apart.
@@ -31,6 +31,13 @@ struct LaneLayout {
   /// The most data that a rank can post in one call.
   std::uint32_t payload_bytes;
   std::uint32_t flags;
+  std::uint32_t pipes;
+  /// Per pair of ranks and direction.
+  std::uint32_t pipe_count;
+  /// Everything before this starts as zeros.
+  std::uint32_t pipe_buffers;
+  std::uint32_t pipe_half_bytes;
+  std::uint32_t tables;
   std::uint32_t staging;
   std::uint32_t staging_bytes;
 };

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "protocol/session.hpp"
 
@@ -17,19 +18,17 @@ struct LineMailbox {
   struct Line {
     std::uint64_t epoch;
     Signature signature;
-    std::byte payload[24];
+    std::byte payload[16];
   };
 
   static constexpr std::size_t half_bytes(int /*world_size*/, std::size_t payload_bytes) {
     return kLinePair + payload_bytes;
   }
 
-  /// Posts this rank's signature and first `bytes` of input.
+  /// Posts the signature, which announces whatever was sent before.
   template <class M>
-  static void post(const Session<M>& session, std::size_t bytes) {
-    const Call& call = session.call;
-    Line* own = line(session, call.rank);
-    if (bytes != 0) session.machine.copy(call.input, payload(own, bytes), bytes, Reuse::soon);
+  static void post(const Session<M>& session) {
+    Line* own = line(session, session.call.rank);
     for (int index = 0; index < Signature::kWords; ++index) {
       own->signature.words[index] = session.signature_word(index);
     }
@@ -39,7 +38,7 @@ struct LineMailbox {
 
   /// Waits for every rank's post; true if all signatures equal this rank's.
   template <class M>
-  static bool agree(const Session<M>& session) {
+  static bool listen(const Session<M>& session) {
     const Call& call = session.call;
     int dissenter = -1;
     // A mismatch is reported only once all have posted, so that each finds it for itself.
@@ -63,15 +62,50 @@ struct LineMailbox {
     return false;
   }
 
-  /// Reduces all ranks' payloads into the output.
+  // The blocks of the call's Route, which are contiguous.
+
   template <class M>
-  static bool reduce(const Session<M>& session) {
+  static void send_blocks(const Session<M>& session) {
     const Call& call = session.call;
-    const auto source = [&](int rank) -> const std::byte* {
-      return rank == call.rank ? call.input : payload(line(session, rank), call.bytes);
-    };
-    session.machine.reduce(
-        source, call.world_size, [&](int) { return call.output; }, 1, call.bytes, Reuse::soon);
+    if (call.route.sender != kEveryRank && call.route.sender != call.rank) return;
+    session.machine.copy(call.input, blocks(session, call.rank), sent_bytes(call), Reuse::soon);
+  }
+
+  template <class M>
+  static bool reduce_blocks(const Session<M>& session) {
+    const Call& call = session.call;
+    if (!session.agreed()) return false;
+    if (!call.route.receives) return true;
+    session.machine.reduce([&](int rank) { return block_from(session, rank); }, call.world_size,
+                           [&](int) { return call.output; }, 1, call.bytes, Reuse::soon);
+    return true;
+  }
+
+  /// After Session::agreed().
+  template <class M>
+  static bool move_block(const Session<M>& session, int sender, std::byte* to) {
+    session.machine.copy(block_from(session, sender), to, session.call.bytes, Reuse::soon);
+    return true;
+  }
+
+  // Words at byte `at` of a payload that every rank sends to every other.
+
+  template <int kCount, class M>
+  static void send(const Session<M>& session, std::uint32_t at, const Words<kCount>& words) {
+    std::memcpy(long_payload(line(session, session.call.rank)) + at, &words, sizeof(words));
+  }
+
+  /// Calls `visit(rank, words)` in rank order.
+  template <int kCount, class M, class Visit>
+  static bool receive(const Session<M>& session, std::uint32_t at, const Words<kCount>& own,
+                      Visit visit) {
+    for (int rank = 0; rank < session.call.world_size; ++rank) {
+      Words<kCount> words = own;
+      if (rank != session.call.rank) {
+        std::memcpy(&words, long_payload(line(session, rank)) + at, sizeof(words));
+      }
+      visit(rank, words);
+    }
     return true;
   }
 
@@ -82,9 +116,26 @@ struct LineMailbox {
     return reinterpret_cast<Line*>(session.lanes[rank] + LaneLayout::kMailbox + half);
   }
 
-  static std::byte* payload(Line* line, std::size_t bytes) {
-    return bytes <= sizeof(line->payload) ? line->payload
-                                          : reinterpret_cast<std::byte*>(line) + kLinePair;
+  static std::byte* long_payload(Line* line) {
+    return reinterpret_cast<std::byte*>(line) + kLinePair;
+  }
+
+  static std::size_t sent_bytes(const Call& call) {
+    return call.bytes + static_cast<std::size_t>(call.world_size - 1) * call.route.input_step;
+  }
+
+  template <class M>
+  static std::byte* blocks(const Session<M>& session, int rank) {
+    Line* theirs = line(session, rank);
+    return sent_bytes(session.call) <= sizeof(theirs->payload) ? theirs->payload
+                                                               : long_payload(theirs);
+  }
+
+  template <class M>
+  static const std::byte* block_from(const Session<M>& session, int sender) {
+    const Call& call = session.call;
+    return (sender == call.rank ? call.input : blocks(session, sender)) +
+           static_cast<std::size_t>(call.rank) * call.route.input_step;
   }
 };
 

@@ -18,100 +18,188 @@ struct alignas(16) Packet {
     return {upper | (data & 0xFFFFFFFF), upper | data >> 32};
   }
   [[nodiscard]] SYMMEM_INLINE bool has(std::uint32_t flag) const {
-    return low >> 32 == flag && high >> 32 == flag;
+    return ((static_cast<std::uint32_t>(low >> 32) ^ flag) |
+            (static_cast<std::uint32_t>(high >> 32) ^ flag)) == 0;
   }
   [[nodiscard]] SYMMEM_INLINE std::uint64_t data() const { return (low & 0xFFFFFFFF) | high << 32; }
 };
 
-/// The mailbox for many threads and costly fences. A rank pushes packets into every rank's lane, so
-/// that data crosses the link once and all polling is local. Halves alternate as in LineMailbox.
+/// The mailbox for many threads and costly fences. A rank pushes packets into its peers' lanes, so
+/// that data crosses the link once and all polling is local. Halves alternate, and the functions
+/// mean the same, as in LineMailbox. Data is polled for while the signatures are: a wait for data
+/// that a dissenter never sends ends when the mismatch is reported.
 ///
-/// M also provides store_packet(), load_packet(), load_packet_acquire(), load_bytes(),
-/// store_bytes(), and a `reducer` of eight bytes at a time.
+/// M also provides store_packet(), load_packet(), load_packet_acquire(), workers(), and a `reducer`
+/// of eight bytes at a time.
 struct PacketMailbox {
-  static constexpr std::size_t kWordBytes = sizeof(std::uint64_t);
+  static constexpr std::uint32_t kWordBytes = sizeof(std::uint64_t);
 
   /// A half holds every sender's signature, then every sender's payload.
   static constexpr std::size_t half_bytes(int world_size, std::size_t payload_bytes) {
     return kSignatureBytes + static_cast<std::size_t>(world_size) * 2 * payload_bytes;
   }
 
+  /// Relaxed: the caller's earlier writes were made visible when their kernels ended.
   template <class M>
-  static SYMMEM_INLINE void post(const Session<M>& session, std::size_t bytes) {
+  static SYMMEM_INLINE void post(const Session<M>& session) {
     const M& machine = session.machine;
     const Call& call = session.call;
-    const auto size = static_cast<std::uint32_t>(bytes);
-    std::uint32_t at = first_byte(machine);
-    // This load and the session's are in flight together.
-    std::uint64_t data = at < size ? machine.load_bytes(call.input + at, size - at) : 0;
-    if (machine.block() == 0) post_signature(session);
+    if (machine.block() != 0) return;
+    if ((flag(session) + 2) % kScrubEvery < 2) scrub_other_half(session);
     if (session.failed_before()) return;
-    while (at < size) {
-      const Packet packet = Packet::of(data, flag(session));
-      const std::uint32_t slot = payload_slot(session, call.rank, at);
-      // Each rank starts with a different receiver, to spread the load on the links.
-      for (int step = 0, peer = call.rank; step < call.world_size; ++step) {
-        if (++peer == call.world_size) peer = 0;
-        machine.store_packet(packet_at(session.lanes[peer], slot), packet);
+    const auto packet = [&](int word) {
+      return Packet::of(session.signature_word(word), flag(session));
+    };
+    if constexpr (M::kMulticast) {
+      if (call.multicast_lane != nullptr) {
+        if (listener(machine) != 0) return;
+        Packet* to = signature_of(session, call.multicast_lane, call.rank);
+        SYMMEM_UNROLL
+        for (int word = 0; word < Signature::kWords; ++word) {
+          machine.multicast_store_packet(to + word, packet(word));
+        }
+        return;
       }
-      at += grid_bytes(machine);
-      if (at < size) data = machine.load_bytes(call.input + at, size - at);
+    }
+    for (int peer = listener(machine); peer < call.world_size; peer += machine.threads()) {
+      if (peer == call.rank) continue;
+      Packet* to = signature_of(session, session.lanes[peer], call.rank);
+      SYMMEM_UNROLL
+      for (int word = 0; word < Signature::kWords; ++word) {
+        machine.store_packet(to + word, packet(word));
+      }
     }
   }
 
-  /// Every block compares for itself, so none waits for another block of its own grid.
+  /// This thread's share of the comparison. Every block compares for itself, so none waits for
+  /// another block of its own grid.
   template <class M>
-  static SYMMEM_INLINE bool agree(const Session<M>& session) {
+  static SYMMEM_INLINE bool listen(const Session<M>& session) {
     const M& machine = session.machine;
     const Call& call = session.call;
-    bool ok = !session.failed_before();
-    int dissenter = -1;
-    for (int index = machine.thread(); ok && index < call.world_size * Signature::kWords;
-         index += machine.threads()) {
-      const int peer = index / Signature::kWords;
+    if (session.failed_before()) return false;
+    for (int peer = listener(machine); peer < call.world_size; peer += machine.threads()) {
       if (peer == call.rank) continue;
-      Packet packet{};
-      // Acquire: the peer's buffers, which its earlier work filled, are read after this.
-      ok = session.wait(peer, [&] {
-        packet = machine.load_packet_acquire(signature_packet(session, call.lane, index));
-        return packet.has(flag(session));
-      });
-      if (ok && packet.data() != session.signature_word(index % Signature::kWords)) {
-        dissenter = peer;
-      }
+      const Packet* from = signature_of(session, call.lane, peer);
+      std::uint64_t difference = 0;
+      const auto posted = [&] {
+        Packet packets[Signature::kWords];
+        SYMMEM_UNROLL
+        for (int word = 1; word < Signature::kWords; ++word) {
+          packets[word] = machine.load_packet(from + word);
+        }
+        // Acquire: the peer's buffers, which its earlier work filled, are read after this.
+        packets[0] = machine.load_packet_acquire(from);
+        bool has_all = true;
+        difference = 0;
+        SYMMEM_UNROLL
+        for (int word = 0; word < Signature::kWords; ++word) {
+          has_all &= packets[word].has(flag(session));
+          difference |= packets[word].data() ^ session.signature_word(word);
+        }
+        return has_all;
+      };
+      if (!session.wait(peer, posted)) return false;
+      if (difference == 0) continue;
+      session.report_mismatch(peer,
+                              [&](int word) { return machine.load_packet(from + word).data(); });
+      return false;
     }
-    ok = session.owns_lane() && ok;
-    if (machine.sync_all(ok && dissenter < 0)) return true;
-    // All of the dissenter's words have arrived by now, unless a wait has failed and reported.
-    if (dissenter >= 0) {
-      session.report_mismatch(dissenter, [&](int word) {
-        const int index = dissenter * Signature::kWords + word;
-        return machine.load_packet(signature_packet(session, call.lane, index)).data();
-      });
-    }
-    return false;
+    return true;
   }
 
   template <class M>
-  static SYMMEM_INLINE bool reduce(const Session<M>& session) {
+  static SYMMEM_INLINE void send_blocks(const Session<M>& session) {
+    const M& machine = session.machine;
+    const Call& call = session.call;
+    const Route& route = call.route;
+    if (route.sender != kEveryRank && route.sender != call.rank) return;
+    const auto size = static_cast<std::uint32_t>(call.bytes);
+    for (std::uint32_t at = first_byte(machine); at < size; at += grid_bytes(machine)) {
+      if (route.is_shared) {
+        // This load and the session's are in flight together.
+        const Words<1> word = machine.template load<1>(call.input + at, size - at);
+        if (route.receiver == kEveryRank) {
+          send(session, at, word);
+        } else if (route.receiver != call.rank) {
+          send_to(session, route.receiver, at, word);
+        }
+        continue;
+      }
+      for_each_receiver(call, [&](int peer) {
+        const std::byte* from = call.input + peer * route.input_step + at;
+        send_to(session, peer, at, machine.template load<1>(from, size - at));
+      });
+    }
+  }
+
+  template <class M>
+  static SYMMEM_INLINE bool reduce_blocks(const Session<M>& session) {
+    const M& machine = session.machine;
+    const Call& call = session.call;
+    const auto size = call.route.receives ? static_cast<std::uint32_t>(call.bytes) : 0;
+    const std::byte* own = call.input + call.rank * call.route.input_step;
+    bool has_agreed = false;
+    for (std::uint32_t at = first_byte(machine);; at += grid_bytes(machine)) {
+      typename M::Reducer::Accumulator total{};
+      const auto add = [&](int rank, Words<1> word) {
+        total = rank == 0 ? machine.reducer.start(word.values[0])
+                          : machine.reducer.add(total, word.values[0]);
+      };
+      bool ok = session.heard_agreement;
+      if (ok && at < size) {
+        ok = receive(session, at, machine.template load<1>(own + at, size - at), add);
+      }
+      if (!has_agreed) ok = has_agreed = session.agreed(ok);
+      if (!ok || at >= size) return ok;
+      machine.store(call.output + at, Words<1>{machine.reducer.finish(total)}, size - at);
+    }
+  }
+
+  template <class M>
+  static SYMMEM_INLINE bool move_block(const Session<M>& session, int sender, std::byte* to) {
     const M& machine = session.machine;
     const Call& call = session.call;
     const auto size = static_cast<std::uint32_t>(call.bytes);
-    bool ok = true;
-    for (std::uint32_t at = first_byte(machine); ok && at < size; at += grid_bytes(machine)) {
-      typename M::Reducer::Accumulator total{};
-      for (int first = 0; ok && first < call.world_size; first += kBatch) {
-        ok = accumulate_batch(session, at, first, total);
+    for (std::uint32_t at = first_byte(machine); at < size; at += grid_bytes(machine)) {
+      Words<1> word{};
+      const auto arrived = [&] {
+        const Packet packet = machine.load_packet(payload_of(session, call.lane, sender, at));
+        word = {packet.data()};
+        return packet.has(flag(session));
+      };
+      if (sender == call.rank) {
+        word =
+            machine.template load<1>(call.input + sender * call.route.input_step + at, size - at);
+      } else if (!session.wait(sender, arrived)) {
+        return false;
       }
-      if (ok) machine.store_bytes(call.output + at, machine.reducer.finish(total), size - at);
+      machine.store(to + at, word, size - at);
     }
-    return machine.sync_all(ok);
+    return true;
+  }
+
+  template <int kCount, class M>
+  static SYMMEM_INLINE void send(const Session<M>& session, std::uint32_t at,
+                                 const Words<kCount>& words) {
+    for_each_receiver(session.call, [&](int peer) { send_to(session, peer, at, words); });
+  }
+
+  template <int kCount, class M, class Visit>
+  static SYMMEM_INLINE bool receive(const Session<M>& session, std::uint32_t at,
+                                    const Words<kCount>& own, Visit visit) {
+    // The senders whose packets one thread has in flight at once.
+    constexpr int kBatch = kCount == 1 ? 8 : 2;
+    const Call& call = session.call;
+    if (kCount == 1 && call.world_size <= 2) return receive_batch<2>(session, at, 0, own, visit);
+    for (int first = 0; first < call.world_size; first += kBatch) {
+      if (!receive_batch<kBatch>(session, at, first, own, visit)) return false;
+    }
+    return true;
   }
 
  private:
-  static constexpr std::uint32_t kSignatureBytes = kMaxRanks * Signature::kWords * sizeof(Packet);
-  /// Senders whose packets one thread loads at once.
-  static constexpr int kBatch = 8;
+  static constexpr std::uint32_t kSignatureBytes = kMaxRanks * kLinePair;
   /// A flag is the epoch's low 32 bits, so a slot left alone for 2^32 calls would match again.
   static constexpr std::uint32_t kScrubEvery = std::uint32_t{1} << 30;
 
@@ -120,47 +208,99 @@ struct PacketMailbox {
     return static_cast<std::uint32_t>(session.epoch());
   }
   template <class M>
+  static SYMMEM_INLINE int listener(const M& machine) {
+    return machine.threads() - 1 - machine.thread();
+  }
+  /// Past any payload for a thread that only listens.
+  template <class M>
   static SYMMEM_INLINE std::uint32_t first_byte(const M& machine) {
-    return static_cast<std::uint32_t>(machine.block() * machine.threads() + machine.thread()) *
+    if (machine.thread() >= machine.workers()) return ~std::uint32_t{0};
+    return static_cast<std::uint32_t>(machine.block() * machine.workers() + machine.thread()) *
            kWordBytes;
   }
   template <class M>
   static SYMMEM_INLINE std::uint32_t grid_bytes(const M& machine) {
-    return static_cast<std::uint32_t>(machine.blocks() * machine.threads()) * kWordBytes;
+    return static_cast<std::uint32_t>(machine.blocks() * machine.workers()) * kWordBytes;
   }
-  static SYMMEM_INLINE std::uint32_t half(const Call& call, std::uint32_t flag) {
-    return LaneLayout::kMailbox + (flag & 1) * call.layout.mailbox_half_bytes;
-  }
-  static SYMMEM_INLINE Packet* packet_at(std::byte* lane, std::uint32_t offset) {
-    return reinterpret_cast<Packet*>(lane + offset);
+  static SYMMEM_INLINE std::byte* half(const Call& call, std::byte* lane, std::uint32_t flag) {
+    return lane + (LaneLayout::kMailbox + (flag & 1) * call.layout.mailbox_half_bytes);
   }
   template <class M>
-  static SYMMEM_INLINE Packet* signature_packet(const Session<M>& session, std::byte* lane,
-                                                int index) {
-    return packet_at(lane, half(session.call, flag(session))) + index;
+  static SYMMEM_INLINE Packet* signature_of(const Session<M>& session, std::byte* lane,
+                                            int sender) {
+    return reinterpret_cast<Packet*>(half(session.call, lane, flag(session)) + sender * kLinePair);
   }
   template <class M>
-  static SYMMEM_INLINE std::uint32_t payload_slot(const Session<M>& session, int sender,
-                                                  std::uint32_t at) {
+  static SYMMEM_INLINE Packet* payload_of(const Session<M>& session, std::byte* lane, int sender,
+                                          std::uint32_t at) {
     const Call& call = session.call;
-    return half(call, flag(session)) + kSignatureBytes +
-           2 * (static_cast<std::uint32_t>(sender) * call.layout.payload_bytes + at);
+    const std::uint32_t slot = static_cast<std::uint32_t>(sender) * call.layout.payload_bytes + at;
+    return reinterpret_cast<Packet*>(half(call, lane, flag(session)) +
+                                     (kSignatureBytes + 2 * slot));
   }
 
-  /// Relaxed: the caller's earlier writes were made visible when their kernels ended.
-  template <class M>
-  static SYMMEM_INLINE void post_signature(const Session<M>& session) {
-    const M& machine = session.machine;
-    const Call& call = session.call;
-    if ((flag(session) + 2) % kScrubEvery < 2) scrub_other_half(session);
-    if (session.failed_before()) return;
-    for (int index = machine.thread(); index < call.world_size * Signature::kWords;
-         index += machine.threads()) {
-      const int word = index % Signature::kWords;
-      std::byte* lane = session.lanes[index / Signature::kWords];
-      machine.store_packet(signature_packet(session, lane, call.rank * Signature::kWords + word),
-                           Packet::of(session.signature_word(word), flag(session)));
+  /// Each rank starts with a different one, to spread the load on the links.
+  template <class Visit>
+  static SYMMEM_INLINE void for_each_receiver(const Call& call, Visit visit) {
+    SYMMEM_NO_UNROLL
+    for (int step = 1, peer = call.rank; step < call.world_size; ++step) {
+      if (++peer == call.world_size) peer = 0;
+      visit(peer);
     }
+  }
+
+  template <int kCount, class M>
+  static SYMMEM_INLINE void send_to(const Session<M>& session, int peer, std::uint32_t at,
+                                    const Words<kCount>& words) {
+    if (session.failed_before()) return;
+    Packet* to = payload_of(session, session.lanes[peer], session.call.rank, at);
+    SYMMEM_UNROLL
+    for (int word = 0; word < kCount; ++word) {
+      session.machine.store_packet(to + word, Packet::of(words.values[word], flag(session)));
+    }
+  }
+
+  template <int kBatch, int kCount, class M, class Visit>
+  static SYMMEM_INLINE bool receive_batch(const Session<M>& session, std::uint32_t at, int first,
+                                          const Words<kCount>& own, Visit& visit) {
+    const Call& call = session.call;
+    const auto is_peer = [&](int i) {
+      return first + i < call.world_size && first + i != call.rank;
+    };
+    Packet packets[kBatch][kCount];
+    int missing = -1;
+    const auto load_all = [&] {
+      SYMMEM_UNROLL
+      for (int i = 0; i < kBatch * kCount; ++i) {
+        const Packet* from = payload_of(session, call.lane, first + i / kCount, at) + i % kCount;
+        packets[i / kCount][i % kCount] = is_peer(i / kCount)
+                                              ? session.machine.load_packet(from)
+                                              : Packet::of(own.values[i % kCount], flag(session));
+      }
+      missing = -1;
+      SYMMEM_UNROLL
+      for (int i = 0; i < kBatch * kCount; ++i) {
+        if (!packets[i / kCount][i % kCount].has(flag(session))) missing = first + i / kCount;
+      }
+    };
+    // Blame a sender for as long as it is the one missing.
+    int awaited = -1;
+    const auto progressed = [&] {
+      load_all();
+      return missing < 0 || missing != awaited;
+    };
+    do {
+      if (!session.wait(awaited, progressed)) return false;
+      awaited = missing;
+    } while (missing >= 0);
+    SYMMEM_UNROLL
+    for (int i = 0; i < kBatch; ++i) {
+      Words<kCount> words;
+      SYMMEM_UNROLL
+      for (int word = 0; word < kCount; ++word) words.values[word] = packets[i][word].data();
+      if (first + i < call.world_size) visit(first + i, words);
+    }
+    return true;
   }
 
   /// Gives every slot of the next call's half a flag from the recent past. No peer writes there
@@ -169,55 +309,14 @@ struct PacketMailbox {
   static SYMMEM_INLINE void scrub_other_half(const Session<M>& session) {
     const M& machine = session.machine;
     const Call& call = session.call;
-    Packet* packets = packet_at(call.lane, half(call, flag(session) + 1));
+    auto* packets = reinterpret_cast<Packet*>(half(call, call.lane, flag(session) + 1));
     const auto count = static_cast<int>(call.layout.mailbox_half_bytes / sizeof(Packet));
+    SYMMEM_NO_UNROLL
     for (int index = machine.thread(); index < count; index += machine.threads()) {
       machine.store_packet(packets + index, Packet::of(0, flag(session) - 1));
     }
     machine.sync();
     machine.fence();
-  }
-
-  /// Adds the packets at byte `at` from senders `first` onwards, in rank order.
-  template <class M, class Accumulator>
-  static SYMMEM_INLINE bool accumulate_batch(const Session<M>& session, std::uint32_t at, int first,
-                                             Accumulator& total) {
-    const M& machine = session.machine;
-    const Call& call = session.call;
-    const int count = call.world_size - first;
-    std::uint64_t data[kBatch] = {};
-    int missing = -1;
-    const auto load_all = [&] {
-      Packet packets[kBatch] = {};
-      SYMMEM_UNROLL
-      for (int i = 0; i < kBatch; ++i) {
-        if (i >= count) break;
-        packets[i] =
-            machine.load_packet(packet_at(call.lane, payload_slot(session, first + i, at)));
-      }
-      missing = -1;
-      SYMMEM_UNROLL
-      for (int i = 0; i < kBatch; ++i) {
-        if (i >= count) break;
-        if (!packets[i].has(flag(session))) missing = first + i;
-        data[i] = packets[i].data();
-      }
-    };
-    // Blame a sender for as long as it is the one missing.
-    for (load_all(); missing >= 0;) {
-      const int awaited = missing;
-      const auto arrived = [&] {
-        load_all();
-        return missing != awaited;
-      };
-      if (!session.wait(awaited, arrived)) return false;
-    }
-    SYMMEM_UNROLL
-    for (int i = 0; i < kBatch; ++i) {
-      if (i >= count) break;
-      total = first + i == 0 ? machine.reducer.start(data[i]) : machine.reducer.add(total, data[i]);
-    }
-    return true;
   }
 };
 

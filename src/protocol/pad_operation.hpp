@@ -1,25 +1,73 @@
 #pragma once
 
+#include <cstdint>
+
 #include <symmem/device.hpp>
+#include <symmem/types.hpp>
+
+#include "protocol/signature.hpp"
 
 namespace symmem::detail {
 
-/// A Window's signal(), wait() or barrier().
+/// A word of a window, and what update() or wait_until() does with it.
+struct WordAccess {
+  void* address;
+  std::uint64_t value;
+  bool is_wide;
+  Update update;
+  Compare compare;
+};
+
+/// One of a Window's operations on flags.
 struct PadCall {
   device::Signals signals;
-  device::Operation operation;
+  Operation operation;
   int peer;
   int channel;
+  WordAccess word = {};
 };
+
+SYMMEM_INLINE bool passes(std::uint64_t word, Compare compare, std::uint64_t value) {
+  switch (compare) {
+    case Compare::equal: return word == value;
+    case Compare::not_equal: return word != value;
+    case Compare::less: return word < value;
+    case Compare::less_equal: return word <= value;
+    case Compare::greater: return word > value;
+    default: return word >= value;
+  }
+}
+
+template <class Word, class M>
+SYMMEM_INLINE bool access_word(const M& machine, const PadCall& call) {
+  const WordAccess& access = call.word;
+  auto* word = static_cast<Word*>(access.address);
+  if (machine.thread() != 0) return true;
+  // A failed rank must not announce data that it never produced.
+  if (device::has_failed(machine, call.signals.watch)) return false;
+  if (call.operation == Operation::wait_until) {
+    // Acquire: pairs with the releases below.
+    return device::wait_until(machine, call.signals.watch, call.peer, [&] {
+      return passes(machine.load_acquire(word), access.compare, access.value);
+    });
+  }
+  if (access.update == Update::add) {
+    machine.add_release(word, static_cast<Word>(access.value));
+  } else {
+    machine.store_release(word, static_cast<Word>(access.value));
+  }
+  return true;
+}
 
 template <device::Machine M>
 SYMMEM_INLINE bool run_pad_operation(const M& machine, const PadCall& call) {
   switch (call.operation) {
-    case device::Operation::signal:
-      return device::signal(machine, call.signals, call.peer, call.channel);
-    case device::Operation::wait:
-      return device::wait(machine, call.signals, call.peer, call.channel);
-    default: return device::barrier(machine, call.signals, call.channel);
+    case Operation::signal: return device::signal(machine, call.signals, call.peer, call.channel);
+    case Operation::wait: return device::wait(machine, call.signals, call.peer, call.channel);
+    case Operation::window_barrier: return device::barrier(machine, call.signals, call.channel);
+    default:
+      return call.word.is_wide ? access_word<std::uint64_t>(machine, call)
+                               : access_word<std::uint32_t>(machine, call);
   }
 }
 

@@ -16,7 +16,9 @@ namespace symmem::detail {
 ///   Mailbox      how signatures and small payloads arrive: LineMailbox or PacketMailbox
 ///   kPushFlags   whether a sender writes a flag to each receiver, or one that all read
 ///   kQueued      whether calls run after the host has returned, where it cannot keep two apart
-///   reduce(), copy()   the inner loops
+///   kMulticast   whether it has the multicast_* operations and fence_alias()
+///   reduce(), copy(), load(), store()       the inner loops
+///   share_out(), scan(), sum(), with_float()  what the block's threads do together
 template <device::Machine M>
 class Session {
  public:
@@ -29,13 +31,15 @@ class Session {
         rejected_(machine.load_relaxed(&header()->rejected)),
         failed_(device::has_failed(machine, call.watch)) {
     if constexpr (M::kQueued) {
-      if (machine.thread() == 0) started_ = machine.add_relaxed(&header()->started, share());
+      if (is_clerk()) started_ = machine.add_relaxed(&header()->started, share());
     }
   }
 
   const M& machine;
   const Call& call;
   const Peers& lanes;
+  /// This thread's part of what agreed() says.
+  bool heard_agreement = false;
 
   /// The call's number on the lane, from 1.
   [[nodiscard]] SYMMEM_INLINE std::uint64_t epoch() const { return epoch_; }
@@ -58,10 +62,16 @@ class Session {
     return settle(device::detail::wait_for(machine, call.watch, peer, ready, unfinished));
   }
 
+  /// Ends the exchange of signatures: whether all agree, and every thread's own `ok` holds. Nothing
+  /// of the caller's may be written before.
+  [[nodiscard]] SYMMEM_INLINE bool agreed(bool ok = true) const {
+    return machine.sync_all(ok && heard_agreement);
+  }
+
   /// Reports that `peer` posted the signature whose words `theirs(index)` gives.
   template <class Theirs>
   SYMMEM_INLINE void report_mismatch(int peer, Theirs theirs) const {
-    device::detail::Fault fault{device::Status::mismatch, call.operation, peer, 0, 0, {}, {}};
+    device::detail::Fault fault{Status::mismatch, call.operation, peer, 0, 0, {}, {}};
     for (int index = 0; index < Signature::kWords; ++index) {
       fault.mine.words[index] = signature_word(index);
       fault.theirs.words[index] = theirs(index);
@@ -73,8 +83,8 @@ class Session {
   /// can, read one epoch, and `started` gives the second away.
   [[nodiscard]] SYMMEM_INLINE bool owns_lane() const {
     if constexpr (M::kQueued) {
-      if (machine.thread() == 0 && (started_ >> kCallShift) + 1 != epoch_) {
-        return settle({device::Status::lane_busy, call.rank});
+      if (is_clerk() && (started_ >> kCallShift) + 1 != epoch_) {
+        return settle({Status::lane_busy, call.rank});
       }
     }
     return true;
@@ -111,7 +121,7 @@ class Session {
 
   /// Ends a call that succeeded. All threads have read the epoch: they have met since.
   SYMMEM_INLINE void finish() const {
-    if (machine.thread() != 0) return;
+    if (!is_clerk()) return;
     if (machine.blocks() == 1) {
       machine.store_relaxed(&header()->finished, epoch_ << kCallShift);
     } else {
@@ -122,6 +132,11 @@ class Session {
  private:
   static constexpr std::uint64_t kPhaseMask = (std::uint64_t{1} << kCallShift) - 1;
 
+  /// The thread that keeps the lane's counters: the last, which has the least data to look after.
+  [[nodiscard]] SYMMEM_INLINE bool is_clerk() const {
+    return machine.thread() == machine.threads() - 1;
+  }
+
   [[nodiscard]] SYMMEM_INLINE LaneHeader* header() const {
     return reinterpret_cast<LaneHeader*>(call.lane);
   }
@@ -131,7 +146,7 @@ class Session {
     return machine.block() == 0 ? (std::uint64_t{1} << kCallShift) - others : 1;
   }
 
-  SYMMEM_INLINE bool settle(device::Outcome outcome) const {
+  SYMMEM_INLINE bool settle(device::detail::Outcome outcome) const {
     return device::detail::settle(machine, call.watch, outcome, call.operation);
   }
 
@@ -144,7 +159,9 @@ class Session {
   }
 
   [[nodiscard]] SYMMEM_INLINE std::uint64_t* flag(int receiver, int sender) const {
-    std::byte* flags = lanes[M::kPushFlags ? receiver : sender] + call.layout.flags;
+    return flag_in(lanes[M::kPushFlags ? receiver : sender] + call.layout.flags, sender);
+  }
+  [[nodiscard]] SYMMEM_INLINE std::uint64_t* flag_in(std::byte* flags, int sender) const {
     return reinterpret_cast<std::uint64_t*>(flags) + (machine.block() * call.world_size + sender);
   }
 
@@ -160,6 +177,14 @@ class Session {
 
   /// Release: covers the whole block's accesses, which the sync before has gathered.
   SYMMEM_INLINE void post_flag(std::uint64_t value) const {
+    if constexpr (M::kMulticast) {
+      if (call.multicast_lane != nullptr) {
+        if (machine.thread() != 0) return;
+        std::byte* flags = call.multicast_lane + call.layout.flags;
+        machine.multicast_store_release(flag_in(flags, call.rank), value);
+        return;
+      }
+    }
     if constexpr (M::kPushFlags) {
       for_each_peer([&](int peer) { machine.store_release(flag(peer, call.rank), value); });
     } else {

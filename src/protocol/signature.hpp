@@ -8,27 +8,31 @@
 
 namespace symmem::detail {
 
-using device::Operation;
+using device::detail::Operation;
 using device::detail::Signature;
+using device::detail::Status;
 
 /// Where an operand lies in the group's symmetric address space: the same number on every rank for
 /// the same element of the same buffer, and never reused for another.
 using Location = std::uint64_t;
 inline constexpr Location kOrdinaryMemory = 0;
 
-/// A Signature's exact values. They are packed, not hashed, so that no mismatch can slip through
-/// and an error can quote both sides.
+/// A Signature's exact values. They are packed, so that no mismatch can slip through and an
+/// error can quote both sides.
 struct SignatureFields {
   Operation operation = {};
   DataType type = {};
   ReduceOp op = {};
   Algorithm algorithm = {};
   int blocks = 1;
+  int root = 0;
   /// Calls that this rank has rejected on the lane. Added by the running code, in stream order.
   std::uint32_t rejected = 0;
   std::uint64_t count = 0;
   Location input = kOrdinaryMemory;
   Location output = kOrdinaryMemory;
+  /// A digest of what only some operations have: rows, strides, lists of tiles.
+  std::uint64_t shape = 0;
 };
 
 inline constexpr int kRejectedShift = 36;
@@ -36,9 +40,9 @@ inline constexpr int kRejectedShift = 36;
 inline Signature pack(const SignatureFields& fields) noexcept {
   const auto at = [](auto value, int shift) { return static_cast<std::uint64_t>(value) << shift; };
   return {{at(fields.operation, 0) | at(fields.type, 6) | at(fields.op, 10) |
-               at(fields.algorithm, 14) | at(fields.blocks, 18) |
+               at(fields.algorithm, 14) | at(fields.blocks, 18) | at(fields.root, 28) |
                at(fields.rejected, kRejectedShift),
-           fields.count, fields.input, fields.output}};
+           fields.count, fields.input, fields.output, fields.shape}};
 }
 
 inline SignatureFields unpack(const Signature& signature) noexcept {
@@ -50,10 +54,12 @@ inline SignatureFields unpack(const Signature& signature) noexcept {
           .op = static_cast<ReduceOp>(bits(10, 14)),
           .algorithm = static_cast<Algorithm>(bits(14, 18)),
           .blocks = static_cast<int>(bits(18, 28)),
+          .root = static_cast<int>(bits(28, kRejectedShift)),
           .rejected = static_cast<std::uint32_t>(bits(kRejectedShift, 64)),
           .count = signature.words[1],
           .input = signature.words[2],
-          .output = signature.words[3]};
+          .output = signature.words[3],
+          .shape = signature.words[4]};
 }
 
 }  // namespace symmem::detail

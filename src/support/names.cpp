@@ -43,6 +43,8 @@ constexpr Name<Algorithm> kAlgorithms[] = {
     {Algorithm::one_shot, {"one_shot"}},
     {Algorithm::two_shot, {"two_shot"}},
     {Algorithm::staged, {"staged"}},
+    {Algorithm::multicast, {"multicast", "multimem"}},
+    {Algorithm::copy_engine, {"copy_engine"}},
 };
 
 constexpr Name<Backend> kBackends[] = {

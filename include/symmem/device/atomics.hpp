@@ -10,38 +10,42 @@ namespace symmem::device::detail {
 
 #ifdef __CUDA_ARCH__
 
-#define SYMMEM_DEFINE_ACCESSES(Word, type, operand)                                     \
-  __device__ __forceinline__ Word load_relaxed(const Word* word) {                      \
-    Word value;                                                                         \
-    asm volatile("ld.relaxed.sys.global." type " %0, [%1];"                             \
-                 : "=" operand(value)                                                   \
-                 : "l"(word)                                                            \
-                 : "memory");                                                           \
-    return value;                                                                       \
-  }                                                                                     \
-  __device__ __forceinline__ Word load_acquire(const Word* word) {                      \
-    Word value;                                                                         \
-    asm volatile("ld.acquire.sys.global." type " %0, [%1];"                             \
-                 : "=" operand(value)                                                   \
-                 : "l"(word)                                                            \
-                 : "memory");                                                           \
-    return value;                                                                       \
-  }                                                                                     \
-  __device__ __forceinline__ void store_relaxed(Word* word, Word value) {               \
-    asm volatile("st.relaxed.sys.global." type " [%0], %1;" ::"l"(word), operand(value) \
-                 : "memory");                                                           \
-  }                                                                                     \
-  __device__ __forceinline__ void store_release(Word* word, Word value) {               \
-    asm volatile("st.release.sys.global." type " [%0], %1;" ::"l"(word), operand(value) \
-                 : "memory");                                                           \
-  }                                                                                     \
-  __device__ __forceinline__ Word add_relaxed(Word* word, Word value) {                 \
-    Word before;                                                                        \
-    asm volatile("atom.relaxed.sys.global.add." type " %0, [%1], %2;"                   \
-                 : "=" operand(before)                                                  \
-                 : "l"(word), operand(value)                                            \
-                 : "memory");                                                           \
-    return before;                                                                      \
+#define SYMMEM_DEFINE_ACCESSES(Word, type, operand)                                          \
+  __device__ __forceinline__ Word load_relaxed(const Word* word) {                           \
+    Word value;                                                                              \
+    asm volatile("ld.relaxed.sys.global." type " %0, [%1];"                                  \
+                 : "=" operand(value)                                                        \
+                 : "l"(word)                                                                 \
+                 : "memory");                                                                \
+    return value;                                                                            \
+  }                                                                                          \
+  __device__ __forceinline__ Word load_acquire(const Word* word) {                           \
+    Word value;                                                                              \
+    asm volatile("ld.acquire.sys.global." type " %0, [%1];"                                  \
+                 : "=" operand(value)                                                        \
+                 : "l"(word)                                                                 \
+                 : "memory");                                                                \
+    return value;                                                                            \
+  }                                                                                          \
+  __device__ __forceinline__ void store_relaxed(Word* word, Word value) {                    \
+    asm volatile("st.relaxed.sys.global." type " [%0], %1;" ::"l"(word), operand(value)      \
+                 : "memory");                                                                \
+  }                                                                                          \
+  __device__ __forceinline__ void store_release(Word* word, Word value) {                    \
+    asm volatile("st.release.sys.global." type " [%0], %1;" ::"l"(word), operand(value)      \
+                 : "memory");                                                                \
+  }                                                                                          \
+  __device__ __forceinline__ Word add_relaxed(Word* word, Word value) {                      \
+    Word before;                                                                             \
+    asm volatile("atom.relaxed.sys.global.add." type " %0, [%1], %2;"                        \
+                 : "=" operand(before)                                                       \
+                 : "l"(word), operand(value)                                                 \
+                 : "memory");                                                                \
+    return before;                                                                           \
+  }                                                                                          \
+  __device__ __forceinline__ void add_release(Word* word, Word value) {                      \
+    asm volatile("red.release.sys.global.add." type " [%0], %1;" ::"l"(word), operand(value) \
+                 : "memory");                                                                \
   }
 SYMMEM_DEFINE_ACCESSES(std::uint32_t, "u32", "r")
 SYMMEM_DEFINE_ACCESSES(std::uint64_t, "u64", "l")
@@ -95,6 +99,10 @@ void store_release(Word* word, Word value) {
 template <class Word>
 Word add_relaxed(Word* word, Word value) {
   return __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
+}
+template <class Word>
+void add_release(Word* word, Word value) {
+  __atomic_fetch_add(word, value, __ATOMIC_RELEASE);
 }
 template <class Word>
 bool replace_release(Word* word, Word from, Word to) {

@@ -10,8 +10,10 @@
 /// Unrolls the next loop in kernels, where an array indexed at run time leaves the registers.
 #ifdef __CUDA_ARCH__
 #define SYMMEM_UNROLL _Pragma("unroll")
+#define SYMMEM_NO_UNROLL _Pragma("unroll 1")
 #else
 #define SYMMEM_UNROLL
+#define SYMMEM_NO_UNROLL
 #endif
 
 namespace symmem {

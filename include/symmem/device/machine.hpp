@@ -137,6 +137,10 @@ struct ThisBlock {
   SYMMEM_INLINE Word add_relaxed(Word* word, std::type_identity_t<Word> value) const {
     return detail::add_relaxed(word, value);
   }
+  template <class Word>
+  SYMMEM_INLINE void add_release(Word* word, std::type_identity_t<Word> value) const {
+    detail::add_release(word, value);
+  }
   /// Compare and swap; true if the word held `from`.
   SYMMEM_INLINE bool replace_acquire(std::uint32_t* word, std::uint32_t from,
                                      std::uint32_t to) const {

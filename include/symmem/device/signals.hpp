@@ -56,9 +56,9 @@ template <Machine M>
   machine.sync();
   bool ok = true;
   if (machine.thread() == 0) {
-    Outcome outcome = detail::admit(machine, signals, peer, channel);
+    detail::Outcome outcome = detail::admit(machine, signals, peer, channel);
     if (outcome.ok()) outcome = detail::put(machine, signals, peer, channel);
-    ok = detail::settle(machine, signals.watch, outcome, Operation::signal, channel);
+    ok = detail::settle(machine, signals.watch, outcome, detail::Operation::signal, channel);
   }
   return machine.sync_all(ok);
 }
@@ -69,11 +69,11 @@ template <Machine M>
                                       int channel = 0) {
   bool ok = true;
   if (machine.thread() == 0) {
-    Outcome outcome = detail::admit(machine, signals, peer, channel);
+    detail::Outcome outcome = detail::admit(machine, signals, peer, channel);
     if (outcome.ok()) {
       outcome = detail::take(machine, signals, peer, channel, [](int) { return false; });
     }
-    ok = detail::settle(machine, signals.watch, outcome, Operation::wait, channel);
+    ok = detail::settle(machine, signals.watch, outcome, detail::Operation::wait, channel);
   }
   return machine.sync_all(ok);
 }
@@ -85,7 +85,7 @@ template <Machine M>
   machine.sync();
   const int first = machine.thread();
   const int stride = machine.threads();
-  Outcome outcome{Status::ok, signals.rank};
+  detail::Outcome outcome{detail::Status::ok, signals.rank};
   if (first < signals.world_size) outcome = detail::admit(machine, signals, first, channel);
   for (int peer = first; peer < signals.world_size && outcome.ok(); peer += stride) {
     if (peer != signals.rank) outcome = detail::put(machine, signals, peer, channel);
@@ -99,7 +99,7 @@ template <Machine M>
     });
   }
   return machine.sync_all(
-      detail::settle(machine, signals.watch, outcome, Operation::window_barrier, channel));
+      detail::settle(machine, signals.watch, outcome, detail::Operation::window_barrier, channel));
 }
 
 }  // namespace symmem::device

@@ -8,14 +8,6 @@
 
 namespace symmem::device {
 
-/// How a wait ended, and because of which rank.
-struct Outcome {
-  Status status;
-  int peer;
-
-  [[nodiscard]] SYMMEM_INLINE bool ok() const { return status == Status::ok; }
-};
-
 /// Whether a wait of this rank has failed the group. One local load.
 template <Machine M>
 SYMMEM_INLINE bool has_failed(const M& machine, const Watch& watch) {
@@ -25,6 +17,14 @@ SYMMEM_INLINE bool has_failed(const M& machine, const Watch& watch) {
 namespace detail {
 
 inline constexpr int kNobody = -1;
+
+/// How a wait ended, and because of which rank.
+struct Outcome {
+  Status status;
+  int peer;
+
+  [[nodiscard]] SYMMEM_INLINE bool ok() const { return status == Status::ok; }
+};
 
 /// The lowest rank that is gone and for which `needed(rank)` holds, or kNobody.
 template <Machine M, class Needed>
@@ -83,9 +83,9 @@ SYMMEM_INLINE Outcome wait_for(const M& machine, const Watch& watch, int peer, R
 /// fail the group.
 template <Machine M>
 SYMMEM_INLINE void report(const M& machine, const Watch& watch, const Fault& fault) {
-  const bool expired_signal =
-      fault.status == Status::timeout &&
-      (fault.operation == Operation::wait || fault.operation == Operation::signal);
+  const bool expired_signal = fault.status == Status::timeout &&
+                              fault.operation <= Operation::wait_until &&
+                              fault.operation != Operation::window_barrier;
   FaultSlot& slot = expired_signal ? watch.health->expired_signal : watch.health->fatal;
   std::uint32_t* claim = expired_signal ? &watch.claims->expired_signal : &watch.claims->fatal;
   if (!machine.replace_acquire(claim, 0, 1)) return;
@@ -114,8 +114,9 @@ SYMMEM_INLINE bool settle(const M& machine, const Watch& watch, Outcome outcome,
 template <Machine M, class Ready>
 [[nodiscard]] SYMMEM_INLINE bool wait_until(const M& machine, const Watch& watch, int peer,
                                             Ready ready) {
-  const Outcome outcome = detail::wait_for(machine, watch, peer, ready, [](int) { return false; });
-  return detail::settle(machine, watch, outcome, Operation::wait, detail::kNobody);
+  const detail::Outcome outcome =
+      detail::wait_for(machine, watch, peer, ready, [](int) { return false; });
+  return detail::settle(machine, watch, outcome, detail::Operation::wait_until);
 }
 
 }  // namespace symmem::device

@@ -6,6 +6,8 @@
 
 namespace symmem::device {
 
+namespace detail {
+
 /// How a wait ended.
 enum class Status : std::uint32_t {
   ok,
@@ -15,15 +17,39 @@ enum class Status : std::uint32_t {
   mismatch,
   lane_busy,     ///< Two kernels ran on one lane at once.
   out_of_range,  ///< A kernel named a peer or channel that does not exist.
+  bad_counts,    ///< Splits or expert indices in device memory were unusable.
 };
 
-enum class Operation : std::uint8_t { wait, signal, window_barrier, barrier, all_reduce };
-
-namespace detail {
+enum class Operation : std::uint8_t {
+  wait,
+  signal,
+  window_barrier,
+  wait_until,
+  update,
+  barrier,
+  all_reduce,
+  reduce,
+  reduce_scatter,
+  tile_reduce,
+  all_gather,
+  gather,
+  scatter,
+  broadcast,
+  all_to_all,
+  all_to_all_vdev,
+  all_to_all_vdev_2d,
+  all_to_all_vdev_2d_offset,
+  dispatch,
+  combine,
+  all_reduce_rms_norm,
+  send,
+  receive,
+  send_receive,
+};
 
 /// What ranks must agree on about a collective call.
 struct Signature {
-  static constexpr int kWords = 4;
+  static constexpr int kWords = 5;
   std::uint64_t words[kWords];
 };
 

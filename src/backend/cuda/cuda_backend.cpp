@@ -103,7 +103,7 @@ class CudaMapper final : public Mapper {
 
 BackendInfo require_gpu(BackendInfo info) {
   if (info.reason.empty()) info.reason = cu::driver_status().problem;
-  if (info.reason.empty() && cu::fatbin().empty()) {
+  if (info.reason.empty() && !cu::fatbins()) {
     info.reason = "symmem was built without GPU kernels; put nvcc on PATH and build it again";
   }
   info.available = info.reason.empty();

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <memory>
 #include <mutex>
@@ -10,7 +11,7 @@
 
 #include "exec/cpu/cpu_machine.hpp"
 #include "exec/executor.hpp"
-#include "protocol/all_reduce.hpp"
+#include "protocol/protocols.hpp"
 #include "support/errors.hpp"
 #include "support/rounding.hpp"
 #include "support/wire.hpp"
@@ -19,6 +20,10 @@ namespace symmem::detail {
 namespace {
 
 constexpr std::size_t kPayloadBytes = 64 * kKiB;
+
+#define SYMMEM_ADDRESS(name, threads) name<CpuMachine>,
+constexpr std::array kProtocols{SYMMEM_PROTOCOLS(SYMMEM_ADDRESS)};
+#undef SYMMEM_ADDRESS
 
 std::size_t last_level_cache_bytes() {
   const long bytes = ::sysconf(_SC_LEVEL3_CACHE_SIZE);
@@ -50,17 +55,11 @@ class CpuExecutor final : public Executor {
     streaming_above_ = last_level_cache_bytes() / (2 * everyones.size());
   }
 
-  [[gnu::flatten]] bool run(const Call& call, const Remote& remote, int, Stream) override {
-    const CpuMachine machine(
-        kernels_, call,
-        call.bytes > streaming_above_ ? simd::Stores::streaming : simd::Stores::cached);
-    if (call.operation == Operation::barrier) return run_barrier(machine, call, remote.lanes);
-    switch (call.algorithm) {
-      case Algorithm::packet: return all_reduce_packet(machine, call, remote.lanes);
-      case Algorithm::one_shot: return all_reduce_one_shot(machine, call, remote);
-      case Algorithm::two_shot: return all_reduce_two_shot(machine, call, remote);
-      default: return all_reduce_staged(machine, call, remote.lanes);
-    }
+  bool run(const Call& call, const Remote& remote, int, Stream) override {
+    const simd::Stores cold_stores =
+        call.bytes > streaming_above_ ? simd::Stores::streaming : simd::Stores::cached;
+    return kProtocols[static_cast<std::size_t>(call.protocol)](
+        CpuMachine(kernels_, call, cold_stores), call, remote);
   }
 
   bool run(const PadCall& call, Stream) override {
@@ -87,6 +86,10 @@ class CpuExecutor final : public Executor {
 
   void copy(const std::byte* source, std::byte* destination, std::size_t bytes, Stream) override {
     std::memmove(destination, source, bytes);
+  }
+
+  void write_value(std::uint32_t* word, std::uint32_t value, Stream) override {
+    device::ThisBlock{}.store_release(word, value);
   }
 
  private:

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 
 #include <symmem/device.hpp>
@@ -11,19 +13,18 @@
 
 namespace symmem::detail {
 
-/// The protocols' machine on the host: the calling thread.
+/// The protocols' machine on the host: the calling thread. See CudaMachine for what each part means
+/// where there are several.
 class CpuMachine : public device::ThisBlock {
  public:
   using Mailbox = LineMailbox;
   static constexpr bool kPushFlags = false;
   static constexpr bool kQueued = false;
+  static constexpr bool kMulticast = false;
 
   /// `cold_stores` are for data that is not read again soon.
   CpuMachine(const simd::Kernels& kernels, const Call& call, simd::Stores cold_stores) noexcept
-      : reduce_(
-            kernels.reduce[static_cast<std::size_t>(call.type)][static_cast<std::size_t>(call.op)]),
-        copy_(kernels.copy),
-        cold_stores_(cold_stores) {}
+      : kernels_(kernels), type_(call.type), op_(call.op), cold_stores_(cold_stores) {}
 
   template <class Source, class Destination>
   void reduce(Source source, int sources, Destination destination, int destinations,
@@ -33,21 +34,66 @@ class CpuMachine : public device::ThisBlock {
     std::array<std::byte*, kMaxRanks> to;
     for (int index = 0; index < sources; ++index) from[index] = source(index);
     for (int index = 0; index < destinations; ++index) to[index] = destination(index);
-    reduce_({from.data(), static_cast<std::size_t>(sources)},
-            {to.data(), static_cast<std::size_t>(destinations)}, bytes, stores(reuse));
+    kernels_.reduce[static_cast<std::size_t>(type_)][static_cast<std::size_t>(op_)](
+        {from.data(), static_cast<std::size_t>(sources)},
+        {to.data(), static_cast<std::size_t>(destinations)}, bytes, stores(reuse));
   }
 
   void copy(const std::byte* from, std::byte* to, std::size_t bytes, Reuse reuse) const {
-    if (bytes != 0) copy_(from, to, bytes, stores(reuse));
+    if (bytes != 0 && from != to) kernels_.copy(from, to, bytes, stores(reuse));
+  }
+
+  template <int kCount>
+  Words<kCount> load(const std::byte* from, std::size_t left) const {
+    Words<kCount> words{};
+    copy_up_to<sizeof(words)>(from, &words, left);
+    return words;
+  }
+
+  template <int kCount>
+  void store(std::byte* to, const Words<kCount>& words, std::size_t left) const {
+    copy_up_to<sizeof(words)>(&words, to, left);
+  }
+
+  void prefetch(const std::byte* address) const { __builtin_prefetch(address); }
+
+  template <class Work>
+  void share_out(std::size_t items, std::size_t /*item_bytes*/, Work work) const {
+    for (std::size_t item = 0; item < items; ++item) work(*this, item);
+  }
+
+  std::int64_t scan(std::int64_t value, std::int64_t& total) const {
+    total = value;
+    return 0;
+  }
+
+  [[nodiscard]] float sum(float value) const { return value; }
+
+  template <class Work>
+  auto with_float(Work work) const {
+    if (type_ == DataType::float16) return work(Float16{});
+    if (type_ == DataType::bfloat16) return work(BFloat16{});
+    return work(float{});
   }
 
  private:
+  /// The usual case has a size that the compiler knows.
+  template <std::size_t kBytes>
+  static void copy_up_to(const void* from, void* to, std::size_t left) {
+    if (left >= kBytes) [[likely]] {
+      std::memcpy(to, from, kBytes);
+    } else {
+      std::memcpy(to, from, left);
+    }
+  }
+
   [[nodiscard]] simd::Stores stores(Reuse reuse) const noexcept {
     return reuse == Reuse::soon ? simd::Stores::cached : cold_stores_;
   }
 
-  simd::ReduceFunction reduce_;
-  simd::CopyFunction copy_;
+  const simd::Kernels& kernels_;
+  DataType type_;
+  ReduceOp op_;
   simd::Stores cold_stores_;
 };
 

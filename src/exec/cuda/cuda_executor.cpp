@@ -1,8 +1,9 @@
 #include <algorithm>
-#include <array>
+#include <bit>
 #include <map>
 #include <memory>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "driver/driver.hpp"
@@ -36,12 +37,6 @@ int agree_on_most_blocks(Step& step, const cu::Gpu& gpu, int lanes) {
   return std::max(most, 1);
 }
 
-AddressTable tabulate(const Peers& peers, int ranks) {
-  AddressTable table{};
-  for (int rank = 0; rank < ranks; ++rank) table.addresses[rank] = peers[rank];
-  return table;
-}
-
 class CudaExecutor final : public Executor {
  public:
   CudaExecutor(Step& step, int ranks, Device device, int lanes)
@@ -52,21 +47,20 @@ class CudaExecutor final : public Executor {
     queued_ = std::make_shared<cu::QueuedWork>(gpu_);
     spins_ = 256;
     const int blocks = agree_on_most_blocks(step, gpu_, lanes);
-    const std::size_t payload = ranks <= 2 ? 512 * kKiB : ranks <= 8 ? 256 * kKiB : 64 * kKiB;
+    const std::size_t payload = std::max(std::bit_floor(2 * kMiB / std::max(ranks, 2)), 64 * kKiB);
     geometry_ = {
         true, ranks, blocks,
         lay_out_lane(device, ranks, blocks, PacketMailbox::half_bytes(ranks, payload), payload)};
   }
 
   bool run(const Call& call, const Remote& remote, int blocks, Stream stream) override {
-    const Kernel kernel = kernels_->collective(call);
-    const AddressTable lanes = tabulate(remote.lanes, call.world_size);
-    if (call.algorithm == Algorithm::one_shot || call.algorithm == Algorithm::two_shot) {
-      launch({call.lane, 0}, kernel, blocks, stream, call, lanes,
-             tabulate(remote.inputs, call.world_size), tabulate(remote.outputs, call.world_size));
-    } else {
-      launch({call.lane, 0}, kernel, blocks, stream, call, lanes);
+    KernelArguments arguments{call, {}, {}, {}};
+    for (int rank = 0; rank < call.world_size; ++rank) {
+      arguments.lanes[rank] = remote.lanes[rank];
+      arguments.inputs[rank] = remote.inputs[rank];
+      arguments.outputs[rank] = remote.outputs[rank];
     }
+    launch({call.lane, 0}, kernels_->protocol(call), blocks, stream, arguments);
     return true;
   }
 
@@ -91,6 +85,12 @@ class CudaExecutor final : public Executor {
     queued_->mark(own_sequence(stream), stream);
   }
 
+  void write_value(std::uint32_t* word, std::uint32_t value, Stream stream) override {
+    const cu::ContextScope scope(gpu_);
+    SYMMEM_CU(cuStreamWriteValue32, stream, cu::address(word), value, 0);
+    queued_->mark(own_sequence(stream), stream);
+  }
+
  private:
   /// A sequence that only this stream belongs to.
   static cu::QueuedWork::Key own_sequence(Stream stream) {
@@ -99,14 +99,14 @@ class CudaExecutor final : public Executor {
     return {is_per_thread ? static_cast<const void*>(&this_thread) : stream, -1};
   }
 
-  template <class... Arguments>
+  template <class Argument>
   void launch(cu::QueuedWork::Key sequence, Kernel kernel, int blocks, Stream stream,
-              const Arguments&... arguments) {
-    std::array<void*, sizeof...(Arguments)> pointers{const_cast<Arguments*>(&arguments)...};
+              Argument& argument) {
+    void* pointer = const_cast<std::remove_const_t<Argument>*>(&argument);
     const cu::ContextScope scope(gpu_);
     queued_->follow(sequence, stream);
     SYMMEM_CU(cuLaunchKernel, kernel.function, blocks, 1, 1, kernel.threads, 1, 1, 0, stream,
-              pointers.data(), nullptr);
+              &pointer, nullptr);
     queued_->mark(sequence, stream);
   }
 

@@ -3,17 +3,16 @@
 #include <cstddef>
 #include <cstdint>
 
-#include <symmem/device.hpp>
-
-#include "exec/cuda/block_reduce.cuh"
+#include "exec/cuda/crew.cuh"
+#include "exec/cuda/multicast_accesses.cuh"
 #include "exec/cuda/reducers.cuh"
 #include "protocol/packet_mailbox.hpp"
 
 namespace symmem::detail {
 
-/// The protocols' machine on a GPU: one thread block.
-template <class AnyReducer>
-struct CudaMachine : device::ThisBlock {
+/// The protocols' machine on a GPU: one block of `kThreads` threads.
+template <class AnyReducer, int kThreads>
+struct CudaMachine : MulticastAccesses {
   using Reducer = AnyReducer;
   using Mailbox = PacketMailbox;
   static constexpr bool kPushFlags = true;
@@ -22,78 +21,84 @@ struct CudaMachine : device::ThisBlock {
   __device__ explicit CudaMachine(const Call& call)
       : reducer(call.type, call.op, call.world_size) {}
 
-  template <class Source, class Destination>
-  __device__ __forceinline__ void reduce(Source source, int sources, Destination destination,
-                                         int destinations, std::size_t bytes, Reuse) const {
-    BlockReduce<kMaxRanks, Reducer, Source, Destination>{reducer, source, sources, destination,
-                                                         destinations}
-        .run(bytes);
+  SYMMEM_INLINE int threads() const { return kThreads; }
+  SYMMEM_INLINE int workers() const {
+    return kThreads == kPacketThreads ? kPacketWorkers : kThreads;
+  }
+
+  template <class... Arguments>
+  __device__ __forceinline__ void reduce(Arguments... arguments) const {
+    Crew<Reducer>{reducer, threadIdx.x, kThreads}.reduce(arguments...);
   }
 
   __device__ __forceinline__ void copy(const std::byte* from, std::byte* to, std::size_t bytes,
-                                       Reuse) const {
-    const Passthrough unchanged{reducer.element_bytes()};
-    const auto source = [&](int) { return from; };
-    const auto destination = [&](int) { return to; };
-    BlockReduce<1, Passthrough, decltype(source), decltype(destination)>{unchanged, source, 1,
-                                                                         destination, 1}
-        .run(bytes);
+                                       Reuse reuse) const {
+    Crew<Reducer>{reducer, threadIdx.x, kThreads}.copy(from, to, bytes, reuse);
   }
 
-  __device__ __forceinline__ void store_packet(Packet* to, Packet packet) const {
-    asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(packet.low),
-                 "l"(packet.high)
-                 : "memory");
-  }
-
-  __device__ __forceinline__ Packet load_packet(const Packet* from) const {
-    Packet packet;
-    asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
-                 : "=l"(packet.low), "=l"(packet.high)
-                 : "l"(from)
-                 : "memory");
-    return packet;
-  }
-
-  __device__ __forceinline__ Packet load_packet_acquire(const Packet* from) const {
-    Packet packet;
-    asm volatile("ld.acquire.sys.global.v2.u64 {%0, %1}, [%2];"
-                 : "=l"(packet.low), "=l"(packet.high)
-                 : "l"(from)
-                 : "memory");
-    return packet;
-  }
-
-  /// Up to eight of the `left` bytes at `from`, which need only an element's alignment.
-  __device__ __forceinline__ std::uint64_t load_bytes(const std::byte* from,
-                                                      std::uint32_t left) const {
-    if (is_whole_word(from, left)) return *reinterpret_cast<const std::uint64_t*>(from);
-    const int size = reducer.element_bytes();
-    std::uint64_t word = 0;
-    for (std::uint32_t at = 0; at < sizeof(word); at += size) {
-      if (at < left) word |= load_element(from + at, size) << (8 * at);
+  /// Calls `work(crew, item)` for each item. Short items are worked on side by side, by small
+  /// crews.
+  template <class Work>
+  __device__ __forceinline__ void share_out(std::size_t items, std::size_t item_bytes,
+                                            Work work) const {
+    constexpr std::uint32_t kBytesPerThread = 4 * kVectorBytes;
+    std::uint32_t size = kThreads;
+    std::uint32_t crews = 1;
+    for (; size > 2 && crews < items && size * kBytesPerThread > item_bytes; size /= 2) crews *= 2;
+    const Crew<Reducer> crew{reducer, threadIdx.x & (size - 1), size};
+#pragma unroll 1
+    for (std::size_t item = threadIdx.x * crews / kThreads; item < items; item += crews) {
+      work(crew, item);
     }
-    return word;
   }
 
-  __device__ __forceinline__ void store_bytes(std::byte* to, std::uint64_t word,
-                                              std::uint32_t left) const {
-    if (is_whole_word(to, left)) {
-      *reinterpret_cast<std::uint64_t*>(to) = word;
-      return;
+  /// The sum of the earlier threads' values; `total` gets that of all.
+  __device__ __forceinline__ std::int64_t scan(std::int64_t value, std::int64_t& total) const {
+    __shared__ std::int64_t by_warp[kWarps];
+    std::int64_t through = value;
+    for (unsigned distance = 1; distance < kWarp; distance *= 2) {
+      const std::int64_t earlier = __shfl_up_sync(kWholeWarp, through, distance);
+      if (threadIdx.x % kWarp >= distance) through += earlier;
     }
-    const int size = reducer.element_bytes();
-    for (std::uint32_t at = 0; at < sizeof(word); at += size) {
-      if (at < left) store_element(to + at, word >> (8 * at), size);
+    __syncthreads();
+    if (threadIdx.x % kWarp == kWarp - 1) by_warp[threadIdx.x / kWarp] = through;
+    __syncthreads();
+    total = 0;
+    for (unsigned warp = 0; warp < kWarps; ++warp) {
+      if (warp == threadIdx.x / kWarp) through += total;
+      total += by_warp[warp];
     }
+    return through - value;
+  }
+
+  /// Of all threads' values, in an order that never changes.
+  __device__ __forceinline__ float sum(float value) const {
+    __shared__ float by_warp[kWarps];
+    value = sum_over_warp(value);
+    __syncthreads();
+    if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = value;
+    __syncthreads();
+    return sum_over_warp(threadIdx.x % kWarp < kWarps ? by_warp[threadIdx.x % kWarp] : 0);
+  }
+
+  /// Calls `work` with a value of the call's floating type.
+  template <class Work>
+  __device__ __forceinline__ auto with_float(Work work) const {
+    return work(typename Reducer::Element{});
   }
 
   Reducer reducer;
 
  private:
-  __device__ static bool is_whole_word(const std::byte* at, std::uint32_t left) {
-    return left >= sizeof(std::uint64_t) &&
-           reinterpret_cast<std::uintptr_t>(at) % sizeof(std::uint64_t) == 0;
+  static constexpr unsigned kWarp = 32;
+  static constexpr unsigned kWarps = kThreads / kWarp;
+  static constexpr unsigned kWholeWarp = ~0U;
+
+  __device__ __forceinline__ static float sum_over_warp(float value) {
+    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+      value += __shfl_xor_sync(kWholeWarp, value, distance);
+    }
+    return value;
   }
 };
 

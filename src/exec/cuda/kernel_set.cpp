@@ -10,6 +10,22 @@
 #include "support/errors.hpp"
 
 namespace symmem::detail {
+namespace {
+
+cu::Module load_module(const cu::Gpu& gpu, const void* fatbin) {
+  cu::Module module = nullptr;
+  try {
+    SYMMEM_CU(cuModuleLoadData, &module, fatbin);
+  } catch (const Error& error) {
+    fail(ErrorCode::unavailable, "the kernels do not load on CUDA device ", gpu.index(), " (",
+         gpu.name(), "): ", error.what(), "; update the driver, or build symmem with ",
+         gpu.attribute(cu::kAttributeComputeMajor), gpu.attribute(cu::kAttributeComputeMinor),
+         " in SYMMEM_CUDA_ARCHITECTURES");
+  }
+  return module;
+}
+
+}  // namespace
 
 const KernelSet& KernelSet::of(const cu::Gpu& gpu) {
   static std::mutex mutex;
@@ -21,42 +37,44 @@ const KernelSet& KernelSet::of(const cu::Gpu& gpu) {
 }
 
 KernelSet::KernelSet(const cu::Gpu& gpu) {
+  const cu::Fatbins fatbins = cu::fatbins().value_or(cu::Fatbins{});
   cu::Module module = nullptr;
-  try {
-    SYMMEM_CU(cuModuleLoadData, &module, cu::fatbin().data());
-  } catch (const Error& error) {
-    fail(ErrorCode::unavailable, "the kernels do not load on CUDA device ", gpu.index(), " (",
-         gpu.name(), "): ", error.what(), "; update the driver, or build symmem with ",
-         gpu.attribute(cu::kAttributeComputeMajor), gpu.attribute(cu::kAttributeComputeMinor),
-         " in SYMMEM_CUDA_ARCHITECTURES");
-  }
   // Looking a kernel up loads it, also when the driver loads lazily.
   const auto load = [&](const std::string& name, int threads) {
     Kernel kernel{nullptr, threads};
     SYMMEM_CU(cuModuleGetFunction, &kernel.function, module, ("symmem_" + name).c_str());
     return kernel;
   };
-  for (const Algorithm algorithm :
-       {Algorithm::packet, Algorithm::one_shot, Algorithm::two_shot, Algorithm::staged}) {
-    for (std::size_t reducer = 0; reducer < kReducers; ++reducer) {
-      const std::string suffix = reducer + 1 == kReducers
-                                     ? "any"
-                                     : concat("sum_", to_string(static_cast<DataType>(reducer)));
-      all_reduce_[static_cast<std::size_t>(algorithm)][reducer] =
-          load(concat("all_reduce_", to_string(algorithm), '_', suffix),
-               algorithm == Algorithm::packet ? kPacketThreads : kBulkThreads);
+  bool has_sums = true;
+  bool has_any = true;
+  const auto add = [&](const std::string& name, int threads) {
+    Variants& variants = protocols_.emplace_back();
+    if (has_any) variants.any = load(name + "_any", threads);
+    if (!has_sums) return;
+    for (const DataType type : {DataType::float32, DataType::float16, DataType::bfloat16}) {
+      variants.sums[static_cast<std::size_t>(type)] =
+          load(concat(name, '_', to_string(type)), threads);
     }
-  }
-  barrier_ = load("barrier", kPacketThreads);
+  };
+#define SYMMEM_ADD(name, threads) add(#name, threads);
+  module = load_module(gpu, fatbins.reducing);
+  SYMMEM_REDUCING_PROTOCOLS(SYMMEM_ADD)
+  module = load_module(gpu, fatbins.floating);
+  has_any = false;
+  SYMMEM_FLOAT_PROTOCOLS(SYMMEM_ADD)
+  module = load_module(gpu, fatbins.moving);
+  has_any = true;
+  has_sums = false;
+  SYMMEM_MOVING_PROTOCOLS(SYMMEM_ADD)
+#undef SYMMEM_ADD
   pad_operation_ = load("pad_operation", kPadThreads);
   count_rejection_ = load("count_rejection", 1);
 }
 
-Kernel KernelSet::collective(const Call& call) const noexcept {
-  if (call.operation == Operation::barrier) return barrier_;
-  const bool is_float_sum = call.op == ReduceOp::sum && is_floating(call.type);
-  return all_reduce_[static_cast<std::size_t>(call.algorithm)]
-                    [is_float_sum ? static_cast<std::size_t>(call.type) : kReducers - 1];
+Kernel KernelSet::protocol(const Call& call) const noexcept {
+  const Variants& variants = protocols_[static_cast<std::size_t>(call.protocol)];
+  const Kernel sum = variants.sums[static_cast<std::size_t>(call.type)];
+  return call.op == ReduceOp::sum && sum.function != nullptr ? sum : variants.any;
 }
 
 }  // namespace symmem::detail

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <vector>
 
 #include "driver/gpu.hpp"
 #include "protocol/call.hpp"
@@ -20,19 +21,21 @@ class KernelSet {
   /// Loads them on first use, for the life of the process. Needs the GPU's context to be current.
   static const KernelSet& of(const cu::Gpu& gpu);
 
-  [[nodiscard]] Kernel collective(const Call& call) const noexcept;
+  [[nodiscard]] Kernel protocol(const Call& call) const noexcept;
   [[nodiscard]] Kernel pad_operation() const noexcept { return pad_operation_; }
   [[nodiscard]] Kernel count_rejection() const noexcept { return count_rejection_; }
 
  private:
-  /// A sum of each floating type, then everything else.
-  static constexpr std::size_t kReducers = 5;
-  static constexpr std::size_t kAlgorithms = static_cast<std::size_t>(Algorithm::staged) + 1;
+  struct Variants {
+    /// By DataType; null where there is none.
+    std::array<Kernel, static_cast<std::size_t>(DataType::int64) + 1> sums;
+    Kernel any;
+  };
 
   explicit KernelSet(const cu::Gpu& gpu);
 
-  std::array<std::array<Kernel, kReducers>, kAlgorithms> all_reduce_ = {};
-  Kernel barrier_;
+  /// By Protocol.
+  std::vector<Variants> protocols_;
   Kernel pad_operation_;
   Kernel count_rejection_;
 };

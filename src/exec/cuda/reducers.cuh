@@ -1,23 +1,15 @@
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
 
 #include <symmem/types.hpp>
 
+#include "protocol/small_floats.hpp"
+
 // Reductions of eight bytes at a time: start() with rank 0's, add() each later rank's, finish().
 namespace symmem::detail {
-
-template <class To, class From>
-__device__ __forceinline__ To as(const From& from) {
-  To to{};
-  memcpy(&to, &from, sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
-  return to;
-}
 
 /// The elements of one word, each in the type that it is accumulated in.
 template <class T>
@@ -31,34 +23,30 @@ struct Elements {
       Elements wide;
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
-        const auto bits = static_cast<std::uint16_t>(word >> (16 * i));
-        wide.values[i] = std::is_same_v<T, Float16> ? __half2float(__ushort_as_half(bits))
-                                                    : __uint_as_float(std::uint32_t{bits} << 16);
+        wide.values[i] = detail::widen(T{static_cast<std::uint16_t>(word >> (16 * i))});
       }
       return wide;
     } else {
-      return as<Elements>(word);
+      return bits_as<Elements>(word);
     }
   }
 
   /// Rounds to nearest even. The conversions give the canonical NaN by themselves.
   __device__ __forceinline__ std::uint64_t narrow() const {
     if constexpr (kHalf) {
-      return pair(values[0], values[1]) | std::uint64_t{pair(values[2], values[3])} << 32;
+      T rounded[kCount];
+      detail::narrow(values[0], values[1], rounded);
+      detail::narrow(values[2], values[3], rounded + 2);
+      return bits_as<std::uint64_t>(rounded);
     } else {
       Elements result = *this;
       if constexpr (std::is_floating_point_v<T>) {
         constexpr std::uint64_t kCanonicalNan = ~std::uint64_t{0} >> (65 - 8 * sizeof(T));
 #pragma unroll
-        for (T& value : result.values) value = isnan(value) ? as<T>(+kCanonicalNan) : value;
+        for (T& value : result.values) value = isnan(value) ? bits_as<T>(+kCanonicalNan) : value;
       }
-      return as<std::uint64_t>(result);
+      return bits_as<std::uint64_t>(result);
     }
-  }
-
-  __device__ __forceinline__ static std::uint32_t pair(float low, float high) {
-    return std::is_same_v<T, Float16> ? as<std::uint32_t>(__floats2half2_rn(low, high))
-                                      : as<std::uint32_t>(__floats2bfloat162_rn(low, high));
   }
 
   Wide values[kCount];
@@ -100,6 +88,7 @@ __device__ __forceinline__ Elements<T> combine(ReduceOp op, Elements<T> total, s
 /// The hot case, specialised at compile time.
 template <class T>
 struct FloatSum {
+  using Element = T;
   using Accumulator = Elements<T>;
   static constexpr bool kUnrolled = true;
 
@@ -150,14 +139,15 @@ class AnyReduction {
   }
 
   __device__ __noinline__ static Accumulator start(DataType type, std::uint64_t word) {
-    return visit(type,
-                 [&](auto zero) { return as<Accumulator>(Elements<decltype(zero)>::widen(word)); });
+    return visit(type, [&](auto zero) {
+      return bits_as<Accumulator>(Elements<decltype(zero)>::widen(word));
+    });
   }
 
   __device__ __noinline__ static Accumulator add(DataType type, ReduceOp op, Accumulator total,
                                                  std::uint64_t word) {
     return visit(type, [&](auto zero) {
-      return as<Accumulator>(combine(op, as<Elements<decltype(zero)>>(total), word));
+      return bits_as<Accumulator>(combine(op, bits_as<Elements<decltype(zero)>>(total), word));
     });
   }
 
@@ -165,7 +155,7 @@ class AnyReduction {
                                                       Accumulator total) {
     return visit(type, [&](auto zero) {
       using Typed = Elements<decltype(zero)>;
-      auto elements = as<Typed>(total);
+      auto elements = bits_as<Typed>(total);
       if (divisor != 1) {
 #pragma unroll
         for (auto& value : elements.values) value /= static_cast<typename Typed::Wide>(divisor);
@@ -182,8 +172,9 @@ class AnyReduction {
 /// Moves bytes through the reduction loops unchanged, from a single source.
 struct Passthrough {
   using Accumulator = std::uint64_t;
-  static constexpr bool kUnrolled = true;
 
+  __device__ explicit Passthrough(int element) : bytes(element) {}
+  __device__ Passthrough(DataType, ReduceOp, int) : bytes(1) {}
   __device__ int element_bytes() const { return bytes; }
   __device__ Accumulator start(std::uint64_t word) const { return word; }
   __device__ Accumulator add(Accumulator total, std::uint64_t) const { return total; }

@@ -1,16 +1,17 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstring>
+#include <vector>
 
-#include <symmem/device.hpp>
-
-#include "exec/cpu/simd/kernels.hpp"
+#include "exec/cpu/cpu_machine.hpp"
 #include "fakes/bookkeeping.hpp"
 #include "protocol/packet_mailbox.hpp"
 
 namespace symmem::fake {
+
+/// Where a multicast address lands on each device that is bound to it.
+std::vector<std::byte*> multicast_members(const void* at);
 
 /// Where a block stands in its grid.
 struct Position {
@@ -18,10 +19,11 @@ struct Position {
   int blocks;
 };
 
-/// The protocols' machine on the fake GPU: what CudaMachine is, with one thread to a block.
-class Block : public device::ThisBlock {
+/// The protocols' machine on the fake GPU: the CPU's loops, with the GPU's mailbox, flags and grid,
+/// and an emulated switch.
+class Block : public detail::CpuMachine {
  public:
-  /// Keeps every rank's word, and reduces them at the end with the CPU's loops.
+  /// Keeps every rank's word, and reduces them at the end.
   struct Reducer {
     struct Accumulator {
       std::array<std::uint64_t, kMaxRanks> words;
@@ -35,47 +37,28 @@ class Block : public device::ThisBlock {
     }
     [[nodiscard]] std::uint64_t finish(const Accumulator& total) const {
       std::uint64_t result = 0;
-      run([&](int i) { return reinterpret_cast<const std::byte*>(&total.words[i]); }, total.count,
-          [&](int) { return reinterpret_cast<std::byte*>(&result); }, 1, sizeof(result));
+      loops.reduce([&](int i) { return reinterpret_cast<const std::byte*>(&total.words[i]); },
+                   total.count, [&](int) { return reinterpret_cast<std::byte*>(&result); }, 1,
+                   sizeof(result), detail::Reuse::soon);
       return result;
     }
 
-    template <class Source, class Destination>
-    void run(Source source, int sources, Destination destination, int destinations,
-             std::size_t bytes) const {
-      if (bytes == 0) return;
-      std::array<const std::byte*, kMaxRanks> from;
-      std::array<std::byte*, kMaxRanks> to;
-      for (int i = 0; i < sources; ++i) from.at(i) = source(i);
-      for (int i = 0; i < destinations; ++i) to.at(i) = destination(i);
-      static const detail::simd::Kernels& loops = *detail::simd::supported_levels().front();
-      loops.reduce[static_cast<int>(type)][static_cast<int>(op)](
-          std::span(from).first(sources), std::span(to).first(destinations), bytes,
-          detail::simd::Stores::cached);
-    }
-
-    DataType type;
-    ReduceOp op;
+    CpuMachine loops;
   };
 
   using Mailbox = detail::PacketMailbox;
   static constexpr bool kPushFlags = true;
   static constexpr bool kQueued = true;
+  static constexpr bool kMulticast = true;
 
   Block(Position position, const detail::Call& call)
-      : reducer{call.type, call.op}, position_(position) {}
+      : CpuMachine(*detail::simd::supported_levels().front(), call, detail::simd::Stores::cached),
+        reducer{*this},
+        position_(position) {}
 
   [[nodiscard]] int block() const { return position_.block; }
   [[nodiscard]] int blocks() const { return position_.blocks; }
-
-  template <class Source, class Destination>
-  void reduce(Source source, int sources, Destination destination, int destinations,
-              std::size_t bytes, detail::Reuse) const {
-    reducer.run(source, sources, destination, destinations, bytes);
-  }
-  void copy(const std::byte* from, std::byte* to, std::size_t bytes, detail::Reuse) const {
-    if (bytes != 0) std::memmove(to, from, bytes);
-  }
+  [[nodiscard]] int workers() const { return 1; }
 
   // Release and acquire throughout: they stand in for the ordering that kernel boundaries give.
   void store_packet(detail::Packet* to, detail::Packet packet) const {
@@ -88,18 +71,44 @@ class Block : public device::ThisBlock {
   }
   detail::Packet load_packet_acquire(const detail::Packet* from) const { return load_packet(from); }
 
-  std::uint64_t load_bytes(const std::byte* from, std::uint32_t left) const {
-    std::uint64_t word = 0;
-    std::memcpy(&word, from, std::min<std::size_t>(left, sizeof(word)));
-    return word;
+  void fence_alias() const { fence(); }
+
+  void multicast_store_release(std::uint64_t* word, std::uint64_t value) const {
+    for (std::byte* member : multicast_members(word)) {
+      store_release(reinterpret_cast<std::uint64_t*>(member), value);
+    }
   }
-  void store_bytes(std::byte* to, std::uint64_t word, std::uint32_t left) const {
-    std::memcpy(to, &word, std::min<std::size_t>(left, sizeof(word)));
+
+  void multicast_store_packet(detail::Packet* to, detail::Packet packet) const {
+    for (std::byte* member : multicast_members(to)) {
+      store_packet(reinterpret_cast<detail::Packet*>(member), packet);
+    }
+  }
+
+  void multicast_sum(DataType, const std::byte* from, std::byte* to, std::size_t bytes,
+                     bool to_all) const {
+    if (bytes == 0) return;
+    const std::vector<std::byte*> sources = vectors_at(from, bytes);
+    const std::vector<std::byte*> destinations = to_all ? vectors_at(to, bytes) : std::vector{to};
+    reduce([&](int i) { return sources[i]; }, static_cast<int>(sources.size()),
+           [&](int i) { return destinations[i]; }, static_cast<int>(destinations.size()), bytes,
+           detail::Reuse::soon);
+  }
+
+  void multicast_copy(const std::byte* from, std::byte* to, std::size_t bytes) const {
+    if (bytes == 0) return;
+    for (std::byte* member : vectors_at(to, bytes)) std::memmove(member, from, bytes);
   }
 
   Reducer reducer;
 
  private:
+  static std::vector<std::byte*> vectors_at(const std::byte* at, std::size_t bytes) {
+    demand((reinterpret_cast<std::uintptr_t>(at) | bytes) % 16 == 0,
+           "the switch takes whole, aligned vectors");
+    return multicast_members(at);
+  }
+
   Position position_;
 };
 

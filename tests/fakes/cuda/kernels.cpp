@@ -1,5 +1,5 @@
-// Modules and launches. Each kernel of kernels.cu has a line in kKernels, which runs the same
-// protocol on the stream's thread, block after block.
+// Modules and launches. A kernel runs the same protocol as on a GPU, on the stream's thread, block
+// after block.
 
 #include <optional>
 #include <string>
@@ -9,8 +9,8 @@
 #include "fakes/cuda/block.hpp"
 #include "fakes/cuda/memory.hpp"
 #include "fakes/cuda/streams.hpp"
-#include "protocol/all_reduce.hpp"
 #include "protocol/pad_operation.hpp"
+#include "protocol/protocols.hpp"
 #include "support/errors.hpp"
 
 namespace symmem::fake {
@@ -28,38 +28,26 @@ struct Launch {
   [[nodiscard]] const T& parameter(int index) const {
     return *static_cast<const T*>(parameters[index]);
   }
-
-  [[nodiscard]] Call checked_call() const {
-    const Call& call = parameter<Call>(0);
-    demand(!sum_of || (call.type == sum_of && call.op == ReduceOp::sum),
-           "a specialised kernel gets the reduction that it was built for");
-    for (int rank = 0; rank < call.world_size; ++rank) {
-      demand_access(device, parameter<AddressTable>(1).addresses[rank],
-                    std::size_t{call.layout.staging} + call.layout.staging_bytes);
-    }
-    demand_access(device, call.watch.health, sizeof(*call.watch.health));
-    demand_access(device, call.watch.claims, sizeof(*call.watch.claims));
-    return call;
-  }
 };
 
 /// One block of a launch, with its own copy of the parameters.
 using Body = std::function<void(Position)>;
 
-template <auto kProtocol>
-Body lane_kernel(const Launch& launch) {
-  return [call = launch.checked_call(), lanes = launch.parameter<AddressTable>(1)](Position at) {
-    kProtocol(Block(at, call), call, Peers{lanes.addresses, 0});
-  };
-}
-
-template <auto kProtocol>
-Body zero_copy_kernel(const Launch& launch) {
-  return [call = launch.checked_call(), lanes = launch.parameter<AddressTable>(1),
-          inputs = launch.parameter<AddressTable>(2),
-          outputs = launch.parameter<AddressTable>(3)](Position at) {
-    kProtocol(Block(at, call), call,
-              Remote{{lanes.addresses, 0}, {inputs.addresses, 0}, {outputs.addresses, 0}});
+template <Protocol kProtocol, auto kRun>
+Body protocol_kernel(const Launch& launch) {
+  const auto& arguments = launch.parameter<KernelArguments>(0);
+  const Call& call = arguments.call;
+  demand(call.protocol == kProtocol, "a kernel gets a call for its own protocol");
+  demand(!launch.sum_of || (call.type == launch.sum_of && call.op == ReduceOp::sum),
+         "a specialised kernel gets the reduction that it was built for");
+  for (int rank = 0; rank < call.world_size; ++rank) {
+    demand_access(launch.device, arguments.lanes[rank],
+                  std::size_t{call.layout.staging} + call.layout.staging_bytes);
+  }
+  demand_access(launch.device, call.watch.health, sizeof(*call.watch.health));
+  demand_access(launch.device, call.watch.claims, sizeof(*call.watch.claims));
+  return [arguments](Position at) {
+    kRun(Block(at, arguments.call), arguments.call, arguments.remote());
   };
 }
 
@@ -83,12 +71,11 @@ struct Kernel {
 };
 
 constexpr Kernel kKernels[] = {
-    {"symmem_all_reduce_packet_", kPacketThreads, lane_kernel<all_reduce_packet<Block>>},
-    {"symmem_all_reduce_one_shot_", kBulkThreads, zero_copy_kernel<all_reduce_one_shot<Block>>},
-    {"symmem_all_reduce_two_shot_", kBulkThreads, zero_copy_kernel<all_reduce_two_shot<Block>>},
-    {"symmem_all_reduce_staged_", kBulkThreads, lane_kernel<all_reduce_staged<Block>>},
-    {"symmem_barrier", kPacketThreads, lane_kernel<run_barrier<Block>>},
-    {"symmem_pad_operation", kPacketThreads, pad_operation},
+#define SYMMEM_ENTRY(name, threads) \
+  {"symmem_" #name "_", threads, protocol_kernel<Protocol::name, name<Block>>},
+    SYMMEM_PROTOCOLS(SYMMEM_ENTRY)
+#undef SYMMEM_ENTRY
+        {"symmem_pad_operation", kPacketThreads, pad_operation},
     {"symmem_count_rejection", kPacketThreads, count_rejection},
 };
 
@@ -108,9 +95,8 @@ LoadedKernel find_kernel(std::string_view name, int device) {
   for (const Kernel& kernel : kKernels) {
     const bool reduces = kernel.name.ends_with('_');
     if (name == concat(kernel.name, reduces ? "any" : "")) return {&kernel, std::nullopt, device};
-    for (auto type :
-         {DataType::float32, DataType::float64, DataType::float16, DataType::bfloat16}) {
-      if (reduces && name == concat(kernel.name, "sum_", to_string(type))) {
+    for (auto type : {DataType::float32, DataType::float16, DataType::bfloat16}) {
+      if (reduces && name == concat(kernel.name, to_string(type))) {
         return {&kernel, type, device};
       }
     }

@@ -83,6 +83,16 @@ Result cuMemcpyAsync(Address to, Address from, std::size_t bytes, Stream stream)
   });
 }
 
+Result cuStreamWriteValue32(Stream stream, Address at, std::uint32_t value, unsigned flags) {
+  return call(__func__, [&] {
+    require(flags == 0 && at % sizeof(value) == 0 && !is_pageable(at));
+    demand_access(current_device(), pointer(at), sizeof(value));
+    enqueue(stream, [=] {
+      __atomic_store_n(reinterpret_cast<std::uint32_t*>(pointer(at)), value, __ATOMIC_RELEASE);
+    });
+  });
+}
+
 Result cuMemsetD8Async(Address start, unsigned char value, std::size_t bytes, Stream stream) {
   return call(__func__, [&] {
     demand_access(current_device(), pointer(start), bytes);

@@ -1,0 +1,114 @@
+#include <symmem/norm.hpp>
+
+#include <cmath>
+
+#include "api/collective_call.hpp"
+#include "exec/limits.hpp"
+#include "protocol/octet.hpp"
+#include "support/digest.hpp"
+#include "support/rounding.hpp"
+
+namespace symmem {
+namespace {
+
+using detail::CollectiveCall;
+using detail::Operand;
+using detail::reject;
+
+struct Named {
+  Operand operand;
+  const char* name;
+};
+
+/// An operand that is absent has a null address.
+Named locate_optional(const CollectiveCall& call, const ConstArrayRef& array, DataType type,
+                      std::size_t count, const char* name) {
+  if (array.count == 0) return {{}, name};
+  detail::check_type(array.type, type, name);
+  detail::check_count(array.count, count, name);
+  return {call.locate(array, name), name};
+}
+
+void check_settings(const ConstArrayRef& input, const RmsNorm& norm) {
+  if (!detail::is_model_float(input.type)) {
+    reject("the input is ", to_string(input.type), "; use float32, float16 or bfloat16");
+  }
+  const std::size_t columns = norm.weight.count;
+  if (columns == 0 || columns > detail::kMostNormColumns) {
+    reject("the weight has ", columns, " elements; use 1 to ", detail::kMostNormColumns);
+  }
+  if (input.count % columns != 0) {
+    reject("the input's ", input.count, " elements are not whole rows of the weight's ", columns);
+  }
+  if (!(norm.epsilon >= 0) || !std::isfinite(norm.epsilon + norm.weight_offset)) {
+    reject("epsilon is ", norm.epsilon, " and weight_offset ", norm.weight_offset,
+           "; use finite numbers, and no negative epsilon");
+  }
+}
+
+}  // namespace
+
+Algorithm all_reduce_rms_norm(const Group& group, ConstArrayRef input, ArrayRef output,
+                              const RmsNorm& norm, const Options& options) {
+  const auto body = [&](CollectiveCall& call) {
+    const Named from{call.locate(input, "input"), "input"};
+    check_settings(input, norm);
+    const DataType type = input.type;
+    const std::size_t count = input.count;
+    const std::size_t columns = norm.weight.count;
+    const bool has_float_weight = norm.weight.type == DataType::float32;
+    const Named weight = locate_optional(
+        call, norm.weight, has_float_weight ? DataType::float32 : type, columns, "weight");
+    const Named scale = locate_optional(call, norm.scale, DataType::float32, 1, "scale");
+    const Named residual = locate_optional(call, norm.residual, type, count, "residual");
+    const Named to = locate_optional(call, output, type, count, "output");
+    const Named sums = locate_optional(call, norm.residual_output, type, count, "residual output");
+    const Named fp8 = locate_optional(call, norm.fp8_output, DataType::uint8, count, "fp8 output");
+    if (norm.fp8_output.count == 0) detail::check_count(output.count, count, "output");
+
+    for (const Named& written : {to, sums, fp8}) {
+      for (const Named& read : {from, residual}) {
+        detail::check_same_or_apart(read.operand, read.name, written.operand, written.name);
+      }
+      for (const Named& read : {weight, scale}) {
+        detail::check_apart(read.operand, read.name, written.operand, written.name);
+      }
+    }
+    detail::check_apart(to.operand, to.name, sums.operand, sums.name);
+    for (const Named& other : {to, sums}) {
+      detail::check_apart(other.operand, other.name, fp8.operand, fp8.name);
+    }
+
+    const std::size_t rows = count / columns;
+    const std::byte* data = from.operand.data;
+    const bool overwrites_input =
+        count != 0 && (to.operand.data == data || sums.operand.data == data);
+    const std::size_t padded =
+        rows * detail::round_up(columns, detail::Octet::kSize) * size_of(type);
+    const detail::Plan plan = detail::plan_norm(
+        call.geometry(), {padded, from.operand.is_symmetric}, rows, columns, options);
+    call.work.input = data;
+    call.work.output = to.operand.data;
+    call.work.norm = {.weight = weight.operand.data,
+                      .residual = residual.operand.data,
+                      .residual_output = sums.operand.data,
+                      .fp8_output = fp8.operand.data,
+                      .scale = reinterpret_cast<const float*>(scale.operand.data),
+                      .rows = rows,
+                      .columns = static_cast<std::uint32_t>(columns),
+                      .epsilon = norm.epsilon,
+                      .weight_offset = norm.weight_offset,
+                      .has_float_weight = has_float_weight,
+                      .overwrites_input = overwrites_input};
+    call.remote.inputs = from.operand.peers;
+    return call.launch(
+        {.type = type,
+         .count = count,
+         .input = from.operand.location,
+         .shape = detail::digest_of(1, columns, overwrites_input && from.operand.is_symmetric)},
+        plan);
+  };
+  return CollectiveCall::run(group, detail::Operation::all_reduce_rms_norm, options, body);
+}
+
+}  // namespace symmem

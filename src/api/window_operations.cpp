@@ -1,0 +1,148 @@
+// What a Window does, as opposed to where it is.
+
+#include <cstddef>
+#include <string_view>
+
+#include <symmem/window.hpp>
+
+#include "api/fault_text.hpp"
+#include "api/group_state.hpp"
+#include "api/operand.hpp"
+
+namespace symmem {
+namespace {
+
+using detail::GroupState;
+using detail::Operation;
+using detail::PadCall;
+using detail::reject;
+
+/// What comes before any access to a peer.
+void admit(GroupState& group, std::string_view action, int peer) {
+  detail::naming_errors(action, [&] { detail::check_rank(peer, group.size, "rank"); });
+  if (!group.supervisor->is_calm()) {
+    group.supervisor->check(action);
+    // On the host an expiry belongs to the thread that waited.
+    if (group.options.device.is_cuda()) group.supervisor->check_expiry(action);
+  }
+  if (group.ledger.needs_audit()) group.audit(action);
+}
+
+void run(GroupState& group, std::string_view action, const PadCall& call, Stream stream) {
+  if (group.executor->run(call, stream)) return;
+  group.supervisor->check(action);
+  group.supervisor->check_expiry(action);
+  // Another thread's wait expired at the same moment, and that thread has taken the report.
+  throw detail::describe({detail::Status::timeout,
+                          call.operation,
+                          call.peer,
+                          call.channel,
+                          call.signals.watch.timeout_ns,
+                          {},
+                          {}},
+                         *group.team);
+}
+
+void run_on_channel(GroupState& group, const PadCall& call, Stream stream) {
+  const std::string_view action = detail::name_of(call.operation);
+  if (call.channel < 0 || call.channel >= call.signals.channels) {
+    reject(action, ": channel ", call.channel, " does not exist; use 0 to ",
+           call.signals.channels - 1, ", or raise GroupOptions::signal_pad_bytes");
+  }
+  admit(group, action, call.peer);
+  run(group, action, call, stream);
+}
+
+/// The bytes of an array that is copied to or from `remote`, a window of `room` bytes.
+std::size_t check_transfer(const GroupState& group, std::string_view action,
+                           const ConstArrayRef& array, const std::byte* remote, std::size_t room) {
+  return detail::naming_errors(action, [&] {
+    const std::size_t bytes = detail::bytes_to_copy(array, group.options.device, "array");
+    if (bytes > room) reject(bytes, " bytes pass the end of a window of ", room);
+    if (array.data != remote && detail::overlap(array.data, bytes, remote, bytes)) {
+      detail::reject_overlap("array", "window", false);
+    }
+    return array.data == remote ? 0 : bytes;
+  });
+}
+
+void check_index(std::string_view action, std::size_t index, std::size_t words) {
+  if (index >= words) reject(action, ": element ", index, " is not in a window of ", words);
+}
+
+}  // namespace
+
+void WindowBase::signal(int peer, int channel, const Options& options) const {
+  run_on_channel(*group_, {signals(options), Operation::signal, peer, channel}, options.stream);
+}
+
+void WindowBase::wait(int peer, int channel, const Options& options) const {
+  run_on_channel(*group_, {signals(options), Operation::wait, peer, channel}, options.stream);
+}
+
+void WindowBase::barrier(int channel, const Options& options) const {
+  run_on_channel(*group_, {signals(options), Operation::window_barrier, rank(), channel},
+                 options.stream);
+}
+
+void WindowBase::put(int peer, ConstDataRef source, const Options& options) const {
+  admit(*group_, "put", peer);
+  std::byte* remote = peer_data(peer);
+  if (const std::size_t bytes = check_transfer(*group_, "put", source, remote, local_.size)) {
+    group_->executor->copy(static_cast<const std::byte*>(source.data), remote, bytes,
+                           options.stream);
+  }
+}
+
+void WindowBase::get(int peer, DataRef destination, const Options& options) const {
+  admit(*group_, "get", peer);
+  const std::byte* remote = peer_data(peer);
+  if (const std::size_t bytes = check_transfer(*group_, "get", destination, remote, local_.size)) {
+    group_->executor->copy(remote, static_cast<std::byte*>(destination.data), bytes,
+                           options.stream);
+  }
+}
+
+void WindowBase::put_and_update(int peer, ConstDataRef source, WordRef word, Update how,
+                                std::uint64_t value, const Options& options) const {
+  const std::string_view action =
+      &word.window == this && source.count == 0 ? "update" : "put_with_signal";
+  if (word.window.group_ != group_) {
+    reject(action, ": the flags are a window of another group; use one of the same");
+  }
+  if (how > Update::add) reject(action, ": ", static_cast<int>(how), " is not an Update");
+  check_index(action, word.index, word.window.local_.size / word.bytes);
+  admit(*group_, action, peer);
+  const PadCall call{signals(options),
+                     Operation::update,
+                     peer,
+                     0,
+                     {word.window.peer_data(peer) + word.index * word.bytes, value,
+                      word.bytes == sizeof(value), how, Compare::equal}};
+  std::byte* remote = peer_data(peer);
+  if (const std::size_t bytes = check_transfer(*group_, action, source, remote, local_.size)) {
+    group_->executor->copy(static_cast<const std::byte*>(source.data), remote, bytes,
+                           options.stream);
+  }
+  run(*group_, action, call, options.stream);
+}
+
+void WindowBase::wait_for_word(int peer, WordRef word, Compare test, std::uint64_t value,
+                               const Options& options) {
+  constexpr std::string_view kAction = "wait_until";
+  const WindowBase& window = word.window;
+  if (test > Compare::greater_equal)
+    reject(kAction, ": ", static_cast<int>(test), " is not a Compare");
+  check_index(kAction, word.index, window.local_.size / word.bytes);
+  admit(*window.group_, kAction, peer);
+  run(*window.group_, kAction,
+      {window.signals(options),
+       Operation::wait_until,
+       peer,
+       0,
+       {window.local_.data + word.index * word.bytes, value, word.bytes == sizeof(value),
+        Update::set, test}},
+      options.stream);
+}
+
+}  // namespace symmem

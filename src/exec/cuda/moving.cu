@@ -1,0 +1,18 @@
+#include "exec/cuda/kernel.cuh"
+#include "protocol/pad_operation.hpp"
+
+namespace symmem::detail {
+
+#define SYMMEM_MOVING_KERNEL(protocol, threads) SYMMEM_KERNEL(protocol, threads, any, Passthrough)
+
+SYMMEM_MOVING_PROTOCOLS(SYMMEM_MOVING_KERNEL)
+
+extern "C" __global__ void symmem_pad_operation(const __grid_constant__ PadCall call) {
+  run_pad_operation(device::ThisBlock{}, call);
+}
+
+extern "C" __global__ void symmem_count_rejection(LaneHeader* header) {
+  device::ThisBlock{}.add_relaxed(&header->rejected, 1);
+}
+
+}  // namespace symmem::detail

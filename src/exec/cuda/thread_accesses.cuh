@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <symmem/device.hpp>
+
+#include "exec/cuda/crew.cuh"
+#include "protocol/packet_mailbox.hpp"
+
+namespace symmem::detail {
+
+/// What one GPU thread loads and stores for the protocols.
+struct ThreadAccesses : device::ThisBlock {
+  __device__ __forceinline__ void store_packet(Packet* to, Packet packet) const {
+    asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(packet.low),
+                 "l"(packet.high)
+                 : "memory");
+  }
+
+  __device__ __forceinline__ Packet load_packet(const Packet* from) const {
+    Packet packet;
+    asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(packet.low), "=l"(packet.high)
+                 : "l"(from)
+                 : "memory");
+    return packet;
+  }
+
+  __device__ __forceinline__ Packet load_packet_acquire(const Packet* from) const {
+    Packet packet;
+    asm volatile("ld.acquire.sys.global.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(packet.low), "=l"(packet.high)
+                 : "l"(from)
+                 : "memory");
+    return packet;
+  }
+
+  /// At any alignment. Only the first `left` bytes are touched; the rest read as zero.
+  template <int kCount>
+  __device__ __forceinline__ Words<kCount> load(const std::byte* from, std::size_t left) const {
+    Words<kCount> words{};
+    if (__builtin_expect(is_whole<kCount>(from, left), true)) {
+      if constexpr (kCount == 1) words.values[0] = *reinterpret_cast<const std::uint64_t*>(from);
+#pragma unroll
+      for (int i = 0; i + 1 < kCount; i += 2) {
+        const ulonglong2 pair = reinterpret_cast<const ulonglong2*>(from)[i / 2];
+        words.values[i] = pair.x;
+        words.values[i + 1] = pair.y;
+      }
+      return words;
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+#pragma unroll 1
+      for (std::uint32_t at = 8 * i; at < 8 * i + 8 && at < left; ++at) {
+        words.values[i] |= load_element(from + at, 1) << (at % 8 * 8);
+      }
+    }
+    return words;
+  }
+
+  template <int kCount>
+  __device__ __forceinline__ void store(std::byte* to, const Words<kCount>& words,
+                                        std::size_t left) const {
+    if (__builtin_expect(is_whole<kCount>(to, left), true)) {
+      if constexpr (kCount == 1) *reinterpret_cast<std::uint64_t*>(to) = words.values[0];
+#pragma unroll
+      for (int i = 0; i + 1 < kCount; i += 2) {
+        reinterpret_cast<ulonglong2*>(to)[i / 2] = {words.values[i], words.values[i + 1]};
+      }
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+#pragma unroll 1
+      for (std::uint32_t at = 8 * i; at < 8 * i + 8 && at < left; ++at) {
+        store_element(to + at, words.values[i] >> (at % 8 * 8), 1);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void prefetch(const std::byte* address) const {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+  }
+
+ private:
+  template <int kCount>
+  __device__ static bool is_whole(const std::byte* at, std::size_t left) {
+    return left >= sizeof(Words<kCount>) && number_of(at) % (kCount == 1 ? 8 : kVectorBytes) == 0;
+  }
+};
+
+}  // namespace symmem::detail
