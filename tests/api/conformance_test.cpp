@@ -9,6 +9,7 @@
 
 #include "api/fixture.hpp"
 #include "exec/cpu/simd/kernels.hpp"
+#include "harness/system.hpp"
 
 namespace symmem::testing {
 namespace {
@@ -37,7 +38,8 @@ void expect_conformance(const Group& group, Depth depth) {
 
 // As subgroups of one world, so that a GPU creates each context only once.
 TEST_P(Conformance, HoldsWith1And2And3And5And8Ranks) {
-  const auto body = [](const Member& member) {
+  const bool is_slow = GetParam().in_processes() && (GetParam().on_gpu() || is_emulated());
+  const auto body = [&](const Member& member) {
     const Group world = member.join();
     for (const int size : {1, 2, 3, 5, 8}) {
       SCOPED_TRACE(std::to_string(size) + " ranks");
@@ -45,7 +47,7 @@ TEST_P(Conformance, HoldsWith1And2And3And5And8Ranks) {
       std::iota(ranks.begin(), ranks.end(), 0);
       if (member.number() < size) {
         expect_conformance(size == world.size() ? world : world.subgroup(ranks),
-                           GetParam().is_time_sliced() ? Depth::quick : Depth::full);
+                           is_slow ? Depth::quick : Depth::full);
       }
       member.meet();
     }
@@ -84,7 +86,7 @@ TEST_P(Simd, EveryLevelConforms) {
 }
 
 TEST_P(HostConformance, HoldsWithTheMostRanks) {
-  run(kMaxRanks, [](const Member&, Workbench& bench) {
+  run(most_ranks(), [](const Member&, Workbench& bench) {
     AllReduceRig rig(bench, 64 * kKiB);
     for (const Algorithm algorithm : selftest::kForcedAlgorithms) {
       const AllReduceCase call = {.count = 701, .algorithm = algorithm};

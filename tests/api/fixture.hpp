@@ -48,6 +48,7 @@ void PrintTo(const Setup& setup, std::ostream* out);
 /// Those among all backends and hostings that `wanted` accepts.
 std::vector<Setup> setups_where(bool (*wanted)(const Setup&));
 
+// NOLINTBEGIN(bugprone-macro-parentheses): Suite is a name.
 /// Declares a suite of ApiTests for every `setup` that meets the condition.
 #define SYMMEM_API_SUITE(Suite, condition)                                                      \
   using Suite = ApiTest;                                                                        \
@@ -55,6 +56,7 @@ std::vector<Setup> setups_where(bool (*wanted)(const Setup&));
                            ::testing::ValuesIn(setups_where(                                    \
                                []([[maybe_unused]] const Setup& setup) { return condition; })), \
                            ::testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)
 
 /// A rank that can form groups on the test's backend.
 class Member : public Rank {

@@ -29,7 +29,7 @@ INSTANTIATE_TEST_SUITE_P(, FormingProcesses, ::testing::Values(Way::sockets, Way
                          TeamTest::name_of);
 
 TEST_P(Forming, WorksFromOneRankToTheMost) {
-  for (const int size : {1, 2, 5, kMaxRanks}) {
+  for (const int size : {1, 2, 5, most_ranks()}) {
     run(size, [&](const Rank& rank, Team& team) {
       EXPECT_EQ(team.rank(), rank.number());
       EXPECT_EQ(team.size(), size);

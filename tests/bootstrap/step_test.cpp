@@ -6,8 +6,6 @@
 #include <stdexcept>
 #include <vector>
 
-#include <symmem/device/config.hpp>
-
 #include "bootstrap/frame.hpp"
 #include "bootstrap/teams.hpp"
 #include "harness/system.hpp"
@@ -191,7 +189,7 @@ TEST_P(SocketSteps, NameARankWithNoRoomForDescriptors) {
 
 // Without privilege, the descriptors that all of a user's processes have in flight share one limit.
 TEST_P(SocketSteps, PassMoreDescriptorsThanMayBeInFlight) {
-  start(kMaxRanks, [&](const Rank& rank) {
+  start(most_ranks(), [&](const Rank& rank) {
     become_nobody();
     limit_descriptors(256);
     exchange_attachments(*join(rank));

@@ -14,6 +14,7 @@
 #include <symmem/device/config.hpp>
 
 #include "harness/shared.hpp"
+#include "harness/system.hpp"
 
 namespace symmem::testing {
 namespace {
@@ -87,6 +88,10 @@ void run_ranks(Hosting hosting, int size, const std::function<void(const Rank&)>
   } else {
     run_processes(1, as_threads, options);
   }
+}
+
+int most_ranks() {
+  return is_emulated() ? 12 : kMaxRanks;
 }
 
 ProcessOptions with_death_of(int rank) {

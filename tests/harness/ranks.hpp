@@ -39,6 +39,9 @@ class Rank {
 void run_ranks(Hosting hosting, int size, const std::function<void(const Rank&)>& body,
                const ProcessOptions& options = {});
 
+/// kMaxRanks, except under an emulator, where each process costs a translation of its own.
+int most_ranks();
+
 /// The options of a run in which that rank calls die().
 ProcessOptions with_death_of(int rank);
 
