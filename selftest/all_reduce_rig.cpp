@@ -1,7 +1,6 @@
 #include "selftest/all_reduce_rig.hpp"
 
 #include <algorithm>
-#include <string_view>
 
 #include "support/errors.hpp"
 
@@ -13,32 +12,6 @@ constexpr std::size_t kShifts = 32;
 /// Longer inputs repeat, so that the reference costs little at any size. The period is prime:
 /// data that is misplaced by some number of vectors, packets or chunks does not match.
 constexpr std::size_t kPeriod = 8191;
-
-bool has_symmetric_input(Placement placement) {
-  return placement == Placement::symmetric || placement == Placement::symmetric_in_place ||
-         placement == Placement::symmetric_to_ordinary;
-}
-
-bool has_symmetric_output(Placement placement) {
-  return placement == Placement::symmetric || placement == Placement::symmetric_in_place ||
-         placement == Placement::ordinary_to_symmetric;
-}
-
-bool is_in_place(Placement placement) {
-  return placement == Placement::symmetric_in_place || placement == Placement::ordinary_in_place;
-}
-
-std::string_view name_of(Placement placement) {
-  switch (placement) {
-    case Placement::symmetric: return "symmetric to symmetric";
-    case Placement::symmetric_in_place: return "symmetric in place";
-    case Placement::symmetric_to_ordinary: return "symmetric to ordinary";
-    case Placement::ordinary_to_symmetric: return "ordinary to symmetric";
-    case Placement::ordinary: return "ordinary to ordinary";
-    case Placement::ordinary_in_place: return "ordinary in place";
-  }
-  return "unknown";
-}
 
 /// Wrong in every bit, so that no unwritten element passes by chance.
 std::vector<std::byte> poison_for(std::vector<std::byte> result) {

@@ -8,24 +8,12 @@
 #include <vector>
 
 #include "selftest/guarded.hpp"
+#include "selftest/placement.hpp"
 #include "selftest/reference.hpp"
 #include "selftest/workbench.hpp"
 
 namespace symmem::selftest {
 
-/// The kinds of memory that a call's input and output are in.
-enum class Placement : std::uint8_t {
-  symmetric,
-  symmetric_in_place,
-  symmetric_to_ordinary,
-  ordinary_to_symmetric,
-  ordinary,
-  ordinary_in_place,
-};
-
-inline constexpr std::array kPlacements = {
-    Placement::symmetric, Placement::symmetric_in_place,    Placement::symmetric_to_ordinary,
-    Placement::ordinary,  Placement::ordinary_to_symmetric, Placement::ordinary_in_place};
 inline constexpr std::array kForcedAlgorithms = {Algorithm::packet, Algorithm::one_shot,
                                                  Algorithm::two_shot, Algorithm::staged};
 

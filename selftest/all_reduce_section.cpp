@@ -13,10 +13,6 @@ namespace {
 
 using Cases = std::vector<AllReduceCase>;
 
-/// One type of each width.
-constexpr std::array kWidths = {DataType::uint8, DataType::bfloat16, DataType::float32,
-                                DataType::float64};
-
 struct Route {
   Algorithm algorithm;
   Placement placement;
@@ -36,11 +32,6 @@ std::vector<Route> all_routes() {
     for (const Route route : routes_of(algorithm)) routes.push_back(route);
   }
   return routes;
-}
-
-template <class Choices>
-auto rotate(const Choices& choices, std::size_t turn) {
-  return choices[turn % choices.size()];
 }
 
 AllReduceCase sum_of(DataType type, std::size_t count, Route route) {
@@ -84,11 +75,12 @@ void add_small_sizes(Cases& cases) {
 
 /// On every route and width, operands that are misaligned alike and differently.
 void add_alignments(Cases& cases) {
-  constexpr std::array<std::array<std::size_t, 2>, 4> kShifts = {{{1, 1}, {0, 3}, {5, 0}, {7, 18}}};
+  constexpr std::array<std::array<std::size_t, 2>, 4> kShiftPairs = {
+      {{1, 1}, {0, 3}, {5, 0}, {7, 18}}};
   constexpr std::array<std::size_t, 3> kCounts = {3, 130, 2051};
   for (const Route route : all_routes()) {
     for (const DataType type : kWidths) {
-      for (const auto& [input_shift, output_shift] : kShifts) {
+      for (const auto& [input_shift, output_shift] : kShiftPairs) {
         AllReduceCase call = sum_of(type, rotate(kCounts, cases.size()), route);
         call.input_shift = input_shift;
         call.output_shift = output_shift;

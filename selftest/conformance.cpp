@@ -19,6 +19,13 @@ constexpr std::array kSections = {
     Section{"barrier", check_barriers},
     Section{"signals", check_signals},
     Section{"all-reduce", check_all_reduce},
+    Section{"collectives", check_collectives},
+    Section{"tiles", check_tiles},
+    Section{"send and receive", check_messages},
+    Section{"one-sided", check_one_sided},
+    Section{"variable all-to-all", check_splits},
+    Section{"experts", check_experts},
+    Section{"fused norm", check_norm},
     Section{.name = "graph replay", .check = check_graph_replay, .needs_gpu = true},
 };
 

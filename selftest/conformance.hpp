@@ -12,7 +12,7 @@
 namespace symmem::selftest {
 
 enum class Depth : std::uint8_t {
-  /// About a hundred collectives: for processes that share a GPU, where each takes milliseconds.
+  /// A few hundred launches: for processes that share a GPU, where each takes milliseconds.
   quick,
   full,
 };

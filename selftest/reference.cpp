@@ -88,7 +88,7 @@ T combine(T left, T right, ReduceOp op) {
 }
 
 template <class T>
-T load(const std::vector<std::byte>& array, std::size_t offset) {
+T load(std::span<const std::byte> array, std::size_t offset) {
   T value;
   std::memcpy(&value, &array[offset], sizeof(T));
   return value;
@@ -108,6 +108,25 @@ std::vector<std::byte> reduce_as(std::span<const std::vector<std::byte>> ranks, 
     std::memcpy(&result[offset], &element, sizeof(T));
   }
   return result;
+}
+
+template <class T>
+std::vector<float> widen_all(std::span<const std::byte> elements) {
+  std::vector<float> values(elements.size() / sizeof(T));
+  for (std::size_t index = 0; index < values.size(); ++index) {
+    values[index] = widen(load<T>(elements, index * sizeof(T)));
+  }
+  return values;
+}
+
+template <class T>
+std::vector<std::byte> narrow_all(std::span<const float> values) {
+  std::vector<std::byte> elements(values.size() * sizeof(T));
+  for (std::size_t index = 0; index < values.size(); ++index) {
+    const T element = narrow<T>(values[index]);
+    std::memcpy(&elements[index * sizeof(T)], &element, sizeof(T));
+  }
+  return elements;
 }
 
 /// The finaliser of SplitMix64.
@@ -135,6 +154,14 @@ std::uint64_t ordinary_bits(Layout layout, std::uint64_t random) {
   const std::uint64_t bias = (std::uint64_t{1} << (layout.exponent_bits - 1)) - 1;
   const std::uint64_t exponent = bias - 12 + (random >> 56) % 16;
   return (random & (layout.sign() | layout.fraction())) | exponent << layout.fraction_bits();
+}
+
+std::uint64_t summable_bits(Layout layout, std::uint64_t random) {
+  if (layout.exponent_bits == 0) return random;
+  const std::uint64_t two = layout.sign() >> 1;
+  const std::uint64_t exponent_step = layout.fraction() + 1;
+  const std::array magnitudes = {two - exponent_step, two, two + exponent_step / 2};
+  return (random & layout.sign()) | magnitudes[mix(random) % magnitudes.size()];
 }
 
 /// All ranks share an element's `theme`, so that zeros meet zeros and subnormals meet subnormals.
@@ -169,8 +196,9 @@ std::vector<std::byte> generate_as(const Inputs& inputs, int rank) {
   std::vector<std::byte> result(inputs.count * sizeof(Bits));
   for (std::size_t index = 0; index < inputs.count; ++index) {
     const std::uint64_t random = mix(own + index);
-    const auto bits = static_cast<Bits>(inputs.values == Values::special
-                                            ? special_bits(kLayout, mix(common + index), random)
+    const auto bits = static_cast<Bits>(
+        inputs.values == Values::special    ? special_bits(kLayout, mix(common + index), random)
+        : inputs.values == Values::summable ? summable_bits(kLayout, random)
                                             : ordinary_bits(kLayout, random));
     std::memcpy(&result[index * sizeof(Bits)], &bits, sizeof(Bits));
   }
@@ -214,6 +242,16 @@ std::vector<std::byte> expected_reduction(const Inputs& inputs, int world_size, 
   ranks.reserve(world_size);
   for (int rank = 0; rank < world_size; ++rank) ranks.push_back(generate(inputs, rank));
   return reduce(ranks, inputs.type, op);
+}
+
+std::vector<float> to_floats(std::span<const std::byte> elements, DataType type) {
+  if (type == DataType::float16) return widen_all<Float16>(elements);
+  return type == DataType::bfloat16 ? widen_all<BFloat16>(elements) : widen_all<float>(elements);
+}
+
+std::vector<std::byte> from_floats(std::span<const float> values, DataType type) {
+  if (type == DataType::float16) return narrow_all<Float16>(values);
+  return type == DataType::bfloat16 ? narrow_all<BFloat16>(values) : narrow_all<float>(values);
 }
 
 }  // namespace symmem::selftest

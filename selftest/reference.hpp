@@ -29,6 +29,8 @@ enum class Values : std::uint8_t {
   ordinary,
   /// Also subnormals, signed zeros, infinities, NaNs and the integers' extremes.
   special,
+  /// Floats are whole numbers up to 3 in magnitude: any order of summing gives the same bits.
+  summable,
 };
 
 /// The elements that each rank contributes to one call.
@@ -50,5 +52,9 @@ std::vector<std::byte> reduce(std::span<const std::vector<std::byte>> ranks, Dat
 
 /// reduce() of what generate() gives ranks 0 to `world_size` - 1.
 std::vector<std::byte> expected_reduction(const Inputs& inputs, int world_size, ReduceOp op);
+
+/// Between float and float32, float16 or bfloat16, rounding to nearest even.
+std::vector<float> to_floats(std::span<const std::byte> elements, DataType type);
+std::vector<std::byte> from_floats(std::span<const float> values, DataType type);
 
 }  // namespace symmem::selftest

@@ -134,7 +134,9 @@ void check_barriers(Workbench& bench, Depth depth, SectionResult& section) {
     write(bench, slot(window, round).peer(window.rank()), round);
     std::string description = "the group's barrier";
     if (round < rounds) {
-      barrier(bench.group(), bench.options());
+      const Algorithm algorithm = round % 2 == 0 ? Algorithm::automatic : Algorithm::multicast;
+      description += concat(", ", to_string(algorithm));
+      barrier(bench.group(), {.stream = bench.stream(), .algorithm = algorithm});
     } else {
       description = concat("a window's barrier on channel ", channel_of(window, round));
       window.barrier(channel_of(window, round), bench.options());

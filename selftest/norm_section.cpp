@@ -1,0 +1,277 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "selftest/all_reduce_rig.hpp"
+#include "selftest/sections.hpp"
+#include "selftest/stage.hpp"
+#include "support/errors.hpp"
+#include "support/rounding.hpp"
+
+namespace symmem::selftest {
+namespace {
+
+/// What the output and the residual output overwrite.
+enum class Aliasing : std::uint8_t { nothing, input_and_residual, residual_and_input };
+enum class Fp8 : std::uint8_t { none, also, only };
+
+struct NormCase {
+  DataType type = DataType::bfloat16;
+  std::size_t rows = 3;
+  std::size_t columns = 1024;
+  Memory memory = Memory::symmetric;
+  Aliasing aliasing = Aliasing::nothing;
+  Fp8 fp8 = Fp8::none;
+  bool has_residual = true;
+  bool has_float_weight = false;
+  bool has_outliers = false;
+  float weight_offset = 0;
+  std::size_t shift = 0;
+};
+
+constexpr float kEpsilon = 1e-5F;
+/// Small enough that some results saturate.
+constexpr float kFp8Scale = 0.03F;
+
+/// The most that rounding to a type changes a value: relative to it, and among the subnormals.
+struct Precision {
+  double relative;
+  double absolute;
+};
+
+Precision precision_of(DataType type) {
+  if (type == DataType::float16) return {0x1p-11, 0x1p-25};
+  return {type == DataType::bfloat16 ? 0x1p-8 : 0x1p-24, 0};
+}
+
+std::vector<float> decode_e4m3(std::span<const std::byte> bytes) {
+  std::vector<float> values;
+  for (const std::byte byte : bytes) {
+    const int bits = std::to_integer<int>(byte) & 0x7F;
+    const auto mantissa = static_cast<float>(bits < 8 ? 2 * bits : 8 + bits % 8);
+    const float magnitude = bits == 0x7F ? NAN : std::ldexp(mantissa, bits / 8 - 10);
+    values.push_back(byte >= std::byte{0x80} ? -magnitude : magnitude);
+  }
+  return values;
+}
+
+/// The result in float64, and how far float32 arithmetic may stray from it.
+struct NormReference {
+  std::vector<double> values;
+  std::vector<double> errors;
+
+  [[nodiscard]] Verdict compare_with(const std::vector<float>& actual, Precision precision,
+                                     double scale, double largest) const {
+    for (std::size_t index = 0; index < values.size(); ++index) {
+      const double expected = std::clamp(values[index] / scale, -largest, largest);
+      const double error = errors[index] / scale;
+      const double tolerance =
+          error + (std::abs(expected) + error) * precision.relative + precision.absolute;
+      if (std::abs(actual[index] - expected) <= tolerance) continue;
+      return detail::concat("element ", index, " is ", actual[index], ", not ", expected);
+    }
+    return {};
+  }
+};
+
+/// After the call, it norms the last row alone by another algorithm and gathers all ranks' results,
+/// which must have the same bits.
+class NormModel {
+ public:
+  NormModel(Scene& scene, const NormCase& call)
+      : scene_(scene), call_(call), count_(call.rows * call.columns) {
+    for (int source = 0; source < scene.ranks() + (call.has_residual ? 1 : 0); ++source) {
+      const std::vector<float> terms =
+          to_floats(term(source).elements(0, Pattern::kPeriod), call.type);
+      for (std::size_t index = 0; index < Pattern::kPeriod; ++index) {
+        sums_[index] += terms[index];
+        magnitudes_[index] += std::abs(terms[index]);
+        float_sums_[index] += terms[index];
+      }
+    }
+  }
+
+  void set_up(Algorithm other_algorithm) const {
+    const std::size_t columns = call_.columns;
+    const std::size_t last_row = count_ == 0 ? 0 : count_ - columns;
+    const auto add = [&](const char* name, std::size_t count) -> Prop& {
+      return scene_.add(name, Memory::ordinary, call_.type, count, call_.shift);
+    };
+    Prop& input = scene_.add("input", call_.memory, call_.type, count_, call_.shift);
+    Prop& residual = add("residual", count_);
+    Prop& lone_input = add("lone row", columns);
+    Prop& lone_residual = add("lone residual", columns);
+    Prop& gathered = add("all ranks' lone rows", columns * scene_.ranks());
+    input.give(0, term(scene_.rank()).elements(0, count_));
+    residual.give(0, term(scene_.ranks()).elements(0, count_));
+    lone_input.give(0, term(scene_.rank()).elements(last_row, columns));
+    lone_residual.give(0, term(scene_.ranks()).elements(last_row, columns));
+
+    const bool is_apart = call_.aliasing == Aliasing::nothing;
+    const bool is_swapped = call_.aliasing == Aliasing::residual_and_input;
+    Prop& output = is_apart ? add("output", count_) : is_swapped ? residual : input;
+    Prop& sums = is_apart ? add("residual output", count_) : is_swapped ? input : residual;
+    Prop& fp8 = scene_.add("fp8 output", Memory::ordinary, DataType::uint8, count_, call_.shift);
+    output.is_judged = call_.fp8 != Fp8::only;
+    fp8.is_judged = call_.fp8 != Fp8::none;
+    gathered.is_judged = true;
+
+    const DataType weight_type = call_.has_float_weight ? DataType::float32 : call_.type;
+    Prop& weight = scene_.add("weight", Memory::ordinary, weight_type, columns, call_.shift);
+    Prop& scale = scene_.add("scale", Memory::ordinary, DataType::float32, 1);
+    weight.give(0, scene_.pattern(weight_type, scene_.ranks() + 1).elements(0, columns));
+    scale.give(0, bytes_of(std::vector{kFp8Scale}));
+
+    RmsNorm lone = {
+        .weight = weight.array(), .epsilon = kEpsilon, .weight_offset = call_.weight_offset};
+    RmsNorm norm = lone;
+    if (call_.has_residual) {
+      lone.residual = lone_residual.array();
+      norm.residual = residual.array();
+      norm.residual_output = sums.array();
+      sums.expect(0, Pattern(from_floats(float_sums_, call_.type), call_.type).elements(0, count_));
+    }
+    if (fp8.is_judged) norm.fp8_output = fp8.array();
+    if (call_.fp8 == Fp8::also) norm.scale = scale.array();
+
+    scene_.call = [=, &group = scene_.group(), &input, &output, &lone_input,
+                   &gathered](const Options& options) {
+      const Algorithm used = all_reduce_rms_norm(
+          group, input.array(), output.is_judged ? output.array() : ArrayRef(), norm, options);
+      const ArrayRef own = gathered.array(group.rank() * columns, columns);
+      all_reduce_rms_norm(group, lone_input.array(), own, lone,
+                          {.stream = options.stream, .algorithm = other_algorithm});
+      all_gather(group, own, gathered.array(), {.stream = options.stream});
+      return used;
+    };
+    scene_.judge = [reference = compute(to_floats(weight.before, weight_type)), call = call_,
+                    &output, &fp8,
+                    &gathered] { return judge(reference, call, output, fp8, gathered); };
+  }
+
+ private:
+  /// A rank's input; after the last rank's, the residual.
+  [[nodiscard]] Pattern term(int source) const {
+    const Pattern plain = scene_.pattern(call_.type, source);
+    std::vector<float> values = to_floats(plain.elements(0, Pattern::kPeriod), call_.type);
+    if (call_.has_outliers) values[5] = values[700] = 30'000;
+    return {from_floats(values, call_.type), call_.type};
+  }
+
+  [[nodiscard]] NormReference compute(const std::vector<float>& weights) const {
+    const double per_sum = 0x1p-23 * (scene_.ranks() + 1);
+    const double per_mean = 0x1p-24 * (static_cast<double>(call_.columns) / 8 + 16);
+    NormReference reference;
+    for (std::size_t first = 0; first < count_; first += call_.columns) {
+      double squares = 0;
+      for (std::size_t column = 0; column < call_.columns; ++column) {
+        const double sum = sums_[(first + column) % Pattern::kPeriod];
+        squares += sum * sum;
+      }
+      const double factor = 1 / std::sqrt(squares / static_cast<double>(call_.columns) + kEpsilon);
+      for (std::size_t column = 0; column < call_.columns; ++column) {
+        const std::size_t at = (first + column) % Pattern::kPeriod;
+        const double gain = factor * (double{weights[column]} + call_.weight_offset);
+        reference.values.push_back(sums_[at] * gain);
+        reference.errors.push_back(std::abs(gain) * magnitudes_[at] * (per_sum + per_mean));
+      }
+    }
+    return reference;
+  }
+
+  static Verdict judge(const NormReference& reference, const NormCase& call, const Prop& output,
+                       const Prop& fp8, const Prop& gathered) {
+    if (fp8.is_judged) {
+      const Verdict wrong = reference.compare_with(decode_e4m3(fp8.after), {0x1p-4, 0x1p-10},
+                                                   call.fp8 == Fp8::also ? kFp8Scale : 1, 448);
+      if (!wrong.empty()) return "fp8 output: " + wrong;
+    }
+    if (!output.is_judged || call.rows == 0) return {};
+    Verdict wrong = reference.compare_with(to_floats(output.after, call.type),
+                                           precision_of(call.type), 1, INFINITY);
+    if (!wrong.empty()) return "output: " + wrong;
+    const std::size_t bytes = call.columns * size_of(call.type);
+    for (std::size_t at = 0; at < gathered.after.size(); at += bytes) {
+      wrong = compare(std::span(gathered.after).subspan(at, bytes),
+                      std::span(output.after).last(bytes), size_of(call.type));
+      if (!wrong.empty()) return detail::concat("rank ", at / bytes, "'s last row alone: ", wrong);
+    }
+    return {};
+  }
+
+  Scene& scene_;
+  const NormCase& call_;
+  std::size_t count_;
+  std::vector<double> sums_ = std::vector<double>(Pattern::kPeriod);
+  std::vector<double> magnitudes_ = sums_;
+  std::vector<float> float_sums_ = std::vector<float>(Pattern::kPeriod);
+};
+
+bool fits_packets(const NormCase& call, std::size_t rows) {
+  return rows * detail::round_up(call.columns, 8) * size_of(call.type) <= kPacketBytes;
+}
+
+/// The variants follow from `turn`.
+Trial norm_trial(Algorithm algorithm, std::size_t rows, std::size_t columns, std::size_t turn) {
+  const bool reads_in_place = algorithm == Algorithm::one_shot || algorithm == Algorithm::two_shot;
+  const std::size_t bits = (turn + 1) * 2654435761U >> 9;
+  NormCase call = {
+      .type = rotate(std::array{DataType::bfloat16, DataType::float16, DataType::float32}, turn),
+      .rows = rows,
+      .columns = columns,
+      .memory = reads_in_place || (bits & 1) != 0 ? Memory::symmetric : Memory::ordinary,
+      .aliasing = static_cast<Aliasing>(turn / 3 % 3),
+      .fp8 = rotate(std::array{Fp8::also, Fp8::none, Fp8::none, Fp8::only, Fp8::none}, turn),
+      .has_residual = (bits & 6) != 0,
+      .has_float_weight = (bits & 8) != 0,
+      .has_outliers = (bits & 48) == 0,
+      .weight_offset = (bits & 64) != 0 ? 1.0F : 0.0F,
+      .shift = turn % 7 / 5};
+  if (algorithm == Algorithm::packet && !fits_packets(call, rows)) call.type = DataType::bfloat16;
+  while (algorithm == Algorithm::packet && !fits_packets(call, call.rows)) --call.rows;
+  const Algorithm other = algorithm != Algorithm::packet && fits_packets(call, 1)
+                              ? Algorithm::packet
+                              : Algorithm::staged;
+  return {detail::concat("all_reduce_rms_norm of ", call.rows, " by ", columns, " ",
+                         to_string(call.type), ", variant ", turn),
+          [call, other](Scene& scene) { NormModel(scene, call).set_up(other); }, algorithm};
+}
+
+}  // namespace
+
+void check_norm(Workbench& bench, Depth depth, SectionResult& section) {
+  Trials trials;
+  for (const Algorithm algorithm : kForcedAlgorithms) {
+    Trial& trial = trials.emplace_back(norm_trial(algorithm, 3, 1030, 4 * trials.size()));
+    trial.is_replayed = depth == Depth::full || algorithm == Algorithm::packet;
+  }
+  if (depth == Depth::quick) return run_trials(bench, depth, trials, section);
+
+  constexpr std::array<std::array<std::size_t, 2>, 13> kShapes = {{{0, 64},
+                                                                   {1, 1},
+                                                                   {5, 7},
+                                                                   {2, 8},
+                                                                   {9, 63},
+                                                                   {300, 72},
+                                                                   {4, 1001},
+                                                                   {2, 4096},
+                                                                   {1, 7168},
+                                                                   {3, 8192},
+                                                                   {2, 8201},
+                                                                   {1, 20'003},
+                                                                   {7, 512}}};
+  for (const Algorithm algorithm : {Algorithm::automatic, Algorithm::packet, Algorithm::one_shot,
+                                    Algorithm::two_shot, Algorithm::staged}) {
+    for (const auto& [rows, columns] : kShapes) {
+      Trial& trial = trials.emplace_back(norm_trial(algorithm, rows, columns, trials.size()));
+      trial.max_blocks = rows > 4 ? static_cast<int>(trials.size() % 3) : 0;
+    }
+  }
+  trials.push_back(norm_trial(Algorithm::multicast, 2, 256, 1));
+  trials.push_back(norm_trial(Algorithm::two_shot, 2, 32'768, 1));
+  run_trials(bench, depth, trials, section);
+}
+
+}  // namespace symmem::selftest

@@ -1,0 +1,166 @@
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <thread>
+#include <vector>
+
+#include "selftest/sections.hpp"
+#include "selftest/stage.hpp"
+#include "support/errors.hpp"
+
+// Every call starts with a barrier: a peer may touch a prop only once its owner has loaded it.
+namespace symmem::selftest {
+namespace {
+
+/// A flag fails the test at first, and passes it once it has been updated.
+struct FlagChange {
+  const char* name;
+  std::uint32_t initial;
+  Update how;
+  std::uint32_t operand;
+  Compare test;
+  std::uint32_t threshold;
+};
+
+constexpr std::array kFlagChanges = {
+    FlagChange{"equal", 5, Update::set, 9, Compare::equal, 9},
+    FlagChange{"not_equal", 5, Update::add, 1, Compare::not_equal, 5},
+    FlagChange{"less", 9, Update::set, 3, Compare::less, 9},
+    FlagChange{"less_equal", 9, Update::add, ~0U, Compare::less_equal, 8},
+    FlagChange{"greater", 5, Update::add, 1U << 31, Compare::greater, 5},
+    FlagChange{"greater_equal", 5, Update::add, 4, Compare::greater_equal, 9}};
+
+enum class Notice : std::uint8_t { put_with_signal, update, write_value };
+
+struct PutCase {
+  Notice notice;
+  FlagChange change;
+  Memory source;
+  std::size_t bytes;
+  std::size_t shift;
+};
+
+/// A flag with a neighbour on each side.
+template <class W>
+Window<W> add_flag(Scene& scene, W initial, W last) {
+  Prop& flags = scene.add("flags", Memory::symmetric, DataType::uint8, 3 * sizeof(W));
+  flags.give(sizeof(W), bytes_of(std::vector{initial}));
+  flags.expect(sizeof(W), bytes_of(std::vector{last}));
+  return scene.window_of(flags).as<W>();
+}
+
+/// Each rank puts into the next, which keeps a copy of what it finds when its wait ends.
+template <class W>
+void set_up_put(Scene& scene, const PutCase& call) {
+  const int next = (scene.rank() + 1) % scene.ranks();
+  const int previous = (scene.rank() + scene.ranks() - 1) % scene.ranks();
+  // In the upper half of a wide word.
+  const auto wide = [](std::uint32_t value) { return W{value} << (8 * sizeof(W) - 32); };
+  const FlagChange& change = call.change;
+  const W operand = wide(change.operand);
+  const Window<W> flags =
+      add_flag<W>(scene, wide(change.initial),
+                  operand + (change.how == Update::add ? wide(change.initial) : 0));
+  Prop& inbox = scene.add("inbox", Memory::symmetric, DataType::uint8, call.bytes, call.shift);
+  Prop& source = scene.add("source", call.source, DataType::uint8, call.bytes, 2 * call.shift);
+  Prop& kept = scene.add("copy", Memory::ordinary, DataType::uint8, call.bytes);
+  source.give(0, scene.pattern(DataType::uint8, scene.rank()).elements(0, call.bytes));
+  for (Prop* prop : {&inbox, &kept}) {
+    prop->expect(0, scene.pattern(DataType::uint8, previous).elements(0, call.bytes));
+  }
+  scene.call = [=, &group = scene.group(), window = scene.window_of(inbox), from = source.array(),
+                arrived = inbox.array(), to = kept.array()](const Options& options) {
+    barrier(group, options);
+    // So that a wait that does not wait is caught.
+    if (group.rank() == 0) std::this_thread::sleep_for(std::chrono::microseconds(300));
+    if (call.notice == Notice::put_with_signal) {
+      window.put_with_signal(next, from, flags, 1, change.how, operand, options);
+    } else {
+      window.put(next, from, options);
+    }
+    if (call.notice == Notice::update) flags.update(next, 1, change.how, operand, options);
+    if constexpr (sizeof(W) == sizeof(std::uint32_t)) {
+      if (call.notice == Notice::write_value) {
+        write_value(group, &flags.peer(next)[1], operand, options);
+      }
+    }
+    flags.wait_until(previous, 1, change.test, wide(change.threshold), options);
+    copy(group, arrived, to, options);
+    return std::nullopt;
+  };
+}
+
+template <class W>
+Trial put_trial(const PutCase& call) {
+  constexpr std::array kNames = {"put_with_signal", "put and update", "put and write_value"};
+  return {detail::concat(kNames[static_cast<std::size_t>(call.notice)], " of ", call.bytes,
+                         " bytes, shifted by ", call.shift, ", until a word of ", sizeof(W),
+                         " bytes is ", call.change.name),
+          [call](Scene& scene) { set_up_put<W>(scene, call); }};
+}
+
+Trial get_trial(Memory destination, std::size_t bytes, std::size_t shift) {
+  const auto set_up = [=](Scene& scene) {
+    const int peer = (scene.rank() + 1) % scene.ranks();
+    Prop& source = scene.add("source", Memory::symmetric, DataType::uint8, bytes + 7, shift);
+    Prop& output = scene.add("destination", destination, DataType::uint8, bytes, 2 * shift);
+    source.give(0, scene.pattern(DataType::uint8, scene.rank()).elements(0, bytes + 7));
+    output.expect(0, scene.pattern(DataType::uint8, peer).elements(0, bytes));
+    scene.call = [peer, &group = scene.group(), window = scene.window_of(source),
+                  to = output.array()](const Options& options) {
+      barrier(group, options);
+      window.get(peer, to, options);
+      barrier(group, options);
+      return std::nullopt;
+    };
+  };
+  return {detail::concat("get of ", bytes, " bytes, shifted by ", shift), set_up};
+}
+
+/// All ranks add to one counter on each rank at the same time, and no addition may be lost.
+template <class W>
+void set_up_counters(Scene& scene) {
+  constexpr W kStart = 0xFFFF'FFFD;
+  const auto ranks = static_cast<W>(scene.ranks());
+  const W total = kStart + ranks * (ranks + 1) / 2;
+  scene.call = [total, &group = scene.group(),
+                counter = add_flag<W>(scene, kStart, total)](const Options& options) {
+    barrier(group, options);
+    for (int peer = 0; peer < group.size(); ++peer) {
+      counter.update(peer, 1, Update::add, group.rank() + 1, options);
+    }
+    counter.wait_until((group.rank() + 1) % group.size(), 1, Compare::equal, total, options);
+    return std::nullopt;
+  };
+}
+
+}  // namespace
+
+void check_one_sided(Workbench& bench, Depth depth, SectionResult& section) {
+  Trials trials = {
+      put_trial<std::uint64_t>(
+          {Notice::put_with_signal, kFlagChanges[4], Memory::ordinary, 5001, 1}),
+      put_trial<std::uint32_t>({Notice::write_value, kFlagChanges[0], Memory::symmetric, 4096, 0}),
+      get_trial(Memory::ordinary, 5001, 1),
+      {"additions to a counter of 8 bytes", set_up_counters<std::uint64_t>}};
+  for (Trial& trial : trials) trial.is_replayed = true;
+  if (depth == Depth::quick) return run_trials(bench, depth, trials, section);
+
+  trials.push_back({"additions to a counter of 4 bytes", set_up_counters<std::uint32_t>});
+  constexpr std::array<std::size_t, 5> kSizes = {0, 1, 64, 4099, 300'001};
+  for (const FlagChange& change : kFlagChanges) {
+    for (const Notice notice : {Notice::put_with_signal, Notice::update}) {
+      const std::size_t turn = trials.size() / 2;
+      const PutCase call = {notice, change, turn % 4 < 2 ? Memory::symmetric : Memory::ordinary,
+                            rotate(kSizes, turn), turn % 3};
+      trials.push_back(put_trial<std::uint32_t>(call));
+      trials.push_back(put_trial<std::uint64_t>(call));
+    }
+  }
+  for (const std::size_t bytes : kSizes) {
+    trials.push_back(get_trial(Memory::symmetric, bytes, bytes % 3));
+  }
+  run_trials(bench, depth, trials, section);
+}
+
+}  // namespace symmem::selftest

@@ -1,0 +1,220 @@
+#include "selftest/routed_cases.hpp"
+
+#include <array>
+
+#include "support/errors.hpp"
+
+namespace symmem::selftest {
+namespace {
+
+using Given = const RoutedArguments&;
+
+template <Axis kAxis>
+constexpr RoutedOperation all_gather_along(const char* name) {
+  return {.name = name,
+          .call = [](Given a) { return all_gather(a.group, a.input, a.output, kAxis, a.options); },
+          .is_flat = false,
+          .output_axis = kAxis};
+}
+
+template <Axis kAxis>
+constexpr RoutedOperation reduce_scatter_along(const char* name) {
+  const auto call = [](Given a) {
+    return reduce_scatter(a.group, a.input, a.output, kAxis, a.op, a.options);
+  };
+  return {.name = name, .call = call, .is_flat = false, .input_axis = kAxis, .reduces = true};
+}
+
+template <Axis kFrom, Axis kTo>
+constexpr RoutedOperation all_to_all_along(const char* name) {
+  const auto call = [](Given a) {
+    return all_to_all(a.group, a.input, a.output, kFrom, kTo, a.options);
+  };
+  return {.name = name, .call = call, .is_flat = false, .input_axis = kFrom, .output_axis = kTo};
+}
+
+// clang-format off
+constexpr std::array kRoutedOperations = {
+    RoutedOperation{
+        .name = "all_reduce",
+        .call = [](Given a) {
+          return all_reduce(a.group, a.input.array, a.output.array, a.op, a.options); },
+        .reduces = true, .has_multicast_form = true},
+    RoutedOperation{
+        .name = "reduce",
+        .call = [](Given a) {
+          return symmem::reduce(a.group, a.input.array, a.output.array, a.root, a.op, a.options); },
+        .reduces = true, .root = Root::receives, .has_multicast_form = true},
+    RoutedOperation{
+        .name = "reduce_scatter",
+        .call = [](Given a) {
+          return reduce_scatter(a.group, a.input.array, a.output.array, a.op, a.options); },
+        .input_axis = Axis::columns, .reduces = true,
+        .has_copy_engine_form = true, .has_multicast_form = true},
+    RoutedOperation{
+        .name = "all_gather",
+        .call = [](Given a) {
+          return all_gather(a.group, a.input.array, a.output.array, a.options); },
+        .output_axis = Axis::columns, .has_copy_engine_form = true, .has_multicast_form = true},
+    RoutedOperation{
+        .name = "gather",
+        .call = [](Given a) {
+          return gather(a.group, a.input.array, a.output.array, a.root, a.options); },
+        .output_axis = Axis::columns, .root = Root::receives},
+    RoutedOperation{
+        .name = "scatter",
+        .call = [](Given a) {
+          return scatter(a.group, a.input.array, a.output.array, a.root, a.options); },
+        .input_axis = Axis::columns, .root = Root::sends},
+    RoutedOperation{
+        .name = "broadcast",
+        .call = [](Given a) { return broadcast(a.group, a.output.array, a.root, a.options); },
+        .root = Root::sends, .has_one_operand = true},
+    RoutedOperation{
+        .name = "all_to_all",
+        .call = [](Given a) {
+          return all_to_all(a.group, a.input.array, a.output.array, a.options); },
+        .input_axis = Axis::columns, .output_axis = Axis::columns},
+    RoutedOperation{
+        .name = "tile_reduce",
+        .call = [](Given a) {
+          return tile_reduce(a.group, a.input, a.output, a.root, a.op, a.options); },
+        .is_flat = false, .reduces = true, .root = Root::receives},
+    all_gather_along<Axis::rows>("all_gather by rows"),
+    all_gather_along<Axis::columns>("all_gather by columns"),
+    reduce_scatter_along<Axis::rows>("reduce_scatter by rows"),
+    reduce_scatter_along<Axis::columns>("reduce_scatter by columns"),
+    all_to_all_along<Axis::rows, Axis::rows>("all_to_all from rows to rows"),
+    all_to_all_along<Axis::rows, Axis::columns>("all_to_all from rows to columns"),
+    all_to_all_along<Axis::columns, Axis::rows>("all_to_all from columns to rows"),
+    all_to_all_along<Axis::columns, Axis::columns>("all_to_all from columns to columns"),
+};
+// clang-format on
+
+class RoutedModel {
+ public:
+  RoutedModel(Scene& scene, const RoutedCase& call)
+      : scene_(scene),
+        call_(call),
+        operation_(*call.operation),
+        root_(static_cast<int>(call.root % scene.ranks())),
+        values_(call.algorithm == Algorithm::multicast && operation_.reduces ? Values::summable
+                                                                             : Values::special) {
+    place_operands();
+    input_.give(scene.pattern(call.type, scene.rank(), values_), 0, input_.columns);
+    if (receives()) expect_output();
+  }
+
+  void set_call() const {
+    // What the operation says that it ignores, it does not get.
+    const bool needs_input = operation_.root != Root::sends || scene_.rank() == root_ ||
+                             call_.algorithm == Algorithm::one_shot;
+    scene_.call = [&group = scene_.group(), call = call_, root = root_,
+                   input = needs_input ? input_.matrix() : MatrixRef(),
+                   output = receives() ? output_.matrix() : MatrixRef()](const Options& options) {
+      return call.operation->call({group, input, output, root, call.op, options});
+    };
+    const std::size_t bytes = call_.columns * size_of(call_.type);
+    const bool can_sum = has_symmetric_input(call_.placement) && call_.op == ReduceOp::sum &&
+                         is_floating(call_.type) && call_.type != DataType::float64;
+    scene_.suits_switch = operation_.has_multicast_form && bytes != 0 && bytes % 16 == 0 &&
+                          call_.shift == 0 &&
+                          (operation_.reduces ? can_sum : has_symmetric_output(call_.placement));
+  }
+
+ private:
+  [[nodiscard]] bool receives() const {
+    return operation_.root != Root::receives || scene_.rank() == root_;
+  }
+
+  PropTile add(const char* name, Memory memory, std::optional<Axis> axis, std::size_t scale) {
+    const std::size_t ranks = scene_.ranks();
+    return scene_.add_matrix(name, memory, call_.type,
+                             call_.rows * (axis == Axis::rows ? ranks : 1),
+                             call_.columns * (axis == Axis::columns ? ranks : 1),
+                             call_.padding * scale, call_.shift * scale);
+  }
+
+  [[nodiscard]] PropTile block(const PropTile& whole, std::optional<Axis> axis, int rank) const {
+    return whole.part(axis == Axis::rows ? rank * call_.rows : 0,
+                      axis == Axis::columns ? rank * call_.columns : 0, call_.rows, call_.columns);
+  }
+
+  void place_operands() {
+    const auto input_axis = operation_.input_axis;
+    const auto output_axis = operation_.output_axis;
+    const Memory memory = input_memory(call_.placement);
+    if (!is_in_place(call_.placement)) {
+      input_ = add("input", memory, input_axis, 1);
+      output_ = add("output", output_memory(call_.placement), output_axis, 3);
+      return;
+    }
+    input_ = output_ = add("data", memory, input_axis ? input_axis : output_axis, 1);
+    // The inputs of a gather lie where the root's does, so that they are symmetric.
+    const int own = operation_.root == Root::receives ? root_ : scene_.rank();
+    if (!input_axis) input_ = block(output_, output_axis, own);
+    if (!output_axis) output_ = block(input_, input_axis, own);
+  }
+
+  void expect_output() const {
+    const std::size_t pitch = input_.columns;
+    std::size_t start = 0;
+    if (operation_.input_axis) {
+      start = scene_.rank() *
+              (operation_.input_axis == Axis::rows ? call_.rows * pitch : call_.columns);
+    }
+    if (operation_.reduces) {
+      output_.expect(scene_.reduction(call_.type, call_.op, values_), start, pitch);
+      return;
+    }
+    for (int sender = 0; sender < scene_.ranks(); ++sender) {
+      if (operation_.root == Root::sends && sender != root_) continue;
+      block(output_, operation_.output_axis, sender)
+          .expect(scene_.pattern(call_.type, sender, values_), start, pitch);
+    }
+  }
+
+  Scene& scene_;
+  const RoutedCase& call_;
+  const RoutedOperation& operation_;
+  int root_;
+  Values values_;
+  PropTile input_{};
+  PropTile output_{};
+};
+
+}  // namespace
+
+std::span<const RoutedOperation> routed_operations() {
+  return kRoutedOperations;
+}
+
+bool accepts(const RoutedOperation& operation, Algorithm algorithm, Placement placement) noexcept {
+  const bool cuts_both = operation.input_axis && operation.output_axis;
+  if (is_in_place(placement) ? cuts_both && operation.input_axis != operation.output_axis
+                             : operation.has_one_operand) {
+    return false;
+  }
+  switch (algorithm) {
+    case Algorithm::packet: return operation.is_flat;
+    case Algorithm::one_shot:
+      return has_symmetric_input(placement) && !(cuts_both && is_in_place(placement));
+    case Algorithm::two_shot: return false;
+    case Algorithm::copy_engine:
+      return operation.has_copy_engine_form && has_symmetric_input(placement);
+    default: return true;
+  }
+}
+
+Trial trial_of(const RoutedCase& call) {
+  std::string text = detail::concat(call.operation->name, " of blocks of ", call.rows, " by ",
+                                    call.columns, " ", to_string(call.type));
+  if (call.operation->reduces) text += detail::concat(", ", to_string(call.op));
+  if (call.operation->root != Root::none) text += detail::concat(", root ", call.root);
+  text += detail::concat(", ", name_of(call.placement), ", padded by ", call.padding,
+                         ", shifted by ", call.shift);
+  return {text, [call](Scene& scene) { RoutedModel(scene, call).set_call(); }, call.algorithm,
+          call.max_blocks};
+}
+
+}  // namespace symmem::selftest

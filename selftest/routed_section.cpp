@@ -1,0 +1,140 @@
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "exec/limits.hpp"
+#include "selftest/all_reduce_rig.hpp"
+#include "selftest/routed_cases.hpp"
+#include "selftest/sections.hpp"
+
+// Exhaustive in operation, algorithm and placement; types, operators, roots and alignments rotate.
+namespace symmem::selftest {
+namespace {
+
+constexpr std::array kRoutedAlgorithms = {Algorithm::copy_engine, Algorithm::multicast,
+                                          Algorithm::packet,      Algorithm::one_shot,
+                                          Algorithm::staged,      Algorithm::automatic};
+
+class RoutedTrials {
+ public:
+  RoutedTrials(const Group& group, Depth depth)
+      : ranks_(group.size()),
+        staging_(detail::staging_bytes(group.device())),
+        capacity_(stage_capacity(group.device(), depth)) {
+    for (const RoutedOperation& operation : routed_operations()) {
+      for (const Algorithm algorithm : kRoutedAlgorithms) {
+        std::vector<RoutedCase> ways;
+        for (const Placement placement : kPlacements) {
+          if (accepts(operation, algorithm, placement)) {
+            ways.push_back({&operation, algorithm, placement});
+          }
+        }
+        if (ways.empty()) continue;
+        depth == Depth::quick ? add_quick(ways) : add_full(ways);
+      }
+    }
+  }
+
+  [[nodiscard]] const Trials& trials() const noexcept { return trials_; }
+
+ private:
+  /// Arrays by each algorithm, and matrices by one.
+  void add_quick(const std::vector<RoutedCase>& ways) {
+    const RoutedOperation& operation = *ways.front().operation;
+    const Algorithm algorithm = ways.front().algorithm;
+    if (algorithm == Algorithm::multicast) {
+      if (operation.has_multicast_form) add_switched(ways.front(), DataType::bfloat16, 4096);
+      return;
+    }
+    const bool is_odd = (&operation - routed_operations().data()) % 2 == 1;
+    if (algorithm == Algorithm::automatic ||
+        (!operation.is_flat && is_odd == (algorithm == Algorithm::staged))) {
+      return;
+    }
+    add(varied(rotate(ways, trials_.size()), kPacketBytes / 2 / ranks_));
+    trials_.back().is_replayed = &operation != last_replayed_;
+    last_replayed_ = &operation;
+  }
+
+  void add_full(const std::vector<RoutedCase>& ways) {
+    const RoutedOperation& operation = *ways.front().operation;
+    const Algorithm algorithm = ways.front().algorithm;
+    if (algorithm == Algorithm::multicast) {
+      add(varied(ways.front(), 100));
+      if (!operation.has_multicast_form) return;
+      for (const RoutedCase& way : ways) {
+        for (const DataType type : {DataType::float32, DataType::float16, DataType::bfloat16}) {
+          add_switched(way, type, rotate(std::array{16, 4112, 48'016, 1040}, trials_.size()));
+        }
+      }
+      trials_[trials_.size() - 3 * ways.size()].is_replayed = true;
+      return;
+    }
+    for (const RoutedCase& way : ways) {
+      add(varied(way, rotate(std::array{1, 8, 24, 56, 130}, trials_.size())));
+      add(varied(way, rotate(std::array{257, 512, 800}, trials_.size()) * 72 / (ranks_ + 8)));
+    }
+    trials_.back().is_replayed = true;
+    add(varied(rotate(ways, trials_.size()), 0));
+
+    // Many thread blocks, and then few.
+    const std::size_t total = algorithm == Algorithm::packet ? kPacketBytes : 400'000;
+    for (const int max_blocks : {0, 3}) {
+      RoutedCase call = varied(rotate(ways, trials_.size()), total / ranks_);
+      call.max_blocks = max_blocks;
+      add(call);
+    }
+    if (algorithm == Algorithm::staged || algorithm == Algorithm::copy_engine) {
+      add_several_rounds(rotate(ways, trials_.size()));
+    }
+  }
+
+  void add_several_rounds(const RoutedCase& way) {
+    const RoutedOperation& operation = *way.operation;
+    const std::size_t bytes = staging_ * 11 / 10 / (operation.input_axis ? ranks_ : 1);
+    // With many ranks, a gather of that much would not fit; broadcast has the same rounds.
+    if (operation.output_axis && bytes * ranks_ > capacity_ * 3 / 5) return;
+    add(varied(way, bytes));
+  }
+
+  void add_switched(RoutedCase call, DataType type, std::size_t bytes) {
+    call.type = type;
+    call.columns = bytes / size_of(type);
+    call.root = trials_.size() % ranks_;
+    add(call);
+  }
+
+  /// With blocks of at most about `bytes`, but not empty unless that is 0.
+  [[nodiscard]] RoutedCase varied(RoutedCase call, std::size_t bytes) const {
+    // Not the index itself, which would move in step with the placements.
+    const std::size_t turn = trials_.size() * 2654435761U >> 8;
+    call.type = rotate(kDataTypes, turn);
+    call.op = rotate(kReduceOps, turn / 8);
+    if (turn / 64 % 2 == 0 || !is_defined(call.type, call.op)) call.op = ReduceOp::sum;
+    call.root = turn / 128 % ranks_;
+    call.shift = turn % 3 / 2;
+    const std::size_t count = bytes == 0 ? 0 : std::max<std::size_t>(bytes / size_of(call.type), 1);
+    if (!call.operation->is_flat) {
+      call.rows = std::clamp<std::size_t>(count, 1, rotate(std::array{1, 2, 3, 7, 37}, turn));
+      call.padding = rotate(std::array{0, 1, 16, 0, 5, 16, 3}, turn);
+    }
+    call.columns = count / call.rows;
+    return call;
+  }
+
+  void add(const RoutedCase& call) { trials_.push_back(trial_of(call)); }
+
+  std::size_t ranks_;
+  std::size_t staging_;
+  std::size_t capacity_;
+  const RoutedOperation* last_replayed_ = nullptr;
+  Trials trials_;
+};
+
+}  // namespace
+
+void check_collectives(Workbench& bench, Depth depth, SectionResult& section) {
+  run_trials(bench, depth, RoutedTrials(bench.group(), depth).trials(), section);
+}
+
+}  // namespace symmem::selftest
