@@ -136,7 +136,7 @@ int local_rank() {
 }
 
 void detail::GroupAccess::set_epoch(const Group& group, std::uint64_t epoch) {
-  const std::array<LaneHeader, 1> header{{{epoch << kCallShift, epoch << kCallShift, 0}}};
+  const std::array<LaneHeader, 1> header{{{epoch << kCallShift, 0, epoch << kCallShift}}};
   Lanes& lanes = *state(group).lanes;
   for (int lane = 0; lane < lanes.count(); ++lane) {
     write_now(group.device(), lanes[lane].own, std::as_bytes(std::span(header)));

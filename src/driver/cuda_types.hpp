@@ -54,6 +54,23 @@ inline constexpr int kCaptureModeThreadLocal = 1;
 inline constexpr int kCaptureModeRelaxed = 2;
 inline constexpr int kCaptureStatusNone = 0;
 
+inline constexpr int kFunctionPtxVersion = 5;
+inline constexpr int kLaunchProgrammaticSerialization = 6;
+
+struct LaunchAttribute {
+  int id;
+  alignas(8) int value[16];
+};
+
+struct LaunchConfig {
+  unsigned grid[3];
+  unsigned block[3];
+  unsigned shared_bytes;
+  Stream stream;
+  LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
 struct Uuid {
   unsigned char bytes[16];
   bool operator==(const Uuid&) const = default;

@@ -22,7 +22,8 @@
   X(cuCtxSetCurrent, "", Context)                                                                 \
   X(cuModuleLoadData, "", Module*, const void*)                                                   \
   X(cuModuleGetFunction, "", Function*, Module, const char*)                                      \
-  X(cuOccupancyMaxActiveBlocksPerMultiprocessor, "", int*, Function, int, std::size_t)            \
+  X(cuFuncGetAttribute, "", int*, int, Function)                                                  \
+  X(cuLaunchKernelEx, "", const LaunchConfig*, Function, void**, void**)                          \
   X(cuLaunchKernel, "", Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,     \
     unsigned, Stream, void**, void**)                                                             \
   X(cuMemGetAllocationGranularity, "", std::size_t*, const AllocationProperties*, int)            \

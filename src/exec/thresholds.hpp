@@ -38,7 +38,7 @@ inline constexpr std::array<Thresholds, 4> kOnHost{{
 inline constexpr std::array<Thresholds, 4> kOnGpu{{
   {2,         256 * kKiB,  512 * kKiB,     kAlways,     1 * kMiB,    kAlways},
   {4,         128 * kKiB,  256 * kKiB,     512 * kKiB,  512 * kKiB,  512 * kKiB},
-  {8,         64 * kKiB,   128 * kKiB,     256 * kKiB,  256 * kKiB,  256 * kKiB},
+  {8,         32 * kKiB,   128 * kKiB,     256 * kKiB,  256 * kKiB,  256 * kKiB},
   {kMaxRanks, 8 * kKiB,    16 * kKiB,      32 * kKiB,   16 * kKiB,   32 * kKiB},
 }};
 // clang-format on

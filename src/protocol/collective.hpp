@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "protocol/call.hpp"
 #include "protocol/session.hpp"
@@ -14,11 +15,12 @@ namespace symmem::detail {
 /// barrier, so the check costs no round trip.
 template <class M, class Send, class Body>
 SYMMEM_INLINE bool run_with_payload(const M& machine, const Call& call, const Remote& remote,
-                                    Send send, Body body) {
+                                    Send send, Body body, bool reads_peers = false) {
   Session<M> session(machine, call, remote.lanes);
   send(session);
   M::Mailbox::post(session);
-  session.heard_agreement = session.owns_lane() && M::Mailbox::listen(session);
+  const std::uint64_t ticket = session.count_start();
+  session.heard_agreement = M::Mailbox::listen(session, reads_peers) && session.owns_lane(ticket);
   if (!body(session)) return false;
   session.finish();
   return true;
@@ -30,7 +32,7 @@ SYMMEM_INLINE bool run_collective(const M& machine, const Call& call, const Remo
                                   Body body) {
   return run_with_payload(
       machine, call, remote, [](Session<M>&) {},
-      [&](Session<M>& session) { return session.agreed() && body(session); });
+      [&](Session<M>& session) { return session.agreed() && body(session); }, true);
 }
 
 /// The barrier: signatures alone.

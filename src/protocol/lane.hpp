@@ -20,8 +20,9 @@ inline constexpr int kCallShift = 16;
 /// Counters live beside the data, not on the host, so that a replayed graph advances them.
 struct alignas(kLinePair) LaneHeader {
   std::uint64_t finished;
-  std::uint64_t started;
   std::uint32_t rejected;
+  /// Apart, so that no block's reading of the epoch queues behind the other blocks' additions.
+  alignas(kLinePair) std::uint64_t started;
 };
 
 /// Offsets from the start of a lane; the same on every rank.

@@ -38,7 +38,7 @@ struct LineMailbox {
 
   /// Waits for every rank's post; true if all signatures equal this rank's.
   template <class M>
-  static bool listen(const Session<M>& session) {
+  static bool listen(const Session<M>& session, bool /*reads_peers*/) {
     const Call& call = session.call;
     int dissenter = -1;
     // A mismatch is reported only once all have posted, so that each finds it for itself.
@@ -63,6 +63,9 @@ struct LineMailbox {
   }
 
   // The blocks of the call's Route, which are contiguous.
+
+  template <class M>
+  static void prefetch_blocks(const M&, const Call&) {}
 
   template <class M>
   static void send_blocks(const Session<M>& session) {

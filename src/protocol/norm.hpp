@@ -50,6 +50,18 @@ struct RowNormalizer {
     return load_words<T>(machine, row, column, norm.columns);
   }
 
+  SYMMEM_INLINE void prefetch_weight(std::uint32_t column) const {
+    machine.prefetch(norm.weight + column * (norm.has_float_weight ? sizeof(float) : sizeof(T)));
+  }
+
+  /// Before the session exists, so that the block's first row is on its way while the epoch is.
+  SYMMEM_INLINE void prefetch_first_row() const {
+    if (first_column() >= norm.columns || norm.rows == 0) return;
+    const std::size_t at = offset_of(machine.block()) + first_column() * sizeof(T);
+    machine.prefetch(call.input + at);
+    if (norm.residual != nullptr) machine.prefetch(norm.residual + at);
+  }
+
   /// Of `source(rank)`'s octets, in rank order.
   template <class Source>
   SYMMEM_INLINE Octet sum_over_ranks(Source source, std::uint32_t column) const {
@@ -84,7 +96,7 @@ struct RowNormalizer {
     for_each_octet([&](std::uint32_t column) {
       Words<sizeof(T)> residual{};
       if (norm.residual != nullptr) residual = load(norm.residual + offset_of(row), column);
-      machine.prefetch(norm.weight + column * (norm.has_float_weight ? sizeof(float) : sizeof(T)));
+      prefetch_weight(column);
       Octet x = sum_at(column);
       if (norm.residual != nullptr) x = x + Octet::from<T>(residual);
       squares = squares + x * x;
@@ -130,6 +142,7 @@ template <class M>
 SYMMEM_INLINE bool norm_packet(const M& machine, const Call& call, const Remote& remote) {
   return machine.with_float([&]<class T>(T) {
     const RowNormalizer<T, M> rows{machine, call};
+    rows.prefetch_first_row();
     const auto slot = [&](std::size_t row, std::uint32_t column) {
       const std::uint32_t padded = (call.norm.columns + Octet::kSize - 1) & -Octet::kSize;
       return static_cast<std::uint32_t>((static_cast<std::uint32_t>(row) * padded + column) *
@@ -176,11 +189,13 @@ SYMMEM_INLINE bool norm_direct(const M& machine, const Call& call, const Remote&
         const auto sum_at = [&](std::uint32_t column) {
           return rows.sum_over_ranks(source, column);
         };
-        if (!rows.normalize(row, sum_at, [&] { return !overwrites_input || session.barrier(); })) {
+        if (!rows.normalize(row, sum_at, [&] {
+              return !overwrites_input || session.barrier(Announces::end_of_reads);
+            })) {
           return false;
         }
       }
-      return overwrites_input || session.barrier();
+      return overwrites_input || session.barrier(Announces::end_of_reads);
     });
   });
 }

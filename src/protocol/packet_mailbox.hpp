@@ -61,6 +61,7 @@ struct PacketMailbox {
         return;
       }
     }
+    SYMMEM_NO_UNROLL
     for (int peer = listener(machine); peer < call.world_size; peer += machine.threads()) {
       if (peer == call.rank) continue;
       Packet* to = signature_of(session, session.lanes[peer], call.rank);
@@ -74,10 +75,11 @@ struct PacketMailbox {
   /// This thread's share of the comparison. Every block compares for itself, so none waits for
   /// another block of its own grid.
   template <class M>
-  static SYMMEM_INLINE bool listen(const Session<M>& session) {
+  static SYMMEM_INLINE bool listen(const Session<M>& session, bool reads_peers) {
     const M& machine = session.machine;
     const Call& call = session.call;
     if (session.failed_before()) return false;
+    SYMMEM_NO_UNROLL
     for (int peer = listener(machine); peer < call.world_size; peer += machine.threads()) {
       if (peer == call.rank) continue;
       const Packet* from = signature_of(session, call.lane, peer);
@@ -89,7 +91,7 @@ struct PacketMailbox {
           packets[word] = machine.load_packet(from + word);
         }
         // Acquire: the peer's buffers, which its earlier work filled, are read after this.
-        packets[0] = machine.load_packet_acquire(from);
+        packets[0] = reads_peers ? machine.load_packet_acquire(from) : machine.load_packet(from);
         bool has_all = true;
         difference = 0;
         SYMMEM_UNROLL
@@ -108,6 +110,13 @@ struct PacketMailbox {
     return true;
   }
 
+  /// Before the session exists, so that the input is on its way while the epoch is.
+  template <class M>
+  static SYMMEM_INLINE void prefetch_blocks(const M& machine, const Call& call) {
+    const std::uint32_t at = first_byte(machine);
+    if (call.input != nullptr && at < call.bytes) machine.prefetch(call.input + at);
+  }
+
   template <class M>
   static SYMMEM_INLINE void send_blocks(const Session<M>& session) {
     const M& machine = session.machine;
@@ -115,9 +124,9 @@ struct PacketMailbox {
     const Route& route = call.route;
     if (route.sender != kEveryRank && route.sender != call.rank) return;
     const auto size = static_cast<std::uint32_t>(call.bytes);
+    SYMMEM_NO_UNROLL
     for (std::uint32_t at = first_byte(machine); at < size; at += grid_bytes(machine)) {
       if (route.is_shared) {
-        // This load and the session's are in flight together.
         const Words<1> word = machine.template load<1>(call.input + at, size - at);
         if (route.receiver == kEveryRank) {
           send(session, at, word);
@@ -140,6 +149,7 @@ struct PacketMailbox {
     const auto size = call.route.receives ? static_cast<std::uint32_t>(call.bytes) : 0;
     const std::byte* own = call.input + call.rank * call.route.input_step;
     bool has_agreed = false;
+    SYMMEM_NO_UNROLL
     for (std::uint32_t at = first_byte(machine);; at += grid_bytes(machine)) {
       typename M::Reducer::Accumulator total{};
       const auto add = [&](int rank, Words<1> word) {
@@ -161,6 +171,7 @@ struct PacketMailbox {
     const M& machine = session.machine;
     const Call& call = session.call;
     const auto size = static_cast<std::uint32_t>(call.bytes);
+    SYMMEM_NO_UNROLL
     for (std::uint32_t at = first_byte(machine); at < size; at += grid_bytes(machine)) {
       Words<1> word{};
       const auto arrived = [&] {
@@ -192,6 +203,7 @@ struct PacketMailbox {
     constexpr int kBatch = kCount == 1 ? 8 : 2;
     const Call& call = session.call;
     if (kCount == 1 && call.world_size <= 2) return receive_batch<2>(session, at, 0, own, visit);
+    SYMMEM_NO_UNROLL
     for (int first = 0; first < call.world_size; first += kBatch) {
       if (!receive_batch<kBatch>(session, at, first, own, visit)) return false;
     }

@@ -61,6 +61,7 @@ SYMMEM_INLINE std::byte* output_for(const Call& call, int sender) {
 
 template <class M>
 SYMMEM_INLINE bool reduce_packet(const M& machine, const Call& call, const Remote& remote) {
+  M::Mailbox::prefetch_blocks(machine, call);
   return run_with_payload(
       machine, call, remote, [](Session<M>& session) { M::Mailbox::send_blocks(session); },
       [](Session<M>& session) { return M::Mailbox::reduce_blocks(session); });
@@ -68,6 +69,7 @@ SYMMEM_INLINE bool reduce_packet(const M& machine, const Call& call, const Remot
 
 template <class M>
 SYMMEM_INLINE bool move_packet(const M& machine, const Call& call, const Remote& remote) {
+  M::Mailbox::prefetch_blocks(machine, call);
   return run_with_payload(
       machine, call, remote, [](Session<M>& session) { M::Mailbox::send_blocks(session); },
       [&](Session<M>& session) {
@@ -98,7 +100,7 @@ SYMMEM_INLINE bool reduce_direct(const M& machine, const Call& call, const Remot
                 call.world_size, [&](int) { return is_held ? held : call.output + at.output; }, 1,
                 at.bytes, is_held ? Reuse::soon : Reuse::later);
           });
-      if (!session.barrier()) return false;
+      if (!session.barrier(Announces::end_of_reads)) return false;
       if (is_held) {
         machine.copy(held, call.output + piece.begin, piece.bytes, Reuse::later);
         machine.sync();
@@ -118,7 +120,7 @@ SYMMEM_INLINE bool move_direct(const M& machine, const Call& call, const Remote&
                         crew.copy(remote.inputs[sender] + at.input,
                                   output_for(call, sender) + at.output, at.bytes, Reuse::later);
                       });
-    return session.barrier();
+    return session.barrier(Announces::end_of_reads);
   });
 }
 

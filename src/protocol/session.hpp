@@ -10,14 +10,21 @@
 
 namespace symmem::detail {
 
+/// What a barrier tells the peers.
+enum class Announces : std::uint8_t {
+  writes,  ///< That they may read what this block has written, and overwrite what it has read.
+  end_of_reads,  ///< Only the latter.
+};
+
 /// One block's part in one collective: the call's epoch, its waits, and its barriers.
 ///
 /// Beyond device::Machine, M provides:
 ///   Mailbox      how signatures and small payloads arrive: LineMailbox or PacketMailbox
 ///   kPushFlags   whether a sender writes a flag to each receiver, or one that all read
 ///   kQueued      whether calls run after the host has returned, where it cannot keep two apart
+///   kSyncEndsLoads  whether sync() waits for the values of the block's loads
 ///   kMulticast   whether it has the multicast_* operations and fence_alias()
-///   reduce(), copy(), load(), store()       the inner loops
+///   reduce(), copy(), load(), store(), count()     the inner loops
 ///   share_out(), scan(), sum(), with_float()  what the block's threads do together
 template <device::Machine M>
 class Session {
@@ -29,11 +36,7 @@ class Session {
         // Relaxed: the lane's previous call wrote these, and has ended.
         epoch_((machine.load_relaxed(&header()->finished) >> kCallShift) + 1),
         rejected_(machine.load_relaxed(&header()->rejected)),
-        failed_(device::has_failed(machine, call.watch)) {
-    if constexpr (M::kQueued) {
-      if (is_clerk()) started_ = machine.add_relaxed(&header()->started, share());
-    }
-  }
+        failed_(device::has_failed(machine, call.watch)) {}
 
   const M& machine;
   const Call& call;
@@ -79,24 +82,25 @@ class Session {
     device::detail::report(machine, call.watch, fault);
   }
 
-  /// Whether this call has the lane to itself. Two that overlap, as graphs replayed on two streams
-  /// can, read one epoch, and `started` gives the second away.
-  [[nodiscard]] SYMMEM_INLINE bool owns_lane() const {
-    if constexpr (M::kQueued) {
-      if (is_clerk() && (started_ >> kCallShift) + 1 != epoch_) {
-        return settle({Status::lane_busy, call.rank});
-      }
-    }
-    return true;
+  /// Two calls that overlap on a lane, as graphs replayed on two streams can, read one epoch.
+  /// Counting their starts gives the second away. Returns a ticket for owns_lane().
+  [[nodiscard]] SYMMEM_INLINE std::uint64_t count_start() const {
+    if (!M::kQueued || !is_clerk()) return 0;
+    return machine.add_relaxed(&header()->started, share());
+  }
+
+  [[nodiscard]] SYMMEM_INLINE bool owns_lane(std::uint64_t ticket) const {
+    if (!M::kQueued || !is_clerk() || (ticket >> kCallShift) + 1 == epoch_) return true;
+    return settle({Status::lane_busy, call.rank});
   }
 
   /// Meets the same block of every rank. Its accesses so far come before theirs from now on.
-  [[nodiscard]] SYMMEM_INLINE bool barrier() {
+  [[nodiscard]] SYMMEM_INLINE bool barrier(Announces what = Announces::writes) {
     ++phase_;
     machine.sync();
     // The peers' flags, read below, must be no older than the data read above: see withdraw().
     machine.order_loads_before_release();
-    post_flag(flag_value(phase_));
+    post_flag(flag_value(phase_), what);
     bool ok = true;
     for_each_peer([&](int peer) {
       // Acquire: pairs with the release in post_flag().
@@ -125,7 +129,7 @@ class Session {
     if (machine.blocks() == 1) {
       machine.store_relaxed(&header()->finished, epoch_ << kCallShift);
     } else {
-      machine.add_relaxed(&header()->finished, share());
+      machine.count(&header()->finished, share());
     }
   }
 
@@ -153,6 +157,7 @@ class Session {
   /// Shares the other ranks out among the block's threads.
   template <class Visit>
   SYMMEM_INLINE void for_each_peer(Visit visit) const {
+    SYMMEM_NO_UNROLL
     for (int peer = machine.thread(); peer < call.world_size; peer += machine.threads()) {
       if (peer != call.rank) visit(peer);
     }
@@ -175,8 +180,9 @@ class Session {
     return seen == flag_value(phase_) || seen == flag_value(phase_ + 1);
   }
 
-  /// Release: covers the whole block's accesses, which the sync before has gathered.
-  SYMMEM_INLINE void post_flag(std::uint64_t value) const {
+  /// Release: covers the whole block's accesses, which the sync before has gathered. Where a sync
+  /// returns only once the block's loads have their values, the end of reads needs no fence.
+  SYMMEM_INLINE void post_flag(std::uint64_t value, Announces what) const {
     if constexpr (M::kMulticast) {
       if (call.multicast_lane != nullptr) {
         if (machine.thread() != 0) return;
@@ -186,7 +192,13 @@ class Session {
       }
     }
     if constexpr (M::kPushFlags) {
-      for_each_peer([&](int peer) { machine.store_release(flag(peer, call.rank), value); });
+      for_each_peer([&](int peer) {
+        if (M::kSyncEndsLoads && what == Announces::end_of_reads) {
+          machine.store_relaxed(flag(peer, call.rank), value);
+        } else {
+          machine.store_release(flag(peer, call.rank), value);
+        }
+      });
     } else {
       if (machine.thread() == 0) machine.store_release(flag(call.rank, call.rank), value);
     }
@@ -195,7 +207,7 @@ class Session {
   /// A rank that gives up returns its buffers to its caller while a straggler may still be reading
   /// them. Taking the flag back, before the caller can write, makes that straggler fail too.
   SYMMEM_INLINE void withdraw() const {
-    post_flag(0);
+    post_flag(0, Announces::writes);
     machine.fence();
   }
 
@@ -203,7 +215,6 @@ class Session {
   std::uint32_t rejected_;
   bool failed_;
   std::uint32_t phase_ = 0;
-  std::uint64_t started_ = 0;
 };
 
 }  // namespace symmem::detail

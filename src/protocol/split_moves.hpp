@@ -63,7 +63,7 @@ SYMMEM_INLINE bool move_splits_direct(const M& machine, const Call& call, const 
                     call.output + tables.receive_start[chunk] * splits.row_bytes + skip, bytes,
                     Reuse::later);
         });
-    return session.barrier();
+    return session.barrier(Announces::end_of_reads);
   });
 }
 

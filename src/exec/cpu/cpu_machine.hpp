@@ -20,6 +20,7 @@ class CpuMachine : public device::ThisBlock {
   using Mailbox = LineMailbox;
   static constexpr bool kPushFlags = false;
   static constexpr bool kQueued = false;
+  static constexpr bool kSyncEndsLoads = false;
   static constexpr bool kMulticast = false;
 
   /// `cold_stores` are for data that is not read again soon.
@@ -54,6 +55,8 @@ class CpuMachine : public device::ThisBlock {
   void store(std::byte* to, const Words<kCount>& words, std::size_t left) const {
     copy_up_to<sizeof(words)>(&words, to, left);
   }
+
+  void count(std::uint64_t* counter, std::uint64_t amount) const { add_relaxed(counter, amount); }
 
   void prefetch(const std::byte* address) const { __builtin_prefetch(address); }
 

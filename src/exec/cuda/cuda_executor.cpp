@@ -105,8 +105,14 @@ class CudaExecutor final : public Executor {
     void* pointer = const_cast<std::remove_const_t<Argument>*>(&argument);
     const cu::ContextScope scope(gpu_);
     queued_->follow(sequence, stream);
-    SYMMEM_CU(cuLaunchKernel, kernel.function, blocks, 1, 1, kernel.threads, 1, 1, 0, stream,
-              &pointer, nullptr);
+    cu::LaunchAttribute overlap{cu::kLaunchProgrammaticSerialization, {1}};
+    const cu::LaunchConfig config{.grid = {static_cast<unsigned>(blocks), 1, 1},
+                                  .block = {static_cast<unsigned>(kernel.threads), 1, 1},
+                                  .shared_bytes = 0,
+                                  .stream = stream,
+                                  .attributes = &overlap,
+                                  .attribute_count = kernels_->awaits_previous_kernel() ? 1U : 0U};
+    SYMMEM_CU(cuLaunchKernelEx, &config, kernel.function, &pointer, nullptr);
     queued_->mark(sequence, stream);
   }
 

@@ -17,6 +17,7 @@ struct CudaMachine : MulticastAccesses {
   using Mailbox = PacketMailbox;
   static constexpr bool kPushFlags = true;
   static constexpr bool kQueued = true;
+  static constexpr bool kSyncEndsLoads = true;
 
   __device__ explicit CudaMachine(const Call& call)
       : reducer(call.type, call.op, call.world_size) {}

@@ -25,6 +25,9 @@ class KernelSet {
   [[nodiscard]] Kernel pad_operation() const noexcept { return pad_operation_; }
   [[nodiscard]] Kernel count_rejection() const noexcept { return count_rejection_; }
 
+  /// Whether a launch may overlap the end of the kernel before it.
+  [[nodiscard]] bool awaits_previous_kernel() const noexcept { return awaits_previous_kernel_; }
+
  private:
   struct Variants {
     /// By DataType; null where there is none.
@@ -38,6 +41,7 @@ class KernelSet {
   std::vector<Variants> protocols_;
   Kernel pad_operation_;
   Kernel count_rejection_;
+  bool awaits_previous_kernel_ = false;
 };
 
 }  // namespace symmem::detail

@@ -8,10 +8,12 @@ namespace symmem::detail {
 SYMMEM_MOVING_PROTOCOLS(SYMMEM_MOVING_KERNEL)
 
 extern "C" __global__ void symmem_pad_operation(const __grid_constant__ PadCall call) {
+  await_previous_kernel();
   run_pad_operation(device::ThisBlock{}, call);
 }
 
 extern "C" __global__ void symmem_count_rejection(LaneHeader* header) {
+  await_previous_kernel();
   device::ThisBlock{}.add_relaxed(&header->rejected, 1);
 }
 

@@ -80,6 +80,11 @@ struct ThreadAccesses : device::ThisBlock {
     }
   }
 
+  /// add_relaxed() without the wait for an answer.
+  __device__ __forceinline__ void count(std::uint64_t* counter, std::uint64_t amount) const {
+    asm volatile("red.relaxed.sys.global.add.u64 [%0], %1;" ::"l"(counter), "l"(amount) : "memory");
+  }
+
   __device__ __forceinline__ void prefetch(const std::byte* address) const {
     asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
   }

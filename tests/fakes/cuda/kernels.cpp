@@ -123,31 +123,43 @@ Result cuModuleGetFunction(Function* function, Module module, const char* name) 
   });
 }
 
-Result cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Function function, int threads,
-                                                   std::size_t) {
+Result cuFuncGetAttribute(int* value, int attribute, Function function) {
   return call(__func__, [&] {
-    current_device();
-    require(threads > 0);
-    *blocks = threads <= singleton<Loaded>().functions.at(function)->kernel->most_threads ? 2 : 0;
+    require(singleton<Loaded>().functions.at(function)->device == current_device());
+    demand(attribute == kFunctionPtxVersion, "the fake driver knows one attribute of functions");
+    *value = 90;
+  });
+}
+
+Result cuLaunchKernelEx(const LaunchConfig* config, Function function, void** parameters,
+                        void** extra) {
+  return call(__func__, [&] {
+    const LoadedKernel& loaded = *singleton<Loaded>().functions.at(function);
+    require(loaded.device == current_device() && loaded.device == device_of(config->stream),
+            kInvalidHandle);
+    const auto blocks = static_cast<int>(config->grid[0]);
+    const auto threads = static_cast<int>(config->block[0]);
+    require(blocks > 0 && threads > 0 && threads <= loaded.kernel->most_threads);
+    demand(config->grid[1] * config->grid[2] * config->block[1] * config->block[2] == 1 &&
+               config->shared_bytes == 0 && extra == nullptr,
+           "the fake driver's launches are one-dimensional and plain");
+    enqueue(config->stream,
+            [body = loaded.kernel->prepare({loaded.device, parameters, loaded.sum_of}), blocks] {
+              for (int block = 0; block < blocks; ++block) body({block, blocks});
+            });
   });
 }
 
 Result cuLaunchKernel(Function function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
                       unsigned threads, unsigned threads_y, unsigned threads_z,
                       unsigned shared_bytes, Stream stream, void** parameters, void** extra) {
-  return call(__func__, [&] {
-    const LoadedKernel& loaded = *singleton<Loaded>().functions.at(function);
-    require(loaded.device == current_device() && loaded.device == device_of(stream),
-            kInvalidHandle);
-    require(blocks > 0 && threads > 0 && static_cast<int>(threads) <= loaded.kernel->most_threads);
-    demand(
-        blocks_y * blocks_z * threads_y * threads_z == 1 && shared_bytes == 0 && extra == nullptr,
-        "the fake driver's launches are one-dimensional and plain");
-    enqueue(stream, [body = loaded.kernel->prepare({loaded.device, parameters, loaded.sum_of}),
-                     count = static_cast<int>(blocks)] {
-      for (int block = 0; block < count; ++block) body({block, count});
-    });
-  });
+  const LaunchConfig config{{blocks, blocks_y, blocks_z},
+                            {threads, threads_y, threads_z},
+                            shared_bytes,
+                            stream,
+                            nullptr,
+                            0};
+  return cuLaunchKernelEx(&config, function, parameters, extra);
 }
 
 }  // namespace symmem::fake
