@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compare symmem's all-reduce on the CPU with Open MPI's and MPICH's (float32 sum).
+"""Compare symmem's collectives on the CPU with Open MPI's and MPICH's (float32).
 
 All three run the timing loop of host_timing.hpp on the same CPUs, and check their results. They
 take turns at each size, because a shared machine's speed drifts within seconds.
@@ -21,6 +21,7 @@ from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent
 SYMMEM = "symmem"
+OPERATIONS = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all")
 # Keeps the launchers' own traffic off the network. The data goes through shared memory anyway.
 LOOPBACK = {
     "OMPI_MCA_oob_tcp_if_include": "lo",
@@ -29,8 +30,8 @@ LOOPBACK = {
     "UCX_NET_DEVICES": "lo",
 }
 
-# The command that times one library at the given sizes, and prints a line of JSON for each.
-Command = Callable[[str], list[str]]
+# The command that times one library's operation at some sizes, and prints a line of JSON for each.
+Command = Callable[[str, str], list[str]]
 # By library, the microseconds of each round.
 Times = dict[str, list[float]]
 
@@ -79,8 +80,8 @@ def run(command: list[str]) -> str:
 def symmem_command(program: Path, ranks: int) -> Command:
     if not program.is_file():
         raise ComparisonError(f"{program} is missing; run 'make build', or pass --symmem")
-    bench = [str(program.resolve()), "bench", "all_reduce", "--backend", "host", "--json"]
-    return lambda sizes: [*bench, "-n", str(ranks), "--sizes", sizes]
+    bench = [str(program.resolve()), "bench", "--backend", "host", "--json"]
+    return lambda operation, sizes: [*bench, operation, "-n", str(ranks), "--sizes", sizes]
 
 
 def build_mpi_command(mpi: Mpi, ranks: int, folder: Path) -> Command:
@@ -88,8 +89,8 @@ def build_mpi_command(mpi: Mpi, ranks: int, folder: Path) -> Command:
     program = str(folder / mpi.suffix)
     # -O3 is what symmem's copy of the timing loop gets. The macros leave out MPI's C++ bindings.
     flags = ["-std=c++20", "-O3", "-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX"]
-    run([mpi.tool("mpicxx"), *flags, str(BENCH / "mpi_all_reduce.cpp"), "-o", program])
-    return lambda size: [*launcher, program, size]
+    run([mpi.tool("mpicxx"), *flags, str(BENCH / "mpi_collectives.cpp"), "-o", program])
+    return lambda operation, size: [*launcher, program, operation, size]
 
 
 def records(command: list[str]) -> list[dict[str, float]]:
@@ -97,8 +98,8 @@ def records(command: list[str]) -> list[dict[str, float]]:
     return [json.loads(line) for line in run(command).splitlines() if line.startswith("{")]
 
 
-def time_once(name: str, command: Command, size: int, ranks: int) -> float:
-    found = records(command(str(size)))
+def time_once(name: str, command: list[str], size: int, ranks: int) -> float:
+    found = records(command)
     if [(record["ranks"], record["bytes"]) for record in found] != [(ranks, size)]:
         raise ComparisonError(f"{name} did not run {size} bytes on {ranks} ranks, but: {found}")
     if found[0]["wrong"] != 0:
@@ -107,16 +108,19 @@ def time_once(name: str, command: Command, size: int, ranks: int) -> float:
 
 
 def measure(
-    commands: dict[str, Command], sizes: list[int], ranks: int, rounds: int
+    commands: dict[str, Command], operation: str, typed_sizes: str, ranks: int, rounds: int
 ) -> dict[int, Times]:
+    # A first sweep lets the command read and round the sizes, as it does everywhere else.
+    sizes = [int(record["bytes"]) for record in records(commands[SYMMEM](operation, typed_sizes))]
     names = list(commands)
     times: dict[int, Times] = {size: defaultdict(list) for size in sizes}
     for number in range(rounds):
-        print(f"round {number + 1} of {rounds}", file=sys.stderr)
+        print(f"{operation}: round {number + 1} of {rounds}", file=sys.stderr)
         first = number % len(names)
         for size in times:
             for name in names[first:] + names[:first]:
-                times[size][name].append(time_once(name, commands[name], size, ranks))
+                command = commands[name](operation, str(size))
+                times[size][name].append(time_once(name, command, size, ranks))
     return times
 
 
@@ -136,8 +140,10 @@ def print_row(*cells: str) -> None:
     print("".join(f"{cell:>14}" for cell in cells))
 
 
-def report(times: dict[int, Times], names: list[str], ranks: int, rounds: int) -> None:
-    print(f"all_reduce, {ranks} ranks, float32 sum, input rewritten; median of {rounds} rounds\n")
+def report(
+    operation: str, times: dict[int, Times], names: list[str], ranks: int, rounds: int
+) -> None:
+    print(f"{operation}, {ranks} ranks, float32, input rewritten; median of {rounds} rounds\n")
     print_row("size", *(f"{name} us" for name in names), "speed-up")
     speedups = []
     for size, samples in times.items():
@@ -153,9 +159,10 @@ def report(times: dict[int, Times], names: list[str], ranks: int, rounds: int) -
         for number in range(rounds)
     ]
     print(
-        f"\nGeometric mean of the speed-up over the faster MPI: "
+        f"\nGeometric mean of {operation}'s speed-up over the faster MPI: "
         f"{statistics.geometric_mean(speedups):.2f} "
-        f"(single rounds: {min(by_round):.2f} to {max(by_round):.2f})"
+        f"(single rounds: {min(by_round):.2f} to {max(by_round):.2f})\n",
+        flush=True,
     )
 
 
@@ -165,11 +172,22 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def operations(text: str) -> list[str]:
+    names = [name.strip().lower().replace("-", "_") for name in text.split(",")]
+    for name in names:
+        if name not in OPERATIONS:
+            raise argparse.ArgumentTypeError(f"'{name}' is not one of {', '.join(OPERATIONS)}")
+    return names
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     parser.add_argument("-n", "--ranks", type=positive, default=2, help="how many ranks")
+    parser.add_argument(
+        "--operations", type=operations, default=",".join(OPERATIONS), help="separated by commas"
+    )
     parser.add_argument("--rounds", type=positive, default=9, help="how often each size is timed")
     parser.add_argument("--sizes", default="8,1K,16K,256K,4M,64M", help="as for 'symmem bench'")
     parser.add_argument(
@@ -182,13 +200,14 @@ def main() -> None:
     arguments = parse_arguments()
     ranks, rounds = arguments.ranks, arguments.rounds
     commands = {SYMMEM: symmem_command(arguments.symmem, ranks)}
-    # A first sweep lets the command read the sizes, so that they are spelled as everywhere else.
-    sizes = [int(record["bytes"]) for record in records(commands[SYMMEM](arguments.sizes))]
+    # Bad sizes and wrong results show before the compilers run.
+    run(commands[SYMMEM](arguments.operations[0], arguments.sizes))
     with tempfile.TemporaryDirectory() as folder:
         for mpi in rivals(ranks):
             commands[mpi.name] = build_mpi_command(mpi, ranks, Path(folder))
-        times = measure(commands, sizes, ranks, rounds)
-    report(times, list(commands), ranks, rounds)
+        for operation in arguments.operations:
+            times = measure(commands, operation, arguments.sizes, ranks, rounds)
+            report(operation, times, list(commands), ranks, rounds)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,19 @@
 find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
 
+# Starting ranks and timing them, which the programs of bench/ need too.
+add_library(symmem_cli_ranks STATIC
+  graph_timer.cpp job.cpp process_tree.cpp ranks.cpp settings.cpp signal_queue.cpp)
+target_link_libraries(symmem_cli_ranks PUBLIC symmem_selftest)
+target_compile_options(symmem_cli_ranks PRIVATE -O0)
+add_subdirectory(${PROJECT_SOURCE_DIR}/bench ${PROJECT_BINARY_DIR}/bench)
+
 # Objects, so that the tests can link the same command against a faulty all-reduce.
 add_library(symmem_cli_objects OBJECT
   bench.cpp bench_flags.cpp bench_printer.cpp benchmark.cpp check.cpp command_line.cpp
-  graph_timer.cpp info.cpp job.cpp json_output.cpp main.cpp operations.cpp process_tree.cpp
-  ranks.cpp settings.cpp signal_queue.cpp workload.cpp)
+  info.cpp json_output.cpp main.cpp operations.cpp workload.cpp)
 target_link_libraries(symmem_cli_objects
-  PUBLIC symmem_selftest
+  PUBLIC symmem_cli_ranks
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Only these are in a timed loop. Optimising the rest would double their build time for nothing.
 target_compile_options(symmem_cli_objects PRIVATE -O0)

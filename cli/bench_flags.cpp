@@ -80,8 +80,9 @@ void reject_conflicts(const BenchRequest& request) {
     reject("--op ", to_string(request.reduce_op), " needs integers, not ", to_string(request.type),
            "; try --dtype int32");
   }
-  const bool reads_peers =
-      request.algorithm == Algorithm::one_shot || request.algorithm == Algorithm::two_shot;
+  const bool reads_peers = request.algorithm == Algorithm::one_shot ||
+                           request.algorithm == Algorithm::two_shot ||
+                           request.algorithm == Algorithm::copy_engine;
   if (reads_peers && request.buffers == Buffers::ordinary) {
     reject("--algorithm ", to_string(request.algorithm),
            " needs symmetric buffers; drop --buffers ordinary, or use packet or staged");
@@ -101,7 +102,7 @@ BenchRequest interpret(const BenchFlags& flags) {
     request.max_blocks =
         static_cast<int>(detail::parse_integer(*flags.max_blocks, "--max-blocks", 0, kLargestInt));
   }
-  request.in_place = flags.in_place;
+  request.in_place = flags.in_place || request.operation->is_always_in_place();
   request.sizes = sizes_for(*request.operation, flags, request.type);
   reject_conflicts(request);
   return request;

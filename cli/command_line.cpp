@@ -40,7 +40,7 @@ constexpr const char* kCheckExamples = R"(Examples:
 
 constexpr const char* kBenchExamples = R"(Examples:
   symmem bench all_reduce -n 2 --backend host --sizes 8,16K,4M
-  symmem bench all_reduce -n 8 --dtype bf16 -b 1K -e 64M -f 4 --json
+  symmem bench all_gather -n 8 --dtype bf16 -b 1K -e 64M -f 4 --json
   mpirun -n 4 symmem bench barrier)";
 
 struct RanksFlags {
@@ -85,8 +85,8 @@ void add_bench_flags(CLI::App& command, BenchFlags& flags) {
   command.add_option("OPERATION", flags.operation, "One of: " + operation_names())->type_name("");
   add_value(command, "-d,--dtype", flags.type, "TYPE", "Such as bf16 or int32 (float32)");
   add_value(command, "-o,--op", flags.reduce_op, "OP", "Such as avg, max or bit_or (sum)");
-  auto* sizes =
-      add_value(command, "--sizes", flags.sizes, "LIST", "Bytes per rank, such as 8,16K,1.5M");
+  auto* sizes = add_value(command, "--sizes", flags.sizes, "LIST",
+                          "Bytes of the larger operand, such as 8,16K,1.5M");
   add_value(command, "-b,--minbytes", flags.first_size, "SIZE", "A sweep's first size (8)")
       ->excludes(sizes);
   add_value(command, "-e,--maxbytes", flags.last_size, "SIZE", "A sweep's last size (64M)")
@@ -95,7 +95,7 @@ void add_bench_flags(CLI::App& command, BenchFlags& flags) {
       ->excludes(sizes);
   add_value(command, "--buffers", flags.buffers, "KIND", "symmetric or ordinary (symmetric)");
   add_value(command, "--algorithm", flags.algorithm, "NAME",
-            "packet, one_shot, two_shot or staged (the library's choice)");
+            "packet, one_shot, two_shot, staged, multicast or copy_engine (the library's choice)");
   add_switch(command, "--in-place", flags.in_place, "Write the result over the input");
   add_value(command, "--max-blocks", flags.max_blocks, "N", "The most thread blocks per kernel");
 }

@@ -50,7 +50,7 @@ struct CheckRequest {
 struct BenchRequest {
   const Operation* operation = nullptr;
   RanksRequest ranks = {};
-  /// In bytes per rank; each a whole number of elements.
+  /// In bytes of the larger operand; each a whole number of elements.
   std::vector<std::size_t> sizes = {};
   DataType type = DataType::float32;
   ReduceOp reduce_op = ReduceOp::sum;

@@ -39,9 +39,12 @@ Workload::Workload(const BenchRequest& request, const selftest::Workbench& workb
   const std::size_t most_parts = std::max(input_parts, output_parts);
   part_bytes_ = bytes / size_of(request.type) / most_parts * size_of(request.type);
 
+  // Only the root of a gather is in place, and the others' inputs must lie where its does.
+  const int own_part =
+      request.operation->root == Root::receives ? kRootRank : workbench.group().rank();
   const auto place = [&](std::byte* memory, std::size_t parts) {
     const bool is_nested = request.in_place && parts < most_parts;
-    const std::size_t first_part = is_nested ? workbench.group().rank() : 0;
+    const std::size_t first_part = is_nested ? own_part : 0;
     return std::span(memory + first_part * part_bytes_, parts * part_bytes_);
   };
   input_ = place(input, input_parts);
@@ -50,6 +53,10 @@ Workload::Workload(const BenchRequest& request, const selftest::Workbench& workb
 
 std::size_t Workload::bytes() const {
   return std::max(input_.size(), output_.size());
+}
+
+std::span<std::byte> Workload::input() const {
+  return is_left_to_root(Root::sends) ? std::span<std::byte>() : input_;
 }
 
 Operands Workload::operands() const {
@@ -74,10 +81,11 @@ void Workload::prepare() const {
 }
 
 std::size_t Workload::count_wrong() const {
+  if (is_left_to_root(Root::receives)) return 0;
   const Group& group = workbench_.group();
   std::size_t wrong = 0;
   for (int part = 0; part < count(request_.operation->output); ++part) {
-    const Origin origin = request_.operation->origin(group.rank(), part);
+    const Origin origin = request_.operation->origin(group.rank(), group.size(), part);
     const selftest::Inputs inputs = pattern_of(origin.part);
     const std::vector<std::byte> expected =
         origin.rank ? selftest::generate(inputs, *origin.rank)
@@ -88,6 +96,10 @@ std::size_t Workload::count_wrong() const {
     });
   }
   return wrong;
+}
+
+bool Workload::is_left_to_root(Root task) const {
+  return request_.operation->root == task && workbench_.group().rank() != kRootRank;
 }
 
 int Workload::count(Parts parts) const {

@@ -19,7 +19,8 @@ class Workload {
            std::byte* input, std::byte* output);
 
   [[nodiscard]] std::size_t bytes() const;
-  [[nodiscard]] std::span<std::byte> input() const { return input_; }
+  /// Empty on a rank that sends nothing.
+  [[nodiscard]] std::span<std::byte> input() const;
   [[nodiscard]] Operands operands() const;
 
   /// Spoils the output and writes a known input.
@@ -28,6 +29,7 @@ class Workload {
   [[nodiscard]] std::size_t count_wrong() const;
 
  private:
+  [[nodiscard]] bool is_left_to_root(Root task) const;
   [[nodiscard]] int count(Parts parts) const;
   [[nodiscard]] std::span<std::byte> part_of(std::span<std::byte> operand, int part) const;
   [[nodiscard]] selftest::Inputs pattern_of(int part) const;

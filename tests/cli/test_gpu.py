@@ -35,6 +35,13 @@ class Gpu(CommandTest):
             self.assert_has(line, backend="cuda", ranks_as="processes", shared_gpu=False, wrong=0)
         self.assert_has(line, bytes=65536, algorithm="two_shot")
 
+    def test_the_copy_engines_can_be_timed(self):
+        for operation in ["all_gather", "reduce_scatter"]:
+            with self.subTest(operation):
+                flags = ["--sizes", "4K", "--algorithm", "copy_engine"]
+                [line] = self.bench(*flags, operation=operation, env=FAKE_GPU)
+                self.assert_has(line, algorithm="copy_engine", wrong=0)
+
     def test_a_failing_driver_call_is_named(self):
         env = FAKE_GPU | {"SYMMEM_FAKE_FAIL": "cuGraphInstantiate"}
         result = self.symmem("bench", "barrier", env=env, status=1)

@@ -1,0 +1,14 @@
+add_executable(bench_rendezvous rendezvous.cpp)
+target_link_libraries(bench_rendezvous PRIVATE symmem_cli_ranks)
+
+if(SYMMEM_NVCC)
+  set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/plain_norm.fatbin)
+  symmem_compile_cuda(${fatbin} ${CMAKE_CURRENT_SOURCE_DIR}/fused_norm.cu
+                      -fatbin ${SYMMEM_NVCC_ARCHITECTURE_FLAGS})
+  add_executable(bench_fused_norm fused_norm.cpp)
+  set_source_files_properties(fused_norm.cpp PROPERTIES OBJECT_DEPENDS ${fatbin}
+                              COMPILE_DEFINITIONS PLAIN_NORM_FATBIN="${fatbin}")
+  target_link_libraries(bench_fused_norm PRIVATE symmem_cli_ranks)
+  # Only graph replays are timed.
+  target_compile_options(bench_fused_norm PRIVATE -O1)
+endif()
