@@ -77,6 +77,7 @@ class Job {
     if (status_ == kSuccess) return status_;
 
     wait_until(kTimeToReport, [&] { return running_.empty(); });
+    ending_ = true;
     send_to_all(SIGTERM);
     wait_until(kTimeToCleanUp, [&] { return living().empty(); });
     // Repeated, since a process may fork between the listing and the signal.
@@ -108,6 +109,7 @@ class Job {
     say("cannot run '", arguments[0], "': ", std::generic_category().message(number),
         number == ENOENT ? "; give its path, or add its folder to PATH" : "");
     status_ = number == ENOENT ? kNotFound : kCannotExecute;
+    ending_ = true;
   }
 
   template <class Condition>
@@ -123,6 +125,7 @@ class Job {
     if (!signal) return;
     if (signal->number != SIGCHLD) {
       if (status_ == kSuccess) status_ = kSignalBase + signal->number;
+      ending_ = true;
       interrupted_at_terminal_ |= signal->from_terminal && signal->number == SIGINT;
       if (!signal->from_terminal) send_to_all(signal->number);
       return;
@@ -138,19 +141,20 @@ class Job {
     const pid_t pid = ::waitpid(which, &outcome, WNOHANG);
     if (pid <= 0) return false;
     const auto rank = running_.extract(pid);
-    if (rank && outcome != 0 && status_ == kSuccess) record_failure(rank.mapped(), outcome);
+    if (rank && outcome != 0 && !ending_) record_failure(rank.mapped(), outcome);
     return true;
   }
 
+  /// Later failures are said too: a rank that is slow to die ends after those who noticed it.
   void record_failure(int rank, int outcome) {
-    if (WIFSIGNALED(outcome)) {
-      const int number = WTERMSIG(outcome);
-      status_ = kSignalBase + number;
-      say("rank ", rank, " was killed by signal ", number, " (", ::strsignal(number), ")");
-      return;
+    const int signal = WIFSIGNALED(outcome) ? WTERMSIG(outcome) : 0;
+    const int status = signal != 0 ? kSignalBase + signal : WEXITSTATUS(outcome);
+    if (status_ == kSuccess) status_ = status;
+    if (signal != 0) {
+      say("rank ", rank, " was killed by signal ", signal, " (", ::strsignal(signal), ")");
+    } else if (report_ == Report::every_failure) {
+      say("rank ", rank, " exited with status ", status);
     }
-    status_ = WEXITSTATUS(outcome);
-    if (report_ == Report::every_failure) say("rank ", rank, " exited with status ", status_);
   }
 
   [[nodiscard]] std::set<pid_t> living() const {
@@ -172,6 +176,8 @@ class Job {
   ProcessTree tree_;
   std::map<pid_t, int> running_;
   int status_ = kSuccess;
+  /// From then on, ranks fail through no fault of their own.
+  bool ending_ = false;
   bool interrupted_at_terminal_ = false;
 };
 

@@ -58,7 +58,12 @@ class Run(CommandTest):
             result = finish(process, "go\n")
             self.assert_ended(pids)
         self.assertEqual(result.returncode, 7)
-        self.assertIn("rank 0 exited with status 7", result.stderr)
+        self.assertEqual(result.stderr, "symmem: rank 0 exited with status 7\n")
+
+    def test_every_failure_is_named_and_the_first_gives_the_status(self):
+        result = self.call(*job(2, "[ $SYMMEM_RANK = 1 ] && exit 3; sleep 0.5; exit 4"), status=3)
+        self.assertIn("rank 1 exited with status 3", result.stderr)
+        self.assertIn("rank 0 exited with status 4", result.stderr)
 
     def test_a_killed_rank_is_named(self):
         result = self.call(*job(2, "[ $SYMMEM_RANK = 0 ] || kill -KILL $$"), status=137)
