@@ -66,11 +66,14 @@ Plan plan_packets(Protocol protocol, const Geometry& geometry, std::size_t bytes
 
 Algorithm choose_all_reduce(const Thresholds& row, const Workload& work) {
   if (work.symmetric_input && work.symmetric_output) {
-    return work.bytes <= row.packet_if_symmetric ? Algorithm::packet : Algorithm::two_shot;
+    if (work.bytes <= row.packet_if_symmetric) return Algorithm::packet;
+    return work.bytes <= row.one_shot_if_symmetric ? Algorithm::one_shot : Algorithm::two_shot;
   }
-  if (work.bytes <= row.packet_otherwise) return Algorithm::packet;
-  return work.symmetric_input && work.bytes <= row.one_shot ? Algorithm::one_shot
-                                                            : Algorithm::staged;
+  if (work.bytes <= (work.symmetric_input ? row.packet_if_symmetric : row.packet_otherwise)) {
+    return Algorithm::packet;
+  }
+  return work.symmetric_input && work.bytes <= row.one_shot_otherwise ? Algorithm::one_shot
+                                                                      : Algorithm::staged;
 }
 
 Algorithm choose_norm(const Thresholds& row, const Workload& work) {

@@ -17,8 +17,9 @@ struct Thresholds {
   int up_to_ranks;
   std::size_t packet_if_symmetric;
   std::size_t packet_otherwise;
-  /// For an all-reduce of which only the input is symmetric.
-  std::size_t one_shot;
+  /// For an all-reduce whose input is symmetric, by whether its output is too.
+  std::size_t one_shot_if_symmetric;
+  std::size_t one_shot_otherwise;
   std::size_t norm_packet;
   std::size_t norm_one_shot;
 };
@@ -27,19 +28,19 @@ inline constexpr std::size_t kAlways = ~std::size_t{0};
 
 // clang-format off
 inline constexpr std::array<Thresholds, 4> kOnHost{{
-  //          packet                       one_shot     norm
-  // ranks    symmetric    otherwise                    packet       one_shot
-  {2,         2 * kKiB,    32 * kKiB,      kAlways,     32 * kKiB,   kAlways},
-  {4,         1 * kKiB,    8 * kKiB,       16 * kKiB,   8 * kKiB,    16 * kKiB},
-  {8,         512,         4 * kKiB,       8 * kKiB,    4 * kKiB,    8 * kKiB},
-  {kMaxRanks, 256,         1 * kKiB,       2 * kKiB,    1 * kKiB,    2 * kKiB},
+  //          packet                    one_shot                  norm
+  // ranks    symmetric    otherwise    symmetric    otherwise    packet       one_shot
+  {2,         2 * kKiB,    32 * kKiB,   0,           kAlways,     32 * kKiB,   kAlways},
+  {4,         1 * kKiB,    8 * kKiB,    0,           16 * kKiB,   8 * kKiB,    16 * kKiB},
+  {8,         512,         4 * kKiB,    0,           8 * kKiB,    4 * kKiB,    8 * kKiB},
+  {kMaxRanks, 256,         1 * kKiB,    0,           2 * kKiB,    1 * kKiB,    2 * kKiB},
 }};
 
 inline constexpr std::array<Thresholds, 4> kOnGpu{{
-  {2,         256 * kKiB,  512 * kKiB,     kAlways,     1 * kMiB,    kAlways},
-  {4,         128 * kKiB,  256 * kKiB,     512 * kKiB,  512 * kKiB,  512 * kKiB},
-  {8,         32 * kKiB,   128 * kKiB,     256 * kKiB,  256 * kKiB,  256 * kKiB},
-  {kMaxRanks, 8 * kKiB,    16 * kKiB,      32 * kKiB,   16 * kKiB,   32 * kKiB},
+  {2,         256 * kKiB,  1 * kMiB,    2 * kMiB,    kAlways,     1 * kMiB,    kAlways},
+  {4,         128 * kKiB,  256 * kKiB,  512 * kKiB,  1 * kMiB,    512 * kKiB,  1 * kMiB},
+  {8,         64 * kKiB,   128 * kKiB,  256 * kKiB,  512 * kKiB,  256 * kKiB,  512 * kKiB},
+  {kMaxRanks, 8 * kKiB,    16 * kKiB,   16 * kKiB,   32 * kKiB,   16 * kKiB,   32 * kKiB},
 }};
 // clang-format on
 

@@ -1,6 +1,7 @@
 #include "backend/cuda/virtual_memory.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <map>
 #include <mutex>
@@ -39,9 +40,15 @@ std::byte* map(const Gpu& gpu, const Physical& physical, std::size_t bytes) {
   return pointer(start);
 }
 
+/// Then a trial must fail, and would show as an error in a user's run of compute-sanitizer.
+bool lacks_imex_channels() {
+  return ::access("/dev/nvidiactl", F_OK) == 0 &&
+         ::access("/dev/nvidia-caps-imex-channels", F_OK) != 0;
+}
+
 bool fabric_handles_work(const Gpu& gpu) {
   try {
-    if (gpu.attribute(kAttributeFabricHandles) == 0) return false;
+    if (gpu.attribute(kAttributeFabricHandles) == 0 || lacks_imex_channels()) return false;
     const Physical trial =
         Physical::create(gpu, allocation_granularity(gpu), kHandlePosix | kHandleFabric);
     Physical::import(trial.offer(kHandleFabric));
