@@ -24,6 +24,7 @@
 #include "cli/referee.hpp"
 #include "driver/driver.hpp"
 #include "driver/gpu.hpp"
+#include "exec/cuda/kernel_set.hpp"
 #include "selftest/workbench.hpp"
 #include "support/text.hpp"
 
@@ -109,9 +110,17 @@ class Layer {
                                            ReduceOp::sum, workbench_.options());
     PlainNorm job = plain_;
     std::array<void*, 1> parameters = {&job};
-    const cu::ContextScope scope(cu::Gpu::get(group_.device().index()));
-    SYMMEM_CU(cuLaunchKernel, kernel_, static_cast<unsigned>(tokens), 1, 1, kNormThreads, 1, 1, 0,
-              workbench_.stream(), parameters.data(), nullptr);
+    const cu::Gpu& gpu = cu::Gpu::get(group_.device().index());
+    const cu::ContextScope scope(gpu);
+    cu::LaunchAttribute overlap{cu::kLaunchProgrammaticSerialization, {1}};
+    const cu::LaunchConfig config{
+        .grid = {static_cast<unsigned>(tokens), 1, 1},
+        .block = {kNormThreads, 1, 1},
+        .shared_bytes = 0,
+        .stream = workbench_.stream(),
+        .attributes = &overlap,
+        .attribute_count = detail::KernelSet::of(gpu).awaits_previous_kernel() ? 1U : 0U};
+    SYMMEM_CU(cuLaunchKernelEx, &config, kernel_, parameters.data(), nullptr);
     return algorithm;
   }
 

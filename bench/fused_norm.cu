@@ -50,6 +50,10 @@ __device__ float block_sum(float value) {
 }  // namespace
 
 extern "C" __global__ void __launch_bounds__(kNormThreads) plain_norm(PlainNorm job) {
+  // As the library's kernels do, it is set up while the one before it drains.
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
   const unsigned first = blockIdx.x * kVectorsPerRow + threadIdx.x;
   Vector input[kVectorsPerThread];
   Vector residual[kVectorsPerThread];
