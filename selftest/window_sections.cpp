@@ -44,7 +44,7 @@ Window<Word> make_window(Workbench& bench, std::size_t words) {
   const auto buffer = bench.group().allocate<Word>(words, bench.stream());
   bench.fill(buffer.data(), buffer.size_bytes(), std::byte{0});
   bench.synchronize();
-  const auto window = bench.group().rendezvous(buffer, bench.options());
+  auto window = bench.group().rendezvous(buffer, bench.options());
   bench.meet_on_host();
   return window;
 }
