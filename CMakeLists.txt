@@ -15,6 +15,16 @@ endif()
 include(cmake/Targets.cmake)
 include(cmake/Cuda.cmake)
 
+# A unity build compiles each target as one file, four times as fast. The Makefile asks for it, and
+# the tests always have it; so names in anonymous namespaces must differ within a target.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+# Joining the files must not raise warnings that none of them deserves alone.
+set(unity_warnings -Wno-shadow)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  list(APPEND unity_warnings -Wshadow=local -Wno-subobject-linkage)
+endif()
+add_compile_options("$<$<BOOL:$<TARGET_PROPERTY:UNITY_BUILD>>:${unity_warnings}>")
+
 add_subdirectory(src)
 if(SYMMEM_BUILD_CLI OR SYMMEM_BUILD_TESTS)
   add_subdirectory(selftest)

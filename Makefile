@@ -11,7 +11,8 @@ export CTEST_PARALLEL_LEVEL := $(JOBS)
 
 WITH_TOOLS := scripts/with-tools.sh
 CMAKE := $(WITH_TOOLS) cmake
-CONFIGURE := $(CMAKE) -S . -B "$(BUILD_DIR)" --log-level=WARNING $(CMAKE_FLAGS)
+FLAGS := --log-level=WARNING -DCMAKE_UNITY_BUILD=ON $(CMAKE_FLAGS)
+CONFIGURE := $(CMAKE) -S . -B "$(BUILD_DIR)" $(FLAGS)
 
 .PHONY: build run test test-aarch64 lint install clean help
 # The targets share a build folder; Ninja and CTest supply the parallelism.
@@ -34,18 +35,17 @@ test: ## Build everything and run the tests
 
 test-aarch64: ## Cross-compile for aarch64 and test the result under qemu-user
 	@scripts/setup.sh build aarch64
-	@$(WITH_TOOLS) scripts/test-aarch64.sh "$(BUILD_DIR)-aarch64" $(CMAKE_FLAGS)
+	@$(WITH_TOOLS) scripts/test-aarch64.sh "$(BUILD_DIR)-aarch64" $(FLAGS)
 
 lint: ## Run clang-format, clang-tidy, ruff and mypy
 	@scripts/setup.sh build mpi lint
-	@$(CONFIGURE)
-	@$(WITH_TOOLS) scripts/lint.sh "$(BUILD_DIR)" $(JOBS)
+	@$(WITH_TOOLS) scripts/lint.sh "$(BUILD_DIR)-lint" $(JOBS)
 
 install: build ## Install into PREFIX, by default /usr/local
 	@$(CMAKE) --install "$(BUILD_DIR)" --prefix "$(PREFIX)"
 
 clean: ## Remove the build folders
-	rm -rf "$(BUILD_DIR)" $(foreach variant,aarch64 no-cuda,"$(BUILD_DIR)-$(variant)")
+	rm -rf "$(BUILD_DIR)" $(foreach variant,aarch64 lint no-cuda,"$(BUILD_DIR)-$(variant)")
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile

@@ -3,8 +3,9 @@
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 
-build_dir="$(realpath "$1")"
+build_dir="$(realpath -m "$1")"
 jobs=$2
+mpi_headers=$(find_installed "include/$(uname -m)-linux-gnu/mpich" || true)
 cd "$(dirname "$0")/.."
 
 # each PATTERN... -- XARGS_ARGUMENT...: runs a command on the matching files, committed or not.
@@ -21,16 +22,20 @@ run_clang_format() {
   each '*.cpp' '*.hpp' '*.cu' '*.cuh' -- clang-format --dry-run --Werror
 }
 
-# Headers are checked through the sources that include them. A source that CMake does not build
-# borrows a neighbour's flags, and so needs to be shown MPI's headers.
+# What CMake compiles, and the two programs that others do. Those borrow a neighbour's flags.
+list_sources() {
+  sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' "$build_dir/compile_commands.json" | sort -u
+  echo tests/install/consumer/main.cpp
+  if [[ -n $mpi_headers ]]; then printf '%s\n' bench/mpi_*.cpp; fi
+}
+
+# Not a unity build, so this also shows that each of the product's sources includes what it needs.
+# Headers are checked through the sources that include them.
 run_clang_tidy() {
-  local arguments=(-p "$build_dir" --quiet --extra-arg=-Wno-unknown-warning-option) sources=('*.cpp') mpi
-  if mpi=$(find_installed "include/$(uname -m)-linux-gnu/mpich"); then
-    arguments+=("--extra-arg=-isystem$mpi")
-  else
-    sources+=(':!*/mpi_*.cpp')
-  fi
-  each "${sources[@]}" -- -n 1 -P "$jobs" "$(best_clang_tidy)" "${arguments[@]}" 2>&1 |
+  local arguments=(-p "$build_dir" --config-file=.clang-tidy --quiet
+    --extra-arg=-Wno-unknown-warning-option ${mpi_headers:+"--extra-arg=-isystem$mpi_headers"})
+  cmake -S . -B "$build_dir" --log-level=WARNING >/dev/null || return
+  list_sources | xargs -d '\n' -n 1 -P "$jobs" "$(best_clang_tidy)" "${arguments[@]}" 2>&1 |
     sed '/^[0-9]* warnings\? generated\.$/d'
 }
 

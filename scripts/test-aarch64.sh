@@ -8,7 +8,7 @@ source "$(dirname "$0")/environment.sh"
 source_dir="$(realpath "$(dirname "$0")/..")"
 build_dir="$(realpath -m "$1")"
 shift
-configure=(cmake -G Ninja --log-level=WARNING --toolchain "$source_dir/cmake/toolchains/aarch64.cmake")
+configure=(cmake --log-level=WARNING --toolchain "$source_dir/cmake/toolchains/aarch64.cmake")
 
 # The packaged GoogleTest libraries are for this machine's architecture.
 googletest="$build_dir/googletest"

@@ -1,3 +1,6 @@
+# GoogleTest's headers cost more than most test files: read them once for each program.
+set(CMAKE_UNITY_BUILD ON)
+
 add_subdirectory(harness)
 add_subdirectory(support)
 add_subdirectory(simd)
