@@ -21,3 +21,6 @@ foreach(topic bench check docs gpu run usage)
 endforeach()
 # Where Python skips every case of a topic, CTest should say so too.
 set_tests_properties(Command.gpu PROPERTIES SKIP_REGULAR_EXPRESSION "OK \\(skipped")
+
+# Here, since the command starts their ranks.
+add_subdirectory(../docs ../docs)

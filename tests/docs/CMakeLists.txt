@@ -1,0 +1,35 @@
+# The manual's C++ blocks and the examples, as ranks under `symmem run`. All check their own results.
+
+function(symmem_add_job name ranks program)
+  cmake_parse_arguments(ARG "ON_GPU" "" "" ${ARGN})
+  if(ARG_ON_GPU)
+    set(guard ${CMAKE_CURRENT_SOURCE_DIR}/with_gpu.sh)
+  endif()
+  add_test(NAME ${name} COMMAND ${guard} $<TARGET_FILE:symmem_cli> run -n ${ranks} --
+                                ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${program} ${ARG_UNPARSED_ARGUMENTS})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT SYMMEM_TIMEOUT=60 SKIP_RETURN_CODE 77 TIMEOUT 300)
+endfunction()
+
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+set(joiner ${CMAKE_CURRENT_SOURCE_DIR}/join_snippets.py)
+add_custom_command(OUTPUT snippets.cpp COMMAND Python3::Interpreter ${joiner} snippets.cpp ${pages}
+                   DEPENDS ${joiner} ${pages} VERBATIM)
+add_executable(symmem_snippets snippets.cpp)
+target_link_libraries(symmem_snippets PRIVATE symmem::symmem)
+target_compile_options(symmem_snippets PRIVATE -O0)
+# The linters do not build, so they would not find the source.
+set_target_properties(symmem_snippets PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+symmem_add_job(Manual.snippets 3 symmem_snippets)
+
+if(NOT SYMMEM_BUILD_EXAMPLES)
+  return()
+endif()
+foreach(name first ring own_all_reduce jacobi)
+  symmem_add_job(Example.${name}/1 1 example_${name})
+  symmem_add_job(Example.${name}/3 3 example_${name})
+endforeach()
+if(SYMMEM_NVCC)
+  symmem_add_job(Example.ring/gpu 3 example_ring cuda ON_GPU)
+  symmem_add_job(Example.own_all_reduce/gpu 3 example_own_all_reduce_cuda ON_GPU)
+  symmem_add_job(Example.jacobi/gpu 3 example_jacobi_cuda ON_GPU)
+endif()
