@@ -8,6 +8,17 @@ from pathlib import Path
 
 from command import FAULTY_SYMMEM, SOURCE, SYMMEM, CommandTest, finish, json_lines, needs, started
 
+# By operation on three ranks: the bytes that a request for 1000 becomes, and the bus factor.
+COLLECTIVES = {
+    "all_gather": (996, 2 / 3),
+    "reduce_scatter": (996, 2 / 3),
+    "broadcast": (1000, 1),
+    "reduce": (1000, 1),
+    "gather": (996, 2 / 3),
+    "scatter": (996, 2 / 3),
+    "all_to_all": (996, 2 / 3),
+    "send_receive": (1000, 1),
+}
 ENDLESS = [SYMMEM, "bench", "all_reduce", "--json", "--sizes", ",".join(["8"] * 1000)]
 
 
@@ -34,6 +45,27 @@ class Bench(CommandTest):
             self.assertIn(line["algorithm"], ["packet", "one_shot", "two_shot", "staged"])
             self.assertAlmostEqual(line["algbw_gbps"], line["bytes"] / line["time_us"] / 1e3)
             self.assertAlmostEqual(line["busbw_gbps"], line["algbw_gbps"] * 4 / 3)
+
+    def test_every_collective_is_sized_and_rated_as_in_nccl_tests(self):
+        for operation, (size, factor) in COLLECTIVES.items():
+            for flags in [[], ["--in-place"]]:
+                with self.subTest(operation=operation, flags=flags):
+                    sizes = ["--sizes", "1000,600K"]
+                    lines = self.bench("-n", "3", *sizes, *flags, operation=operation)
+                    self.assertEqual([line["bytes"] for line in lines], [size, 614400])
+                    for line in lines:
+                        self.assert_has(line, op=operation, wrong=0)
+                        self.assertAlmostEqual(line["busbw_gbps"], line["algbw_gbps"] * factor)
+
+    def test_the_algorithm_that_ran_is_reported_where_the_host_lacks_the_one_asked_for(self):
+        for asked in ["multicast", "copy_engine"]:
+            with self.subTest(asked):
+                [line] = self.bench("--sizes", "1M", "--algorithm", asked, operation="all_gather")
+                self.assert_has(line, algorithm="one_shot", wrong=0)
+
+    def test_an_algorithm_that_the_operation_lacks_is_misuse(self):
+        result = self.symmem("bench", "broadcast", "--algorithm", "two_shot", status=2)
+        self.assertIn("two_shot cannot do this operation", result.stderr)
 
     def test_the_table_has_a_row_per_size(self):
         table = self.symmem("bench", "all_reduce", "--threads", "--sizes", "8,16K").stdout
@@ -93,6 +125,17 @@ class Bench(CommandTest):
         self.assertEqual(len(re.findall(rf"on rank \d: .*{killed}", result.stderr)), 2, result)
 
 
+class Programs(CommandTest):
+    def test_the_drift_check_is_what_a_cached_rendezvous_adds_to_a_barrier(self):
+        report = self.call(Path(SYMMEM).with_name("bench_rendezvous")).stdout
+        _, cached, barrier, both, check = map(float, re.findall(r"(-?[\d.]+) us$", report, re.M))
+        self.assertAlmostEqual(check, both - cached - barrier, delta=0.003)
+
+    def test_an_unknown_flag_is_misuse(self):
+        result = self.call(Path(SYMMEM).with_name("bench_rendezvous"), "--fast", status=2)
+        self.assertIn("--backend NAME", result.stderr)
+
+
 class CompareMpi(CommandTest):
     def compare(self, *flags, **options):
         script = SOURCE / "bench/compare_mpi.py"
@@ -100,7 +143,14 @@ class CompareMpi(CommandTest):
 
     @needs("mpirun.openmpi", "mpicxx.openmpi", "mpirun.mpich", "mpicxx.mpich")
     def test_the_ratios_follow_from_the_times(self):
-        report = self.compare("--symmem", SYMMEM, "--sizes", "64K,1M").stdout
+        report = self.compare("--symmem", SYMMEM, "--sizes", "256K,1M").stdout
+        tables = re.findall(r"^(\w+), 2 ranks(.*?)faster MPI: ([\d.]+)", report, re.M | re.DOTALL)
+        names = ["all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all"]
+        self.assertEqual([name for name, _, _ in tables], names, report)
+        for _, table, mean in tables:
+            self.assert_mean_follows(table, float(mean))
+
+    def assert_mean_follows(self, report, mean):
         rows = re.findall(r"iB +([\d.]+) +([\d.]+) +([\d.]+) +([\d.]+)$", report, re.MULTILINE)
         self.assertEqual(len(rows), 2, report)
         product = 1
@@ -108,8 +158,11 @@ class CompareMpi(CommandTest):
             ratio = min(open_mpi, mpich) / ours
             self.assertAlmostEqual(printed, ratio, delta=0.01 + ratio / 1000)
             product *= ratio
-        [mean] = re.findall(r"faster MPI: ([\d.]+)", report)
-        self.assertAlmostEqual(float(mean), product**0.5, delta=0.01 + product**0.5 / 1000)
+        self.assertAlmostEqual(mean, product**0.5, delta=0.01 + product**0.5 / 1000)
+
+    def test_an_unknown_operation_is_misuse(self):
+        result = self.compare("--operations", "broadcast,scan", status=2)
+        self.assertIn("'scan' is not one of all_reduce", result.stderr)
 
     def test_a_wrong_result_gives_no_figures(self):
         result = self.compare("--symmem", FAULTY_SYMMEM, "--sizes", "1K", status=1)
