@@ -77,7 +77,7 @@ TEST_P(AllReduce, ChoosesBySizeAndByWhatIsSymmetric) {
 
 TEST_P(AllReduce, RejectsBadArgumentsAndGoesOn) {
   run(2, [](const Member& member, Workbench& bench) {
-    constexpr std::size_t kCount = kMiB / sizeof(Word);
+    constexpr std::size_t kCount = 2 * kMiB / sizeof(Word);
     const Buffer<Word> symmetric = make_window(bench, kCount, 7).local();
     const Buffer<Word> ordinary = allocate(bench, kCount);
     write(bench, ordinary, 8);

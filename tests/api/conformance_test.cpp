@@ -10,6 +10,8 @@
 #include "api/fixture.hpp"
 #include "exec/cpu/simd/kernels.hpp"
 #include "harness/system.hpp"
+#include "selftest/routed_cases.hpp"
+#include "selftest/sections.hpp"
 
 namespace symmem::testing {
 namespace {
@@ -19,21 +21,21 @@ using selftest::Depth;
 SYMMEM_API_SUITE(Conformance, true);
 SYMMEM_API_SUITE(HostConformance, !setup.on_gpu());
 SYMMEM_API_SUITE(Simd, !setup.on_gpu() && !setup.in_processes());
+SYMMEM_API_SUITE(Multicast, setup.on_gpu() && !setup.in_processes());
 /// Every kernel once, on little data and few blocks: for compute-sanitizer.
 SYMMEM_API_SUITE(Smoke, true);
 
-/// Time for an emulator or a sanitizer.
-const ProcessOptions kUnhurried = {.watchdog = std::chrono::seconds(280)};
+void expect_right(const selftest::SectionResult& section) {
+  EXPECT_GT(section.cases, 0) << section.name;
+  std::string first;
+  for (std::size_t index = 0; index < std::min<std::size_t>(section.wrong.size(), 10); ++index) {
+    first += "\n  " + section.wrong[index];
+  }
+  EXPECT_EQ(section.wrong.size(), 0) << "of " << section.cases << " in " << section.name << first;
+}
 
 void expect_conformance(const Group& group, Depth depth) {
-  selftest::run_conformance(group, depth, [](const selftest::SectionResult& section) {
-    EXPECT_GT(section.cases, 0) << section.name;
-    std::string first;
-    for (std::size_t index = 0; index < std::min<std::size_t>(section.wrong.size(), 10); ++index) {
-      first += "\n  " + section.wrong[index];
-    }
-    EXPECT_EQ(section.wrong.size(), 0) << "of " << section.cases << " in " << section.name << first;
-  });
+  selftest::run_conformance(group, depth, expect_right);
 }
 
 // As subgroups of one world, so that a GPU creates each context only once.
@@ -69,6 +71,59 @@ TEST_P(HostConformance, NoticesWrongResultsAndOverruns) {
     EXPECT_EQ(verdict_on({.count = 1001}), "output: bytes after it were overwritten");
     EXPECT_NE(verdict_on({.op = ReduceOp::max}), "");
   });
+}
+
+TEST_P(HostConformance, NoticesAWrongSceneAndAFalseClaim) {
+  run(2, [](const Member&, Workbench& bench) {
+    selftest::Stage stage(bench, 64 * kKiB);
+    const selftest::Trial honest =
+        selftest::trial_of({.operation = &selftest::routed_operations()[3],
+                            .algorithm = Algorithm::staged,
+                            .columns = 9});
+    const auto verdict_on = [&](Algorithm claim) {
+      selftest::Trial idle = honest;
+      idle.set_up = [&](selftest::Scene& scene) {
+        honest.set_up(scene);
+        scene.call = [claim](const Options&) { return claim; };
+      };
+      return stage.run(idle);
+    };
+    EXPECT_EQ(stage.run(honest), "");
+    EXPECT_TRUE(verdict_on(Algorithm::staged).starts_with("output: 18 of 18 elements differ"));
+    EXPECT_EQ(verdict_on(Algorithm::packet), "it claims to have used packet");
+  });
+}
+
+// Where there is multicast, the suite counts a call that could use it and does not as wrong.
+TEST_P(Multicast, RunsWhereverItCanAndConforms) {
+  // The fake driver's GPUs are then on a switch; the real one ignores it.
+  ::setenv("SYMMEM_FAKE_MULTICAST", "1", 1);
+  const auto body = [](const Member& member) {
+    if (device_count() < member.size() || !has_multicast_support(member.device())) {
+      GTEST_SKIP() << "multicast needs " << member.size() << " GPUs on an NVSwitch";
+    }
+    in_new_group(member, [](const Member&, Workbench& bench) {
+      const Group& group = bench.group();
+      const Window<float> window = make_window(bench, 1024).as<float>();
+      ASSERT_TRUE(window.has_multicast_support()) << window.multicast_reason();
+      const Buffer<float> whole = window.local().slice(0, 48);
+      const Buffer<float> part = window.local().slice(512, 16);
+      const Buffer<float> ordinary = allocate(bench, 16).as<float>();
+      const Options options = {.stream = bench.stream(), .algorithm = Algorithm::multicast};
+      const std::vector used = {all_reduce(group, whole, whole, ReduceOp::sum, options),
+                                all_reduce(group, part, ordinary, ReduceOp::sum, options),
+                                reduce(group, part, ordinary, 1, ReduceOp::sum, options),
+                                reduce_scatter(group, whole, ordinary, ReduceOp::sum, options),
+                                all_gather(group, ordinary, whole, options),
+                                barrier(group, options)};
+      EXPECT_EQ(used, std::vector(used.size(), Algorithm::multicast));
+      EXPECT_EQ(all_reduce(group, part, part, ReduceOp::max, options), Algorithm::packet);
+      bench.synchronize();
+      expect_conformance(group, Depth::full);
+    });
+  };
+  start(3, body, kUnhurried);
+  ::unsetenv("SYMMEM_FAKE_MULTICAST");
 }
 
 TEST_P(Simd, EveryLevelConforms) {
@@ -136,6 +191,20 @@ TEST_P(Smoke, EveryKernelRuns) {
     window.barrier(0, bench.options());
     barrier(bench.group(), bench.options());
     bench.synchronize();
+  };
+  run(3, body, kUnhurried);
+}
+
+TEST_P(Smoke, EveryOtherOperationRuns) {
+  const auto body = [](const Member&, Workbench& bench) {
+    for (const auto check :
+         {selftest::check_collectives, selftest::check_tiles, selftest::check_messages,
+          selftest::check_one_sided, selftest::check_splits, selftest::check_experts,
+          selftest::check_norm}) {
+      selftest::SectionResult section = {.name = "a quick section"};
+      check(bench, Depth::quick, section);
+      expect_right(section);
+    }
   };
   run(3, body, kUnhurried);
 }

@@ -32,6 +32,8 @@ inline constexpr std::size_t kKiB = 1024;
 inline constexpr std::size_t kMiB = 1024 * kKiB;
 /// For a wait that is meant to expire.
 inline constexpr std::chrono::milliseconds kBriefly{100};
+/// Time for an emulator or a sanitizer.
+inline const ProcessOptions kUnhurried = {.watchdog = std::chrono::seconds(280)};
 
 struct Setup {
   Backend backend;

@@ -1,3 +1,9 @@
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -11,6 +17,7 @@ namespace {
 
 SYMMEM_API_SUITE(Pools, !setup.in_processes());
 SYMMEM_API_SUITE(PooledBuffers, !setup.is_time_sliced());
+SYMMEM_API_SUITE(HostPools, !setup.on_gpu());
 SYMMEM_API_SUITE(GpuPools, setup.on_gpu() && !setup.in_processes());
 
 TEST_P(Pools, CountCacheLimitAndTrim) {
@@ -36,6 +43,20 @@ TEST_P(Pools, CountCacheLimitAndTrim) {
     allocate_mib(10);
     allocate_mib(12);  // The cached segment makes room.
     EXPECT_EQ(pool.statistics().reserved_bytes, 16 * kMiB);
+  });
+}
+
+TEST_P(Pools, StayBoundedWhenSizesVary) {
+  start(1, [](const Member& member) {
+    const Pool pool = member.make_pool();
+    std::minstd_rand random(1);
+    std::array<Buffer<char>, 2> held;
+    // Sizes that keep rising fit no cached segment.
+    for (std::size_t turn = 0; turn < 120; ++turn) {
+      held[turn % 2] = pool.allocate<char>(turn % 3 == 0 ? random() % kMiB : turn * kMiB / 4);
+      const PoolStatistics figures = pool.statistics();
+      ASSERT_LE(figures.reserved_bytes, 2 * figures.peak_used_bytes + 8 * kMiB) << turn;
+    }
   });
 }
 
@@ -138,6 +159,52 @@ TEST_P(PooledBuffers, KeepTheirRendezvousWhenAllocatedAgain) {
     const Buffer<Word> buffer = allocate(bench, 1000);
     EXPECT_TRUE(rejects([&] { expect_sum(bench, buffer); }, {"symmetric"}));
     expect_sum(bench, buffer, Algorithm::automatic);
+  });
+}
+
+/// Whether `work` ran to its end, on a thread that any system call kills. Nothing if the kernel
+/// cannot arrange that.
+std::optional<bool> runs_without_system_calls(const std::function<void()>& work) {
+  std::array<sock_filter, 4> filter = {
+      {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit, 0, 1),
+       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_THREAD)}};
+  const sock_fprog program = {filter.size(), filter.data()};
+  std::optional<bool> has_finished;
+  std::thread([&] {
+    work();  // A thread's first use of the heap maps memory.
+    if (::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0) return;
+    if (::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0) return;
+    has_finished = false;
+    work();
+    has_finished = true;
+    ::syscall(SYS_exit, 0);  // The usual end of a thread makes other calls.
+  }).join();
+  return has_finished;
+}
+
+TEST_P(HostPools, ServeACachedWindowWithNoSystemCallAndNoPeer) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "a sanitizer makes system calls of its own";
+#endif
+  run(2, [](const Member& member, Workbench& bench) {
+    const std::optional<bool> control = runs_without_system_calls([] { ::getppid(); });
+    if (!control) GTEST_SKIP() << "there is no seccomp filter here";
+    ASSERT_FALSE(*control);
+    make_window(bench, 1000);
+    const auto cycle = [&] {
+      for (int turn = 0; turn < 1000; ++turn) bench.group().rendezvous(allocate(bench, 1000));
+    };
+    // One rank at a time, which no exchange would survive.
+    for (int turn = 0; turn < 2; ++turn) {
+      member.meet();
+      if (member.is(turn)) {
+        EXPECT_EQ(runs_without_system_calls(cycle), true);
+      }
+    }
+    member.meet();
+    expect_sum(bench, make_window(bench, 1000).local());
   });
 }
 

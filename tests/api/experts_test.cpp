@@ -1,0 +1,155 @@
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <random>
+
+#include "api/fixture.hpp"
+#include "selftest/scene.hpp"
+
+namespace symmem::testing {
+namespace {
+
+using selftest::bytes_of;
+using selftest::from_floats;
+using selftest::to_floats;
+using Table = std::vector<std::int64_t>;
+
+SYMMEM_API_SUITE(Experts, !setup.in_processes());
+
+Table read_table(const Workbench& bench, const Buffer<std::int64_t>& buffer) {
+  Table table(buffer.size());
+  copy(bench.group(), buffer, table, bench.options());
+  bench.synchronize();
+  return table;
+}
+
+TEST_P(Experts, TablesAreLaidOutAsInPyTorch) {
+  struct Tables {
+    Table splits;
+    std::array<Table, 2> dispatched;
+    Table combined;
+  };
+  const std::array<Tables, 2> by_rank = {
+      Tables{{0, 5, 2, 3},
+             {Table{0, 0, 5, 7, 0, 0, 1, 6}, {0, 0, 5, 7, 0, 0, 8, 13}},
+             {0, 5, 2, 3, 0, 0, 5, 7}},
+      Tables{{0, 7, 1, 4},
+             {Table{2, 1, 3, 4, 0, 2, 3, 6}, {2, 1, 3, 4, 0, 2, 8, 11}},
+             {0, 7, 1, 4, 0, 0, 7, 8}}};
+  run(2, [&](const Member& member, Workbench& bench) {
+    const Group& group = bench.group();
+    const Tables& own = by_rank[member.number()];
+    Words rows(member.is(0) ? 10 : 12);
+    std::iota(rows.begin(), rows.end(), 100 * member.number());
+    const Buffer<Word> input = allocate(bench, rows.size());
+    const Buffer<Word> routed = allocate(bench, 20);
+    const Buffer<Word> restored = allocate(bench, rows.size());
+    const auto tables = group.allocate<std::int64_t>(20, bench.stream());
+    bench.upload(input.data(), bytes_of(rows));
+    bench.upload(tables.data(), bytes_of(own.splits));
+    member.meet();
+    for (const std::size_t align : {1, 8}) {
+      write(bench, restored, -1);
+      all_to_all_vdev_2d(group, {input, rows.size(), 1}, {routed, 20, 1}, tables.slice(0, 4),
+                         tables.slice(4, 8), align, bench.options());
+      all_to_all_vdev_2d_offset(group, {routed, 20, 1}, {restored, rows.size(), 1},
+                                tables.slice(4, 8), tables.slice(12, 8), bench.options());
+      bench.synchronize();
+      EXPECT_EQ(read_table(bench, tables.slice(4, 8)), own.dispatched[align / 8]);
+      EXPECT_EQ(read_table(bench, tables.slice(12, 8)), own.combined);
+      EXPECT_EQ(read(bench, restored), rows);
+    }
+  });
+}
+
+constexpr ExpertOptions kLayer = {
+    .experts = 256, .top_k = 8, .hidden = 7168, .max_tokens = 128, .major_align = 4};
+constexpr std::size_t kRowBytes = kLayer.hidden * sizeof(BFloat16);
+
+/// What an expert does: no two do the same.
+std::vector<std::byte> apply_expert(std::size_t expert, std::span<const std::byte> rows) {
+  std::vector<float> values = to_floats(rows, kLayer.type);
+  for (float& value : values) value *= 1 + static_cast<float>(expert) / 64;
+  return from_floats(values, kLayer.type);
+}
+
+/// The layer on one rank's tokens, with no exchange.
+std::vector<std::byte> dense_layer(std::span<const std::byte> tokens, const Words& ids,
+                                   const std::vector<float>& weights) {
+  std::vector<float> totals(kLayer.max_tokens * kLayer.hidden);
+  for (std::size_t entry = 0; entry < ids.size(); ++entry) {
+    const std::size_t token = entry / kLayer.top_k;
+    const std::vector<float> row = to_floats(
+        apply_expert(ids[entry], tokens.subspan(token * kRowBytes, kRowBytes)), kLayer.type);
+    for (std::size_t column = 0; column < kLayer.hidden; ++column) {
+      totals[token * kLayer.hidden + column] += row[column] * weights[entry];
+    }
+  }
+  return from_floats(totals, kLayer.type);
+}
+
+void run_own_experts(const Workbench& bench, const Table& table, std::byte* rows) {
+  const std::size_t ranks = bench.group().size();
+  const std::size_t first_expert = bench.group().rank() * kLayer.experts / ranks;
+  for (std::size_t index = 0; index < kLayer.experts; ++index) {
+    std::byte* start = rows + table[kLayer.experts + index] * kRowBytes;
+    bench.upload(start, apply_expert(first_expert + index / ranks,
+                                     bench.download(start, table[index] * kRowBytes)));
+  }
+}
+
+TEST_P(Experts, DispatchAndCombineMatchADenseLayer) {
+  const auto body = [](const Member& member, Workbench& bench) {
+    const Group& group = bench.group();
+    const std::size_t entries = kLayer.max_tokens * kLayer.top_k;
+    const std::size_t count = kLayer.max_tokens * kLayer.hidden;
+    const ExpertExchange exchange(group, kLayer, bench.options());
+    // Symmetric and enough for an even load, and ordinary and enough for any.
+    const auto even =
+        group
+            .rendezvous(group.allocate<std::byte>(entries * 3 / 2 * kRowBytes, bench.stream()),
+                        bench.options())
+            .local();
+    const auto any = bench.allocate((entries * group.size() + kLayer.experts * 4) * kRowBytes);
+    const auto tokens = group.allocate<BFloat16>(count, bench.stream());
+    const auto output = group.allocate<BFloat16>(count, bench.stream());
+    const auto weights = group.allocate<float>(entries, bench.stream());
+    const Buffer<Word> ids = allocate(bench, entries);
+    member.meet();
+
+    std::mt19937 random(member.number());
+    for (const bool is_to_one_expert : {false, true}) {
+      Words experts(kLayer.experts);
+      std::iota(experts.begin(), experts.end(), 0);
+      Words chosen;
+      while (chosen.size() < entries) {
+        std::ranges::shuffle(experts, random);
+        chosen.insert(chosen.end(), experts.begin(), experts.begin() + kLayer.top_k);
+      }
+      if (is_to_one_expert) std::ranges::fill(chosen, 200);
+      const auto given = selftest::generate({kLayer.type, count, random()}, 0);
+      const auto gates = selftest::generate({DataType::float32, entries, random()}, 0);
+      bench.upload(tokens.data(), given);
+      bench.upload(weights.data(), gates);
+      bench.upload(ids.data(), bytes_of(chosen));
+
+      const std::span<std::byte> memory = is_to_one_expert ? any : std::span<std::byte>(even);
+      const MatrixRef rows({memory.data(), memory.size() / sizeof(BFloat16), kLayer.type},
+                           memory.size() / kRowBytes, kLayer.hidden);
+      exchange.dispatch({tokens, kLayer.max_tokens, kLayer.hidden}, ids, rows, bench.options());
+      bench.synchronize();
+      run_own_experts(bench, read_table(bench, exchange.splits_offsets()), memory.data());
+      exchange.combine(rows, weights, {output, kLayer.max_tokens, kLayer.hidden}, bench.options());
+      bench.synchronize();
+      EXPECT_EQ(selftest::compare(bench.download(output.data(), output.size_bytes()),
+                                  dense_layer(given, chosen, to_floats(gates, DataType::float32)),
+                                  sizeof(BFloat16)),
+                "");
+    }
+    member.meet();
+  };
+  run(4, body, kUnhurried);
+}
+
+}  // namespace
+}  // namespace symmem::testing
