@@ -108,6 +108,7 @@ class CollectiveCall {
     work.protocol = plan.protocol;
     work.algorithm = plan.algorithm;
     work.piece_bytes = plan.piece_bytes;
+    work.parts = plan.parts;
     work.multicast_lane = plan.algorithm == Algorithm::multicast ? lane_->multicast : nullptr;
     try {
       if (group_.executor->run(work, remote, plan.blocks, options_.stream)) return;

@@ -52,6 +52,7 @@ std::string try_multicast(Step& step, GroupState& group) {
   const auto sum = [&] {
     Call call{};
     call.protocol = Protocol::multicast_probe;
+    call.parts = 1;
     call.type = DataType::float32;
     call.input = lane.multicast + staging;
     call.output = lane.multicast + staging + (1 + group.rank) * sizeof(Values);

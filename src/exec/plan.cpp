@@ -1,6 +1,7 @@
 #include "exec/plan.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "exec/thresholds.hpp"
 #include "protocol/norm.hpp"
@@ -191,13 +192,20 @@ Plan plan_norm(const Geometry& geometry, const Workload& work, std::size_t rows,
   const std::size_t with_scratch =
       geometry.layout.staging_bytes / (RowScratch::kRows * RowScratch::row_bytes(columns));
   const int blocks = blocks_for(geometry, std::min(rows, with_scratch), options);
+  // One SM is slow to move a row, so a few rows are spread over all that there are.
+  const std::size_t spare =
+      blocks_for(geometry, with_scratch, options) / std::max<std::size_t>(rows, 1);
+  const int parts =
+      rows == 0
+          ? 1
+          : static_cast<int>(std::bit_floor(std::clamp<std::size_t>(spare, 1, kMostRowParts)));
   switch (algorithm) {
     case Algorithm::packet:
       require_fits_mailbox(geometry, work.bytes);
-      return {algorithm, Protocol::norm_packet, blocks};
+      return {algorithm, Protocol::norm_packet, blocks * parts, 0, parts};
     case Algorithm::one_shot:
       require_symmetric(work.symmetric_input, algorithm, "input");
-      return {algorithm, Protocol::norm_direct, blocks};
+      return {algorithm, Protocol::norm_direct, blocks * parts, 0, parts};
     case Algorithm::two_shot:
       require_symmetric(work.symmetric_input, algorithm, "input");
       [[fallthrough]];

@@ -38,6 +38,7 @@ struct Plan {
   Protocol protocol;
   int blocks = 1;
   std::size_t piece_bytes = 0;
+  int parts = 1;
 };
 
 Plan plan_all_reduce(const Geometry& geometry, const Workload& work, const Options& options);

@@ -106,6 +106,8 @@ struct Call {
   std::byte* multicast_lane;
   int rank;
   int world_size;
+  /// How many blocks share the work of one block of the protocol's full size; a power of two.
+  int parts;
   Protocol protocol;
   Operation operation;
   DataType type;

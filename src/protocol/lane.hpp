@@ -25,6 +25,14 @@ struct alignas(kLinePair) LaneHeader {
   alignas(kLinePair) std::uint64_t started;
 };
 
+/// Where one thread's words lie in a payload. They are apart, so that a warp's are side by side.
+struct PayloadSlot {
+  std::uint32_t first;
+  std::uint32_t step = 0;
+
+  [[nodiscard]] SYMMEM_INLINE std::uint32_t of(int word) const { return first + word * step; }
+};
+
 /// Offsets from the start of a lane; the same on every rank.
 struct LaneLayout {
   static constexpr std::uint32_t kMailbox = sizeof(LaneHeader);

@@ -91,21 +91,25 @@ struct LineMailbox {
     return true;
   }
 
-  // Words at byte `at` of a payload that every rank sends to every other.
+  // Words of a payload that every rank sends to every other.
 
   template <int kCount, class M>
-  static void send(const Session<M>& session, std::uint32_t at, const Words<kCount>& words) {
-    std::memcpy(long_payload(line(session, session.call.rank)) + at, &words, sizeof(words));
+  static void send(const Session<M>& session, PayloadSlot slot, const Words<kCount>& words) {
+    for (int word = 0; word < kCount; ++word) {
+      std::memcpy(long_payload(line(session, session.call.rank)) + slot.of(word),
+                  &words.values[word], sizeof(std::uint64_t));
+    }
   }
 
   /// Calls `visit(rank, words)` in rank order.
   template <int kCount, class M, class Visit>
-  static bool receive(const Session<M>& session, std::uint32_t at, const Words<kCount>& own,
+  static bool receive(const Session<M>& session, PayloadSlot slot, const Words<kCount>& own,
                       Visit visit) {
     for (int rank = 0; rank < session.call.world_size; ++rank) {
       Words<kCount> words = own;
-      if (rank != session.call.rank) {
-        std::memcpy(&words, long_payload(line(session, rank)) + at, sizeof(words));
+      for (int word = 0; word < kCount && rank != session.call.rank; ++word) {
+        std::memcpy(&words.values[word], long_payload(line(session, rank)) + slot.of(word),
+                    sizeof(std::uint64_t));
       }
       visit(rank, words);
     }

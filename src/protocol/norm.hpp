@@ -7,8 +7,8 @@
 #include "protocol/collective.hpp"
 #include "protocol/octet.hpp"
 
-// All-reduce, residual and RMS norm. A block takes whole rows, and the protocols differ only in how
-// a row's float32 sums reach it, so the bits are the same for all.
+// All-reduce, residual and RMS norm. A block, or Call::parts of them as one, takes whole rows. The
+// protocols differ only in how a row's float32 sums reach it, so the bits are the same for all.
 namespace symmem::detail {
 
 /// A block's part of the staging area, in rows of float32 that are padded to whole lines.
@@ -30,13 +30,19 @@ struct RowNormalizer {
   SYMMEM_INLINE void for_each_octet(Visit visit) const {
     SYMMEM_NO_UNROLL
     for (std::uint32_t column = first_column(); column < norm.columns;
-         column += machine.threads() * Octet::kSize) {
+         column += call.parts * machine.workers() * Octet::kSize) {
       visit(column);
     }
   }
 
   [[nodiscard]] SYMMEM_INLINE std::uint32_t first_column() const {
-    return machine.thread() * Octet::kSize;
+    if (machine.thread() >= machine.workers()) return norm.columns;
+    const int part = machine.block() & (call.parts - 1);
+    return (part * machine.workers() + machine.thread()) * Octet::kSize;
+  }
+  /// With several parts it is the only row. A shift, since a GPU takes long to divide.
+  [[nodiscard]] SYMMEM_INLINE std::size_t first_row() const {
+    return machine.block() >> ((call.parts > 1) + (call.parts > 2) + (call.parts > 4));
   }
   [[nodiscard]] SYMMEM_INLINE std::size_t offset_of(std::size_t row) const {
     return row * norm.columns * sizeof(T);
@@ -57,7 +63,7 @@ struct RowNormalizer {
   /// Before the session exists, so that the block's first row is on its way while the epoch is.
   SYMMEM_INLINE void prefetch_first_row() const {
     if (first_column() >= norm.columns || norm.rows == 0) return;
-    const std::size_t at = offset_of(machine.block()) + first_column() * sizeof(T);
+    const std::size_t at = offset_of(first_row()) + first_column() * sizeof(T);
     machine.prefetch(call.input + at);
     if (norm.residual != nullptr) machine.prefetch(norm.residual + at);
   }
@@ -85,10 +91,12 @@ struct RowNormalizer {
     sum = rank == 0 ? Octet::from<T>(words) : sum + Octet::from<T>(words);
   }
 
-  /// `sum_at(column)` gives the ranks' sum. The block calls `may_write()` between its last read and
-  /// its first write, so outputs can be the inputs.
+  /// `sum_at(column)` gives the ranks' sum. The block calls `may_write(ok)` between its last read
+  /// and its first write, so outputs can be the inputs; `ok` is false in a thread that gave up a
+  /// wait.
   template <class SumAt, class MayWrite>
-  SYMMEM_INLINE bool normalize(std::size_t row, SumAt sum_at, MayWrite may_write) const {
+  SYMMEM_INLINE bool normalize(const Session<M>& session, std::size_t row, SumAt sum_at,
+                               MayWrite may_write) const {
     // A thread's first octet stays in registers, which covers a usual row on a GPU.
     auto* kept = reinterpret_cast<Octet*>(call.lane + scratch(RowScratch::kept));
     Octet first{};
@@ -106,8 +114,14 @@ struct RowNormalizer {
         kept[column / Octet::kSize] = x;
       }
     });
-    if (!may_write()) return false;
-    const float mean = machine.sum(squares.total()) / static_cast<float>(norm.columns);
+    float total = squares.total();
+    bool ok = true;
+    if constexpr (M::kSplitsRows) {
+      if (call.parts > 1) ok = M::Mailbox::sum_over_parts(session, total);
+    }
+    if (!may_write(ok)) return false;
+    if (call.parts == 1) total = machine.sum(total);
+    const float mean = total / static_cast<float>(norm.columns);
     const float factor = 1.0F / sqrtf(mean + norm.epsilon);
     for_each_octet([&](std::uint32_t column) {
       Octet x = first;
@@ -145,14 +159,14 @@ SYMMEM_INLINE bool norm_packet(const M& machine, const Call& call, const Remote&
     rows.prefetch_first_row();
     const auto slot = [&](std::size_t row, std::uint32_t column) {
       const std::uint32_t padded = (call.norm.columns + Octet::kSize - 1) & -Octet::kSize;
-      return static_cast<std::uint32_t>((static_cast<std::uint32_t>(row) * padded + column) *
-                                        sizeof(T));
+      const std::uint32_t row_bytes = padded * sizeof(T);
+      return PayloadSlot{static_cast<std::uint32_t>(row) * row_bytes + column, padded};
     };
     const auto own = [&](std::size_t row, std::uint32_t column) {
       return rows.load(call.input + rows.offset_of(row), column);
     };
     const auto send = [&](Session<M>& session) {
-      for (std::size_t row = machine.block(); row < call.norm.rows; row += machine.blocks()) {
+      for (std::size_t row = rows.first_row(); row < call.norm.rows; row += machine.blocks()) {
         rows.for_each_octet([&](std::uint32_t column) {
           M::Mailbox::send(session, slot(row, column), own(row, column));
         });
@@ -161,7 +175,7 @@ SYMMEM_INLINE bool norm_packet(const M& machine, const Call& call, const Remote&
     return run_with_payload(machine, call, remote, send, [&](Session<M>& session) {
       if (call.norm.rows == 0) return session.agreed();
       bool ok = session.heard_agreement;
-      for (std::size_t row = machine.block(); row < call.norm.rows; row += machine.blocks()) {
+      for (std::size_t row = rows.first_row(); row < call.norm.rows; row += machine.blocks()) {
         const auto sum_at = [&](std::uint32_t column) {
           Octet sum{};
           ok = ok && M::Mailbox::receive(session, slot(row, column), own(row, column),
@@ -170,7 +184,8 @@ SYMMEM_INLINE bool norm_packet(const M& machine, const Call& call, const Remote&
                                          });
           return sum;
         };
-        if (!rows.normalize(row, sum_at, [&] { return session.agreed(ok); })) return false;
+        const auto may_write = [&](bool summed) { return session.agreed(ok && summed); };
+        if (!rows.normalize(session, row, sum_at, may_write)) return false;
       }
       return true;
     });
@@ -183,19 +198,21 @@ SYMMEM_INLINE bool norm_direct(const M& machine, const Call& call, const Remote&
   return machine.with_float([&]<class T>(T) {
     return run_collective(machine, call, remote, [&](Session<M>& session) {
       const RowNormalizer<T, M> rows{machine, call};
-      const bool overwrites_input = call.norm.overwrites_input;
-      for (std::size_t row = machine.block(); row < call.norm.rows; row += machine.blocks()) {
+      for (std::size_t row = rows.first_row(); row < call.norm.rows; row += machine.blocks()) {
         const auto source = [&](int rank) { return remote.inputs[rank] + rows.offset_of(row); };
         const auto sum_at = [&](std::uint32_t column) {
           return rows.sum_over_ranks(source, column);
         };
-        if (!rows.normalize(row, sum_at, [&] {
-              return !overwrites_input || session.barrier(Announces::end_of_reads);
-            })) {
-          return false;
-        }
+        const bool is_last = row + machine.blocks() >= call.norm.rows;
+        const auto may_write = [&](bool ok) {
+          if (call.parts > 1 && !machine.sync_all(ok)) return false;
+          if (call.norm.overwrites_input) return session.barrier(Announces::end_of_reads);
+          if (is_last) session.arrive(Announces::end_of_reads);
+          return true;
+        };
+        if (!rows.normalize(session, row, sum_at, may_write)) return false;
       }
-      return overwrites_input || session.barrier(Announces::end_of_reads);
+      return call.norm.overwrites_input || call.norm.rows == 0 || session.await_peers();
     });
   });
 }
@@ -239,7 +256,7 @@ SYMMEM_INLINE bool norm_sliced(const M& machine, const Call& call, const Remote&
           const std::byte* from = sum_of(static_cast<int>(column / slice), column);
           return bits_as<Octet>(machine.template load<4>(from, sizeof(Octet)));
         };
-        rows.normalize(row, sum_at, [] { return true; });
+        rows.normalize(session, row, sum_at, [](bool) { return true; });
         sums = RowScratch::even_sums + RowScratch::odd_sums - sums;
       }
       return is_staged || call.norm.rows == 0 || session.nobody_withdrew();

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "protocol/session.hpp"
+#include "protocol/small_floats.hpp"
 
 namespace symmem::detail {
 
@@ -129,15 +130,15 @@ struct PacketMailbox {
       if (route.is_shared) {
         const Words<1> word = machine.template load<1>(call.input + at, size - at);
         if (route.receiver == kEveryRank) {
-          send(session, at, word);
+          send(session, {at}, word);
         } else if (route.receiver != call.rank) {
-          send_to(session, route.receiver, at, word);
+          send_to(session, route.receiver, {at}, word);
         }
         continue;
       }
       for_each_receiver(call, [&](int peer) {
         const std::byte* from = call.input + peer * route.input_step + at;
-        send_to(session, peer, at, machine.template load<1>(from, size - at));
+        send_to(session, peer, {at}, machine.template load<1>(from, size - at));
       });
     }
   }
@@ -158,7 +159,7 @@ struct PacketMailbox {
       };
       bool ok = session.heard_agreement;
       if (ok && at < size) {
-        ok = receive(session, at, machine.template load<1>(own + at, size - at), add);
+        ok = receive(session, {at}, machine.template load<1>(own + at, size - at), add);
       }
       if (!has_agreed) ok = has_agreed = session.agreed(ok);
       if (!ok || at >= size) return ok;
@@ -191,23 +192,48 @@ struct PacketMailbox {
   }
 
   template <int kCount, class M>
-  static SYMMEM_INLINE void send(const Session<M>& session, std::uint32_t at,
+  static SYMMEM_INLINE void send(const Session<M>& session, PayloadSlot slot,
                                  const Words<kCount>& words) {
-    for_each_receiver(session.call, [&](int peer) { send_to(session, peer, at, words); });
+    for_each_receiver(session.call, [&](int peer) { send_to(session, peer, slot, words); });
   }
 
   template <int kCount, class M, class Visit>
-  static SYMMEM_INLINE bool receive(const Session<M>& session, std::uint32_t at,
+  static SYMMEM_INLINE bool receive(const Session<M>& session, PayloadSlot slot,
                                     const Words<kCount>& own, Visit visit) {
     // The senders whose packets one thread has in flight at once.
     constexpr int kBatch = kCount == 1 ? 8 : 2;
     const Call& call = session.call;
-    if (kCount == 1 && call.world_size <= 2) return receive_batch<2>(session, at, 0, own, visit);
+    if (kCount == 1 && call.world_size <= 2) return receive_batch<2>(session, slot, 0, own, visit);
     SYMMEM_NO_UNROLL
     for (int first = 0; first < call.world_size; first += kBatch) {
-      if (!receive_batch<kBatch>(session, at, first, own, visit)) return false;
+      if (!receive_batch<kBatch>(session, slot, first, own, visit)) return false;
     }
     return true;
+  }
+
+  /// Adds up `value` over the workers of this block and the others that share its work, in the
+  /// order that one whole block would. A rank sends itself no payload, so that slot carries each
+  /// warp's sum.
+  template <class M>
+  static SYMMEM_INLINE bool sum_over_parts(const Session<M>& session, float& value) {
+    constexpr int kWarp = 32;
+    const M& machine = session.machine;
+    const Call& call = session.call;
+    const auto of_warp = [&](int warp) {
+      return payload_of(session, call.lane, call.rank, warp * kWordBytes);
+    };
+    if (machine.thread() >= machine.workers()) return true;
+    const int warp = (machine.block() * machine.workers() + machine.thread()) / kWarp;
+    const auto own = bits_as<std::uint32_t>(machine.sum_over_warp(value));
+    if (machine.thread() % kWarp == 0)
+      machine.store_packet(of_warp(warp), Packet::of(own, flag(session)));
+    Packet packet{};
+    const bool ok = session.wait(call.rank, [&] {
+      packet = machine.load_packet(of_warp(warp / kWarp * kWarp + machine.thread() % kWarp));
+      return packet.has(flag(session));
+    });
+    value = machine.sum_over_warp(bits_as<float>(packet.data()));
+    return ok;
   }
 
  private:
@@ -262,18 +288,18 @@ struct PacketMailbox {
   }
 
   template <int kCount, class M>
-  static SYMMEM_INLINE void send_to(const Session<M>& session, int peer, std::uint32_t at,
+  static SYMMEM_INLINE void send_to(const Session<M>& session, int peer, PayloadSlot slot,
                                     const Words<kCount>& words) {
     if (session.failed_before()) return;
-    Packet* to = payload_of(session, session.lanes[peer], session.call.rank, at);
     SYMMEM_UNROLL
     for (int word = 0; word < kCount; ++word) {
-      session.machine.store_packet(to + word, Packet::of(words.values[word], flag(session)));
+      Packet* to = payload_of(session, session.lanes[peer], session.call.rank, slot.of(word));
+      session.machine.store_packet(to, Packet::of(words.values[word], flag(session)));
     }
   }
 
   template <int kBatch, int kCount, class M, class Visit>
-  static SYMMEM_INLINE bool receive_batch(const Session<M>& session, std::uint32_t at, int first,
+  static SYMMEM_INLINE bool receive_batch(const Session<M>& session, PayloadSlot slot, int first,
                                           const Words<kCount>& own, Visit& visit) {
     const Call& call = session.call;
     const auto is_peer = [&](int i) {
@@ -284,7 +310,8 @@ struct PacketMailbox {
     const auto load_all = [&] {
       SYMMEM_UNROLL
       for (int i = 0; i < kBatch * kCount; ++i) {
-        const Packet* from = payload_of(session, call.lane, first + i / kCount, at) + i % kCount;
+        const Packet* from =
+            payload_of(session, call.lane, first + i / kCount, slot.of(i % kCount));
         packets[i / kCount][i % kCount] = is_peer(i / kCount)
                                               ? session.machine.load_packet(from)
                                               : Packet::of(own.values[i % kCount], flag(session));

@@ -52,6 +52,7 @@ enum class Protocol : std::uint8_t {
 inline constexpr int kBulkThreads = 512;
 /// Fixed, since it sets the order in which a row's squares are added.
 inline constexpr int kRowThreads = 1024;
+inline constexpr int kMostRowParts = 8;
 /// The last warp of a block exchanges signatures. For packets it has no data to look after as well.
 inline constexpr int kListenerThreads = 32;
 inline constexpr int kPacketWorkers = 256;

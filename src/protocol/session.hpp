@@ -23,6 +23,7 @@ enum class Announces : std::uint8_t {
 ///   kPushFlags   whether a sender writes a flag to each receiver, or one that all read
 ///   kQueued      whether calls run after the host has returned, where it cannot keep two apart
 ///   kSyncEndsLoads  whether sync() waits for the values of the block's loads
+///   kSplitsRows  whether Call::parts can exceed one, and it has sum_over_warp()
 ///   kMulticast   whether it has the multicast_* operations and fence_alias()
 ///   reduce(), copy(), load(), store(), count()     the inner loops
 ///   share_out(), scan(), sum(), with_float()  what the block's threads do together
@@ -96,11 +97,20 @@ class Session {
 
   /// Meets the same block of every rank. Its accesses so far come before theirs from now on.
   [[nodiscard]] SYMMEM_INLINE bool barrier(Announces what = Announces::writes) {
+    arrive(what);
+    return await_peers();
+  }
+
+  /// The two halves of barrier(), for work that need not wait between them.
+  SYMMEM_INLINE void arrive(Announces what) {
     ++phase_;
     machine.sync();
     // The peers' flags, read below, must be no older than the data read above: see withdraw().
     machine.order_loads_before_release();
     post_flag(flag_value(phase_), what);
+  }
+
+  [[nodiscard]] SYMMEM_INLINE bool await_peers() const {
     bool ok = true;
     for_each_peer([&](int peer) {
       // Acquire: pairs with the release in post_flag().

@@ -21,11 +21,14 @@ class CpuMachine : public device::ThisBlock {
   static constexpr bool kPushFlags = false;
   static constexpr bool kQueued = false;
   static constexpr bool kSyncEndsLoads = false;
+  static constexpr bool kSplitsRows = false;
   static constexpr bool kMulticast = false;
 
   /// `cold_stores` are for data that is not read again soon.
   CpuMachine(const simd::Kernels& kernels, const Call& call, simd::Stores cold_stores) noexcept
       : kernels_(kernels), type_(call.type), op_(call.op), cold_stores_(cold_stores) {}
+
+  [[nodiscard]] int workers() const { return 1; }
 
   template <class Source, class Destination>
   void reduce(Source source, int sources, Destination destination, int destinations,

@@ -60,7 +60,9 @@ class CudaExecutor final : public Executor {
       arguments.inputs[rank] = remote.inputs[rank];
       arguments.outputs[rank] = remote.outputs[rank];
     }
-    launch({call.lane, 0}, kernels_->protocol(call), blocks, stream, arguments);
+    Kernel kernel = kernels_->protocol(call);
+    if (call.parts > 1) kernel.threads = kernel.threads / call.parts + kListenerThreads;
+    launch({call.lane, 0}, kernel, blocks, stream, arguments);
     return true;
   }
 

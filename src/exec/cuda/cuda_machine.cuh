@@ -17,15 +17,15 @@ struct CudaMachine : MulticastAccesses {
   using Mailbox = PacketMailbox;
   static constexpr bool kPushFlags = true;
   static constexpr bool kQueued = true;
+  static constexpr bool kSplitsRows = kThreads == kRowThreads;
   static constexpr bool kSyncEndsLoads = true;
 
   __device__ explicit CudaMachine(const Call& call)
       : reducer(call.type, call.op, call.world_size) {}
 
-  SYMMEM_INLINE int threads() const { return kThreads; }
-  SYMMEM_INLINE int workers() const {
-    return kThreads == kPacketThreads ? kPacketWorkers : kThreads;
-  }
+  /// A block of rows may be launched as a part of its full size, with a warp of listeners added.
+  SYMMEM_INLINE int threads() const { return kSplitsRows ? ThisBlock::threads() : kThreads; }
+  SYMMEM_INLINE int workers() const { return threads() & ~kListenerThreads; }
 
   template <class... Arguments>
   __device__ __forceinline__ void reduce(Arguments... arguments) const {
@@ -72,6 +72,13 @@ struct CudaMachine : MulticastAccesses {
     return through - value;
   }
 
+  __device__ __forceinline__ static float sum_over_warp(float value) {
+    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+      value += __shfl_xor_sync(kWholeWarp, value, distance);
+    }
+    return value;
+  }
+
   /// Of all threads' values, in an order that never changes.
   __device__ __forceinline__ float sum(float value) const {
     __shared__ float by_warp[kWarps];
@@ -94,13 +101,6 @@ struct CudaMachine : MulticastAccesses {
   static constexpr unsigned kWarp = 32;
   static constexpr unsigned kWarps = kThreads / kWarp;
   static constexpr unsigned kWholeWarp = ~0U;
-
-  __device__ __forceinline__ static float sum_over_warp(float value) {
-    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-      value += __shfl_xor_sync(kWholeWarp, value, distance);
-    }
-    return value;
-  }
 };
 
 }  // namespace symmem::detail

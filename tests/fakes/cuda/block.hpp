@@ -56,9 +56,10 @@ class Block : public detail::CpuMachine {
         reducer{*this},
         position_(position) {}
 
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): machines are not polymorphic.
   [[nodiscard]] int block() const { return position_.block; }
   [[nodiscard]] int blocks() const { return position_.blocks; }
-  [[nodiscard]] int workers() const { return 1; }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
   // Release and acquire throughout: they stand in for the ordering that kernel boundaries give.
   void store_packet(detail::Packet* to, detail::Packet packet) const {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <tuple>
+#include <utility>
 
 #include "exec/cuda/kernel_abi.hpp"
 #include "fakes/cuda/block.hpp"
@@ -46,14 +47,19 @@ Body protocol_kernel(const Launch& launch) {
   }
   demand_access(launch.device, call.watch.health, sizeof(*call.watch.health));
   demand_access(launch.device, call.watch.claims, sizeof(*call.watch.claims));
+  // Blocks here cannot wait for each other, so of those that share a row the first does it all.
   return [arguments](Position at) {
-    kRun(Block(at, arguments.call), arguments.call, arguments.remote());
+    Call whole = arguments.call;
+    const int parts = std::exchange(whole.parts, 1);
+    if (at.block % parts != 0) return;
+    kRun(Block({at.block / parts, at.blocks / parts}, whole), whole, arguments.remote());
   };
 }
 
 Body pad_operation(const Launch& launch) {
   const auto& call = launch.parameter<PadCall>(0);
-  demand_access(launch.device, call.signals.pads, sizeof(void*) * call.signals.world_size);
+  demand_access(launch.device, static_cast<const void*>(call.signals.pads),
+                sizeof(void*) * call.signals.world_size);
   return [call](Position) { run_pad_operation(device::ThisBlock{}, call); };
 }
 
@@ -71,8 +77,10 @@ struct Kernel {
 };
 
 constexpr Kernel kKernels[] = {
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` is a template.
 #define SYMMEM_ENTRY(name, threads) \
   {"symmem_" #name "_", threads, protocol_kernel<Protocol::name, name<Block>>},
+    // NOLINTEND(bugprone-macro-parentheses)
     SYMMEM_PROTOCOLS(SYMMEM_ENTRY)
 #undef SYMMEM_ENTRY
         {"symmem_pad_operation", kPacketThreads, pad_operation},
