@@ -4,14 +4,13 @@ foreach(name first ring own_all_reduce jacobi)
   target_compile_options(example_${name} PRIVATE -O1)
 endforeach()
 
-# The same sources as CUDA programs. nvcc's warning 554 is about the conversion of a const operand
-# to its own type, which is never used.
+# The same sources as CUDA programs.
 if(SYMMEM_NVCC)
   set(library_folder ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
   foreach(name own_all_reduce jacobi)
     set(program ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/example_${name}_cuda)
     symmem_compile_cuda(${program} ${CMAKE_CURRENT_SOURCE_DIR}/${name}.cpp
-                        -x cu -diag-suppress=554 ${SYMMEM_NVCC_ARCHITECTURE_FLAGS}
+                        -x cu ${SYMMEM_NVCC_ARCHITECTURE_FLAGS}
                         -L${library_folder} -lsymmem -Xlinker -rpath=${library_folder})
     list(APPEND programs ${program})
   endforeach()

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -48,7 +49,8 @@ struct BasicArrayRef {
     if constexpr (requires { device = array.device(); }) device = array.device();
   }
 
-  operator BasicArrayRef<const void>() const noexcept {
+  template <std::same_as<const void> Const>
+  operator BasicArrayRef<Const>() const noexcept {
     BasicArrayRef<const void> constant(data, count, type);
     constant.device = device;
     return constant;
@@ -102,7 +104,10 @@ struct BasicMatrixRef {
         columns(column_count),
         stride(row_stride.value_or(column_count)) {}
 
-  operator BasicMatrixRef<const void>() const noexcept { return {array, rows, columns, stride}; }
+  template <std::same_as<const void> Const>
+  operator BasicMatrixRef<Const>() const noexcept {
+    return {array, rows, columns, stride};
+  }
 
   /// The part that starts at (`row`, `column`). Throws if it passes an edge.
   [[nodiscard]] BasicMatrixRef tile(std::size_t row, std::size_t column, std::size_t row_count,

@@ -33,7 +33,8 @@ SYMMEM_API Algorithm reduce_scatter(const Group& group, ConstArrayRef input, Arr
 SYMMEM_API Algorithm all_gather(const Group& group, ConstDataRef input, DataRef output,
                                 const Options& options = {});
 
-/// The same, into the root's output alone. The others' is ignored, and may be empty.
+/// The same, into the root's output alone. The others' is ignored, and may be empty. The root's
+/// input may lie in its output, so inputs are read in place only if the options ask for one_shot.
 SYMMEM_API Algorithm gather(const Group& group, ConstDataRef input, DataRef output, int root,
                             const Options& options = {});
 

@@ -11,6 +11,10 @@
 namespace symmem::detail {
 namespace {
 
+bool is_message(Operation operation) {
+  return operation >= Operation::send;
+}
+
 std::string describe_device(Device device) {
   return device.is_cuda() ? concat("CUDA device ", device.index()) : "the host";
 }
@@ -19,7 +23,7 @@ std::string describe_device(Device device) {
 
 void CollectiveCall::check_group() const {
   const std::string_view action = name_of(work.operation);
-  if (work.operation >= Operation::send) {
+  if (is_message(work.operation)) {
     group_.supervisor->check(action);  // Two ranks need no others.
   } else if (!group_.supervisor->is_calm()) {
     group_.supervisor->check_all_present(action);
@@ -80,7 +84,10 @@ void CollectiveCall::count_and_throw(const Error& error) const {
     // Without a valid lane, the peers may be making this call on any.
     for (int lane = 0; lane < lanes.count(); ++lane) {
       if (has_lane && lane != options_.lane) continue;
-      group_.executor->count_rejection(lanes[lane].header(), options_.stream);
+      LaneHeader* header = lanes[lane].header();
+      group_.executor->count_rejection(
+          header, is_message(work.operation) ? &header->messages_rejected : &header->rejected,
+          options_.stream);
     }
   } catch (const Error& uncounted) {
     fail_group(uncounted);

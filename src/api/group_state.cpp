@@ -1,12 +1,14 @@
 #include "api/group_state.hpp"
 
 #include <chrono>
+#include <thread>
 #include <utility>
 
 #include "api/fault_text.hpp"
 #include "api/multicast_trial.hpp"
 #include "bootstrap/agreement.hpp"
 #include "exec/limits.hpp"
+#include "memory/device_write.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
@@ -96,7 +98,18 @@ void GroupState::build(Step& step, const BackendChoice& choice) {
   blocks = std::make_shared<BlockCache>(space, *pads, ledger);
   registrar = std::make_shared<Registrar>(space, *mapper);
   supervisor = std::make_unique<Supervisor>(
-      *team, executor->health(), [this] { space->quarantine(); }, options.on_failure);
+      *team, executor->health(),
+      Supervisor::Hooks{[this] { space->quarantine(); }, options.on_failure,
+                        [this] { return acknowledge_expiry(); }});
+}
+
+bool GroupState::acknowledge_expiry() {
+  ledger.note_expiry();
+  if (!executor->queued()) return true;
+  if (!executor->queued()->is_idle()) return false;
+  std::uint32_t* word = &lanes->claims()->has_unseen_expiry;
+  zero_now(options.device, reinterpret_cast<std::byte*>(word), sizeof(*word));
+  return true;
 }
 
 /// A destructor must not wait for a peer, yet queued kernels need the lanes, and their peers must
@@ -181,6 +194,13 @@ void GroupState::close() {
   }
   supervisor->close();
   team->leave();
+  // Another thread's call ends soon now, and until then reads the mappings. Acquire: pairs with its
+  // end.
+  for (int lane = 0; lane < lanes->count(); ++lane) {
+    while ((*lanes)[lane].is_busy.exchange(true, std::memory_order_acquire))
+      std::this_thread::yield();
+    (*lanes)[lane].is_busy.store(false, std::memory_order_release);
+  }
   const std::scoped_lock lock(set_up_mutex_);
   registrar->clear();
   blocks->clear();

@@ -41,7 +41,7 @@ class GroupState {
   /// positive.
   [[nodiscard]] device::Watch watch(const Options& call) const {
     return {&executor->health(), lanes->claims(), static_cast<std::uint64_t>(timeout(call).count()),
-            executor->spins()};
+            executor->spins(), options.device.is_cuda()};
   }
 
   /// Fails the group if its ranks' cached rendezvous gave them different blocks.
@@ -78,6 +78,7 @@ class GroupState {
   GroupState(std::unique_ptr<Team> members, GroupOptions chosen);
   [[nodiscard]] std::vector<BackendChoice> agree_on_options(Step& step) const;
   void build(Step& step, const BackendChoice& choice);
+  bool acknowledge_expiry();
   static void destroy(GroupState* state) noexcept;
 
   [[nodiscard]] Duration timeout(const Options& call) const {

@@ -27,10 +27,11 @@ class RoutedCall {
         request.only_sender ? request.only_sender : request.only_receiver;
     if (root) check_rank(*root, call.ranks(), "root");
     const bool sends = request.only_sender.value_or(call.rank()) == call.rank();
-    // An input that only the root has is shared in place only on request: the others may not know
-    // it.
-    const bool shares_input = !request.only_sender || !request.input_axis ||
-                              call.options().algorithm == Algorithm::one_shot;
+    // A scatter's input may be empty on the other ranks, and a gather's lie in the root's output.
+    // Those are read in place only on request.
+    const bool shares_input =
+        (request.operation != Operation::scatter && request.operation != Operation::gather) ||
+        call.options().algorithm == Algorithm::one_shot;
     if (sends || shares_input) input_ = cut(request.input, request.input_axis, "input");
     if (request.only_receiver.value_or(call.rank()) == call.rank()) {
       output_ = cut(request.output, request.output_axis, "output");
@@ -50,7 +51,7 @@ class RoutedCall {
     if (!request.is_flat) {
       fields_.shape = digest_of(1, block.rows, request.input_axis == Axis::rows,
                                 request.output_axis == Axis::rows,
-                                workload_.symmetric_input ? input_.tile.pitch : 0);
+                                workload_.symmetric_input ? anchor().pitch : 0);
     }
   }
 
@@ -121,10 +122,13 @@ class RoutedCall {
   /// it.
   void place_input() {
     gathers_in_place_ = is_in_place_ && request_.operation == Operation::all_gather;
-    const Tile& anchor = gathers_in_place_ ? output_.tile : input_.tile;
-    workload_.symmetric_input = anchor.is_symmetric;
-    fields_.input = anchor.location;
-    if (gathers_in_place_) fields_.output = anchor.location;
+    workload_.symmetric_input = anchor().is_symmetric;
+    fields_.input = anchor().location;
+    if (gathers_in_place_) fields_.output = anchor().location;
+  }
+
+  [[nodiscard]] const Tile& anchor() const noexcept {
+    return gathers_in_place_ ? output_.tile : input_.tile;
   }
 
   void offer_multicast() {
@@ -179,7 +183,7 @@ class RoutedCall {
     call_.remote.outputs = {table_.data(), 0};
   }
 
-  /// Copies between two meetings. To reduce, they fill the staging area, and a kernel sums that.
+  /// Copies between two meetings. To reduce, they fill the landing area, and a kernel sums that.
   Algorithm launch_copies(const Plan& plan) {
     const Plan meeting{Algorithm::copy_engine, Protocol::meet};
     tabulate_sources();
@@ -196,11 +200,11 @@ class RoutedCall {
       return call_.launch(fields_, meeting);
     }
     const std::size_t chunk = plan.piece_bytes * plan.blocks;
-    std::byte* staging = call_.work.lane + call_.work.layout.staging;
+    std::byte* landing = call_.work.lane + call_.work.layout.landing;
     for (std::size_t at = 0; at < workload_.bytes; at += chunk) {
       const std::size_t bytes = std::min(chunk, workload_.bytes - at);
       for_each_sender([&](std::size_t sender) {
-        table_[sender] = sender == rank_ ? sources[sender] + at : staging + sender * chunk;
+        table_[sender] = sender == rank_ ? sources[sender] + at : landing + sender * chunk;
         call_.copy(sources[sender] + at, table_[sender], bytes);
       });
       call_.work.output = output_.tile.data + at;

@@ -13,13 +13,8 @@ using device::detail::FaultSlot;
 using device::detail::load_acquire;
 using device::detail::store_release;
 
-Supervisor::Supervisor(Team& team, device::detail::Health& health, std::function<void()> contain,
-                       Callback notify)
-    : team_(team),
-      health_(health),
-      forks_(process_forks),
-      contain_(std::move(contain)),
-      notify_(std::move(notify)) {
+Supervisor::Supervisor(Team& team, device::detail::Health& health, Hooks hooks)
+    : team_(team), health_(health), forks_(process_forks), hooks_(std::move(hooks)) {
   static std::once_flag once;
   std::call_once(once, [] { ::pthread_atfork(nullptr, nullptr, [] { ++process_forks; }); });
 }
@@ -44,21 +39,25 @@ void Supervisor::check_all_present(std::string_view action) {
 }
 
 void Supervisor::check_expiry(std::string_view action) {
+  if (const std::optional<Error> expiry = take_expiry()) throw prefixed(action, *expiry);
+}
+
+std::optional<Error> Supervisor::take_expiry() {
   FaultSlot& slot = health_.expired_signal;
   const std::scoped_lock lock(mutex_);
   // Acquire: pairs with the release in report(). Release: the fault is read before the next one is
   // written.
-  if (load_acquire(&slot.written) == 0) return;
-  const device::detail::Fault fault = slot.fault;
-  store_release(&slot.written, 0U);
-  throw prefixed(action, describe(fault, team_));
+  if (load_acquire(&slot.written) == 0) return std::nullopt;
+  Error expiry = describe(slot.fault, team_);
+  if (hooks_.acknowledge_expiry()) store_release(&slot.written, 0U);
+  return expiry;
 }
 
 void Supervisor::fail(const Error& cause) {
   if (is_forked_copy()) return;
   const std::scoped_lock lock(mutex_);
   if (failure_) return;
-  contain_();
+  hooks_.contain();
   failure_ = cause;
   store_release(&health_.stopped, 1U);
   team_.announce_failure(cause);
@@ -71,7 +70,7 @@ void Supervisor::close() noexcept {
 
 void Supervisor::silence() noexcept {
   const std::scoped_lock lock(notify_mutex_);
-  notify_ = nullptr;
+  hooks_.notify = nullptr;
 }
 
 void Supervisor::tick() {
@@ -84,13 +83,22 @@ void Supervisor::tick() {
   }
   const std::optional<Error> cause = failure();
   const std::scoped_lock lock(notify_mutex_);
-  if (cause && notify_) std::exchange(notify_, nullptr)(*cause);
+  if (cause && hooks_.notify) std::exchange(hooks_.notify, nullptr)(*cause);
 }
 
 /// A rank that has left in good order fails only those who still need it.
 void Supervisor::gather_news() {
   // Acquire: pairs with the release in report().
-  if (load_acquire(&health_.fatal.written) != 0) fail(describe(health_.fatal.fault, team_));
+  if (load_acquire(&health_.fatal.written) != 0) {
+    const std::optional<Error> expiry =
+        health_.fatal.fault.status == device::detail::Status::stopped && !failure() ? take_expiry()
+                                                                                    : std::nullopt;
+    fail(expiry ? Error(expiry->code(),
+                        concat(expiry->what(), ". Rank ", team_.rank(),
+                               " had queued work for its peers behind it"),
+                        expiry->rank())
+                : describe(health_.fatal.fault, team_));
+  }
   for (int rank = 0; rank < team_.size(); ++rank) {
     if (const std::optional<Error> announced = team_.failure_of(rank)) fail(*announced);
   }

@@ -21,9 +21,16 @@ class Supervisor {
  public:
   using Callback = std::function<void(const Error&)>;
 
-  /// `contain` runs before anyone hears of the failure, and `notify` later, on the monitor thread.
-  Supervisor(Team& team, device::detail::Health& health, std::function<void()> contain,
-             Callback notify);
+  struct Hooks {
+    /// Runs before anyone hears of the failure.
+    std::function<void()> contain;
+    /// Runs later, on the monitor thread.
+    Callback notify;
+    /// Runs when an expiry is raised. False if work that followed it unaware may still be queued.
+    std::function<bool()> acknowledge_expiry;
+  };
+
+  Supervisor(Team& team, device::detail::Health& health, Hooks hooks);
 
   /// If so, check() has nothing to throw and no peer is known to have gone. A few local loads.
   [[nodiscard]] bool is_calm() const noexcept {
@@ -39,8 +46,10 @@ class Supervisor {
   void check(std::string_view action);
   /// The same, for work that needs every rank: one that has left fails the group.
   void check_all_present(std::string_view action);
-  /// Throws, once, for a signal or wait whose own timeout has expired.
+  /// Throws for a signal or wait whose own timeout has expired, until that has been acknowledged.
   void check_expiry(std::string_view action);
+  /// The same, as a value.
+  std::optional<Error> take_expiry();
 
   /// Fails the group on every rank. The first cause wins.
   void fail(const Error& cause);
@@ -65,13 +74,12 @@ class Supervisor {
   Team& team_;
   device::detail::Health& health_;
   std::uint32_t forks_;
-  std::function<void()> contain_;
+  Hooks hooks_;
   std::atomic<bool> is_closed_ = false;
 
   mutable std::mutex mutex_;
   std::optional<Error> failure_;
   std::mutex notify_mutex_;
-  Callback notify_;
 };
 
 }  // namespace symmem::detail

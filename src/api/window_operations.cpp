@@ -31,8 +31,8 @@ void admit(GroupState& group, std::string_view action, int peer) {
 void run(GroupState& group, std::string_view action, const PadCall& call, Stream stream) {
   if (group.executor->run(call, stream)) return;
   group.supervisor->check(action);
-  group.supervisor->check_expiry(action);
-  // Another thread's wait expired at the same moment, and that thread has taken the report.
+  // The report on file may be another thread's.
+  group.supervisor->take_expiry();
   throw detail::describe({detail::Status::timeout,
                           call.operation,
                           call.peer,

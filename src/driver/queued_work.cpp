@@ -76,6 +76,11 @@ void QueuedWork::record(Key key, Stream stream) {
   SYMMEM_CU(cuEventRecord, event.get(), stream);
 }
 
+bool QueuedWork::is_idle() {
+  const ContextScope scope(gpu_);
+  return pending().empty();
+}
+
 void QueuedWork::wait() {
   const ContextScope scope(gpu_);
   for (const SharedEvent& event : pending()) SYMMEM_CU(cuEventSynchronize, event.get());

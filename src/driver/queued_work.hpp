@@ -26,6 +26,7 @@ class QueuedWork {
   /// Notes that the sequence ends with what `stream` holds now. Needs the context too.
   void mark(Key key, Stream stream);
 
+  [[nodiscard]] bool is_idle();
   /// Blocks until all marks have been reached.
   void wait();
   /// Drops `resource` once all marks have been reached: now, or else on a thread of its own.

@@ -31,6 +31,7 @@ LaneLayout lay_out_lane(Device device, int world_size, int most_blocks,
           .pipe_buffers = append(pipes * 2 * pipe_half),
           .pipe_half_bytes = static_cast<std::uint32_t>(pipe_half),
           .tables = append(sizeof(SplitTables)),
+          .landing = append(device.is_cuda() ? kLandingBytes : 0),
           .staging = append(0),
           .staging_bytes = static_cast<std::uint32_t>(staging_bytes(device))};
 }

@@ -40,7 +40,7 @@ class Executor {
                                  Stream stream) = 0;
   [[nodiscard]] virtual bool run(const PadCall& call, Stream stream) = 0;
   /// Takes the rejected call's place in the lane's order.
-  virtual void count_rejection(LaneHeader* lane, Stream stream) = 0;
+  virtual void count_rejection(const LaneHeader* lane, std::uint32_t* counter, Stream stream) = 0;
   virtual void copy(const std::byte* source, std::byte* destination, std::size_t bytes,
                     Stream stream) = 0;
   virtual void write_value(std::uint32_t* word, std::uint32_t value, Stream stream) = 0;

@@ -12,6 +12,8 @@ inline constexpr int kMostLanes = 64;
 /// The scratch for one row of a norm fits the smallest staging area.
 inline constexpr std::size_t kMostNormColumns = 32768;
 
+inline constexpr std::size_t kLandingBytes = 8 * kMiB;
+
 /// A lane's staging area. On the host it and the chunk that it mirrors fit a core's own cache.
 constexpr std::size_t staging_bytes(Device device) noexcept {
   return device.is_cuda() ? 16 * kMiB : 512 * kKiB;

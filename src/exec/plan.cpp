@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "exec/limits.hpp"
 #include "exec/thresholds.hpp"
 #include "protocol/norm.hpp"
 #include "support/errors.hpp"
@@ -157,7 +158,7 @@ Plan plan_route(const Geometry& geometry, const Workload& work, RouteKind kind,
       if (!kind.has_copy_engine_form) break;
       require_symmetric(work.symmetric_input, algorithm, "input");
       if (geometry.on_gpu) {
-        return over(algorithm, Protocol::reduce_direct, Protocol::meet, staging / ranks);
+        return over(algorithm, Protocol::reduce_direct, Protocol::meet, kLandingBytes / ranks);
       }
       [[fallthrough]];
     case Algorithm::one_shot:

@@ -43,7 +43,7 @@ struct Plan {
 
 Plan plan_all_reduce(const Geometry& geometry, const Workload& work, const Options& options);
 
-/// For `copy_engine`, the plan is that of reducing one staging area's worth.
+/// For `copy_engine`, the plan is that of reducing one landing area's worth.
 Plan plan_route(const Geometry& geometry, const Workload& work, RouteKind kind,
                 const Options& options);
 

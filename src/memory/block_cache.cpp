@@ -62,10 +62,17 @@ bool is_known_to_all(const std::vector<Offer>& offers) {
 std::shared_ptr<const SharedBlock> BlockCache::find(Allocation& allocation,
                                                     std::size_t view_bytes) {
   const std::scoped_lock lock(mutex_);
+  Entry* entry = find_usable(allocation);
+  if (entry == nullptr || !entry->view_sizes.contains(view_bytes)) return nullptr;
+  activate(*entry, allocation);
+  return entry->block;
+}
+
+BlockCache::Entry* BlockCache::find_usable(const Allocation& allocation) {
   const auto found = entries_.find(key_of(allocation));
-  if (found == entries_.end() || !found->second.view_sizes.contains(view_bytes)) return nullptr;
-  activate(found->second, allocation);
-  return found->second.block;
+  if (found == entries_.end()) return nullptr;
+  Entry& entry = found->second;
+  return entry.is_live || !ledger_.has_expiry_since(entry.number) ? &entry : nullptr;
 }
 
 BlockCache::Draft BlockCache::exchange(Step& step, const Allocation& allocation,
@@ -73,9 +80,9 @@ BlockCache::Draft BlockCache::exchange(Step& step, const Allocation& allocation,
   Offer own{allocation.size, view_bytes};
   {
     const std::scoped_lock lock(mutex_);
-    if (const auto found = entries_.find(key_of(allocation)); found != entries_.end()) {
-      own.known = found->second.block->location;
-      own.is_live = found->second.is_live ? 1 : 0;
+    if (const Entry* entry = find_usable(allocation)) {
+      own.known = entry->block->location;
+      own.is_live = entry->is_live ? 1 : 0;
     }
   }
   Draft draft;
@@ -105,7 +112,7 @@ std::shared_ptr<const SharedBlock> BlockCache::commit(Draft draft, Allocation& a
   Blocks dropped;
   if (draft.block) {
     if (entry.block) dropped.push_back(std::move(entry.block));
-    entry = {std::move(draft.block), {}};
+    entry = {std::move(draft.block), {}, false, ledger_.count() + 1};
   }
   entry.view_sizes.insert(view_bytes);
   activate(entry, allocation);

@@ -62,6 +62,8 @@ class BlockCache : public std::enable_shared_from_this<BlockCache> {
     std::set<std::size_t> view_sizes;
     /// Whether an allocation that has had its rendezvous holds the block now.
     bool is_live = false;
+    /// The ledger's number for its exchange.
+    std::uint64_t number = 0;
   };
   using Blocks = std::vector<std::shared_ptr<const SharedBlock>>;
 
@@ -69,6 +71,7 @@ class BlockCache : public std::enable_shared_from_this<BlockCache> {
     return {allocation.segment->id, allocation.offset, allocation.size};
   }
 
+  [[nodiscard]] Entry* find_usable(const Allocation& allocation);
   void activate(Entry& entry, Allocation& allocation);
   void deactivate(const Key& key) noexcept;
   void forget_segment(SegmentId segment) noexcept;

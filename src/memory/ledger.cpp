@@ -27,6 +27,8 @@ struct Entry {
 struct Page {
   std::atomic<std::uint64_t> count;
   std::array<std::array<std::atomic<std::uint64_t>, 3>, kRing> ring;
+  /// The count at the rank's latest expiry.
+  alignas(64) std::atomic<std::uint64_t> expired_at;
 
   /// The entry with that number, from 1; nothing if it has been overwritten.
   [[nodiscard]] std::optional<Entry> read(std::uint64_t number) const {
@@ -75,6 +77,18 @@ void Ledger::record(Location block, std::size_t bytes) noexcept {
 
 std::uint64_t Ledger::count() const noexcept {
   return page_of(team_, team_.rank()).count;
+}
+
+void Ledger::note_expiry() noexcept {
+  page_of(team_, team_.rank()).expired_at = count();
+}
+
+bool Ledger::has_expiry_since(std::uint64_t number) const noexcept {
+  for (int rank = 0; rank < team_.size(); ++rank) {
+    const std::uint64_t at = page_of(team_, rank).expired_at;
+    if (at >= number && at <= count()) return true;
+  }
+  return false;
 }
 
 std::optional<Error> Ledger::audit() const {

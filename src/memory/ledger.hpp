@@ -32,6 +32,12 @@ class Ledger {
   /// For a rank that waits in an exchange: whether a peer found a cached block instead.
   [[nodiscard]] std::optional<Error> find_peer_ahead() const;
 
+  /// After an expiry a signal may arrive that nobody takes, so the pads of that time are not to be
+  /// handed to new buffers. Ranks that miss the news go on to differ, which the audit finds.
+  void note_expiry() noexcept;
+  /// Whether a rank has noted one between that entry and the next that this rank will record.
+  [[nodiscard]] bool has_expiry_since(std::uint64_t number) const noexcept;
+
  private:
   const Team& team_;
   mutable std::atomic<bool> needs_audit_ = false;

@@ -250,6 +250,8 @@ void PoolState::free(const Allocation& allocation) noexcept {
     FreeList::Block block{allocation.offset, {}};
     if (frees_) {
       const cu::ContextScope scope(*gpu_);
+      // Where one handle names each thread's own stream, the mark must cover the earlier ones too.
+      frees_->follow({allocation.stream, 0}, allocation.stream);
       frees_->mark({allocation.stream, 0}, allocation.stream);
       block.streams.push_back(allocation.stream);
     }

@@ -7,7 +7,8 @@
 
 // A lane is one rank's symmetric scratch for one sequence of collectives:
 //
-//   LaneHeader | mailbox, two halves | barrier flags | pipes | pipes' buffers | tables | staging
+//   LaneHeader | mailbox, two halves | barrier flags | pipes | pipes' buffers | tables |
+//   landing | staging
 namespace symmem::detail {
 
 /// Two cache lines: CPUs fetch lines in pairs, so writers keep this far apart.
@@ -17,12 +18,23 @@ inline constexpr std::size_t kLinePair = 128;
 /// reads the same number of calls, whatever the grid and however late it starts.
 inline constexpr int kCallShift = 16;
 
+template <class M>
+SYMMEM_INLINE std::uint64_t share_of_call(const M& machine) {
+  const auto others = static_cast<std::uint64_t>(machine.blocks() - 1);
+  return machine.block() == 0 ? (std::uint64_t{1} << kCallShift) - others : 1;
+}
+
 /// Counters live beside the data, not on the host, so that a replayed graph advances them.
 struct alignas(kLinePair) LaneHeader {
   std::uint64_t finished;
   std::uint32_t rejected;
   /// Apart, so that no block's reading of the epoch queues behind the other blocks' additions.
   alignas(kLinePair) std::uint64_t started;
+
+  // Sends and receives, which not all ranks make, are counted apart from collectives.
+  alignas(kLinePair) std::uint64_t messages_finished = 0;
+  std::uint64_t messages_started = 0;
+  std::uint32_t messages_rejected = 0;
 };
 
 /// Where one thread's words lie in a payload. They are apart, so that a warp's are side by side.
@@ -47,6 +59,8 @@ struct LaneLayout {
   std::uint32_t pipe_buffers;
   std::uint32_t pipe_half_bytes;
   std::uint32_t tables;
+  /// For copy engines, which write even after a failure. No peer ever reads it.
+  std::uint32_t landing;
   std::uint32_t staging;
   std::uint32_t staging_bytes;
 };

@@ -95,7 +95,8 @@ struct PipeUser {
 
   [[nodiscard]] SYMMEM_INLINE Signature with_rejections(Signature signature) const {
     const auto* header = reinterpret_cast<const LaneHeader*>(call.lane);
-    signature.words[0] |= std::uint64_t{machine.load_relaxed(&header->rejected)} << kRejectedShift;
+    signature.words[0] |= std::uint64_t{machine.load_relaxed(&header->messages_rejected)}
+                          << kRejectedShift;
     return signature;
   }
 
@@ -112,20 +113,37 @@ struct PipeUser {
   SYMMEM_INLINE bool wait(int peer, Ready ready) const {
     bool ok = true;
     if (machine.thread() == 0) {
-      const auto nobody_else = [](int) { return false; };
-      ok = !device::has_failed(machine, call.watch) &&
-           device::detail::settle(
-               machine, call.watch,
-               device::detail::wait_for(machine, call.watch, peer, ready, nobody_else),
-               call.operation);
+      using namespace device::detail;
+      ok = settle(machine, call.watch,
+                  wait_for(machine, call.watch, peer, ready, [](int) { return false; }),
+                  call.operation);
     }
     return machine.sync_all(ok);
   }
 };
 
+/// Whether the call may run, and has the lane's pipes to itself. See Session::count_start().
+template <class M>
+SYMMEM_INLINE bool claim_pipes(const M& machine, const Call& call, LaneHeader& header) {
+  Status status = Status::ok;
+  if (machine.thread() == 0) {
+    if (M::kQueued) {
+      const std::uint64_t finished = machine.load_relaxed(&header.messages_finished);
+      const std::uint64_t started =
+          machine.add_relaxed(&header.messages_started, share_of_call(machine));
+      if (started >> kCallShift != finished >> kCallShift) status = Status::lane_busy;
+    }
+    if (!device::detail::may_publish(machine, call.watch)) status = Status::stopped;
+  }
+  return machine.sync_all(
+      device::detail::settle(machine, call.watch, {status, call.rank}, call.operation));
+}
+
 /// Sends and receives by turns, a piece at a time, so that a ring of ranks always makes progress.
 template <class M>
 SYMMEM_INLINE bool send_receive(const M& machine, const Call& call, const Remote& remote) {
+  LaneHeader& header = *reinterpret_cast<LaneHeader*>(call.lane);
+  if (!claim_pipes(machine, call, header)) return false;
   for (std::uint32_t number = machine.block(); number < call.layout.pipe_count;
        number += machine.blocks()) {
     const PipeUser<M> pipes{machine, call, remote, number};
@@ -137,6 +155,8 @@ SYMMEM_INLINE bool send_receive(const M& machine, const Call& call, const Remote
       if (index < receives && !pipes.receive(index)) return false;
     }
   }
+  if (M::kQueued && machine.thread() == 0)
+    machine.count(&header.messages_finished, share_of_call(machine));
   return true;
 }
 

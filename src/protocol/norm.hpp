@@ -91,9 +91,9 @@ struct RowNormalizer {
     sum = rank == 0 ? Octet::from<T>(words) : sum + Octet::from<T>(words);
   }
 
-  /// `sum_at(column)` gives the ranks' sum. The block calls `may_write(ok)` between its last read
-  /// and its first write, so outputs can be the inputs; `ok` is false in a thread that gave up a
-  /// wait.
+  /// `sum_at(column, sum)` gives the ranks' sum, or false. The block calls `may_write(ok)` between
+  /// its last read and its first write, so outputs can be the inputs; `ok` is false in a thread
+  /// that gave up a wait.
   template <class SumAt, class MayWrite>
   SYMMEM_INLINE bool normalize(const Session<M>& session, std::size_t row, SumAt sum_at,
                                MayWrite may_write) const {
@@ -105,7 +105,9 @@ struct RowNormalizer {
       Words<sizeof(T)> residual{};
       if (norm.residual != nullptr) residual = load(norm.residual + offset_of(row), column);
       prefetch_weight(column);
-      Octet x = sum_at(column);
+      Octet x{};
+      // Without a word from every peer, one may still be reading the scratch for its last call.
+      if (!sum_at(column, x)) return;
       if (norm.residual != nullptr) x = x + Octet::from<T>(residual);
       squares = squares + x * x;
       if (column == first_column()) {
@@ -176,13 +178,12 @@ SYMMEM_INLINE bool norm_packet(const M& machine, const Call& call, const Remote&
       if (call.norm.rows == 0) return session.agreed();
       bool ok = session.heard_agreement;
       for (std::size_t row = rows.first_row(); row < call.norm.rows; row += machine.blocks()) {
-        const auto sum_at = [&](std::uint32_t column) {
-          Octet sum{};
+        const auto sum_at = [&](std::uint32_t column, Octet& sum) {
           ok = ok && M::Mailbox::receive(session, slot(row, column), own(row, column),
                                          [&](int rank, const Words<sizeof(T)>& words) {
                                            rows.accumulate(sum, rank, words);
                                          });
-          return sum;
+          return ok;
         };
         const auto may_write = [&](bool summed) { return session.agreed(ok && summed); };
         if (!rows.normalize(session, row, sum_at, may_write)) return false;
@@ -200,8 +201,9 @@ SYMMEM_INLINE bool norm_direct(const M& machine, const Call& call, const Remote&
       const RowNormalizer<T, M> rows{machine, call};
       for (std::size_t row = rows.first_row(); row < call.norm.rows; row += machine.blocks()) {
         const auto source = [&](int rank) { return remote.inputs[rank] + rows.offset_of(row); };
-        const auto sum_at = [&](std::uint32_t column) {
-          return rows.sum_over_ranks(source, column);
+        const auto sum_at = [&](std::uint32_t column, Octet& sum) {
+          sum = rows.sum_over_ranks(source, column);
+          return true;
         };
         const bool is_last = row + machine.blocks() >= call.norm.rows;
         const auto may_write = [&](bool ok) {
@@ -252,9 +254,10 @@ SYMMEM_INLINE bool norm_sliced(const M& machine, const Call& call, const Remote&
                         bits_as<Words<4>>(rows.sum_over_ranks(source, column)), sizeof(Octet));
         }
         if (!session.barrier()) return false;
-        const auto sum_at = [&](std::uint32_t column) {
+        const auto sum_at = [&](std::uint32_t column, Octet& sum) {
           const std::byte* from = sum_of(static_cast<int>(column / slice), column);
-          return bits_as<Octet>(machine.template load<4>(from, sizeof(Octet)));
+          sum = bits_as<Octet>(machine.template load<4>(from, sizeof(Octet)));
+          return true;
         };
         rows.normalize(session, row, sum_at, [](bool) { return true; });
         sums = RowScratch::even_sums + RowScratch::odd_sums - sums;

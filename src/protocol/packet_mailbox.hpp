@@ -74,12 +74,12 @@ struct PacketMailbox {
   }
 
   /// This thread's share of the comparison. Every block compares for itself, so none waits for
-  /// another block of its own grid.
+  /// another block of its own grid. A call that may not run listens to nobody.
   template <class M>
   static SYMMEM_INLINE bool listen(const Session<M>& session, bool reads_peers) {
     const M& machine = session.machine;
     const Call& call = session.call;
-    if (session.failed_before()) return false;
+    if (session.failed_before()) return true;
     SYMMEM_NO_UNROLL
     for (int peer = listener(machine); peer < call.world_size; peer += machine.threads()) {
       if (peer == call.rank) continue;

@@ -43,13 +43,16 @@ SYMMEM_INLINE bool access_word(const M& machine, const PadCall& call) {
   const WordAccess& access = call.word;
   auto* word = static_cast<Word*>(access.address);
   if (machine.thread() != 0) return true;
-  // A failed rank must not announce data that it never produced.
-  if (device::has_failed(machine, call.signals.watch)) return false;
+  const device::Watch& watch = call.signals.watch;
   if (call.operation == Operation::wait_until) {
+    if (device::has_failed(machine, watch)) return false;
     // Acquire: pairs with the releases below.
-    return device::wait_until(machine, call.signals.watch, call.peer, [&] {
+    return device::wait_until(machine, watch, call.peer, [&] {
       return passes(machine.load_acquire(word), access.compare, access.value);
     });
+  }
+  if (!device::detail::may_publish(machine, watch)) {
+    return device::detail::settle(machine, watch, {Status::stopped, call.peer}, call.operation);
   }
   if (access.update == Update::add) {
     machine.add_release(word, static_cast<Word>(access.value));

@@ -37,7 +37,7 @@ class Session {
         // Relaxed: the lane's previous call wrote these, and has ended.
         epoch_((machine.load_relaxed(&header()->finished) >> kCallShift) + 1),
         rejected_(machine.load_relaxed(&header()->rejected)),
-        failed_(device::has_failed(machine, call.watch)) {}
+        failed_(!device::detail::may_publish(machine, call.watch)) {}
 
   const M& machine;
   const Call& call;
@@ -87,10 +87,12 @@ class Session {
   /// Counting their starts gives the second away. Returns a ticket for owns_lane().
   [[nodiscard]] SYMMEM_INLINE std::uint64_t count_start() const {
     if (!M::kQueued || !is_clerk()) return 0;
-    return machine.add_relaxed(&header()->started, share());
+    return machine.add_relaxed(&header()->started, share_of_call(machine));
   }
 
+  /// False too if the call may not run at all.
   [[nodiscard]] SYMMEM_INLINE bool owns_lane(std::uint64_t ticket) const {
+    if (failed_) return settle({Status::stopped, call.rank});
     if (!M::kQueued || !is_clerk() || (ticket >> kCallShift) + 1 == epoch_) return true;
     return settle({Status::lane_busy, call.rank});
   }
@@ -139,7 +141,7 @@ class Session {
     if (machine.blocks() == 1) {
       machine.store_relaxed(&header()->finished, epoch_ << kCallShift);
     } else {
-      machine.count(&header()->finished, share());
+      machine.count(&header()->finished, share_of_call(machine));
     }
   }
 
@@ -153,11 +155,6 @@ class Session {
 
   [[nodiscard]] SYMMEM_INLINE LaneHeader* header() const {
     return reinterpret_cast<LaneHeader*>(call.lane);
-  }
-
-  [[nodiscard]] SYMMEM_INLINE std::uint64_t share() const {
-    const auto others = static_cast<std::uint64_t>(machine.blocks() - 1);
-    return machine.block() == 0 ? (std::uint64_t{1} << kCallShift) - others : 1;
   }
 
   SYMMEM_INLINE bool settle(device::detail::Outcome outcome) const {

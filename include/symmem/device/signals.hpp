@@ -18,13 +18,11 @@ SYMMEM_INLINE std::uint32_t* slot(const Signals& signals, int receiver, int send
   return signals.pads[receiver] + (channel * signals.world_size + sender);
 }
 
-/// A failed rank must not announce data that it never produced.
-template <Machine M>
-SYMMEM_INLINE Outcome admit(const M& machine, const Signals& signals, int peer, int channel) {
+SYMMEM_INLINE Outcome admit(const Signals& signals, int peer, int channel, bool may_go_on) {
   if (peer < 0 || peer >= signals.world_size || channel < 0 || channel >= signals.channels) {
     return {Status::out_of_range, peer};
   }
-  return {has_failed(machine, signals.watch) ? Status::stopped : Status::ok, peer};
+  return {may_go_on ? Status::ok : Status::stopped, peer};
 }
 
 template <Machine M>
@@ -56,7 +54,8 @@ template <Machine M>
   machine.sync();
   bool ok = true;
   if (machine.thread() == 0) {
-    detail::Outcome outcome = detail::admit(machine, signals, peer, channel);
+    detail::Outcome outcome =
+        detail::admit(signals, peer, channel, detail::may_publish(machine, signals.watch));
     if (outcome.ok()) outcome = detail::put(machine, signals, peer, channel);
     ok = detail::settle(machine, signals.watch, outcome, detail::Operation::signal, channel);
   }
@@ -69,7 +68,8 @@ template <Machine M>
                                       int channel = 0) {
   bool ok = true;
   if (machine.thread() == 0) {
-    detail::Outcome outcome = detail::admit(machine, signals, peer, channel);
+    detail::Outcome outcome =
+        detail::admit(signals, peer, channel, !has_failed(machine, signals.watch));
     if (outcome.ok()) {
       outcome = detail::take(machine, signals, peer, channel, [](int) { return false; });
     }
@@ -86,7 +86,9 @@ template <Machine M>
   const int first = machine.thread();
   const int stride = machine.threads();
   detail::Outcome outcome{detail::Status::ok, signals.rank};
-  if (first < signals.world_size) outcome = detail::admit(machine, signals, first, channel);
+  if (first < signals.world_size) {
+    outcome = detail::admit(signals, first, channel, detail::may_publish(machine, signals.watch));
+  }
   for (int peer = first; peer < signals.world_size && outcome.ok(); peer += stride) {
     if (peer != signals.rank) outcome = detail::put(machine, signals, peer, channel);
   }

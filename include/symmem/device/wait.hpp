@@ -26,6 +26,13 @@ struct Outcome {
   [[nodiscard]] SYMMEM_INLINE bool ok() const { return status == Status::ok; }
 };
 
+/// Work that follows a failure, or a wait that expired unseen, has no valid data to give its peers.
+template <Machine M>
+SYMMEM_INLINE bool may_publish(const M& machine, const Watch& watch) {
+  return (machine.load_relaxed(&watch.claims->fatal) |
+          machine.load_relaxed(&watch.claims->has_unseen_expiry)) == 0;
+}
+
 /// The lowest rank that is gone and for which `needed(rank)` holds, or kNobody.
 template <Machine M, class Needed>
 SYMMEM_INLINE int find_gone(const M& machine, const Watch& watch, Needed needed) {
@@ -88,6 +95,7 @@ SYMMEM_INLINE void report(const M& machine, const Watch& watch, const Fault& fau
                               fault.operation != Operation::window_barrier;
   FaultSlot& slot = expired_signal ? watch.health->expired_signal : watch.health->fatal;
   std::uint32_t* claim = expired_signal ? &watch.claims->expired_signal : &watch.claims->fatal;
+  if (expired_signal && watch.is_queued) machine.store_relaxed(&watch.claims->has_unseen_expiry, 1);
   if (!machine.replace_acquire(claim, 0, 1)) return;
   // The host clears `written` once it has raised an expiry; until then later ones add nothing.
   if (machine.load_acquire(&slot.written) == 0) {

@@ -85,6 +85,8 @@ struct Health {
 struct Claims {
   std::uint32_t fatal;
   std::uint32_t expired_signal;
+  /// Set by an expiry in queued work, until the host has raised it and nothing is queued any more.
+  std::uint32_t has_unseen_expiry;
 };
 
 }  // namespace detail
@@ -96,6 +98,8 @@ struct Watch {
   std::uint64_t timeout_ns;
   /// Polls before a wait starts to look at the clock and to give up the core.
   std::uint32_t spins;
+  /// Whether more work may be queued behind a wait, and cannot know if it expired.
+  bool is_queued;
 };
 
 }  // namespace symmem::device

@@ -80,8 +80,8 @@ class CpuExecutor final : public Executor {
     return ok;
   }
 
-  void count_rejection(LaneHeader* lane, Stream) override {
-    device::ThisBlock{}.add_relaxed(&lane->rejected, 1);
+  void count_rejection(const LaneHeader*, std::uint32_t* counter, Stream) override {
+    device::ThisBlock{}.add_relaxed(counter, 1);
   }
 
   void copy(const std::byte* source, std::byte* destination, std::size_t bytes, Stream) override {

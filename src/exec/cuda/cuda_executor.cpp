@@ -76,8 +76,8 @@ class CudaExecutor final : public Executor {
     return true;
   }
 
-  void count_rejection(LaneHeader* lane, Stream stream) override {
-    launch({lane, 0}, kernels_->count_rejection(), 1, stream, lane);
+  void count_rejection(const LaneHeader* lane, std::uint32_t* counter, Stream stream) override {
+    launch({lane, 0}, kernels_->count_rejection(), 1, stream, counter);
   }
 
   void copy(const std::byte* source, std::byte* destination, std::size_t bytes,

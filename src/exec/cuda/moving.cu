@@ -12,9 +12,9 @@ extern "C" __global__ void symmem_pad_operation(const __grid_constant__ PadCall 
   run_pad_operation(device::ThisBlock{}, call);
 }
 
-extern "C" __global__ void symmem_count_rejection(LaneHeader* header) {
+extern "C" __global__ void symmem_count_rejection(std::uint32_t* counter) {
   await_previous_kernel();
-  device::ThisBlock{}.add_relaxed(&header->rejected, 1);
+  device::ThisBlock{}.add_relaxed(counter, 1);
 }
 
 }  // namespace symmem::detail

@@ -64,8 +64,8 @@ Body pad_operation(const Launch& launch) {
 }
 
 Body count_rejection(const Launch& launch) {
-  return [header = launch.parameter<LaneHeader*>(0)](Position) {
-    device::ThisBlock{}.add_relaxed(&header->rejected, 1);
+  return [counter = launch.parameter<std::uint32_t*>(0)](Position) {
+    device::ThisBlock{}.add_relaxed(counter, 1);
   };
 }
 
