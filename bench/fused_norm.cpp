@@ -119,7 +119,7 @@ class Layer {
         .shared_bytes = 0,
         .stream = workbench_.stream(),
         .attributes = &overlap,
-        .attribute_count = detail::KernelSet::of(gpu).awaits_previous_kernel() ? 1U : 0U};
+        .attribute_count = detail::KernelSet::of(gpu).has_sm90_launches() ? 1U : 0U};
     SYMMEM_CU(cuLaunchKernelEx, &config, kernel_, parameters.data(), nullptr);
     return algorithm;
   }

@@ -1,6 +1,7 @@
 #include <symmem/norm.hpp>
 
 #include <cmath>
+#include <cstdint>
 
 #include "api/collective_call.hpp"
 #include "exec/limits.hpp"
@@ -87,6 +88,11 @@ Algorithm all_reduce_rms_norm(const Group& group, ConstArrayRef input, ArrayRef 
         rows * detail::round_up(columns, detail::Octet::kSize) * size_of(type);
     const detail::Plan plan = detail::plan_norm(
         call.geometry(), {padded, from.operand.is_symmetric}, rows, columns, options);
+    bool is_simple = columns % detail::Octet::kSize == 0 &&
+                     columns / detail::Octet::kSize <= detail::kRowThreads;
+    for (const Named& array : {from, weight, residual, to, sums, fp8}) {
+      is_simple = is_simple && reinterpret_cast<std::uintptr_t>(array.operand.data) % 16 == 0;
+    }
     call.work.input = data;
     call.work.output = to.operand.data;
     call.work.norm = {.weight = weight.operand.data,
@@ -99,7 +105,9 @@ Algorithm all_reduce_rms_norm(const Group& group, ConstArrayRef input, ArrayRef 
                       .epsilon = norm.epsilon,
                       .weight_offset = norm.weight_offset,
                       .has_float_weight = has_float_weight,
-                      .overwrites_input = overwrites_input};
+                      .overwrites_input = overwrites_input,
+                      .is_simple = is_simple,
+                      .per_column = 1.0F / static_cast<float>(columns)};
     call.remote.inputs = from.operand.peers;
     return call.launch(
         {.type = type,

@@ -55,6 +55,7 @@ inline constexpr int kCaptureModeRelaxed = 2;
 inline constexpr int kCaptureStatusNone = 0;
 
 inline constexpr int kFunctionPtxVersion = 5;
+inline constexpr int kLaunchClusterSize = 4;
 inline constexpr int kLaunchProgrammaticSerialization = 6;
 
 struct LaunchAttribute {

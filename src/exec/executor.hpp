@@ -21,6 +21,8 @@ struct Geometry {
   /// The most blocks of one call that are sure to be resident together with its peers'.
   int most_blocks;
   LaneLayout layout;
+  /// The most blocks that can share a row of a norm.
+  int most_row_parts = 1;
 };
 
 /// Lays out a lane whose mailbox halves have that size.

@@ -5,7 +5,7 @@
 
 #include "exec/limits.hpp"
 #include "exec/thresholds.hpp"
-#include "protocol/norm.hpp"
+#include "protocol/norm_rows.hpp"
 #include "support/errors.hpp"
 #include "support/rounding.hpp"
 #include "support/text.hpp"
@@ -79,7 +79,8 @@ Algorithm choose_all_reduce(const Thresholds& row, const Workload& work) {
 }
 
 Algorithm choose_norm(const Thresholds& row, const Workload& work) {
-  if (work.bytes <= row.norm_packet) return Algorithm::packet;
+  if (work.bytes <= (work.symmetric_input ? row.norm_packet : row.packet_otherwise))
+    return Algorithm::packet;
   if (!work.symmetric_input) return Algorithm::staged;
   return work.bytes <= row.norm_one_shot ? Algorithm::one_shot : Algorithm::two_shot;
 }
@@ -196,10 +197,9 @@ Plan plan_norm(const Geometry& geometry, const Workload& work, std::size_t rows,
   // One SM is slow to move a row, so a few rows are spread over all that there are.
   const std::size_t spare =
       blocks_for(geometry, with_scratch, options) / std::max<std::size_t>(rows, 1);
-  const int parts =
-      rows == 0
-          ? 1
-          : static_cast<int>(std::bit_floor(std::clamp<std::size_t>(spare, 1, kMostRowParts)));
+  const int parts = rows == 0 ? 1
+                              : static_cast<int>(std::bit_floor(
+                                    std::clamp<std::size_t>(spare, 1, geometry.most_row_parts)));
   switch (algorithm) {
     case Algorithm::packet:
       require_fits_mailbox(geometry, work.bytes);

@@ -20,6 +20,7 @@ struct Thresholds {
   /// For an all-reduce whose input is symmetric, by whether its output is too.
   std::size_t one_shot_if_symmetric;
   std::size_t one_shot_otherwise;
+  /// For a symmetric input; an ordinary one goes by packet_otherwise.
   std::size_t norm_packet;
   std::size_t norm_one_shot;
 };
@@ -30,16 +31,16 @@ inline constexpr std::size_t kAlways = ~std::size_t{0};
 inline constexpr std::array<Thresholds, 4> kOnHost{{
   //          packet                    one_shot                  norm
   // ranks    symmetric    otherwise    symmetric    otherwise    packet       one_shot
-  {2,         2 * kKiB,    32 * kKiB,   0,           kAlways,     32 * kKiB,   kAlways},
+  {2,         2 * kKiB,    32 * kKiB,   0,           kAlways,     2 * kKiB,    kAlways},
   {4,         1 * kKiB,    8 * kKiB,    0,           16 * kKiB,   8 * kKiB,    16 * kKiB},
   {8,         512,         4 * kKiB,    0,           8 * kKiB,    4 * kKiB,    8 * kKiB},
   {kMaxRanks, 256,         1 * kKiB,    0,           2 * kKiB,    1 * kKiB,    2 * kKiB},
 }};
 
 inline constexpr std::array<Thresholds, 4> kOnGpu{{
-  {2,         256 * kKiB,  1 * kMiB,    2 * kMiB,    kAlways,     1 * kMiB,    kAlways},
-  {4,         128 * kKiB,  256 * kKiB,  512 * kKiB,  1 * kMiB,    512 * kKiB,  1 * kMiB},
-  {8,         64 * kKiB,   128 * kKiB,  256 * kKiB,  512 * kKiB,  256 * kKiB,  512 * kKiB},
+  {2,         256 * kKiB,  1 * kMiB,    2 * kMiB,    kAlways,     256 * kKiB,  kAlways},
+  {4,         128 * kKiB,  256 * kKiB,  512 * kKiB,  1 * kMiB,    128 * kKiB,  1 * kMiB},
+  {8,         64 * kKiB,   128 * kKiB,  256 * kKiB,  512 * kKiB,  32 * kKiB,   1 * kMiB},
   {kMaxRanks, 8 * kKiB,    16 * kKiB,   16 * kKiB,   32 * kKiB,   16 * kKiB,   32 * kKiB},
 }};
 // clang-format on

@@ -83,6 +83,10 @@ struct Norm {
   float weight_offset;
   bool has_float_weight;
   bool overwrites_input;
+  /// Whether rows are whole, aligned octets, no more than a block has threads.
+  bool is_simple;
+  /// 1 / columns.
+  float per_column;
 };
 
 /// A message to one rank and one from another; the rank is -1 for a side that is absent. The Call's

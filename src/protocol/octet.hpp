@@ -57,15 +57,10 @@ struct Octet {
 // written.
 
 template <class T, class M>
-SYMMEM_INLINE Words<sizeof(T)> load_words(const M& machine, const std::byte* row,
-                                          std::uint32_t column, std::uint32_t columns) {
-  return machine.template load<sizeof(T)>(row + column * sizeof(T), (columns - column) * sizeof(T));
-}
-
-template <class T, class M>
 SYMMEM_INLINE Octet load_octet(const M& machine, const std::byte* row, std::uint32_t column,
                                std::uint32_t columns) {
-  return Octet::from<T>(load_words<T>(machine, row, column, columns));
+  return Octet::from<T>(
+      machine.template load<sizeof(T)>(row + column * sizeof(T), (columns - column) * sizeof(T)));
 }
 
 template <class T, class M>

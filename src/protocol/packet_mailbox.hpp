@@ -4,7 +4,6 @@
 #include <cstdint>
 
 #include "protocol/session.hpp"
-#include "protocol/small_floats.hpp"
 
 namespace symmem::detail {
 
@@ -209,31 +208,6 @@ struct PacketMailbox {
       if (!receive_batch<kBatch>(session, slot, first, own, visit)) return false;
     }
     return true;
-  }
-
-  /// Adds up `value` over the workers of this block and the others that share its work, in the
-  /// order that one whole block would. A rank sends itself no payload, so that slot carries each
-  /// warp's sum.
-  template <class M>
-  static SYMMEM_INLINE bool sum_over_parts(const Session<M>& session, float& value) {
-    constexpr int kWarp = 32;
-    const M& machine = session.machine;
-    const Call& call = session.call;
-    const auto of_warp = [&](int warp) {
-      return payload_of(session, call.lane, call.rank, warp * kWordBytes);
-    };
-    if (machine.thread() >= machine.workers()) return true;
-    const int warp = (machine.block() * machine.workers() + machine.thread()) / kWarp;
-    const auto own = bits_as<std::uint32_t>(machine.sum_over_warp(value));
-    if (machine.thread() % kWarp == 0)
-      machine.store_packet(of_warp(warp), Packet::of(own, flag(session)));
-    Packet packet{};
-    const bool ok = session.wait(call.rank, [&] {
-      packet = machine.load_packet(of_warp(warp / kWarp * kWarp + machine.thread() % kWarp));
-      return packet.has(flag(session));
-    });
-    value = machine.sum_over_warp(bits_as<float>(packet.data()));
-    return ok;
   }
 
  private:

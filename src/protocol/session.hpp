@@ -23,21 +23,20 @@ enum class Announces : std::uint8_t {
 ///   kPushFlags   whether a sender writes a flag to each receiver, or one that all read
 ///   kQueued      whether calls run after the host has returned, where it cannot keep two apart
 ///   kSyncEndsLoads  whether sync() waits for the values of the block's loads
-///   kSplitsRows  whether Call::parts can exceed one, and it has sum_over_warp()
+///   kSplitsRows  whether Call::parts can exceed one, with greet_parts() and sum_over_parts()
 ///   kMulticast   whether it has the multicast_* operations and fence_alias()
 ///   reduce(), copy(), load(), store(), count()     the inner loops
-///   share_out(), scan(), sum(), with_float()  what the block's threads do together
+///   read_once(), share_out(), scan(), sum(), with_float()  what the block's threads do together
 template <device::Machine M>
 class Session {
  public:
   SYMMEM_INLINE Session(const M& on, const Call& planned, const Peers& peer_lanes)
-      : machine(on),
-        call(planned),
-        lanes(peer_lanes),
-        // Relaxed: the lane's previous call wrote these, and has ended.
-        epoch_((machine.load_relaxed(&header()->finished) >> kCallShift) + 1),
-        rejected_(machine.load_relaxed(&header()->rejected)),
-        failed_(!device::detail::may_publish(machine, call.watch)) {}
+      : machine(on), call(planned), lanes(peer_lanes), start_(machine.read_once([&] {
+          // Relaxed: the lane's previous call wrote these, and has ended.
+          return Start{(machine.load_relaxed(&header()->finished) >> kCallShift) + 1,
+                       machine.load_relaxed(&header()->rejected),
+                       !device::detail::may_publish(machine, call.watch)};
+        })) {}
 
   const M& machine;
   const Call& call;
@@ -46,13 +45,13 @@ class Session {
   bool heard_agreement = false;
 
   /// The call's number on the lane, from 1.
-  [[nodiscard]] SYMMEM_INLINE std::uint64_t epoch() const { return epoch_; }
-  /// Whether the group had failed when this thread started. If so it must write nothing.
-  [[nodiscard]] SYMMEM_INLINE bool failed_before() const { return failed_; }
+  [[nodiscard]] SYMMEM_INLINE std::uint64_t epoch() const { return start_.epoch; }
+  /// Whether the group had failed when this block started. If so it must write nothing.
+  [[nodiscard]] SYMMEM_INLINE bool failed_before() const { return start_.has_failed; }
 
   [[nodiscard]] SYMMEM_INLINE std::uint64_t signature_word(int index) const {
     const std::uint64_t word = call.signature.words[index];
-    return index == 0 ? word | std::uint64_t{rejected_} << kRejectedShift : word;
+    return index == 0 ? word | std::uint64_t{start_.rejected} << kRejectedShift : word;
   }
 
   /// Waits in this thread for `ready()`, which depends on `peer`. A rank that went after it had
@@ -61,7 +60,7 @@ class Session {
   SYMMEM_INLINE bool wait(int peer, Ready ready) const {
     const auto unfinished = [&](int rank) {
       const auto* theirs = reinterpret_cast<const LaneHeader*>(lanes[rank]);
-      return (machine.load_relaxed(&theirs->finished) >> kCallShift) + 1 <= epoch_;
+      return (machine.load_relaxed(&theirs->finished) >> kCallShift) + 1 <= start_.epoch;
     };
     return settle(device::detail::wait_for(machine, call.watch, peer, ready, unfinished));
   }
@@ -92,8 +91,8 @@ class Session {
 
   /// False too if the call may not run at all.
   [[nodiscard]] SYMMEM_INLINE bool owns_lane(std::uint64_t ticket) const {
-    if (failed_) return settle({Status::stopped, call.rank});
-    if (!M::kQueued || !is_clerk() || (ticket >> kCallShift) + 1 == epoch_) return true;
+    if (start_.has_failed) return settle({Status::stopped, call.rank});
+    if (!M::kQueued || !is_clerk() || (ticket >> kCallShift) + 1 == start_.epoch) return true;
     return settle({Status::lane_busy, call.rank});
   }
 
@@ -139,13 +138,19 @@ class Session {
   SYMMEM_INLINE void finish() const {
     if (!is_clerk()) return;
     if (machine.blocks() == 1) {
-      machine.store_relaxed(&header()->finished, epoch_ << kCallShift);
+      machine.store_relaxed(&header()->finished, start_.epoch << kCallShift);
     } else {
       machine.count(&header()->finished, share_of_call(machine));
     }
   }
 
  private:
+  struct Start {
+    std::uint64_t epoch;
+    std::uint32_t rejected;
+    bool has_failed;
+  };
+
   static constexpr std::uint64_t kPhaseMask = (std::uint64_t{1} << kCallShift) - 1;
 
   /// The thread that keeps the lane's counters: the last, which has the least data to look after.
@@ -178,7 +183,7 @@ class Session {
   }
 
   [[nodiscard]] SYMMEM_INLINE std::uint64_t flag_value(std::uint32_t phase) const {
-    return epoch_ << kCallShift | (phase & kPhaseMask);
+    return start_.epoch << kCallShift | (phase & kPhaseMask);
   }
 
   /// A peer is at most one barrier ahead, and cannot reach the next call's barriers without us.
@@ -218,9 +223,7 @@ class Session {
     machine.fence();
   }
 
-  std::uint64_t epoch_;
-  std::uint32_t rejected_;
-  bool failed_;
+  Start start_;
   std::uint32_t phase_ = 0;
 };
 

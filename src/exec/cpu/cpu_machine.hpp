@@ -47,14 +47,14 @@ class CpuMachine : public device::ThisBlock {
     if (bytes != 0 && from != to) kernels_.copy(from, to, bytes, stores(reuse));
   }
 
-  template <int kCount>
+  template <int kCount, bool kKnownWhole = false>
   Words<kCount> load(const std::byte* from, std::size_t left) const {
     Words<kCount> words{};
     copy_up_to<sizeof(words)>(from, &words, left);
     return words;
   }
 
-  template <int kCount>
+  template <int kCount, bool kKnownWhole = false>
   void store(std::byte* to, const Words<kCount>& words, std::size_t left) const {
     copy_up_to<sizeof(words)>(&words, to, left);
   }
@@ -71,6 +71,11 @@ class CpuMachine : public device::ThisBlock {
   std::int64_t scan(std::int64_t value, std::int64_t& total) const {
     total = value;
     return 0;
+  }
+
+  template <class Read>
+  auto read_once(Read read) const {
+    return read();
   }
 
   [[nodiscard]] float sum(float value) const { return value; }

@@ -51,6 +51,10 @@ class CudaExecutor final : public Executor {
     geometry_ = {
         true, ranks, blocks,
         lay_out_lane(device, ranks, blocks, PacketMailbox::half_bytes(ranks, payload), payload)};
+    const auto has_clusters = [](const Message& message) { return message.bytes == encode(true); };
+    if (std::ranges::all_of(step.gather({encode(kernels_->has_sm90_launches())}), has_clusters)) {
+      geometry_.most_row_parts = kMostRowParts;
+    }
   }
 
   bool run(const Call& call, const Remote& remote, int blocks, Stream stream) override {
@@ -62,6 +66,7 @@ class CudaExecutor final : public Executor {
     }
     Kernel kernel = kernels_->protocol(call);
     if (call.parts > 1) kernel.threads = kernel.threads / call.parts + kListenerThreads;
+    kernel.blocks_per_cluster = call.parts;
     launch({call.lane, 0}, kernel, blocks, stream, arguments);
     return true;
   }
@@ -107,13 +112,17 @@ class CudaExecutor final : public Executor {
     void* pointer = const_cast<std::remove_const_t<Argument>*>(&argument);
     const cu::ContextScope scope(gpu_);
     queued_->follow(sequence, stream);
-    cu::LaunchAttribute overlap{cu::kLaunchProgrammaticSerialization, {1}};
-    const cu::LaunchConfig config{.grid = {static_cast<unsigned>(blocks), 1, 1},
-                                  .block = {static_cast<unsigned>(kernel.threads), 1, 1},
-                                  .shared_bytes = 0,
-                                  .stream = stream,
-                                  .attributes = &overlap,
-                                  .attribute_count = kernels_->awaits_previous_kernel() ? 1U : 0U};
+    cu::LaunchAttribute attributes[] = {
+        {cu::kLaunchProgrammaticSerialization, {1}},
+        {cu::kLaunchClusterSize, {kernel.blocks_per_cluster, 1, 1}}};
+    const unsigned attribute_count = kernel.blocks_per_cluster > 1 ? 2 : 1;
+    const cu::LaunchConfig config{
+        .grid = {static_cast<unsigned>(blocks), 1, 1},
+        .block = {static_cast<unsigned>(kernel.threads), 1, 1},
+        .shared_bytes = 0,
+        .stream = stream,
+        .attributes = attributes,
+        .attribute_count = kernels_->has_sm90_launches() ? attribute_count : 0};
     SYMMEM_CU(cuLaunchKernelEx, &config, kernel.function, &pointer, nullptr);
     queued_->mark(sequence, stream);
   }

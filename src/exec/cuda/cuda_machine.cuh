@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "exec/cuda/cluster_exchange.cuh"
 #include "exec/cuda/crew.cuh"
 #include "exec/cuda/multicast_accesses.cuh"
 #include "exec/cuda/reducers.cuh"
@@ -72,13 +73,6 @@ struct CudaMachine : MulticastAccesses {
     return through - value;
   }
 
-  __device__ __forceinline__ static float sum_over_warp(float value) {
-    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-      value += __shfl_xor_sync(kWholeWarp, value, distance);
-    }
-    return value;
-  }
-
   /// Of all threads' values, in an order that never changes.
   __device__ __forceinline__ float sum(float value) const {
     __shared__ float by_warp[kWarps];
@@ -87,6 +81,28 @@ struct CudaMachine : MulticastAccesses {
     if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = value;
     __syncthreads();
     return sum_over_warp(threadIdx.x % kWarp < kWarps ? by_warp[threadIdx.x % kWarp] : 0);
+  }
+
+  /// Comes first in a block that is one of several parts.
+  __device__ __forceinline__ void greet_parts() const {
+    exchange().start();
+  }
+
+  /// sum() as one whole block would take it, over the workers of all the parts. Once per kernel.
+  __device__ __forceinline__ float sum_over_parts(float value, unsigned parts) const {
+    const unsigned warp = ((blockIdx.x & (parts - 1)) * workers() + threadIdx.x) / kWarp;
+    const unsigned index = thread() < workers() ? warp : ClusterExchange::kValues;
+    return sum_over_warp(exchange().finish(index, sum_over_warp(value), parts));
+  }
+
+  /// What `read()` gives in one thread, for all. Loads of one word by every warp of a grid would
+  /// queue for microseconds. Once per kernel.
+  template <class Read>
+  __device__ __forceinline__ auto read_once(Read read) const {
+    __shared__ decltype(read()) value;
+    if (threadIdx.x == 0) value = read();
+    __syncthreads();
+    return value;
   }
 
   /// Calls `work` with a value of the call's floating type.
@@ -101,6 +117,18 @@ struct CudaMachine : MulticastAccesses {
   static constexpr unsigned kWarp = 32;
   static constexpr unsigned kWarps = kThreads / kWarp;
   static constexpr unsigned kWholeWarp = ~0U;
+
+  __device__ __forceinline__ static ClusterExchange& exchange() {
+    __shared__ ClusterExchange shared;
+    return shared;
+  }
+
+  __device__ __forceinline__ static float sum_over_warp(float value) {
+    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+      value += __shfl_xor_sync(kWholeWarp, value, distance);
+    }
+    return value;
+  }
 };
 
 }  // namespace symmem::detail

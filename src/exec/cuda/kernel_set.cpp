@@ -70,12 +70,12 @@ KernelSet::KernelSet(const cu::Gpu& gpu) {
   pad_operation_ = load("pad_operation", kPadThreads);
   count_rejection_ = load("count_rejection", 1);
 
-  // Code for an older GPU lacks the wait, and an older driver cannot capture such a launch.
+  // Code for an older GPU lacks the instructions, and an older driver cannot capture such a launch.
   int architecture = 0;
   int driver_version = 0;
   SYMMEM_CU(cuFuncGetAttribute, &architecture, cu::kFunctionPtxVersion, pad_operation_.function);
   SYMMEM_CU(cuDriverGetVersion, &driver_version);
-  awaits_previous_kernel_ = architecture >= 90 && driver_version >= 12030;
+  has_sm90_launches_ = architecture >= 90 && driver_version >= 12030;
 }
 
 Kernel KernelSet::protocol(const Call& call) const noexcept {

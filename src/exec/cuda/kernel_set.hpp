@@ -12,6 +12,7 @@ namespace symmem::detail {
 struct Kernel {
   cu::Function function = nullptr;
   int threads = 0;
+  int blocks_per_cluster = 1;
 };
 
 /// The library's kernels on one GPU. All are loaded at once: loading one later could wait for a
@@ -25,8 +26,8 @@ class KernelSet {
   [[nodiscard]] Kernel pad_operation() const noexcept { return pad_operation_; }
   [[nodiscard]] Kernel count_rejection() const noexcept { return count_rejection_; }
 
-  /// Whether a launch may overlap the end of the kernel before it.
-  [[nodiscard]] bool awaits_previous_kernel() const noexcept { return awaits_previous_kernel_; }
+  /// Whether a launch may overlap the end of the kernel before it, and may form clusters.
+  [[nodiscard]] bool has_sm90_launches() const noexcept { return has_sm90_launches_; }
 
  private:
   struct Variants {
@@ -41,7 +42,7 @@ class KernelSet {
   std::vector<Variants> protocols_;
   Kernel pad_operation_;
   Kernel count_rejection_;
-  bool awaits_previous_kernel_ = false;
+  bool has_sm90_launches_ = false;
 };
 
 }  // namespace symmem::detail

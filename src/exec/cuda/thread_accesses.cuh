@@ -36,11 +36,12 @@ struct ThreadAccesses : device::ThisBlock {
     return packet;
   }
 
-  /// At any alignment. Only the first `left` bytes are touched; the rest read as zero.
-  template <int kCount>
+  /// At any alignment, unless known to be whole and aligned. Only the first `left` bytes are
+  /// touched; the rest read as zero.
+  template <int kCount, bool kKnownWhole = false>
   __device__ __forceinline__ Words<kCount> load(const std::byte* from, std::size_t left) const {
     Words<kCount> words{};
-    if (__builtin_expect(is_whole<kCount>(from, left), true)) {
+    if (__builtin_expect(is_whole<kCount, kKnownWhole>(from, left), true)) {
       if constexpr (kCount == 1) words.values[0] = *reinterpret_cast<const std::uint64_t*>(from);
 #pragma unroll
       for (int i = 0; i + 1 < kCount; i += 2) {
@@ -60,10 +61,10 @@ struct ThreadAccesses : device::ThisBlock {
     return words;
   }
 
-  template <int kCount>
+  template <int kCount, bool kKnownWhole = false>
   __device__ __forceinline__ void store(std::byte* to, const Words<kCount>& words,
                                         std::size_t left) const {
-    if (__builtin_expect(is_whole<kCount>(to, left), true)) {
+    if (__builtin_expect(is_whole<kCount, kKnownWhole>(to, left), true)) {
       if constexpr (kCount == 1) *reinterpret_cast<std::uint64_t*>(to) = words.values[0];
 #pragma unroll
       for (int i = 0; i + 1 < kCount; i += 2) {
@@ -90,9 +91,10 @@ struct ThreadAccesses : device::ThisBlock {
   }
 
  private:
-  template <int kCount>
+  template <int kCount, bool kKnownWhole>
   __device__ static bool is_whole(const std::byte* at, std::size_t left) {
-    return left >= sizeof(Words<kCount>) && number_of(at) % (kCount == 1 ? 8 : kVectorBytes) == 0;
+    return kKnownWhole ||
+           (left >= sizeof(Words<kCount>) && number_of(at) % (kCount == 1 ? 8 : kVectorBytes) == 0);
   }
 };
 
