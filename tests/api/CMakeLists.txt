@@ -1,7 +1,8 @@
 symmem_add_test(symmem_api_tests
-  SOURCES all_reduce_test.cpp bad_input_test.cpp conformance_test.cpp device_test.cpp
-          experts_test.cpp failure_test.cpp fixture.cpp graph_test.cpp group_test.cpp
-          lifetime_test.cpp pool_test.cpp registration_test.cpp stress_test.cpp window_test.cpp
+  SOURCES aftermath_test.cpp all_reduce_test.cpp allocator_test.cpp bad_input_test.cpp
+          conformance_test.cpp device_test.cpp experts_test.cpp failure_test.cpp fixture.cpp
+          graph_test.cpp group_test.cpp lifetime_test.cpp pool_test.cpp registration_test.cpp
+          stress_test.cpp window_test.cpp
   USES symmem_selftest symmem_test_processes)
 
 if(SYMMEM_NVCC)
