@@ -138,7 +138,8 @@ bool VendorLibrary::open(const std::string& file, int flags) {
   handle_.reset(handle, ::dlclose);
   problem_.clear();
   const link_map* loaded = nullptr;
-  path_ = ::dlinfo(handle, RTLD_DI_LINKMAP, &loaded) == 0 ? loaded->l_name : file;
+  path_ =
+      ::dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0 ? loaded->l_name : file;
   return true;
 }
 

@@ -81,9 +81,8 @@ bool is_sabotaged(std::string_view function) {
     lock.lock();
   }
   ++books().calls[std::string(function)];
-  if (books().countdown == 0 || !function.starts_with(books().prefix) || --books().countdown > 0) {
-    return false;
-  }
+  if (books().countdown == 0 || !function.starts_with(books().prefix)) return false;
+  if (--books().countdown > 0) return false;
   books().failed = function;
   return true;
 }

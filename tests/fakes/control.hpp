@@ -35,6 +35,6 @@ int calls_to(std::string_view function);
 std::map<std::string, int> live_objects();
 
 /// The memory that an access to a multicast address reaches: one address for each device.
-std::vector<std::byte*> multicast_members(const void* address);
+std::vector<std::byte*> multicast_members(const void* at);
 
 }  // namespace symmem::fake

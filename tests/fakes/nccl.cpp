@@ -164,7 +164,7 @@ struct OpaqueComm {
   fake::Counted counted{"NCCL communicator"};
 };
 
-extern "C" Result ncclGetVersion(int* code) {
+extern "C" Result ncclGetVersion(int* code) {  // NOLINT(readability-identifier-naming)
   *code = version();
   return kSuccess;
 }

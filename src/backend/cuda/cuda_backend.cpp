@@ -110,7 +110,7 @@ BackendInfo require_gpu(BackendInfo info) {
   return info;
 }
 
-const BackendEntry kCudaBackend{
+constexpr BackendEntry kCudaBackend{
     .backend = Backend::cuda,
     .on_gpu = true,
     .probe =

@@ -128,7 +128,7 @@ class HostMapper final : public Mapper {
 
 }  // namespace
 
-const BackendEntry kHostBackend{
+constexpr BackendEntry kHostBackend{
     .backend = Backend::host,
     .on_gpu = false,
     .probe =

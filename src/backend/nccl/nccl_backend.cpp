@@ -181,7 +181,7 @@ std::vector<std::byte*> peer_pointers(const cu::Gpu& gpu, WindowHandle window, i
 
 }  // namespace nccl
 
-const BackendEntry kNcclBackend{
+constexpr BackendEntry kNcclBackend{
     .backend = Backend::nccl,
     .on_gpu = true,
     .probe = [] { return require_gpu(nccl::inspect_library()); },

@@ -105,7 +105,7 @@ class NvshmemMapper final : public Mapper {
 }  // namespace
 }  // namespace nvshmem
 
-const BackendEntry kNvshmemBackend{
+constexpr BackendEntry kNvshmemBackend{
     .backend = Backend::nvshmem,
     .on_gpu = true,
     .probe = [] { return require_gpu(nvshmem::inspect_library()); },
