@@ -38,7 +38,7 @@ inline constexpr std::array<Thresholds, 4> kOnHost{{
 }};
 
 inline constexpr std::array<Thresholds, 4> kOnGpu{{
-  {2,         256 * kKiB,  1 * kMiB,    2 * kMiB,    kAlways,     256 * kKiB,  kAlways},
+  {2,         256 * kKiB,  1 * kMiB,    2 * kMiB,    kAlways,     512 * kKiB,  kAlways},
   {4,         128 * kKiB,  256 * kKiB,  512 * kKiB,  1 * kMiB,    128 * kKiB,  1 * kMiB},
   {8,         64 * kKiB,   128 * kKiB,  256 * kKiB,  512 * kKiB,  32 * kKiB,   1 * kMiB},
   {kMaxRanks, 8 * kKiB,    16 * kKiB,   16 * kKiB,   32 * kKiB,   16 * kKiB,   32 * kKiB},

@@ -180,8 +180,9 @@ TEST_P(GraphRegistrations, ReserveLetsACaptureAllocateSymmetricMemory) {
       held = {pool.allocate<Word>(10, bench.stream()),
               pool.allocate<Word>(data.size(), bench.stream())};
       copy(group, data, held[1], bench.options());
-      EXPECT_EQ(all_reduce(group, held[1], held[1], ReduceOp::sum, bench.options()),
-                Algorithm::two_shot);
+      // two_shot refuses memory that is not symmetric.
+      all_reduce(group, held[1], held[1], ReduceOp::sum,
+                 {.stream = bench.stream(), .algorithm = Algorithm::two_shot});
       copy(group, held[1], data, bench.options());
     });
     EXPECT_EQ(pool.statistics().segments, segments);

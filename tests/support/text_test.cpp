@@ -166,7 +166,8 @@ TEST(Names, EveryValuePrintsAndReadsBack) {
                                            "uint8", "int32", "int64"});
   expect_names<ReduceOp>(parse_reduce_op,
                          {"sum", "avg", "product", "min", "max", "bit_and", "bit_or", "bit_xor"});
-  expect_names<Algorithm>(parse_algorithm, {"auto", "packet", "one_shot", "two_shot", "staged"});
+  expect_names<Algorithm>(parse_algorithm, {"auto", "packet", "one_shot", "two_shot", "staged",
+                                            "multicast", "copy_engine"});
   expect_names<Backend>(parse_backend, {"auto", "host", "cuda", "nccl", "nvshmem"});
 }
 
