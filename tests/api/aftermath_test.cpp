@@ -100,8 +100,9 @@ TEST_P(QueuedAftermath, GraphsThatReceiveOnOneLaneAtOnceAreRefused) {
     const Buffer<Word> buffer = allocate(first, 4);
     std::vector<selftest::Graph> graphs;
     for (Workbench* bench : {&first, &second}) {
+      const Options options{.stream = bench->stream(), .max_blocks = 1};
       graphs.push_back(
-          bench->capture([&] { receive(first.group(), buffer, member.next(), bench->options()); }));
+          bench->capture([&] { receive(first.group(), buffer, member.next(), options); }));
     }
     member.meet();
     if (member.is(0)) {
