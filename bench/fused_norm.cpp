@@ -28,9 +28,9 @@
 #include "selftest/workbench.hpp"
 #include "support/text.hpp"
 
-asm(".pushsection .rodata\n.balign 16\nplain_norm_fatbin:\n.incbin \"" PLAIN_NORM_FATBIN
+asm(".pushsection .rodata\n.balign 16\nkPlainNormFatbin:\n.incbin \"" PLAIN_NORM_FATBIN
     "\"\n.popsection\n");
-extern "C" [[gnu::visibility("hidden")]] const char plain_norm_fatbin[];
+extern "C" [[gnu::visibility("hidden")]] const char kPlainNormFatbin[];
 
 namespace symmem::bench {
 namespace {
@@ -90,7 +90,7 @@ class Layer {
     fill(input_.data(), group_.rank());
     const cu::ContextScope scope(cu::Gpu::get(group_.device().index()));
     cu::Module module = nullptr;
-    SYMMEM_CU(cuModuleLoadData, &module, plain_norm_fatbin);
+    SYMMEM_CU(cuModuleLoadData, &module, kPlainNormFatbin);
     SYMMEM_CU(cuModuleGetFunction, &kernel_, module, "plain_norm");
   }
 

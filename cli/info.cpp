@@ -53,6 +53,10 @@ void print_table(const Inventory& inventory) {
         info.version.empty() ? "-" : info.version, info.reason);
   }
 
+  for (const BackendInfo& info : inventory.backends) {
+    if (!info.limits.empty())
+      std::cout << '\n' << to_string(info.backend) << ": " << info.limits << '\n';
+  }
   std::cout << "\ndefault backend: " << to_string(inventory.default_backend)
             << "\nCPU SIMD level:  " << inventory.simd << '\n';
   if (inventory.gpus.empty()) std::cout << "GPUs:            none\n";

@@ -114,6 +114,7 @@ class ExpertModel {
 
   void expect_combination(Prop& combined, const std::vector<float>& weights) const {
     std::vector<Pattern> results;
+    results.reserve(ranks_);
     for (std::size_t owner = 0; owner < ranks_; ++owner) results.push_back(results_of(owner));
     const std::vector<std::size_t> rows = rows_of(scene_.rank());
     std::vector<float> totals(tokens_of(scene_.rank()) * shape_.hidden);

@@ -23,8 +23,7 @@ struct Bytes {
 
 SYMMEM_API Bytes slice(const Bytes& bytes, std::size_t offset, std::size_t count,
                        std::size_t element_size);
-SYMMEM_API const Bytes& reinterpret(const Bytes& bytes, std::size_t element_size,
-                                    std::size_t alignment);
+SYMMEM_API Bytes reinterpret(const Bytes& bytes, std::size_t element_size, std::size_t alignment);
 
 }  // namespace detail
 

@@ -56,7 +56,7 @@ Bytes slice(const Bytes& bytes, std::size_t offset, std::size_t count, std::size
   return {bytes.allocation, bytes.data + offset * element_size, count * element_size, bytes.device};
 }
 
-const Bytes& reinterpret(const Bytes& bytes, std::size_t element_size, std::size_t alignment) {
+Bytes reinterpret(const Bytes& bytes, std::size_t element_size, std::size_t alignment) {
   if (bytes.size % element_size != 0) {
     reject("as: ", bytes.size, " bytes are not a whole number of elements of ", element_size,
            " bytes; slice the buffer first");

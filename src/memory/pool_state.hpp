@@ -63,7 +63,7 @@ class Allocation {
   const std::size_t offset;
   /// As requested.
   const std::size_t size;
-  Stream const stream;
+  Stream stream;
   /// Run before the block can be handed out again.
   Attachments on_free;
 };

@@ -14,8 +14,7 @@ namespace symmem::detail {
 template <class M>
 SYMMEM_INLINE bool all_reduce_two_shot(const M& machine, const Call& call, const Remote& remote) {
   return run_collective(machine, call, remote, [&](Session<M>& session) {
-    const auto index = static_cast<std::size_t>(call.rank * machine.blocks() + machine.block());
-    const Piece piece(call, index * call.piece_bytes);
+    const Piece piece(call, (call.rank * machine.blocks() + machine.block()) * call.piece_bytes);
     machine.reduce([&](int rank) -> const std::byte* { return remote.inputs[rank] + piece.begin; },
                    call.world_size, [&](int rank) { return remote.outputs[rank] + piece.begin; },
                    call.world_size, piece.bytes,

@@ -13,7 +13,8 @@ namespace symmem::detail {
 
 /// A block's part of the staging area, in rows of float32 that are padded to whole lines.
 struct RowScratch {
-  enum Row : std::uint8_t { kept, staged_input, even_sums, odd_sums, kRows };
+  enum Row : std::uint8_t { kept, staged_input, even_sums, odd_sums };
+  static constexpr int kRows = odd_sums + 1;
 
   static SYMMEM_INLINE std::size_t row_bytes(std::size_t columns) {
     return (columns * sizeof(float) + kLinePair - 1) / kLinePair * kLinePair;

@@ -60,10 +60,12 @@ std::vector<Bytes> make_inputs(DataType type, std::size_t count, std::size_t sou
 /// A suite that runs once for each level that this CPU has.
 using LevelTest = testing::TestWithParam<const Kernels*>;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
 #define SYMMEM_TEST_EVERY_LEVEL(Suite)                                                      \
   using Suite = LevelTest;                                                                  \
   INSTANTIATE_TEST_SUITE_P(                                                                 \
       Simd, Suite, testing::ValuesIn(supported_levels().begin(), supported_levels().end()), \
       [](const auto& level) { return std::string(level.param->name); })
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace symmem::detail::simd
