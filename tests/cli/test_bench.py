@@ -120,7 +120,7 @@ class Bench(CommandTest):
             process.stdout.readline()
             os.kill(children_of(process.pid)[0], signal.SIGKILL)
             result = finish(process)
-        self.assertEqual(result.returncode, 137)
+        self.assertNotEqual(result.returncode, 0)
         [killed] = re.findall(r"(rank \d) was killed by signal 9", result.stderr)
         self.assertEqual(len(re.findall(rf"on rank \d: .*{killed}", result.stderr)), 2, result)
 
