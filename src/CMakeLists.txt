@@ -15,4 +15,7 @@ target_include_directories(symmem INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_D
                                             $<INSTALL_INTERFACE:include>)
 # Never unloaded: its threads and fork handler may outlive a dlclose.
 target_link_options(symmem PRIVATE LINKER:--no-undefined LINKER:-z,nodelete)
-set_target_properties(symmem PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+# A wheel cannot hold links, and would hold a copy for each name.
+if(NOT SKBUILD)
+  set_target_properties(symmem PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+endif()

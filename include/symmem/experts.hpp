@@ -49,8 +49,8 @@ struct ExpertOptions {
   std::size_t major_align = 1;
 };
 
-/// Sends tokens to their experts and brings the results back. It remembers one dispatch; use
-/// several for several in flight. Copies refer to the same exchange.
+/// Sends tokens to their experts and brings the results back. It remembers one dispatch, or
+/// the caller keeps the routing of each. Copies refer to the same exchange.
 class SYMMEM_API ExpertExchange {
  public:
   /// Collective. Reserves symmetric memory for `max_tokens * top_k` rows.
@@ -69,7 +69,18 @@ class SYMMEM_API ExpertExchange {
   void combine(const ConstMatrixRef& results, ConstArrayRef weights, const MatrixRef& output,
                const Options& options = {}) const;
 
+  // The same two with the routing in the caller's int64 arrays, which dispatch() fills: the table,
+  // and for each token and each of its experts, the row in which it was sent.
+
+  void dispatch(const ConstMatrixRef& tokens, ConstArrayRef expert_ids, const MatrixRef& output,
+                ArrayRef splits_offsets, ArrayRef positions, const Options& options = {}) const;
+  void combine(const ConstMatrixRef& results, ConstArrayRef weights, const MatrixRef& output,
+               ConstArrayRef splits_offsets, ConstArrayRef positions,
+               const Options& options = {}) const;
+
  private:
+  [[nodiscard]] Buffer<std::int64_t> positions_for(std::size_t tokens) const;
+
   Group group_;
   ExpertOptions shape_;
   Buffer<std::byte> sorted_;

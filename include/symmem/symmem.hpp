@@ -7,6 +7,7 @@
 #include <symmem/error.hpp>
 #include <symmem/experts.hpp>
 #include <symmem/group.hpp>
+#include <symmem/interruption.hpp>
 #include <symmem/norm.hpp>
 #include <symmem/pool.hpp>
 #include <symmem/store.hpp>

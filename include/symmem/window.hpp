@@ -24,6 +24,9 @@ template <class T>
 concept Word = std::same_as<T, std::uint32_t> || std::same_as<T, std::uint64_t>;
 }  // namespace detail
 
+template <class T>
+class Window;
+
 /// The part of a Window that does not depend on its element type.
 class SYMMEM_API WindowBase {
  public:
@@ -53,6 +56,8 @@ class SYMMEM_API WindowBase {
 
   /// A rank's signal pad: slot `channel * world_size() + sender`, zero at rest.
   [[nodiscard]] std::span<std::uint32_t> signal_pad(int rank) const;
+  /// The pads as a window of their own, for one-sided calls on their words.
+  [[nodiscard]] Window<std::uint32_t> signal_pad_window() const;
 
   /// Where each rank's allocation starts, as a table in host memory. This window begins offset()
   /// bytes further on.

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <string>
 
+#include "api/bindings.hpp"
 #include "support/errors.hpp"
 
 namespace symmem {
@@ -15,7 +16,7 @@ namespace {
 struct AllocatorTable {
   std::mutex mutex;
   std::map<int, Pool> pools;
-  std::map<void*, Buffer<std::byte>> buffers;
+  std::map<const void*, Buffer<std::byte>> buffers;
 };
 
 AllocatorTable& allocator_table() {
@@ -27,14 +28,39 @@ thread_local std::string allocator_error;
 
 constexpr int kHostOrdinal = -1;
 
+int ordinal_of(Device device) {
+  if (device.index() < 0) detail::reject("there is no CUDA device ", device.index());
+  return device.is_cuda() ? device.index() : kHostOrdinal;
+}
+
 }  // namespace
 
 Pool allocator_pool(Device device) {
   AllocatorTable& table = allocator_table();
   const std::scoped_lock lock(table.mutex);
-  if (device.index() < 0) detail::reject("there is no CUDA device ", device.index());
-  const int ordinal = device.is_cuda() ? device.index() : kHostOrdinal;
-  return table.pools.try_emplace(ordinal, PoolOptions{.device = device}).first->second;
+  return table.pools.try_emplace(ordinal_of(device), PoolOptions{.device = device}).first->second;
+}
+
+void detail::set_allocator_pool(const Pool& pool) {
+  AllocatorTable& table = allocator_table();
+  const std::scoped_lock lock(table.mutex);
+  table.pools.insert_or_assign(ordinal_of(pool.device()), pool);
+}
+
+void detail::add_to_allocator(const Buffer<std::byte>& buffer) {
+  AllocatorTable& table = allocator_table();
+  const std::scoped_lock lock(table.mutex);
+  table.buffers.emplace(buffer.data(), buffer);
+}
+
+std::optional<Buffer<std::byte>> detail::find_in_allocator(const void* address) {
+  AllocatorTable& table = allocator_table();
+  const std::scoped_lock lock(table.mutex);
+  auto after = table.buffers.upper_bound(address);
+  if (after == table.buffers.begin()) return std::nullopt;
+  const Buffer<std::byte>& buffer = (--after)->second;
+  const bool holds_it = address == buffer.data() || std::less<const void*>()(address, buffer.end());
+  return holds_it ? std::optional(buffer) : std::nullopt;
 }
 
 }  // namespace symmem
@@ -49,9 +75,8 @@ void* symmem_alloc(size_t bytes, int device, void* stream) {
         device == symmem::kHostOrdinal ? Device::host() : Device::cuda(device));
     // Outside the lock: in a pool that registers at once, this waits for the peers.
     const auto buffer = pool.allocate<std::byte>(bytes, static_cast<symmem::Stream>(stream));
-    symmem::AllocatorTable& table = symmem::allocator_table();
-    const std::scoped_lock lock(table.mutex);
-    return table.buffers.emplace(buffer.data(), buffer).first->first;
+    symmem::detail::add_to_allocator(buffer);
+    return buffer.data();
   } catch (const std::exception& error) {
     allocator_error = error.what();
     return nullptr;

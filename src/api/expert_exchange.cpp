@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdint>
 #include <exception>
 #include <vector>
@@ -107,6 +108,22 @@ ExpertExchange::ExpertExchange(const Group& group, const ExpertOptions& shape,
 
 void ExpertExchange::dispatch(const ConstMatrixRef& tokens, ConstArrayRef expert_ids,
                               const MatrixRef& output, const Options& options) const {
+  dispatch(tokens, expert_ids, output, splits_offsets_, positions_for(tokens.rows), options);
+}
+
+void ExpertExchange::combine(const ConstMatrixRef& results, ConstArrayRef weights,
+                             const MatrixRef& output, const Options& options) const {
+  combine(results, weights, output, splits_offsets_, positions_for(output.rows), options);
+}
+
+/// Too many tokens are left for the call to reject, which counts the rejection.
+Buffer<std::int64_t> ExpertExchange::positions_for(std::size_t tokens) const {
+  return routing_.slice(0, std::min(tokens, shape_.max_tokens) * shape_.top_k);
+}
+
+void ExpertExchange::dispatch(const ConstMatrixRef& tokens, ConstArrayRef expert_ids,
+                              const MatrixRef& output, ArrayRef splits_offsets, ArrayRef positions,
+                              const Options& options) const {
   CollectiveCall::run(group_, Operation::dispatch, options, [&](CollectiveCall& call) {
     const Operand unsorted = detail::locate_rows(call, tokens, "tokens");
     const MatrixRef sorted = entries_for(tokens, shape_, sorted_);
@@ -114,13 +131,18 @@ void ExpertExchange::dispatch(const ConstMatrixRef& tokens, ConstArrayRef expert
     exchange.set_chunks(shape_.experts);
     exchange.set_major_align(shape_.major_align);
     exchange.splits().source = Splits::Source::expert_ids;
-    exchange.splits().result = splits_offsets_.data();
+    exchange.splits().result = exchange.locate_table(splits_offsets, 2 * shape_.experts, "table");
     if (expert_ids.type != DataType::int32) {
       detail::check_type(expert_ids.type, DataType::int64, "list of experts");
     }
     detail::Tokens& routing = call.work.tokens;
     describe_tokens(call, routing, expert_ids, "list of experts", sorted.rows, Operand{});
-    routing.positions = routing_.data();
+    routing.positions = exchange.locate_table(positions, sorted.rows, "list of positions");
+    // Sorting trusts the positions that it has just written.
+    const Operand placed = call.locate(positions, "list of positions");
+    detail::check_apart(placed, "list of positions", call.locate(splits_offsets, "table"), "table");
+    detail::check_apart(placed, "list of positions", call.locate(expert_ids, "list of experts"),
+                        "list of experts");
     routing.top_k = static_cast<int>(shape_.top_k);
     routing.has_wide_ids = expert_ids.type == DataType::int64;
 
@@ -134,7 +156,8 @@ void ExpertExchange::dispatch(const ConstMatrixRef& tokens, ConstArrayRef expert
 }
 
 void ExpertExchange::combine(const ConstMatrixRef& results, ConstArrayRef weights,
-                             const MatrixRef& output, const Options& options) const {
+                             const MatrixRef& output, ConstArrayRef splits_offsets,
+                             ConstArrayRef positions, const Options& options) const {
   CollectiveCall::run(group_, Operation::combine, options, [&](CollectiveCall& call) {
     const Operand combined = detail::locate_rows(call, output, "output");
     if (!detail::is_model_float(output.array.type)) {
@@ -144,13 +167,13 @@ void ExpertExchange::combine(const ConstMatrixRef& results, ConstArrayRef weight
     SplitCall exchange(call, results, sorted);
     exchange.set_chunks(shape_.experts);
     exchange.splits().source = Splits::Source::table;
-    exchange.splits().sizes = splits_offsets_.data();
+    exchange.splits().sizes = exchange.locate_table(splits_offsets, 2 * shape_.experts, "table");
     // This also shows that the positions are those of as many tokens.
     exchange.splits().must_fill_output = true;
     detail::check_type(weights.type, DataType::float32, "list of weights");
     detail::Tokens& routing = call.work.tokens;
     describe_tokens(call, routing, weights, "list of weights", sorted.rows, combined);
-    routing.positions = routing_.data();
+    routing.positions = exchange.locate_table(positions, sorted.rows, "list of positions");
     routing.top_k = static_cast<int>(shape_.top_k);
 
     exchange.launch_planning();

@@ -99,6 +99,9 @@ Error describe_complaint(const Fault& fault) {
     case Complaint::Kind::wrong_total:
       return error(value, " rows come back, but the output's tokens have ", limit,
                    " entries; combine as many tokens as were last dispatched");
+    case Complaint::Kind::bad_position:
+      return error("position ", index, " is ", value, ", of ", limit,
+                   " rows; pass the positions as dispatch gave them");
     case Complaint::Kind::bad_expert:
       return error("entry ", index, " names expert ", value, "; use 0 to ", limit - 1);
     default:
@@ -127,7 +130,11 @@ Error describe_cause(const Fault& fault, const Team& team) {
                      fault.channel, ", one of which does not exist"),
               team.rank()};
     case Status::bad_counts: return describe_complaint(fault);
-    default: return {ErrorCode::aborted, "the group was stopped"};
+    default:
+      return {
+          ErrorCode::aborted,
+          concat("rank ", team.rank(), " was interrupted, or closed the group, while it waited"),
+          team.rank()};
   }
 }
 

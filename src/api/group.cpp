@@ -6,6 +6,7 @@
 #include "api/fault_text.hpp"
 #include "api/group_access.hpp"
 #include "api/group_state.hpp"
+#include "bootstrap/interruption.hpp"
 #include "bootstrap/launcher.hpp"
 #include "driver/driver.hpp"
 #include "memory/device_write.hpp"
@@ -109,6 +110,11 @@ void Group::synchronize(Stream stream) const {
       detail::reject("synchronize: a graph is being captured; end the capture first");
     }
     try {
+      if (detail::can_be_interrupted()) {
+        detail::cu::QueuedWork work(detail::cu::Gpu::get(device().index()));
+        work.mark({}, stream);
+        state_->wait_for(work);
+      }
       SYMMEM_CU(cuStreamSynchronize, stream);
     } catch (const Error& error) {
       state_->supervisor->fail(

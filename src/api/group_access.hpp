@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <utility>
 
 #include <symmem/group.hpp>
 
@@ -9,6 +11,12 @@ namespace symmem::detail {
 /// The way into a Group for the library's free functions, and for tests.
 struct GroupAccess {
   static GroupState& state(const Group& group) noexcept { return *group.state_; }
+  static const std::shared_ptr<GroupState>& shared_state(const Group& group) noexcept {
+    return group.state_;
+  }
+  static Group group_of(std::shared_ptr<GroupState> state) noexcept {
+    return Group(std::move(state));
+  }
 
   /// Makes every lane look as if it had run that many calls. For all ranks, before any collective.
   static void set_epoch(const Group& group, std::uint64_t epoch);

@@ -7,6 +7,7 @@
 #include "api/fault_text.hpp"
 #include "api/multicast_trial.hpp"
 #include "bootstrap/agreement.hpp"
+#include "bootstrap/interruption.hpp"
 #include "exec/limits.hpp"
 #include "memory/device_write.hpp"
 #include "support/errors.hpp"
@@ -141,6 +142,8 @@ void GroupState::set_up(std::string_view action, const Options& call,
                         const std::function<void(Step&)>& body,
                         const std::function<void()>& commit) {
   supervisor->check(action);
+  if (is_inside_wait())
+    reject(action, ": this thread is waiting in another call; finish that first");
   const std::scoped_lock lock(set_up_mutex_);
   audit(action);
   const bool has_bad_timeout = call.timeout && call.timeout->count() <= 0;
@@ -182,7 +185,22 @@ void GroupState::check_belongs(const PoolState& candidate) const {
 }
 
 void GroupState::wait_for_queued_calls() const {
-  if (executor->queued()) executor->queued()->wait();
+  if (executor->queued()) wait_for(*executor->queued());
+}
+
+void GroupState::wait_for(cu::QueuedWork& work) const {
+  const device::ThisBlock thread;
+  const std::uint64_t start = thread.now_ns();
+  // The driver's own waits cannot be interrupted.
+  while (can_be_interrupted() && !work.is_idle()) {
+    const std::uint64_t waited = thread.now_ns() - start;
+    if (waited > kLongWaitNs && is_interrupted()) {
+      supervisor->fail({ErrorCode::aborted, concat("rank ", rank, " was interrupted"), rank});
+      break;
+    }
+    thread.rest(waited);
+  }
+  work.wait();
 }
 
 void GroupState::close() {
@@ -194,6 +212,8 @@ void GroupState::close() {
   }
   supervisor->close();
   team->leave();
+  // A signal handler has called: the wait below it holds a lane or the lock, and ends now.
+  if (is_inside_wait()) return;
   // Another thread's call ends soon now, and until then reads the mappings. Acquire: pairs with its
   // end.
   for (int lane = 0; lane < lanes->count(); ++lane) {

@@ -53,6 +53,8 @@ class GroupState {
 
   void check_belongs(const PoolState& candidate) const;
   void wait_for_queued_calls() const;
+  /// An interruption fails the group, which ends its kernels.
+  void wait_for(cu::QueuedWork& work) const;
   void close();
 
   // In order of dependence: each may refer to those before it.

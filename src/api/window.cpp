@@ -39,6 +39,19 @@ std::span<std::uint32_t> WindowBase::signal_pad(int rank) const {
   return {block_->pad.peers[rank], group_->options.signal_pad_bytes / sizeof(std::uint32_t)};
 }
 
+Window<std::uint32_t> WindowBase::signal_pad_window() const {
+  auto pads = std::make_shared<detail::SharedBlock>();
+  for (std::uint32_t* pad : block_->pad.peers) {
+    pads->peers.push_back(reinterpret_cast<std::byte*>(pad));
+  }
+  pads->local = pads->peers[rank()];
+  pads->size = group_->options.signal_pad_bytes;
+  pads->mapping = block_->mapping;
+  pads->pad = block_->pad;
+  pads->pad.buffer_table = reinterpret_cast<std::byte* const*>(block_->pad.pad_table);
+  return Window<std::uint32_t>({group_, pads, {nullptr, pads->local, pads->size, local_.device}});
+}
+
 std::span<std::byte* const> WindowBase::buffer_pointers() const noexcept {
   return block_->peers;
 }
@@ -73,6 +86,7 @@ std::string_view WindowBase::multicast_reason() const noexcept {
   if (block_->multicast != nullptr || block_->mapping->multicast == nullptr) {
     return block_->mapping->multicast_reason;
   }
+  if (!local_.allocation) return "signal pads have no multicast address";
   return "the buffer lies at different places in the ranks' segments; allocate alike on every rank";
 }
 

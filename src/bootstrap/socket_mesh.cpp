@@ -15,6 +15,7 @@
 
 #include "bootstrap/abstract_socket.hpp"
 #include "bootstrap/deadline.hpp"
+#include "bootstrap/interruption.hpp"
 #include "bootstrap/link.hpp"
 #include "bootstrap/socket_transport.hpp"
 #include "support/errors.hpp"
@@ -105,6 +106,7 @@ class MeshBuilder {
       const std::vector<int> absent = unreached_below(own_.size);
       if (absent.empty()) return;
       if (deadline.has_passed()) throw absence_error(absent, meeting_.timeout);
+      throw_if_interrupted();
       if (meeting_.while_waiting) meeting_.while_waiting();
     }
   }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "bootstrap/deadline.hpp"
+#include "bootstrap/interruption.hpp"
 #include "bootstrap/meeting.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
@@ -142,6 +143,7 @@ class RunningStep final : public Step {
       }
       if (!gone.empty()) raise_loss(gone);
       if (is_late) raise_timeout(awaited);
+      if (is_interrupted()) raise_interruption();
       if (!is_open_ && options_.while_waiting) options_.while_waiting();
       transport_.progress(kPollInterval);
     }
@@ -261,6 +263,13 @@ class RunningStep final : public Step {
                "; check that every rank makes this call, or raise SYMMEM_TIMEOUT"));
     // The stalled rank may yet find every closing frame, and believe that the step succeeded.
     verdict.is_fatal = is_open_;
+    raise(std::move(verdict));
+  }
+
+  [[noreturn]] void raise_interruption() {
+    Cancellation verdict = make_cancellation(ErrorCode::aborted, rank_,
+                                             concat(name_, ": rank ", rank_, " was interrupted"));
+    verdict.is_fatal = is_open_;  // As for a timeout.
     raise(std::move(verdict));
   }
 

@@ -17,6 +17,7 @@
 #include <symmem/device/config.hpp>
 
 #include "bootstrap/deadline.hpp"
+#include "bootstrap/interruption.hpp"
 #include "support/errors.hpp"
 
 // Each rank writes one key. Nothing in a store shows a value's age, so a value counts only once it
@@ -141,6 +142,7 @@ class StoreMeeting {
       }
       if (absent.empty()) return own_.nonce;
       if (is_late) throw absence_error(absent, meeting_.timeout);
+      throw_if_interrupted();
       std::this_thread::sleep_for(kPollInterval);
     }
   }
@@ -159,6 +161,7 @@ class StoreMeeting {
       notice_rival();
       if (!roster.empty()) own_.echo = roster.front().nonce;
       publish({own_});
+      throw_if_interrupted();
       std::this_thread::sleep_for(kPollInterval);
     }
   }

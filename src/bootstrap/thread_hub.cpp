@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "bootstrap/deadline.hpp"
+#include "bootstrap/interruption.hpp"
 
 namespace symmem::detail {
 namespace {
@@ -102,6 +103,11 @@ std::unique_ptr<Transport> ThreadHub::meet(const Meeting& meeting) {
       if (deadline.has_passed()) throw absence_error(room->absent(), meeting.timeout);
       if (meeting.while_waiting) meeting.while_waiting();
       changed_.wait_for(lock, kPollInterval);
+      // The check may wait for a lock whose holder waits for this one.
+      lock.unlock();
+      const bool should_stop = is_interrupted();
+      lock.lock();
+      if (should_stop && !room->error && !room->is_full()) throw_if_interrupted();
     }
   } catch (const Error& error) {
     room->error = error;

@@ -94,7 +94,10 @@ struct SplitPlanner {
       }
       tables.longest = longest;
       ok = complainer < 0;
-      if (!ok) report(complainer, tables_in(call, remote.lanes[complainer]).complaint);
+      if (!ok) {
+        report_complaint(machine, call, complainer,
+                         tables_in(call, remote.lanes[complainer]).complaint);
+      }
     }
     if (!machine.sync_all(ok)) return false;
     if (splits.result == nullptr) return true;
@@ -161,14 +164,6 @@ struct SplitPlanner {
     int last = splits.chunks - 1;
     while (last >= 0 && rows_of(last) == 0) --last;
     return last < 0 ? 0 : regions[last] + rows_of(last);
-  }
-
-  SYMMEM_INLINE void report(int rank, const Complaint& complaint) const {
-    const auto word = [](auto value) { return static_cast<std::uint64_t>(value); };
-    const Signature values{{word(complaint.kind), word(complaint.index), word(complaint.value),
-                            word(complaint.limit), 0}};
-    device::detail::report(machine, call.watch,
-                           {Status::bad_counts, call.operation, rank, 0, 0, values, {}});
   }
 };
 

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <symmem/device/wait.hpp>
+
 #include "protocol/call.hpp"
 
 namespace symmem::detail {
@@ -20,6 +22,7 @@ struct Complaint {
     unexpected,      ///< Rank `index` sends `value`, where `limit` are expected.
     wrong_total,     ///< `value` rows come back, where `limit` are expected.
     bad_expert,      ///< Entry `index` names expert `value`, of `limit`.
+    bad_position,    ///< Entry `index` lies at row `value`, of `limit`.
   };
 
   Kind kind;
@@ -56,6 +59,17 @@ SYMMEM_INLINE SplitTables& tables_in(const Call& call, std::byte* lane) {
 template <class M>
 SYMMEM_INLINE void complain(const M& machine, SplitTables& tables, const Complaint& complaint) {
   if (machine.replace_acquire(&tables.has_complaint, 0, 1)) tables.complaint = complaint;
+}
+
+/// Fails the group with that rank's complaint.
+template <class M>
+SYMMEM_INLINE void report_complaint(const M& machine, const Call& call, int rank,
+                                    const Complaint& complaint) {
+  const auto word = [](auto value) { return static_cast<std::uint64_t>(value); };
+  const Signature values{{word(complaint.kind), word(complaint.index), word(complaint.value),
+                          word(complaint.limit), 0}};
+  device::detail::report(machine, call.watch,
+                         {Status::bad_counts, call.operation, rank, 0, 0, values, {}});
 }
 
 /// Writes the sum of all earlier `value(i)` to `before[i]`, and the total after the last. All of

@@ -87,6 +87,7 @@ SYMMEM_INLINE bool weigh_tokens(const M& machine, const Call& call, const Remote
   const Tokens& tokens = call.tokens;
   const auto* weights = reinterpret_cast<const float*>(tokens.per_entry);
   const std::size_t row_bytes = tokens.splits.row_bytes;
+  Complaint stray{};
   machine.with_float([&]<class T>(T) {
     const auto columns = static_cast<std::uint32_t>(row_bytes / sizeof(T));
     const std::int64_t rows = tokens.entries / tokens.top_k;
@@ -95,14 +96,21 @@ SYMMEM_INLINE bool weigh_tokens(const M& machine, const Call& call, const Remote
            column += machine.threads() * Octet::kSize) {
         Octet total{};
         for (std::int64_t entry = row * tokens.top_k; entry < (row + 1) * tokens.top_k; ++entry) {
-          const std::byte* from = call.input + tokens.positions[entry] * row_bytes;
+          const std::int64_t position = tokens.positions[entry];
+          if (position < 0 || position >= tokens.entries) {
+            stray = {Complaint::Kind::bad_position, entry, position, tokens.entries};
+            continue;
+          }
+          const std::byte* from = call.input + position * row_bytes;
           total = total + load_octet<T>(machine, from, column, columns) * weights[entry];
         }
         store_octet<T>(machine, call.output + row * row_bytes, column, columns, total);
       }
     }
   });
-  return true;
+  if (stray.kind == Complaint::Kind::none) return true;
+  report_complaint(machine, call, call.rank, stray);
+  return false;
 }
 
 }  // namespace symmem::detail

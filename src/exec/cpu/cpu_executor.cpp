@@ -64,7 +64,7 @@ class CpuExecutor final : public Executor {
 
   bool run(const PadCall& call, Stream) override {
     if (call.operation != Operation::window_barrier) {
-      return run_pad_operation(device::ThisBlock{}, call);
+      return run_pad_operation(CpuWaiter(call.signals.watch), call);
     }
     const Channel channel{call.signals.pads, call.channel};
     std::unique_lock lock(mutex_);
@@ -74,7 +74,7 @@ class CpuExecutor final : public Executor {
     }
     busy_channels_.push_back(channel);
     lock.unlock();
-    const bool ok = run_pad_operation(device::ThisBlock{}, call);
+    const bool ok = run_pad_operation(CpuWaiter(call.signals.watch), call);
     lock.lock();
     std::erase(busy_channels_, channel);
     return ok;

@@ -8,14 +8,30 @@
 
 #include <symmem/device.hpp>
 
+#include "bootstrap/interruption.hpp"
 #include "exec/cpu/simd/kernels.hpp"
 #include "protocol/line_mailbox.hpp"
 
 namespace symmem::detail {
 
+/// The calling thread, whose InterruptScope can end its waits.
+class CpuWaiter : public device::ThisBlock {
+ public:
+  explicit CpuWaiter(const device::Watch& watch) noexcept : health_(*watch.health) {}
+
+  void rest(std::uint64_t waited_ns) const {
+    // Relaxed: this thread's own wait is the one that must see it.
+    if (waited_ns > kLongWaitNs && is_interrupted()) store_relaxed(&health_.stopped, 1);
+    ThisBlock::rest(waited_ns);
+  }
+
+ private:
+  device::detail::Health& health_;
+};
+
 /// The protocols' machine on the host: the calling thread. See CudaMachine for what each part means
 /// where there are several.
-class CpuMachine : public device::ThisBlock {
+class CpuMachine : public CpuWaiter {
  public:
   using Mailbox = LineMailbox;
   static constexpr bool kPushFlags = false;
@@ -26,7 +42,11 @@ class CpuMachine : public device::ThisBlock {
 
   /// `cold_stores` are for data that is not read again soon.
   CpuMachine(const simd::Kernels& kernels, const Call& call, simd::Stores cold_stores) noexcept
-      : kernels_(kernels), type_(call.type), op_(call.op), cold_stores_(cold_stores) {}
+      : CpuWaiter(call.watch),
+        kernels_(kernels),
+        type_(call.type),
+        op_(call.op),
+        cold_stores_(cold_stores) {}
 
   [[nodiscard]] int workers() const { return 1; }
 

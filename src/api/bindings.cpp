@@ -1,0 +1,43 @@
+#include "api/bindings.hpp"
+
+#include "api/collective_call.hpp"
+#include "driver/gpu.hpp"
+
+namespace symmem::detail {
+
+WeakGroup::WeakGroup(const Group& group) noexcept : state_(GroupAccess::shared_state(group)) {}
+
+std::optional<Group> WeakGroup::lock() const noexcept {
+  std::shared_ptr<GroupState> state = state_.lock();
+  return state ? std::optional(GroupAccess::group_of(std::move(state))) : std::nullopt;
+}
+
+void count_rejected_call(const Group& group, CallKind kind, const Options& options) {
+  const Operation operation = kind == CallKind::message ? Operation::send : Operation::barrier;
+  try {
+    CollectiveCall::run(group, operation, options, [](CollectiveCall&) { reject("rejected"); });
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::invalid_argument) throw;
+  }
+}
+
+void barrier_over(const Group& group, std::size_t count, DataType type, const Options& options) {
+  CollectiveCall::run(group, Operation::barrier, options, [&](CollectiveCall& call) {
+    if (count > kMostElements) reject(count, " elements overflow the size of memory");
+    call.launch({.type = type, .count = count}, {Algorithm::packet, Protocol::meet});
+  });
+}
+
+void rendezvous_implicitly(const Group& group, const void* address, const Options& options) {
+  AddressMap::Cache unshared;
+  if (GroupAccess::state(group).space->addresses.find(address, unshared) != nullptr) return;
+  const std::optional<Buffer<std::byte>> buffer = find_in_allocator(address);
+  if (!buffer) return;
+  if (group.device().is_cuda()) {
+    const cu::ContextScope scope(cu::Gpu::get(group.device().index()));
+    if (cu::capture_id(options.stream) != 0) return;
+  }
+  group.rendezvous(*buffer, options);
+}
+
+}  // namespace symmem::detail

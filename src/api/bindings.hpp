@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include <symmem/group.hpp>
+
+// What the Python package needs beyond the public API. It ships with its own copy of the library,
+// so these may change with any release.
+namespace symmem::detail {
+
+/// Refers to a group without keeping the rank in it.
+class SYMMEM_API WeakGroup {
+ public:
+  explicit WeakGroup(const Group& group) noexcept;
+  [[nodiscard]] bool expired() const noexcept { return state_.expired(); }
+  [[nodiscard]] std::optional<Group> lock() const noexcept;
+
+ private:
+  std::weak_ptr<GroupState> state_;
+};
+
+enum class CallKind : std::uint8_t { collective, message };
+
+/// Counts a call whose arguments were refused before they reached the library, so that the next one
+/// is not paired with the peers' current one.
+SYMMEM_API void count_rejected_call(const Group& group, CallKind kind, const Options& options);
+
+/// A barrier at which the ranks also compare a count of elements and their type.
+SYMMEM_API void barrier_over(const Group& group, std::size_t count, DataType type,
+                             const Options& options);
+
+/// The rendezvous of the allocator's buffer that holds `address`, unless there is none, it has had
+/// one, or a graph is being captured.
+SYMMEM_API void rendezvous_implicitly(const Group& group, const void* address,
+                                      const Options& options);
+
+// The table behind symmem_alloc().
+
+/// Later allocations on the pool's device come from it.
+SYMMEM_API void set_allocator_pool(const Pool& pool);
+/// Holds the buffer until symmem_free().
+SYMMEM_API void add_to_allocator(const Buffer<std::byte>& buffer);
+SYMMEM_API std::optional<Buffer<std::byte>> find_in_allocator(const void* address);
+
+}  // namespace symmem::detail
