@@ -1,3 +1,13 @@
+# pip cannot install these two, so on Debian and Ubuntu a wheel's build unpacks those that are missing.
+if(SKBUILD)
+  find_package(CLI11 2.1 QUIET)
+  find_package(nlohmann_json 3.9 QUIET)
+  if(NOT CLI11_FOUND OR NOT nlohmann_json_FOUND)
+    execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/unpack-packages.sh libcli11-dev
+                            nlohmann-json3-dev)
+    list(APPEND CMAKE_PREFIX_PATH ${PROJECT_SOURCE_DIR}/.tools/root/usr)
+  endif()
+endif()
 find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
 

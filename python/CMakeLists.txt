@@ -1,0 +1,42 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+             OPTIONAL_COMPONENTS ${SKBUILD_SABI_COMPONENT})
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
+find_package(nanobind CONFIG REQUIRED)
+
+# The package as it is installed, so that PYTHONPATH=build/python can import it.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/symmem)
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS symmem/*.py symmem/*.pyi symmem/py.typed symmem/torch)
+foreach(path IN LISTS sources ITEMS ${PROJECT_SOURCE_DIR}/include ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
+                                    ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+  cmake_path(GET path FILENAME name)
+  file(CREATE_LINK ${path} ${package}/${name} SYMBOLIC)
+endforeach()
+
+function(symmem_add_extension name)
+  nanobind_add_module(${name} STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN symmem ${ARGN})
+  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${name} PRIVATE symmem symmem_support)
+  target_compile_options(${name} PRIVATE -O2)
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package}
+                                           INSTALL_RPATH $ORIGIN/lib)
+  if(SKBUILD)
+    install(TARGETS ${name} LIBRARY DESTINATION .)
+  endif()
+endfunction()
+
+# nanobind's own sources cannot be joined, nor held to our warnings.
+set(unity ${CMAKE_UNITY_BUILD})
+set(CMAKE_UNITY_BUILD OFF)
+symmem_add_extension(_core
+  native/arguments.cpp native/call.cpp native/collectives.cpp native/elements.cpp native/group.cpp
+  native/memory.cpp native/model_operations.cpp native/module.cpp native/window.cpp)
+symmem_add_extension(_torch_ops torch_ops/module.cpp torch_ops/stable_abi.cpp)
+set_target_properties(_core _torch_ops PROPERTIES UNITY_BUILD "${unity}")
+foreach(library nanobind-static nanobind-static-abi3)
+  if(TARGET ${library})
+    target_compile_options(${library} PRIVATE -w -O2)
+    set_target_properties(${library} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  endif()
+endforeach()

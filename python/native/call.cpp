@@ -1,0 +1,182 @@
+#include "call.hpp"
+
+#include <cstdint>
+
+#include "memory.hpp"
+#include "support/text.hpp"
+
+namespace symmem::python {
+namespace {
+
+using detail::reject;
+
+/// DLPack's table of C functions, through which a library lends arrays with no copy of their
+/// description and no synchronisation.
+struct ExchangeTable {
+  std::uint32_t major_version;
+  std::uint32_t minor_version;
+  const ExchangeTable* older;
+  void* unused[3];
+  int (*describe)(void* array, nb::dlpack::dltensor* tensor);
+  int (*current_stream)(std::int32_t device_type, std::int32_t device, void** stream);
+};
+
+const ExchangeTable* exchange_table_of(nb::handle type) {
+  // Guarded by the interpreter's lock. The type is kept alive, so that its address stays its own.
+  static nb::handle last_type;
+  static const ExchangeTable* last_table = nullptr;
+  if (type.is(last_type)) return last_table;
+  constexpr const char* kCapsule = "dlpack_exchange_api";
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  const ExchangeTable* table = nullptr;
+  if (PyCapsule_IsValid(capsule.ptr(), kCapsule) != 0) {
+    table = static_cast<const ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), kCapsule));
+  }
+  while (table != nullptr && table->major_version != 1) table = table->older;
+  last_table = table != nullptr && table->describe != nullptr ? table : nullptr;
+  std::exchange(last_type, type.inc_ref()).dec_ref();
+  return last_table;
+}
+
+/// Pinned and managed memory belong to whichever device asks.
+Device device_of(nb::dlpack::device where, Device of_group, const char* name) {
+  switch (where.device_type) {
+    case nb::device::cpu::value: return Device::host();
+    case nb::device::cuda::value: return Device::cuda(where.device_id);
+    case nb::device::cuda_host::value:
+    case nb::device::cuda_managed::value: return of_group;
+    default: reject("the ", name, " is on neither the CPU nor a CUDA device; copy it to one");
+  }
+}
+
+}  // namespace
+
+Operand::Operand(const char* name, const nb::dlpack::dltensor& tensor, Device device)
+    : name_(name),
+      data_(static_cast<std::byte*>(tensor.data) + tensor.byte_offset),
+      device_(device),
+      element_{tensor.dtype},
+      number_(element_.number()),
+      rows_(tensor.ndim == 0 ? 1 : tensor.shape[0]),
+      columns_(1),
+      last_dimension_(tensor.ndim == 0 ? 1 : tensor.shape[tensor.ndim - 1]) {
+  bool is_matrix = true;
+  for (int axis = tensor.ndim - 1; axis > 0; --axis) {
+    if (tensor.strides != nullptr && tensor.shape[axis] != 1) {
+      is_matrix = is_matrix && std::cmp_equal(tensor.strides[axis], columns_);
+    }
+    columns_ *= tensor.shape[axis];
+  }
+  if (tensor.strides == nullptr || rows_ * columns_ == 0 || (is_matrix && rows_ == 1)) {
+    stride_ = columns_;
+  } else if (is_matrix && std::cmp_greater_equal(tensor.strides[0], columns_)) {
+    stride_ = tensor.strides[0];
+  } else {
+    stride_.reset();
+  }
+}
+
+void Operand::require_number() const {
+  if (number_) return;
+  throw nb::type_error(detail::concat("the ", name_, " is ", element_.name(),
+                                      "; use float32, float64, float16, ",
+                                      "bfloat16, int8, uint8, int32 or int64")
+                           .c_str());
+}
+
+ArrayRef Operand::numbers() const {
+  require_number();
+  return data();
+}
+
+DataRef Operand::data() const {
+  if (stride_ != columns_) reject("the ", name_, " is not contiguous; pass a contiguous copy");
+  DataRef flat(data_, rows_ * columns_ * widening(), number_.value_or(DataType::uint8));
+  flat.device = device_;
+  return flat;
+}
+
+MatrixRef Operand::number_rows() const {
+  require_number();
+  return data_rows();
+}
+
+MatrixRef Operand::data_rows() const {
+  if (!stride_) reject("the ", name_, "'s rows are not contiguous; pass a contiguous copy");
+  const std::size_t extent = rows_ * columns_ == 0 ? 0 : (rows_ - 1) * *stride_ + columns_;
+  ArrayRef elements(data_, extent * widening(), number_.value_or(DataType::uint8));
+  elements.device = device_;
+  return {elements, rows_, columns_ * widening(), *stride_ * widening()};
+}
+
+void Call::read_options() {
+  options_.lane = keywords_.lane.get("lane");
+  const std::optional<Stream> stream = read_stream(keywords_.stream);
+  options_.stream = stream.value_or(nullptr);
+  is_stream_chosen_ = stream || !device_.is_cuda();
+  options_.timeout = read_timeout(keywords_.timeout);
+  options_.max_blocks = keywords_.max_blocks.get("max_blocks");
+  if (const std::string_view algorithm = keywords_.algorithm.get("algorithm");
+      algorithm != "auto") {
+    options_.algorithm = detail::parse_algorithm(algorithm, "algorithm");
+  }
+}
+
+Operand Call::borrow(ArrayLike array, const char* name, bool is_written) {
+  if (array.is_none()) return Operand(name);
+  nb::dlpack::dltensor tensor;
+  if (nb::isinstance<Array>(array)) {
+    Array& own = *nb::inst_ptr<Array>(array);
+    tensor.data = own.data;
+    tensor.ndim = static_cast<std::int32_t>(own.layout.shape.size());
+    tensor.dtype = own.layout.element.dlpack;
+    tensor.shape = own.layout.shape.data();
+    return {name, tensor, own.device};
+  }
+  const ExchangeTable* table = exchange_table_of(array.type());
+  if (table == nullptr) return import_capsule(array, name, is_written);
+  if (table->describe(array.ptr(), &tensor) != 0) throw nb::python_error();
+  const Device device = device_of(tensor.device, device_, name);
+  if (!is_stream_chosen_ && device == device_) {
+    void* stream = nullptr;
+    if (table->current_stream(nb::device::cuda::value, device.index(), &stream) != 0) {
+      throw nb::python_error();
+    }
+    options_.stream = static_cast<Stream>(stream);
+    is_stream_chosen_ = true;
+  }
+  return {name, tensor, device};
+}
+
+Operand Call::import_capsule(ArrayLike array, const char* name, bool is_written) {
+  nb::object source = nb::borrow(array);
+  if (device_.is_cuda() && nb::hasattr(array, "__cuda_array_interface__") &&
+      nb::hasattr(array, "__dlpack__")) {
+    if (!is_stream_chosen_) {
+      const nb::object current = array.attr("__cuda_array_interface__").attr("get")("stream");
+      options_.stream = read_stream({current}).value_or(nullptr);
+      is_stream_chosen_ = true;
+    }
+    // The array's library makes this stream wait for its own. DLPack calls the default one 1.
+    const auto stream = reinterpret_cast<std::uintptr_t>(options_.stream);
+    source = array.attr("__dlpack__")(nb::arg("stream") = stream == 0 ? 1 : stream);
+  }
+  nb::ndarray<nb::ro> imported;
+  if (nb::ndarray<> writable; nb::try_cast(source, writable, false)) {
+    imported = nb::ndarray<nb::ro>(writable);
+  } else if (!nb::try_cast(source, imported, false)) {
+    reject_type(name, "an array of numbers that has DLPack or the buffer protocol", array);
+  } else if (is_written) {
+    reject("the ", name, " is read-only; pass an array that can be written");
+  }
+  imported_.push_back(imported);
+  nb::dlpack::dltensor tensor;
+  tensor.data = const_cast<void*>(imported.data());
+  tensor.ndim = static_cast<std::int32_t>(imported.ndim());
+  tensor.dtype = imported.dtype();
+  tensor.shape = const_cast<std::int64_t*>(imported.shape_ptr());
+  tensor.strides = const_cast<std::int64_t*>(imported.stride_ptr());
+  return {name, tensor, device_of({imported.device_type(), imported.device_id()}, device_, name)};
+}
+
+}  // namespace symmem::python

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <optional>
+#include <vector>
+
+#include <nanobind/ndarray.h>
+
+#include <symmem/symmem.hpp>
+
+#include "api/bindings.hpp"
+#include "elements.hpp"
+#include "waiting.hpp"
+
+namespace symmem::python {
+
+/// The keywords that end every operation's signature.
+struct Keywords {
+  StreamLike stream;
+  Late<int> lane;
+  Timeout timeout;
+  Late<std::string_view> algorithm;
+  Late<int> max_blocks;
+};
+
+/// An array from Python, borrowed for the length of a call. None has no elements.
+class Operand {
+ public:
+  Operand(const char* name, const nb::dlpack::dltensor& tensor, Device device);
+  explicit Operand(const char* name) noexcept : name_(name) {}
+
+  /// Contiguous, and of a type that can be computed with.
+  [[nodiscard]] ArrayRef numbers() const;
+  /// Contiguous. Any other type counts as its bytes.
+  [[nodiscard]] DataRef data() const;
+  /// The first dimension makes the rows, and the rest, which are contiguous, the columns.
+  [[nodiscard]] MatrixRef number_rows() const;
+  [[nodiscard]] MatrixRef data_rows() const;
+
+  /// How many of data()'s elements one of the array's makes.
+  [[nodiscard]] std::size_t widening() const noexcept { return number_ ? 1 : element_.bytes(); }
+  [[nodiscard]] std::size_t last_dimension() const noexcept { return last_dimension_; }
+
+ private:
+  void require_number() const;
+
+  const char* name_;
+  void* data_ = nullptr;
+  std::optional<Device> device_;
+  Element element_ = Element::of(DataType::uint8);
+  std::optional<DataType> number_ = DataType::uint8;
+  std::size_t rows_ = 0;
+  std::size_t columns_ = 0;
+  std::size_t last_dimension_ = 0;
+  /// Nothing if the layout is no matrix.
+  std::optional<std::size_t> stride_ = 0;
+};
+
+/// One call from Python: reads its arguments, and keeps its arrays alive.
+class Call {
+ public:
+  Call(const Group& group, const Keywords& keywords)
+      : device_(group.device()), keywords_(keywords) {}
+
+  Operand read(ArrayLike array, const char* name) { return borrow(array, name, false); }
+  Operand write(ArrayLike array, const char* name) { return borrow(array, name, true); }
+
+  /// Runs `prepare(call)`, which reads the arguments and returns the work, and then that work
+  /// without the interpreter's lock. With a `kind`, the peers learn of arguments that are refused.
+  template <class Prepare>
+  static auto run(const Group& group, std::optional<detail::CallKind> kind,
+                  const Keywords& keywords, Prepare prepare) {
+    Call call(group, keywords);
+    const auto work = [&] {
+      try {
+        call.read_options();
+        return prepare(call);
+      } catch (const std::exception&) {
+        if (kind) detail::count_rejected_call(group, *kind, call.options_);
+        throw;
+      }
+    }();
+    return wait([&] { return work(call.options_); });
+  }
+
+ private:
+  void read_options();
+  Operand borrow(ArrayLike array, const char* name, bool is_written);
+  Operand import_capsule(ArrayLike array, const char* name, bool is_written);
+
+  Device device_;
+  const Keywords& keywords_;
+  Options options_;
+  /// Until it is, the first array that knows its library's current stream supplies it.
+  bool is_stream_chosen_ = false;
+  std::vector<nb::ndarray<nb::ro>> imported_;
+};
+
+/// Call::run for a collective. Gives the name of the algorithm that ran.
+template <class Prepare>
+std::string_view run_collective(const Group& group, const Keywords& keywords, Prepare prepare) {
+  return to_string(Call::run(group, detail::CallKind::collective, keywords, prepare));
+}
+
+/// The function that nanobind binds for `function(self, keywords, arguments...)`.
+template <class Function, class Self, class... Arguments>
+auto with_keywords(Function function) {
+  return [function](Self self, Arguments... arguments, StreamLike stream, Late<int> lane,
+                    Timeout timeout, Late<std::string_view> algorithm, Late<int> max_blocks) {
+    return function(self, Keywords{stream, lane, timeout, algorithm, max_blocks}, arguments...);
+  };
+}
+
+/// Defines `name` in a module or class, with the options as keywords after the named `arguments`.
+template <class Scope, class Result, class Self, class... Arguments, class... Names>
+void define(Scope& scope, const char* name, Result (*function)(Self, const Keywords&, Arguments...),
+            const char* doc, const Names&... arguments) {
+  scope.def(name, with_keywords<decltype(function), Self, Arguments...>(function), arguments...,
+            nb::kw_only(), nb::arg("stream") = nb::none(), nb::arg("lane") = 0,
+            nb::arg("timeout") = nb::none(), nb::arg("algorithm") = "auto",
+            nb::arg("max_blocks") = 0, doc);
+}
+
+}  // namespace symmem::python

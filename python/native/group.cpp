@@ -1,0 +1,213 @@
+// Group, and how Python's ranks form one.
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "call.hpp"
+#include "memory.hpp"
+#include "module.hpp"
+#include "support/text.hpp"
+
+namespace symmem::python {
+namespace {
+
+using namespace nb::literals;
+
+class PythonStore final : public Store {
+ public:
+  explicit PythonStore(nb::handle store) : store_(store) {}
+
+  void set(const std::string& key, const std::string& value) override {
+    const Locked lock;
+    store_.attr("set")(key, value);
+  }
+
+  std::optional<std::string> get(const std::string& key) override {
+    const Locked lock;
+    return nb::cast<std::optional<std::string>>(store_.attr("get")(key));
+  }
+
+ private:
+  nb::handle store_;
+};
+
+/// A rank that exits without leaving counts as dead, and Python need not destroy what is alive
+/// then.
+Group close_at_exit(const Group& group) {
+  static auto& groups = *new std::vector<detail::WeakGroup>;
+  if (groups.empty()) {
+    nb::module_::import_("atexit").attr("register")(nb::cpp_function([] {
+      for (const detail::WeakGroup& weak : std::vector(groups)) {
+        if (const std::optional<Group> open = weak.lock()) wait([&] { open->close(); });
+      }
+    }));
+  }
+  std::erase_if(groups, [](const detail::WeakGroup& weak) { return weak.expired(); });
+  groups.emplace_back(group);
+  return group;
+}
+
+/// Defines a static method that calls `form(arguments..., options)`.
+template <class... Arguments, class Form, class... Names>
+void define_factory(nb::class_<Group>& type, const char* name, Form form, const char* doc,
+                    const Names&... arguments) {
+  const auto method = [form](Arguments... values, DeviceLike device, std::string_view backend,
+                             Timeout timeout, int lanes, std::size_t signal_pad_bytes,
+                             std::string group_name, std::uintptr_t nccl_communicator) {
+    const GroupOptions options{.device = read_device(device),
+                               .backend = detail::parse_backend(backend, "backend"),
+                               .timeout = read_timeout(timeout),
+                               .lanes = lanes,
+                               .signal_pad_bytes = signal_pad_bytes,
+                               .name = std::move(group_name),
+                               .nccl_communicator = reinterpret_cast<void*>(nccl_communicator)};
+    return close_at_exit(wait([&] { return form(values..., options); }));
+  };
+  type.def_static(name, method, arguments..., nb::kw_only(), "device"_a = "cpu",
+                  "backend"_a = "auto", "timeout"_a = nb::none(), "lanes"_a = 1,
+                  "signal_pad_bytes"_a = GroupOptions().signal_pad_bytes, "name"_a = "",
+                  "nccl_communicator"_a = 0, doc);
+}
+
+Options set_up_options(StreamLike stream, Timeout timeout) {
+  return {.stream = read_stream(stream).value_or(nullptr), .timeout = read_timeout(timeout)};
+}
+
+/// Anything but this rank's own buffer fails the step, so that the peers raise too.
+ArrayWindow rendezvous(const Group& group, nb::handle buffer, StreamLike stream, Timeout timeout) {
+  const Options options = set_up_options(stream, timeout);
+  const Array* array = nb::isinstance<Array>(buffer) ? nb::inst_ptr<Array>(buffer) : nullptr;
+  const Buffer<std::byte> own = array != nullptr ? array->own : Buffer<std::byte>();
+  try {
+    const Window<std::byte> window = wait([&] { return group.rendezvous(own, options); });
+    return {group, window, array->layout};
+  } catch (const Error&) {
+    if (array == nullptr) reject_type("buffer", "a Buffer from allocate()", buffer);
+    throw;
+  }
+}
+
+void bind_registration(nb::class_<Group>& type) {
+  type.def(
+          "register_pool",
+          [](const Group& self, const Pool& pool, std::string_view mode,
+             std::string_view new_segments, Timeout timeout) {
+            const auto registration =
+                static_cast<Registration>(read_choice(mode, {"symmetric", "local"}, "mode"));
+            const auto when = static_cast<NewSegments>(
+                read_choice(new_segments, {"deferred", "immediate"}, "new_segments"));
+            const Options options{.timeout = read_timeout(timeout)};
+            wait([&] { self.register_pool(pool, registration, when, options); });
+          },
+          "pool"_a, "mode"_a, "new_segments"_a = "deferred", nb::kw_only(),
+          "timeout"_a = nb::none(),
+          "Collective. Registers the pool's segments as 'symmetric' or 'local', later ones too.")
+      .def(
+          "deregister_pool",
+          [](const Group& self, const Pool& pool, Timeout timeout) {
+            const Options options{.timeout = read_timeout(timeout)};
+            wait([&] { self.deregister_pool(pool, options); });
+          },
+          "pool"_a, nb::kw_only(), "timeout"_a = nb::none(), "Collective. Undoes register_pool().")
+      .def(
+          "sync_pool",
+          [](const Group& self, const Pool& pool, Timeout timeout) {
+            const Options options{.timeout = read_timeout(timeout)};
+            wait([&] { self.sync_pool(pool, options); });
+          },
+          "pool"_a, nb::kw_only(), "timeout"_a = nb::none(),
+          "Collective. Registers the segments that a registered pool has made since.")
+      .def(
+          "reserve",
+          [](const Group& self, const Pool& pool, std::size_t bytes, Timeout timeout) {
+            const Options options{.timeout = read_timeout(timeout)};
+            wait([&] { self.reserve(pool, bytes, options); });
+          },
+          "pool"_a, "nbytes"_a, nb::kw_only(), "timeout"_a = nb::none(),
+          "Collective. Gives a registered pool that much registered room.")
+      .def(
+          "registration_of",
+          [](const Group& self, std::uintptr_t address) -> std::optional<std::string_view> {
+            const auto mode = self.registration_of(reinterpret_cast<const void*>(address));
+            if (!mode) return std::nullopt;
+            return mode == Registration::symmetric ? "symmetric" : "local";
+          },
+          "address"_a, "How the segment that holds the address is registered, if it is.");
+}
+
+}  // namespace
+
+void bind_group(nb::module_& module) {
+  nb::class_<ThreadWorld>(module, "ThreadWorld", "Where threads meet, each as one rank.")
+      .def(nb::init<int>(), "size"_a);
+
+  nb::class_<Group> type(module, "Group", "Ranks that share memory. Forming one is collective.");
+  define_factory<>(type, "from_environment", Group::from_environment,
+                   "The ranks of `symmem run`, torchrun, mpirun or srun; one without a launcher.");
+  define_factory<nb::handle, int, int>(
+      type, "from_store",
+      [](nb::handle store, int rank, int size, const GroupOptions& options) {
+        PythonStore adapter(store);
+        return Group::from_store(adapter, rank, size, options);
+      },
+      "Ranks that share a store: `set(key, text)`, and `get(key)`, which gives None at once if "
+      "unset.",
+      "store"_a, "rank"_a, "size"_a);
+  define_factory<const ThreadWorld&, int>(type, "from_threads", Group::from_threads,
+                                          "Threads that share a ThreadWorld.", "world"_a, "rank"_a);
+
+  using Self = const Group&;
+  type.def(
+          "subgroup",
+          [](Self self, const std::vector<int>& ranks) {
+            return close_at_exit(wait([&] { return self.subgroup(ranks); }));
+          },
+          "ranks"_a, "A group of those ranks, in that order. Only they call it.")
+      .def_prop_ro("rank", &Group::rank)
+      .def_prop_ro("size", &Group::size)
+      .def_prop_ro("global_ranks",
+                   [](Self self) {
+                     return std::vector(self.global_ranks().begin(), self.global_ranks().end());
+                   })
+      .def_prop_ro("device", [](Self self) { return name_of(self.device()); })
+      .def_prop_ro("backend", [](Self self) { return to_string(self.backend()); })
+      .def_prop_ro("backend_reason", &Group::backend_reason)
+      .def_prop_ro(
+          "nccl_communicator",
+          [](Self self) { return reinterpret_cast<std::uintptr_t>(self.nccl_communicator()); })
+      .def_prop_ro("pool", &Group::pool, "The pool behind allocate().")
+      .def(
+          "allocate",
+          [](Self self, nb::handle shape, DTypeLike dtype, StreamLike stream) {
+            return allocate(self.pool(), shape, dtype, stream);
+          },
+          "shape"_a, "dtype"_a = "float32", nb::kw_only(), "stream"_a = nb::none(),
+          "Local. The contents start unspecified.")
+      .def("rendezvous", &rendezvous, "buffer"_a.none(), nb::kw_only(), "stream"_a = nb::none(),
+           "timeout"_a = nb::none(), "Collective the first time for a buffer, then a look-up.")
+      .def("check", &Group::check, "Raises the group's failure, if it has one. Does not wait.")
+      .def(
+          "synchronize",
+          [](Self self, StreamLike stream) {
+            Stream on = read_stream(stream).value_or(nullptr);
+            wait([&] { self.synchronize(on); });
+          },
+          "stream"_a = nb::none(), "Waits for the stream. GPU results are valid once this returns.")
+      .def("abort", &Group::abort, "reason"_a = "",
+           "Fails the group and ends its waits on every rank. Safe from any thread.")
+      .def(
+          "close", [](Self self) { wait([&] { self.close(); }); },
+          "Waits for this rank's queued calls and leaves the group.")
+      .def(
+          "__enter__", [](Self self) -> Self { return self; }, nb::rv_policy::none)
+      .def("__exit__", [](Self self, const nb::args&) { wait([&] { self.close(); }); })
+      .def("__repr__", [](Self self) {
+        return detail::concat("<Group: rank ", self.rank(), " of ", self.size(), " on ",
+                              name_of(self.device()), ", backend ", to_string(self.backend()), ">");
+      });
+  bind_registration(type);
+}
+
+}  // namespace symmem::python

@@ -1,0 +1,152 @@
+// The exchanges for mixtures of experts, and the fused norm.
+
+#include "call.hpp"
+#include "memory.hpp"
+#include "module.hpp"
+
+namespace symmem::python {
+namespace {
+
+using namespace nb::literals;
+
+struct Exchange {
+  Group group;
+  ExpertExchange exchange;
+};
+
+/// Reads the operands of an exchange with counts, and runs `operation(operands..., options)`.
+template <class Operation>
+std::string_view run_split(const Group& group, const Keywords& keywords, ArrayLike input,
+                           ArrayLike output, ArrayLike in_splits, ArrayLike out_splits_offsets,
+                           Late<std::size_t> major_align, Operation operation) {
+  return run_collective(group, keywords, [&](Call& call) {
+    return
+        [&, from = call.read(input, "input").data_rows(),
+         to = call.write(output, "output").data_rows(),
+         splits = call.read(in_splits, "table of input splits").numbers(),
+         table = call.write(out_splits_offsets, "table of output splits").numbers(),
+         align = major_align.object ? major_align.get("major_align") : 1](const Options& options) {
+          return operation(from, to, splits, table, align, options);
+        };
+  });
+}
+
+template <auto operation>
+std::string_view py_vdev(const Group& group, const Keywords& keywords, ArrayLike input,
+                         ArrayLike output, ArrayLike in_splits, ArrayLike out_splits_offsets) {
+  return run_split(group, keywords, input, output, in_splits, out_splits_offsets, {},
+                   [&](auto from, auto to, auto splits, auto table, auto, const Options& options) {
+                     return operation(group, from, to, splits, table, options);
+                   });
+}
+
+std::string_view py_vdev_2d(const Group& group, const Keywords& keywords, ArrayLike input,
+                            ArrayLike output, ArrayLike in_splits, ArrayLike out_splits_offsets,
+                            Late<std::size_t> major_align) {
+  return run_split(group, keywords, input, output, in_splits, out_splits_offsets, major_align,
+                   [&](const auto&... operands) { return all_to_all_vdev_2d(group, operands...); });
+}
+
+void make_exchange(Exchange* self, const Group& group, std::size_t experts, std::size_t top_k,
+                   std::size_t hidden, std::size_t max_tokens, DTypeLike dtype,
+                   std::size_t major_align, StreamLike stream, Timeout timeout) {
+  const Element element = Element::read(dtype);
+  // Rows of another type travel as their bytes.
+  const ExpertOptions shape{experts,
+                            top_k,
+                            element.number() ? hidden : hidden * element.bytes(),
+                            max_tokens,
+                            element.number().value_or(DataType::uint8),
+                            major_align};
+  const Options options{.stream = read_stream(stream).value_or(nullptr),
+                        .timeout = read_timeout(timeout)};
+  new (self) Exchange{group, wait([&] { return ExpertExchange(group, shape, options); })};
+}
+
+void py_dispatch(const Exchange& self, const Keywords& keywords, ArrayLike tokens,
+                 ArrayLike expert_ids, ArrayLike output, ArrayLike splits_offsets,
+                 ArrayLike positions) {
+  Call::run(self.group, detail::CallKind::collective, keywords, [&](Call& call) {
+    return [&, from = call.read(tokens, "tokens").data_rows(),
+            ids = call.read(expert_ids, "list of experts").numbers(),
+            to = call.write(output, "output").data_rows(),
+            table = call.write(splits_offsets, "table").numbers(),
+            rows = call.write(positions, "list of positions").numbers()](const Options& options) {
+      self.exchange.dispatch(from, ids, to, table, rows, options);
+    };
+  });
+}
+
+void py_combine(const Exchange& self, const Keywords& keywords, ArrayLike results,
+                ArrayLike weights, ArrayLike output, ArrayLike splits_offsets,
+                ArrayLike positions) {
+  Call::run(self.group, detail::CallKind::collective, keywords, [&](Call& call) {
+    return [&, from = call.read(results, "results").number_rows(),
+            scales = call.read(weights, "list of weights").numbers(),
+            to = call.write(output, "output").number_rows(),
+            table = call.read(splits_offsets, "table").numbers(),
+            rows = call.read(positions, "list of positions").numbers()](const Options& options) {
+      self.exchange.combine(from, scales, to, table, rows, options);
+    };
+  });
+}
+
+std::string_view py_norm(const Group& group, const Keywords& keywords, ArrayLike input,
+                         ArrayLike output, ArrayLike weight, Late<float> epsilon,
+                         ArrayLike residual, ArrayLike residual_output, Late<float> weight_offset,
+                         ArrayLike fp8_output, ArrayLike scale) {
+  return run_collective(group, keywords, [&](Call& call) {
+    const Operand from = call.read(input, "input");
+    const RmsNorm norm{.weight = call.read(weight, "weight").numbers(),
+                       .epsilon = epsilon.get("epsilon"),
+                       .weight_offset = weight_offset.get("weight_offset"),
+                       .residual = call.read(residual, "residual").numbers(),
+                       .residual_output = call.write(residual_output, "residual output").numbers(),
+                       .fp8_output = call.write(fp8_output, "fp8 output").data(),
+                       .scale = call.read(scale, "scale").numbers()};
+    if (from.last_dimension() != norm.weight.count) {
+      detail::reject("the input's rows have ", from.last_dimension(), " elements, but the weight ",
+                     norm.weight.count, "; give a weight for each");
+    }
+    return [&, norm, in = from.numbers(),
+            out = call.write(output, "output").numbers()](const Options& options) {
+      return all_reduce_rms_norm(group, in, out, norm, options);
+    };
+  });
+}
+
+}  // namespace
+
+void bind_model_operations(nb::module_& module) {
+  const auto group = "group"_a;
+  const auto input = "input"_a;
+  const auto output = "output"_a;
+  const auto table = "out_splits_offsets"_a;
+  define(module, "all_to_all_vdev", py_vdev<all_to_all_vdev>,
+         "`in_splits[r]` rows go to rank r. The table gets the sizes, then the first rows.", group,
+         input, output, "in_splits"_a, table);
+  define(module, "all_to_all_vdev_2d", py_vdev_2d,
+         "`in_splits[r * E + e]` rows go to expert e of rank r, and arrive by expert.", group,
+         input, output, "in_splits"_a, table, "major_align"_a = 1);
+  define(module, "all_to_all_vdev_2d_offset", py_vdev<all_to_all_vdev_2d_offset>,
+         "The inverse of all_to_all_vdev_2d.", group, input, output, "in_splits_offsets"_a, table);
+  define(module, "all_reduce_rms_norm", py_norm,
+         "RMSNorm, over the last axis, of the sum of all ranks' inputs and the residual.", group,
+         input, "output"_a.none(), "weight"_a, "epsilon"_a = 1e-6, "residual"_a = nb::none(),
+         "residual_output"_a = nb::none(), "weight_offset"_a = 0.0, "fp8_output"_a = nb::none(),
+         "scale"_a = nb::none());
+
+  nb::class_<Exchange> exchange(module, "ExpertExchange",
+                                "Sends tokens to their experts and brings the results back.");
+  exchange.def("__init__", make_exchange, group, nb::kw_only(), "experts"_a, "top_k"_a, "hidden"_a,
+               "max_tokens"_a, "dtype"_a, "major_align"_a = 1, "stream"_a = nb::none(),
+               "timeout"_a = nb::none(), "Collective.");
+  define(exchange, "dispatch", py_dispatch,
+         "Also fills two int64 arrays for combine(): 2 by `experts`, and tokens by `top_k`.",
+         "tokens"_a, "expert_ids"_a, output, "splits_offsets"_a, "positions"_a);
+  define(exchange, "combine", py_combine,
+         "Each token gets the sum of its experts' rows times its float32 weights.", "results"_a,
+         "weights"_a, output, "splits_offsets"_a, "positions"_a);
+}
+
+}  // namespace symmem::python

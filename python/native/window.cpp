@@ -1,0 +1,183 @@
+// Window.
+
+#include <cstdint>
+
+#include "call.hpp"
+#include "memory.hpp"
+#include "module.hpp"
+
+namespace symmem::python {
+namespace {
+
+using namespace nb::literals;
+using detail::reject;
+
+template <class Pointer>
+std::uintptr_t address_of(Pointer* pointer) {
+  return reinterpret_cast<std::uintptr_t>(pointer);
+}
+
+Array part_of(const ArrayWindow& window, int rank) {
+  if (rank == window.bytes.rank()) {
+    Array own = Array::of(window.bytes.local(), window.layout);
+    own.keeps_alive = std::make_shared<Window<std::byte>>(window.bytes);
+    return own;
+  }
+  return {window.bytes.peer(rank).data(),
+          window.group.device(),
+          window.layout,
+          {},
+          std::make_shared<Window<std::byte>>(window.bytes)};
+}
+
+ArrayWindow view_window(const ArrayWindow& window, nb::handle shape, DTypeLike dtype,
+                        std::size_t offset) {
+  Layout layout = Layout::read(shape, dtype);
+  const Window<std::byte> bytes = window.bytes.slice(offset, layout.bytes());
+  if (address_of(bytes.local().data()) % layout.element.bytes() != 0) {
+    reject("the view is not aligned to the size of ", layout.element.name());
+  }
+  return {window.group, bytes, std::move(layout)};
+}
+
+ArrayWindow pads_of(const ArrayWindow& window) {
+  const Window<std::uint32_t> pads = window.bytes.signal_pad_window();
+  return {window.group,
+          pads.as<std::byte>(),
+          {{static_cast<std::int64_t>(pads.size())}, {nb::dtype<std::uint32_t>()}}};
+}
+
+/// Calls `use` with the window as one of words.
+template <class Use>
+void with_words(const ArrayWindow& window, std::uint64_t value, Use use) {
+  const nb::dlpack::dtype type = window.layout.element.dlpack;
+  if (type == nb::dtype<std::uint64_t>()) return use(window.bytes.as<std::uint64_t>(), value);
+  if (type != nb::dtype<std::uint32_t>()) {
+    reject("flags are uint32 or uint64, not ", window.layout.element.name(), "; use view()");
+  }
+  if (!std::in_range<std::uint32_t>(value)) reject(value, " does not fit a uint32");
+  use(window.bytes.as<std::uint32_t>(), static_cast<std::uint32_t>(value));
+}
+
+Update read_update(std::string_view how) {
+  return static_cast<Update>(read_choice(how, {"set", "add"}, "how"));
+}
+
+void window_signal(const ArrayWindow& self, const Keywords& keywords, int peer, int channel) {
+  Call::run(self.group, {}, keywords, [&](Call&) {
+    return [&](const Options& options) { self.bytes.signal(peer, channel, options); };
+  });
+}
+
+void window_wait(const ArrayWindow& self, const Keywords& keywords, int peer, int channel) {
+  Call::run(self.group, {}, keywords, [&](Call&) {
+    return [&](const Options& options) { self.bytes.wait(peer, channel, options); };
+  });
+}
+
+void window_barrier(const ArrayWindow& self, const Keywords& keywords, int channel) {
+  Call::run(self.group, {}, keywords, [&](Call&) {
+    return [&](const Options& options) { self.bytes.barrier(channel, options); };
+  });
+}
+
+void window_put(const ArrayWindow& self, const Keywords& keywords, int peer, ArrayLike source) {
+  Call::run(self.group, {}, keywords, [&](Call& call) {
+    return [&, from = call.read(source, "source").data()](const Options& options) {
+      self.bytes.put(peer, from, options);
+    };
+  });
+}
+
+void window_get(const ArrayWindow& self, const Keywords& keywords, int peer,
+                ArrayLike destination) {
+  Call::run(self.group, {}, keywords, [&](Call& call) {
+    return [&, to = call.write(destination, "destination").data()](const Options& options) {
+      self.bytes.get(peer, to, options);
+    };
+  });
+}
+
+void window_update(const ArrayWindow& self, const Keywords& keywords, int peer, std::size_t index,
+                   std::string_view how, std::uint64_t value) {
+  Call::run(self.group, {}, keywords, [&](Call&) {
+    return [&](const Options& options) {
+      with_words(self, value, [&](const auto& words, auto word) {
+        words.update(peer, index, read_update(how), word, options);
+      });
+    };
+  });
+}
+
+void window_wait_until(const ArrayWindow& self, const Keywords& keywords, int peer,
+                       std::size_t index, std::string_view test, std::uint64_t value) {
+  const auto compare =
+      static_cast<Compare>(read_choice(test, {"==", "!=", "<", "<=", ">", ">="}, "test"));
+  Call::run(self.group, {}, keywords, [&](Call&) {
+    return [&](const Options& options) {
+      with_words(self, value, [&](const auto& words, auto word) {
+        words.wait_until(peer, index, compare, word, options);
+      });
+    };
+  });
+}
+
+void window_put_with_signal(const ArrayWindow& self, const Keywords& keywords, int peer,
+                            ArrayLike source, const ArrayWindow& flags, std::size_t index,
+                            std::string_view how, std::uint64_t value) {
+  Call::run(self.group, {}, keywords, [&](Call& call) {
+    return [&, from = call.read(source, "source").data()](const Options& options) {
+      with_words(flags, value, [&](const auto& words, auto word) {
+        self.bytes.put_with_signal(peer, from, words, index, read_update(how), word, options);
+      });
+    };
+  });
+}
+
+}  // namespace
+
+void bind_window(nb::module_& module) {
+  nb::class_<ArrayWindow> window(module, "Window", "One buffer as it is on every rank of a group.");
+  using Self = const ArrayWindow&;
+  window.def_prop_ro("rank", [](Self self) { return self.bytes.rank(); })
+      .def_prop_ro("world_size", [](Self self) { return self.bytes.world_size(); })
+      .def_prop_ro("channels", [](Self self) { return self.bytes.channels(); })
+      .def_prop_ro("local", [](Self self) { return part_of(self, self.bytes.rank()); })
+      .def("peer", &part_of, "rank"_a, "That rank's buffer, on this rank's device.")
+      .def("view", &view_window, "shape"_a, "dtype"_a, "byte_offset"_a = 0,
+           "The same part of every rank's buffer, with the same signal pad.")
+      .def_prop_ro("signal_pad", &pads_of, "The ranks' signal pads, as a window of uint32.")
+      .def_prop_ro(
+          "pointer_table",
+          [](Self self) { return address_of(self.bytes.buffer_pointers_on_device()); },
+          "The address of a table, on the group's device, of where each rank's allocation starts.")
+      .def_prop_ro(
+          "offset", [](Self self) { return self.bytes.offset(); },
+          "The bytes from an allocation's start to this window's.")
+      .def_prop_ro(
+          "multicast_pointer", [](Self self) { return address_of(self.bytes.multicast()); },
+          "0 without multicast.")
+      .def_prop_ro("multicast_reason", [](Self self) { return self.bytes.multicast_reason(); })
+      .def("has_multicast_support", [](Self self) { return self.bytes.has_multicast_support(); });
+
+  define(window, "signal", window_signal,
+         "Raises this rank's flag on the peer, after this rank's earlier writes.", "peer"_a,
+         "channel"_a = 0);
+  define(window, "wait", window_wait, "Takes one signal from the peer.", "peer"_a, "channel"_a = 0);
+  define(window, "barrier", window_barrier, "Signals every peer and waits for every peer.",
+         "channel"_a = 0);
+  define(window, "put", window_put, "Copies to the start of the peer's window.", "peer"_a,
+         "source"_a);
+  define(window, "get", window_get, "Copies from the start of the peer's window.", "peer"_a,
+         "destination"_a);
+  define(window, "update", window_update,
+         "Changes a word of the peer's, atomically; `how` is 'set' or 'add'.", "peer"_a, "index"_a,
+         "how"_a, "value"_a);
+  define(window, "wait_until", window_wait_until,
+         "Waits until this rank's word, which the peer writes, passes a test such as '>='.",
+         "peer"_a, "index"_a, "test"_a, "value"_a);
+  define(window, "put_with_signal", window_put_with_signal, "put(), then flags.update().", "peer"_a,
+         "source"_a, "flags"_a, "index"_a, "how"_a, "value"_a);
+}
+
+}  // namespace symmem::python

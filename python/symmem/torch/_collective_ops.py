@@ -1,0 +1,249 @@
+"""torch.ops.symmem: reductions, gathers and all-to-alls."""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from symmem import _core
+from symmem.torch import _memory
+from symmem.torch._library import Collective, define, operation, size_of
+
+
+def _like_first(tensor: Tensor, *args: Any) -> Tensor:
+    return tensor.new_empty(tensor.shape)
+
+
+def _like_second(buffer: Tensor, tensor: Tensor, *args: Any) -> Tensor:
+    return tensor.new_empty(tensor.shape)
+
+
+_REDUCE = "str reduce_op, str group_name"
+_OUT = "Tensor(a!) out) -> Tensor(a!)"
+
+for _name in ("all_reduce", "one_shot_all_reduce", "multimem_one_shot_all_reduce"):
+    define(f"{_name}(Tensor input, {_REDUCE}) -> Tensor", fake=_like_first)
+    define(f"{_name}_out(Tensor input, {_REDUCE}, {_OUT}")
+for _name in ("all_reduce_", "two_shot_all_reduce_", "multimem_all_reduce_"):
+    define(f"{_name}(Tensor(a!) input, {_REDUCE}) -> Tensor(a!)")
+define(f"two_shot_all_reduce_out(Tensor(a!) input, {_REDUCE}, Tensor(b!) output) -> Tensor(b!)")
+define(
+    f"one_shot_all_reduce_copy(Tensor symm_buffer, Tensor local_input, {_REDUCE}) -> Tensor",
+    fake=_like_second,
+)
+define(f"one_shot_all_reduce_copy_out(Tensor symm_buffer, Tensor local_input, {_REDUCE}, {_OUT}")
+
+
+@operation(
+    f"multimem_one_shot_reduce_out(Tensor input, str reduce_op, int root, str group_name, {_OUT}"
+)
+def _reduce(input: Tensor, reduce_op: str, root: int, group_name: str, out: Tensor) -> None:
+    group = Collective(group_name, input).group
+    _core.reduce(group, input, out, root, reduce_op, algorithm="multicast")
+
+
+@operation(
+    "reduce_scatter_out(Tensor(a!) input, str group_name, bool split_last_dim, Tensor(b!) output)"
+    " -> Tensor(b!)"
+)
+def _reduce_scatter(input: Tensor, group_name: str, split_last_dim: bool, output: Tensor) -> None:
+    call = Collective(group_name, input)
+    if not split_last_dim or input.numel() == 0:
+        _core.reduce_scatter(call.group, input, output)
+        return
+    call.require(
+        input.is_contiguous() and output.is_contiguous() and input.shape[:-1] == output.shape[:-1],
+        "the input and output must be contiguous, and differ only in their last dimension",
+    )
+    rows = input.shape[:-1].numel()
+    _core.reduce_scatter(call.group, input.view(rows, -1), output.view(rows, -1), axis=1)
+
+
+@operation(
+    f"multimem_all_gather_out(Tensor input, str group_name, {_OUT}",
+    f"_low_contention_all_gather_ce_multicast_out(Tensor tensor, str group_name, {_OUT}",
+)
+def _multicast_all_gather(input: Tensor, group_name: str, out: Tensor) -> None:
+    _core.all_gather(Collective(group_name, out).group, input, out, algorithm="multicast")
+
+
+def _gathered(tensor: Tensor, group_name: str) -> Tensor:
+    rows = tensor.shape[0] if tensor.dim() else 1
+    return tensor.new_empty((rows * size_of(group_name), *tensor.shape[1:]))
+
+
+def _scattered(tensor: Tensor, reduce_op: str, group_name: str) -> Tensor:
+    return tensor.new_empty((tensor.shape[0] // size_of(group_name), *tensor.shape[1:]))
+
+
+def _least_contention(tensor: Tensor) -> str:
+    """Copy engines need the peers' inputs mapped, which a capture cannot bring about."""
+    is_captured = tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+    is_mapped = _memory.is_symm_mem_tensor(tensor) and not is_captured
+    return "copy_engine" if is_mapped else "auto"
+
+
+@operation(
+    "_low_contention_all_gather(Tensor tensor, str group_name) -> Tensor",
+    "_low_contention_all_gather_ce_multicast(Tensor tensor, str group_name) -> Tensor",
+    fake=_gathered,
+)
+def _low_contention_all_gather(tensor: Tensor, group_name: str) -> Tensor:
+    call = Collective(group_name, tensor)
+    with call.checks():
+        tensor = tensor.contiguous()
+        out = _gathered(tensor, group_name)
+    _core.all_gather(call.group, tensor, out, algorithm=_least_contention(tensor))
+    return out
+
+
+@operation(f"_low_contention_reduce_scatter(Tensor tensor, {_REDUCE}) -> Tensor", fake=_scattered)
+def _low_contention_reduce_scatter(tensor: Tensor, reduce_op: str, group_name: str) -> Tensor:
+    call = Collective(group_name, tensor)
+    with call.checks():
+        tensor = tensor.contiguous()
+        out = _scattered(tensor, reduce_op, group_name)
+    _core.reduce_scatter(call.group, tensor, out, reduce_op, algorithm=_least_contention(tensor))
+    return out
+
+
+@operation("nvshmem_all_to_all(Tensor input, Tensor(a!) out, str group_name) -> Tensor(a!)")
+def _all_to_all(input: Tensor, out: Tensor, group_name: str) -> None:
+    _core.all_to_all(Collective(group_name, input).group, input, out)
+
+
+@operation("nvshmem_broadcast(Tensor(a!) input, int root, str group_name) -> Tensor(a!)")
+def _broadcast(input: Tensor, root: int, group_name: str) -> None:
+    _core.broadcast(Collective(group_name, input).group, input, root)
+
+
+@operation(
+    "nccl_all_to_all_nd(Tensor input, Tensor(a!) out, int scatter_dim, int gather_dim,"
+    " str group_name) -> ()"
+)
+def _all_to_all_nd(
+    input: Tensor, out: Tensor, scatter_dim: int, gather_dim: int, group_name: str
+) -> None:
+    call = Collective(group_name, input)
+    call.require(
+        {scatter_dim, gather_dim} == {0, 1} and input.dim() in (2, 3) and out.dim() in (2, 3),
+        "use tensors of 2 or 3 dimensions, and a scatter_dim and gather_dim of 0 and 1",
+    )
+
+    def matrix(tensor: Tensor, cut: int) -> Tensor:
+        """A third dimension is that of the ranks, which goes with the one that is cut."""
+        if tensor.dim() == 2 or cut == 1:
+            return tensor
+        return tensor.view(tensor.shape[0] * tensor.shape[1], tensor.shape[2])
+
+    with call.checks():
+        source, target = matrix(input, scatter_dim), matrix(out, gather_dim)
+    _core.all_to_all(call.group, source, target, (scatter_dim, gather_dim))
+
+
+@operation(
+    "tile_reduce(Tensor in_tile, Tensor(a!) out_tile, int root, str group_name,"
+    ' str reduce_op="sum") -> ()'
+)
+def _tile_reduce(
+    in_tile: Tensor, out_tile: Tensor, root: int, group_name: str, reduce_op: str = "sum"
+) -> None:
+    _multi_root_tile_reduce([in_tile], out_tile, [root], group_name, reduce_op)
+
+
+@operation(
+    "multi_root_tile_reduce(Tensor[] in_tiles, Tensor(a!) out_tile, int[] roots, str group_name,"
+    ' str reduce_op="sum") -> ()'
+)
+def _multi_root_tile_reduce(
+    in_tiles: list[Tensor],
+    out_tile: Tensor,
+    roots: list[int],
+    group_name: str,
+    reduce_op: str = "sum",
+) -> None:
+    call = Collective(group_name, *in_tiles or [out_tile])
+    call.require(len(set(roots)) == len(roots), f"the roots are {roots}; name each rank once")
+    outputs = [out_tile] if call.group.rank in roots else []
+    _core.tile_reduce(call.group, in_tiles, roots, outputs, reduce_op)
+
+
+@operation(
+    "nccl_reduce_scatter_offset(Tensor input, Tensor(a!)[] out, str group_name, int dim,"
+    ' int[]? offsets=None, int[]? dst_ranks=None, str red_op="sum") -> ()'
+)
+def _reduce_scatter_offset(
+    input: Tensor,
+    out: list[Tensor],
+    group_name: str,
+    dim: int,
+    offsets: list[int] | None = None,
+    dst_ranks: list[int] | None = None,
+    red_op: str = "sum",
+) -> None:
+    call = Collective(group_name, input)
+    ranks = call.group.size
+    call.require(input.dim() == 2 and dim in (0, 1), "use a matrix, and a dim of 0 or 1")
+    length = input.shape[dim]
+    if offsets is None:
+        call.require(length % ranks == 0, f"{length} does not divide among {ranks} ranks")
+        offsets = [length // ranks * (rank + 1) for rank in range(ranks)]
+    bounds = list(pairwise([0, *offsets]))
+    call.require(
+        all(start <= end <= length for start, end in bounds),
+        f"the offsets are {offsets}; use ends that rise from 0 to at most {length}",
+    )
+    blocks = [input.narrow(dim, start, end - start) for start, end in bounds]
+    roots = dst_ranks if dst_ranks is not None else [i % ranks for i in range(len(blocks))]
+    _core.tile_reduce(call.group, blocks, roots, out, red_op)
+
+
+_NORM = "Tensor input, Tensor weight, float epsilon, str group_name"
+
+
+@operation(
+    f"all_reduce_rms_norm_out({_NORM}, Tensor(a!)? out, Tensor(b!)? residual=None,"
+    " float weight_offset=0, Tensor(c!)? fp8_out=None, Tensor? scale=None) -> ()"
+)
+def _norm_out(
+    input: Tensor,
+    weight: Tensor,
+    epsilon: float,
+    group_name: str,
+    out: Tensor | None,
+    residual: Tensor | None = None,
+    weight_offset: float = 0,
+    fp8_out: Tensor | None = None,
+    scale: Tensor | None = None,
+) -> None:
+    """The residual is added to the sum, and replaced by it."""
+    call = Collective(group_name, input)
+    if fp8_out is not None:
+        call.require(fp8_out.dtype == torch.float8_e4m3fn, "fp8_out must be float8_e4m3fn")
+    _core.all_reduce_rms_norm(
+        call.group, input, out, weight, epsilon, residual, residual, weight_offset, fp8_out, scale
+    )
+
+
+@operation(
+    f"all_reduce_rms_norm({_NORM}, Tensor? residual=None, float weight_offset=0)"
+    " -> (Tensor, Tensor)",
+    fake=lambda input, *args: (_like_first(input), _like_first(input)),
+)
+def _norm(
+    input: Tensor,
+    weight: Tensor,
+    epsilon: float,
+    group_name: str,
+    residual: Tensor | None = None,
+    weight_offset: float = 0,
+) -> tuple[Tensor, Tensor]:
+    """Gives the normalised sum, and the sum, which is the next residual."""
+    call = Collective(group_name, input)
+    with call.checks():
+        out, total = _like_first(input), _like_first(input)
+    _core.all_reduce_rms_norm(
+        call.group, input, out, weight, epsilon, residual, total, weight_offset
+    )
+    return out, total

@@ -1,0 +1,183 @@
+"""torch.ops.symmem: exchanges for mixtures of experts, whose counts stay on the device."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from symmem import _core
+from symmem.torch._library import Collective, operation, size_of
+
+_ROWS = "Tensor input, Tensor(a!) out"
+_TABLE = "Tensor(b!) out_splits_offsets, str group_name"
+
+
+@operation(f"all_to_all_vdev({_ROWS}, Tensor in_splits, {_TABLE}) -> ()")
+def _vdev(input: Tensor, out: Tensor, splits: Tensor, table: Tensor, group_name: str) -> None:
+    _core.all_to_all_vdev(Collective(group_name, input).group, input, out, splits, table)
+
+
+@operation(f"all_to_all_vdev_2d({_ROWS}, Tensor in_splits, {_TABLE}, int? major_align=None) -> ()")
+def _vdev_2d(
+    input: Tensor,
+    out: Tensor,
+    splits: Tensor,
+    table: Tensor,
+    group_name: str,
+    major_align: int | None = None,
+) -> None:
+    align = 1 if major_align is None else major_align
+    _core.all_to_all_vdev_2d(Collective(group_name, input).group, input, out, splits, table, align)
+
+
+@operation(f"all_to_all_vdev_2d_offset({_ROWS}, Tensor in_splits_offsets, {_TABLE}) -> ()")
+def _vdev_2d_offset(
+    input: Tensor, out: Tensor, splits: Tensor, table: Tensor, group_name: str
+) -> None:
+    _core.all_to_all_vdev_2d_offset(Collective(group_name, input).group, input, out, splits, table)
+
+
+def _exchange(
+    call: Collective, rows: Tensor, experts: int, top_k: int, max_tokens: int, major_align: int
+) -> _core.ExpertExchange:
+    """Collective the first time for a shape."""
+    shape: dict[str, Any] = {
+        "experts": experts,
+        "top_k": top_k,
+        "hidden": rows.shape[1],
+        "max_tokens": max_tokens,
+        "dtype": rows.dtype,
+        "major_align": major_align,
+    }
+    key = (call.group, *shape.values())
+    if key not in call.session.cache:
+        call.session.cache[key] = _core.ExpertExchange(call.group, stream=call.stream, **shape)
+    exchange: _core.ExpertExchange = call.session.cache[key]
+    return exchange
+
+
+def _dispatch_outputs(
+    tokens: Tensor,
+    expert_ids: Tensor,
+    experts: int,
+    max_tokens: int,
+    group_name: str,
+    major_align: int = 1,
+    capacity: int | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    if capacity is None:
+        ranks = size_of(group_name)
+        capacity = ranks * max_tokens * expert_ids.shape[1] + experts // ranks * major_align
+    # Zeros, since padding takes part in the experts' matmuls and in their gradients.
+    return (
+        tokens.new_zeros((capacity, tokens.shape[1])),
+        tokens.new_empty((2, experts), dtype=torch.int64),
+        tokens.new_empty(expert_ids.shape, dtype=torch.int64),
+    )
+
+
+@operation(
+    "moe_dispatch(Tensor tokens, Tensor expert_ids, int experts, int max_tokens, str group_name,"
+    " int major_align=1, int? capacity=None) -> (Tensor, Tensor, Tensor)",
+    fake=_dispatch_outputs,
+)
+def _dispatch(
+    tokens: Tensor,
+    expert_ids: Tensor,
+    experts: int,
+    max_tokens: int,
+    group_name: str,
+    major_align: int = 1,
+    capacity: int | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Gives the rows by expert, their table, and the positions that moe_combine needs."""
+    call = Collective(group_name, tokens, rendezvous=False)
+    call.require(
+        tokens.dim() == expert_ids.dim() == 2 and min(experts, max_tokens, major_align) > 0,
+        "use tokens of [count, hidden], expert_ids of [count, top_k], and positive sizes",
+    )
+    exchange = _exchange(call, tokens, experts, expert_ids.shape[1], max_tokens, major_align)
+    with call.checks():
+        outputs = _dispatch_outputs(
+            tokens, expert_ids, experts, max_tokens, group_name, major_align, capacity
+        )
+        tokens, expert_ids = tokens.contiguous(), expert_ids.contiguous()
+    exchange.dispatch(tokens, expert_ids, *outputs)
+    return outputs
+
+
+def _combine_output(results: Tensor, weights: Tensor, *args: Any) -> Tensor:
+    return results.new_empty((weights.shape[0], results.shape[1]))
+
+
+@operation(
+    "moe_combine(Tensor results, Tensor weights, Tensor splits_offsets, Tensor positions,"
+    " int max_tokens, str group_name, int major_align=1) -> Tensor",
+    fake=_combine_output,
+)
+def _combine(
+    results: Tensor,
+    weights: Tensor,
+    table: Tensor,
+    positions: Tensor,
+    max_tokens: int,
+    group_name: str,
+    major_align: int = 1,
+) -> Tensor:
+    """Each token gets the sum of its experts' results times its weights."""
+    call = Collective(group_name, results, rendezvous=False)
+    call.require(
+        results.dim() == weights.dim() == table.dim() == 2 and min(max_tokens, major_align) > 0,
+        "use results of [rows, hidden], weights of [count, top_k], and what moe_dispatch gave",
+    )
+    exchange = _exchange(call, results, table.shape[1], weights.shape[1], max_tokens, major_align)
+    with call.checks():
+        output = _combine_output(results, weights)
+        results, weights = results.contiguous(), weights.float().contiguous()
+    exchange.combine(results, weights, output, table, positions)
+    return output
+
+
+def _save_dispatch(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*output[1:])
+    ctx.settings = inputs[3:6]
+
+
+def _dispatch_backward(ctx: Any, rows_grad: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
+    table, positions = ctx.saved_tensors
+    ones = torch.ones_like(positions, dtype=torch.float32)
+    tokens_grad = torch.ops.symmem.moe_combine(rows_grad, ones, table, positions, *ctx.settings)
+    return (tokens_grad, *[None] * 6)
+
+
+def _save_combine(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:4])
+    ctx.group_name, ctx.major_align = inputs[5:]
+
+
+def _combine_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    results, weights, table, positions = ctx.saved_tensors
+    # The weights' gradient needs each expert's result, which the forward pass only summed.
+    returned = results.new_empty((positions.numel(), results.shape[1]))
+    sent = torch.empty_like(table)
+    torch.ops.symmem.all_to_all_vdev_2d_offset(
+        results.contiguous(), returned, table, sent, ctx.group_name
+    )
+    per_expert = grad.float().unsqueeze(1)
+    weights_grad = (returned[positions].float() * per_expert).sum(-1).to(weights.dtype)
+
+    weighted = (weights.float().unsqueeze(-1) * per_expert).to(results.dtype).flatten(0, 1)
+    in_order = torch.empty_like(returned).index_copy(0, positions.flatten(), weighted)
+    results_grad = results.new_zeros(results.shape)
+    torch.ops.symmem.all_to_all_vdev_2d(
+        in_order, results_grad, sent[0], torch.empty_like(table), ctx.group_name, ctx.major_align
+    )
+    return (results_grad, weights_grad, *[None] * 5)
+
+
+torch.library.register_autograd(
+    "symmem::moe_dispatch", _dispatch_backward, setup_context=_save_dispatch
+)
+torch.library.register_autograd(
+    "symmem::moe_combine", _combine_backward, setup_context=_save_combine
+)

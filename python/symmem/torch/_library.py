@@ -1,0 +1,113 @@
+"""How an operation of torch.ops.symmem is defined."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch._subclasses.functional_tensor import FunctionalTensorMode
+
+from symmem import _core, _torch_ops
+from symmem.torch import _devices
+from symmem.torch._session import counting_rejections, session_of
+
+Kernel = Callable[..., Any]
+K = TypeVar("K", bound=Kernel)
+
+DISPATCH_KEYS = ("CPU", "CUDA")
+
+_library = torch.library.Library("symmem", "DEF")
+
+#: Each operation's kernel, or None for a native one.
+kernels: dict[str, Kernel | None] = {}
+
+
+def _register(name: str, signature: str, kernel: Kernel | str, fake: Kernel | None) -> None:
+    _library.define(name + signature, tags=[torch.Tag.pt2_compliant_tag])
+    if isinstance(kernel, str):
+        _torch_ops.register_kernel("symmem", name, kernel)
+    else:
+        for key in DISPATCH_KEYS:
+            _library.impl(name, kernel, key)
+    if fake is not None:
+        torch.library.register_fake(f"symmem::{name}", fake, lib=_library)
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    return None
+
+
+def define(schema: str, kernel: Kernel | None = None, fake: Kernel | None = None) -> None:
+    """Without a kernel, the native one of that name. Only new results need a `fake`."""
+    parsed = torch._C.parse_schema(schema)
+    name = parsed.name
+    signature = schema.removeprefix(name)
+    kernels[name] = kernel
+    if not parsed.returns or parsed.returns[0].alias_info is None:
+        _register(name, signature, kernel or name, fake if parsed.returns else _nothing)
+        return
+
+    # It returns the argument that it writes, which the compiler cannot trace. So there it becomes
+    # a twin that returns nothing.
+    index = next(
+        index
+        for index, argument in enumerate(parsed.arguments)
+        if argument.alias_info is not None
+        and argument.alias_info.before_set == parsed.returns[0].alias_info.before_set
+    )
+
+    def written(*args: Any) -> Any:
+        return args[index]
+
+    def returning(*args: Any) -> Any:
+        assert kernel is not None
+        kernel(*args)
+        return args[index]
+
+    twin = f"_void_{name}"
+    _register(name, signature, returning if kernel else name, written)
+    _register(twin, signature.rpartition("->")[0] + "-> ()", kernel or name, _nothing)
+    twin_op = getattr(torch.ops.symmem, twin).default
+
+    def trace(mode: FunctionalTensorMode, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        with mode:
+            twin_op(*args, **kwargs)
+        return args[index]
+
+    torch.library.register_torch_dispatch(
+        f"symmem::{name}", FunctionalTensorMode, trace, lib=_library
+    )
+
+
+def operation(*schemas: str, fake: Kernel | None = None) -> Callable[[K], K]:
+    """Makes the function the kernel of each schema."""
+
+    def decorate(kernel: K) -> K:
+        for schema in schemas:
+            define(schema, kernel, fake)
+        return kernel
+
+    return decorate
+
+
+class Collective:
+    """The start of a collective kernel: its group, and the checks of its arguments."""
+
+    def __init__(self, group_name: str, *tensors: torch.Tensor, rendezvous: bool = True) -> None:
+        """The tensors have their rendezvous now if they can, so that the call needs no copies."""
+        self.session = session_of(group_name)
+        self.device = tensors[0].device
+        self.group = self.session.group(self.device)
+        self.stream = _devices.current_stream(self.device)
+        self.checks = functools.partial(counting_rejections, self.group, self.device)
+        for tensor in tensors if rendezvous else ():
+            _core.rendezvous_implicitly(self.group, tensor.data_ptr(), stream=self.stream)
+
+    def require(self, condition: bool, problem: str) -> None:
+        if not condition:
+            with self.checks():
+                raise ValueError(problem)
+
+
+def size_of(group_name: str) -> int:
+    return session_of(group_name).size

@@ -1,0 +1,197 @@
+"""What symmem keeps for each of torch's process groups, for as long as that lives."""
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed import distributed_c10d as c10d
+
+from symmem import _core, _torch_ops
+from symmem.torch import _devices, _memory
+
+GroupLike = dist.ProcessGroup | str
+
+# On the CPU the process-group backend has a thread, and so needs a lane, of its own.
+CPU_LANES = 2
+
+
+class Store:
+    """Torch's store, whose own `get` would wait."""
+
+    def __init__(self, store: dist.Store) -> None:
+        self._store = store
+
+    def set(self, key: str, value: str) -> None:
+        self._store.set(key, value)
+
+    def get(self, key: str) -> str | None:
+        return self._store.get(key).decode() if self._store.check([key]) else None
+
+
+class Session:
+    """A torch group's symmem groups, one for each device, formed at first use."""
+
+    def __init__(
+        self, name: str, store: dist.Store, rank: int, size: int, timeout: timedelta | None
+    ) -> None:
+        self.name = name
+        self.store = Store(store)
+        self.rank = rank
+        self.size = size
+        # Torch fills in a default, which should not hide SYMMEM_TIMEOUT.
+        is_default = timeout in (c10d.default_pg_timeout, c10d.default_pg_nccl_timeout)
+        self.timeout = None if is_default else timeout
+        self.is_closed = False
+        #: Workspaces, exchanges and the like, which go with the groups.
+        self.cache: dict[tuple[object, ...], Any] = {}
+        self.lent_communicators: dict[torch.device, int] = {}
+        self._groups: dict[torch.device, _core.Group] = {}
+        self._pad_bytes: dict[torch.device, int] = {}
+        self._replaced: list[_core.Group] = []
+        self._lock = threading.RLock()
+
+    def group(self, device: torch.device) -> _core.Group:
+        """Collective the first time for a device."""
+        return self._groups.get(device) or self._form(device)
+
+    def group_for_rendezvous(self, device: torch.device) -> _core.Group:
+        """A group has one size of signal pad, so a new size needs a new group."""
+        with self._lock:
+            if self._pad_bytes.get(device) not in (None, _memory.get_signal_pad_size()):
+                self._replaced.append(self._groups.pop(device))
+                self._pad_bytes.pop(device)
+                _torch_ops.forget_group(self.name)
+        return self.group(device)
+
+    def formed_groups(self) -> dict[torch.device, _core.Group]:
+        return dict(self._groups)
+
+    def side_stream(self, device: torch.device) -> _devices.SideStream:
+        key = ("side stream", device)
+        stream: _devices.SideStream = self.cache.get(key) or self.cache.setdefault(
+            key, _devices.SideStream(device)
+        )
+        return stream
+
+    def _form(self, device: torch.device) -> _core.Group:
+        with self._lock:
+            if self.is_closed:
+                raise ValueError(f"the process group {self.name!r} is destroyed; make a new one")
+            if device not in self._groups:
+                if _devices.is_capturing(device):
+                    raise RuntimeError(
+                        "the ranks must meet before a graph is captured; run the code once first"
+                    )
+                self._pad_bytes[device] = _memory.get_signal_pad_size()
+                self._groups[device] = _core.Group.from_store(
+                    self.store,
+                    self.rank,
+                    self.size,
+                    device=device,
+                    backend=_memory.pool_for(_devices.resolve(device)).backend,
+                    timeout=self.timeout,
+                    lanes=CPU_LANES if device.type == "cpu" else 1,
+                    signal_pad_bytes=self._pad_bytes[device],
+                    name=f"torch/{device.type}",
+                    nccl_communicator=self.lent_communicators.get(device, 0),
+                )
+            return self._groups[device]
+
+    def close_groups(self) -> None:
+        groups = [*self._groups.values(), *self._replaced]
+        self._groups, self._pad_bytes, self._replaced, self.cache = {}, {}, [], {}
+        _torch_ops.forget_group(self.name)
+        for group in groups:
+            group.close()
+
+    def close(self) -> None:
+        if self.is_closed:
+            return
+        self.is_closed = True
+        if _sessions.get(self.name) is self:
+            del _sessions[self.name]
+        self.close_groups()
+
+
+class _Ranks(dict[int, int]):
+    """A group's entry in torch's tables. Torch drops it with the group, which has no other hook."""
+
+
+_sessions: dict[str, Session] = {}
+_sessions_lock = threading.Lock()
+
+
+def _timeout_of(group: dist.ProcessGroup) -> timedelta | None:
+    for device in group._device_types:
+        options = getattr(group._get_backend(device), "options", None)
+        if (timeout := getattr(options, "_timeout", None)) is not None:
+            assert isinstance(timeout, timedelta)
+            return timeout
+    return None
+
+
+def process_group_of(group: GroupLike) -> dist.ProcessGroup:
+    if isinstance(group, dist.ProcessGroup):
+        return group
+    if not isinstance(group, str):
+        raise TypeError(f"the group must be a ProcessGroup or its name, not {group!r}")
+    try:
+        found: dist.ProcessGroup = c10d._resolve_process_group(c10d.GroupName(group))
+    except RuntimeError:
+        raise ValueError(
+            f"no process group is named {group!r}; call init_process_group() first, "
+            "and pass a group or its group_name"
+        ) from None
+    return found
+
+
+def _start(name: str) -> Session:
+    group = process_group_of(name)
+    session: Session = getattr(group, "session", None) or Session(
+        name, group.get_group_store(), group.rank(), group.size(), _timeout_of(group)
+    )
+    owner: object = group
+    if group in c10d._world.pg_group_ranks:
+        owner = c10d._world.pg_group_ranks[group] = _Ranks(c10d._world.pg_group_ranks[group])
+    weakref.finalize(owner, session.close)
+    return session
+
+
+def session_of(group: GroupLike) -> Session:
+    if isinstance(group, str):
+        name = group
+    else:
+        name = process_group_of(group).group_name
+        if group not in c10d._world.pg_map and not _is_named(group, name):
+            raise ValueError(f"the process group {name!r} is destroyed; pass a live one")
+    session = _sessions.get(name)
+    if session is None:
+        with _sessions_lock:
+            session = _sessions.get(name) or _sessions.setdefault(name, _start(name))
+    return session
+
+
+def _is_named(group: dist.ProcessGroup, name: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return process_group_of(name) is group
+    return False
+
+
+def group_by_ordinal(name: str, ordinal: int) -> _core.Group:
+    """For the native kernels, which know a CUDA ordinal, or -1 for the CPU."""
+    return session_of(name).group(_devices.CPU if ordinal < 0 else torch.device("cuda", ordinal))
+
+
+@contextlib.contextmanager
+def counting_rejections(group: _core.Group, device: torch.device, lane: int = 0) -> Iterator[None]:
+    """For what precedes a collective: if it raises, the peers do not pair that with the next."""
+    try:
+        yield
+    except Exception:
+        _core.count_rejection(group, stream=_devices.current_stream(device), lane=lane)
+        raise
