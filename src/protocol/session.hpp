@@ -60,7 +60,9 @@ class Session {
   SYMMEM_INLINE bool wait(int peer, Ready ready) const {
     const auto unfinished = [&](int rank) {
       const auto* theirs = reinterpret_cast<const LaneHeader*>(lanes[rank]);
-      return (machine.load_relaxed(&theirs->finished) >> kCallShift) + 1 <= start_.epoch;
+      // A signed difference, since the counter wraps.
+      const std::uint64_t finished = machine.load_relaxed(&theirs->finished);
+      return static_cast<std::int64_t>(finished - (start_.epoch << kCallShift)) < 0;
     };
     return settle(device::detail::wait_for(machine, call.watch, peer, ready, unfinished));
   }

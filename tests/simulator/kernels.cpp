@@ -1,0 +1,91 @@
+// The shipped protocols on the simulated machines. See plain_accesses.cpp for how it is compiled.
+
+#include "protocol/pad_operation.hpp"
+#include "protocol/protocols.hpp"
+#include "simulator/machine.hpp"
+#include "simulator/script.hpp"
+
+namespace symmem::sim {
+namespace {
+
+using detail::Call;
+using detail::Operation;
+using detail::Remote;
+using detail::Reuse;
+
+constexpr int kChannels = 16;
+
+/// `Launch::inputs` are the windows, and `Launch::outputs` a word for each block.
+template <class M>
+bool use_window(const M& machine, const Launch& launch) {
+  const Call& call = launch.call;
+  std::uint32_t* pads[kMostRanks];
+  for (int rank = 0; rank < kMostRanks; ++rank) pads[rank] = address<std::uint32_t>(rank, kPadsAt);
+  const device::Signals signals{pads, call.rank, call.world_size, kChannels, call.watch};
+  const int next = detail::peer_at(call, 1);
+  const int previous = detail::peer_at(call, call.world_size - 1);
+  const int channel = 2 * machine.block() + (launch.kernel == Kernel::window_barrier ? 1 : 0);
+  const auto run = [&](Operation operation, int peer) {
+    std::byte* words = launch.outputs[operation == Operation::update ? peer : call.rank];
+    const Update update = launch.kernel == Kernel::set_word ? Update::set : Update::add;
+    const detail::WordAccess word{words + machine.block() * sizeof(std::uint64_t), 1,
+                                  call.bytes % 8 == 0, update, Compare::equal};
+    return detail::run_pad_operation(machine, {signals, operation, peer, channel, word});
+  };
+  if (launch.kernel == Kernel::expire) {
+    return run(Operation::wait, previous) || run(Operation::wait, next);
+  }
+
+  const std::size_t part = machine.block() * call.bytes;
+  machine.copy(call.input + part, launch.inputs[call.rank] + part, call.bytes, Reuse::soon);
+  bool ok = false;
+  if (launch.kernel == Kernel::signal) {
+    ok = run(Operation::signal, next) && run(Operation::wait, previous);
+  } else if (launch.kernel == Kernel::window_barrier) {
+    ok = run(Operation::window_barrier, call.rank);
+  } else {
+    machine.sync();
+    ok = machine.sync_all(run(Operation::update, next) && run(Operation::wait_until, previous));
+  }
+  if (ok) machine.copy(launch.inputs[previous] + part, call.output + part, call.bytes, Reuse::soon);
+  return ok;
+}
+
+/// 65,536 barriers are too many for a schedule, so it sets the session's private count.
+template <class M>
+bool gather_late(const M& machine, const Call& call, const Remote& remote) {
+  return detail::run_collective(machine, call, remote, [&](detail::Session<M>& session) {
+    session.phase_ = detail::Session<M>::kPhaseMask - 1;
+    return detail::stream_through_staging(
+        session, call.bytes, call.piece_bytes,
+        [&](const detail::Piece& piece, auto slot) {
+          machine.copy(call.input + piece.begin, call.lane + slot(0), piece.bytes, Reuse::soon);
+        },
+        [&](const detail::Piece& piece, auto slot) {
+          for (int rank = 0; rank < call.world_size; ++rank) {
+            machine.copy(remote.lanes[rank] + slot(0), call.output + rank * call.bytes + piece.begin,
+                         piece.bytes, Reuse::soon);
+          }
+        });
+  });
+}
+
+template <class M>
+bool run_on(const M& machine, const Launch& launch) {
+#define SYMMEM_ADDRESS(name, threads) detail::name<M>,
+  static constexpr std::array kProtocols{SYMMEM_PROTOCOLS(SYMMEM_ADDRESS)};
+#undef SYMMEM_ADDRESS
+  const Addresses lanes = on_all_ranks(kLaneAt);
+  const Remote remote{{lanes.data(), 0}, {launch.inputs.data(), 0}, {launch.outputs.data(), 0}};
+  if (launch.kernel == Kernel::gather_late) return gather_late(machine, launch.call, remote);
+  if (launch.kernel != Kernel::protocol) return use_window(machine, launch);
+  return kProtocols[static_cast<std::size_t>(launch.call.protocol)](machine, launch.call, remote);
+}
+
+}  // namespace
+
+bool run_kernel(bool on_gpu, const Launch& launch, const Place& place) {
+  return on_gpu ? run_on(Machine<true>(place), launch) : run_on(Machine<false>(place), launch);
+}
+
+}  // namespace symmem::sim

@@ -1,0 +1,213 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "protocol/line_mailbox.hpp"
+#include "protocol/packet_mailbox.hpp"
+#include "simulator/memory.hpp"
+
+namespace symmem::sim {
+
+/// Some of a block's threads, which copy and sum float32 together. Which takes what differs from
+/// one range to the next, as it may on a GPU.
+struct Crew {
+  int member;
+  int size;
+
+  template <class Source, class Destination>
+  void reduce(Source source, int sources, Destination destination, int destinations,
+              std::size_t bytes, detail::Reuse) const {
+    const std::byte* from[kMostRanks];
+    std::byte* to[kMostRanks];
+    for (int index = 0; index < sources; ++index) from[index] = source(index);
+    for (int index = 0; index < destinations; ++index) to[index] = destination(index);
+    sum(from, sources, Name::own, to, destinations, Name::own, bytes);
+  }
+  void copy(const std::byte* from, std::byte* to, std::size_t bytes, detail::Reuse) const;
+  void sum(const std::byte* const* from, int sources, Name from_name, std::byte* const* to,
+           int destinations, Name to_name, std::size_t bytes) const;
+};
+
+/// Where a thread stands in its grid, and how its waits go.
+struct Place {
+  int thread;
+  int threads;
+  int workers;
+  int block;
+  int blocks;
+  int world_size;
+  /// A wait that has to sleep times out instead, one time in so many; never if 0.
+  int timeout_odds;
+};
+
+inline constexpr std::uint64_t kTimeoutNs = std::uint64_t{1} << 50;
+
+/// Whether this schedule has given some call a reason to fail.
+inline bool has_trouble = false;
+
+/// One simulated thread, with all that a machine provides apart from its traits.
+class ThreadMachine {
+ public:
+  struct Reducer {
+    using Accumulator = std::array<float, 2>;
+    [[nodiscard]] Accumulator start(std::uint64_t word) const;
+    [[nodiscard]] Accumulator add(Accumulator total, std::uint64_t word) const;
+    [[nodiscard]] std::uint64_t finish(Accumulator total) const;
+  };
+
+  explicit ThreadMachine(const Place& place) : place_(place) {}
+  /// Forgets the barriers that the last schedule left half full.
+  static void reset();
+
+  [[nodiscard]] int thread() const { return place_.thread; }
+  [[nodiscard]] int threads() const { return place_.threads; }
+  [[nodiscard]] int workers() const { return place_.workers; }
+  [[nodiscard]] int block() const { return place_.block; }
+  [[nodiscard]] int blocks() const { return place_.blocks; }
+
+  [[nodiscard]] std::uint64_t now_ns() const { return now_ns_; }
+  void pause() const {}
+  void rest(std::uint64_t waited_ns) const;
+
+  template <class Word>
+  Word load_relaxed(const Word* word) const {
+    return memory.load(word, sizeof(Word), Order::relaxed);
+  }
+  template <class Word>
+  Word load_acquire(const Word* word) const {
+    return memory.load(word, sizeof(Word), Order::acquire);
+  }
+  template <class Word>
+  void store_relaxed(Word* word, std::type_identity_t<Word> value) const {
+    memory.store(word, sizeof(Word), value, Order::relaxed);
+  }
+  template <class Word>
+  void store_release(Word* word, std::type_identity_t<Word> value) const {
+    memory.store(word, sizeof(Word), value, Order::release);
+  }
+  template <class Word>
+  Word add_relaxed(Word* word, std::type_identity_t<Word> value) const {
+    return memory.add(word, sizeof(Word), value, Order::relaxed);
+  }
+  template <class Word>
+  void add_release(Word* word, std::type_identity_t<Word> value) const {
+    memory.add(word, sizeof(Word), value, Order::release);
+  }
+  bool replace_relaxed(std::uint32_t* word, std::uint32_t from, std::uint32_t to) const {
+    return memory.replace(word, from, to, Order::relaxed);
+  }
+  bool replace_acquire(std::uint32_t* word, std::uint32_t from, std::uint32_t to) const {
+    return memory.replace(word, from, to, Order::acquire);
+  }
+  bool replace_release(std::uint32_t* word, std::uint32_t from, std::uint32_t to) const {
+    return memory.replace(word, from, to, Order::release);
+  }
+  void count(std::uint64_t* counter, std::uint64_t amount) const { add_relaxed(counter, amount); }
+  void fence() const { memory.fence(); }
+
+  // A packet's two words arrive apart.
+  void store_packet(detail::Packet* to, detail::Packet packet) const;
+  detail::Packet load_packet(const detail::Packet* from, Order order = Order::relaxed) const;
+  detail::Packet load_packet_acquire(const detail::Packet* from) const {
+    return load_packet(from, Order::acquire);
+  }
+
+  // A multicast store reaches the ranks one at a time.
+  void fence_alias() const { memory.fence_alias(); }
+  void multicast_store_relaxed(std::uint64_t* word, std::uint64_t value) const;
+  void multicast_store_release(std::uint64_t* word, std::uint64_t value) const;
+  void multicast_store_packet(detail::Packet* to, detail::Packet packet) const;
+  void multicast_sum(DataType, const std::byte* from, std::byte* to, std::size_t bytes,
+                     bool to_all) const;
+  void multicast_copy(const std::byte* from, std::byte* to, std::size_t bytes) const;
+
+  template <int kCount, bool kKnownWhole = false>
+  detail::Words<kCount> load(const std::byte* from, std::size_t left) const {
+    detail::Words<kCount> words{};
+    read(from, &words, kKnownWhole ? sizeof(words) : std::min(left, sizeof(words)));
+    return words;
+  }
+  template <int kCount, bool kKnownWhole = false>
+  void store(std::byte* to, const detail::Words<kCount>& words, std::size_t left) const {
+    write(&words, to, kKnownWhole ? sizeof(words) : std::min(left, sizeof(words)));
+  }
+  void prefetch(const std::byte*) const {}
+
+  template <class... Arguments>
+  void reduce(Arguments... arguments) const {
+    whole_block().reduce(arguments...);
+  }
+  void copy(const std::byte* from, std::byte* to, std::size_t bytes, detail::Reuse reuse) const {
+    whole_block().copy(from, to, bytes, reuse);
+  }
+  template <class Work>
+  void share_out(std::size_t items, std::size_t item_bytes, Work work) const {
+    const bool side_by_side = (items + item_bytes / sizeof(float)) % 2 == 0;
+    const Crew crew = side_by_side ? Crew{0, 1} : whole_block();
+    const int crews = threads() / crew.size;
+    for (std::size_t item = thread() / crew.size; item < items; item += crews) work(crew, item);
+  }
+  template <class Work>
+  auto with_float(Work work) const {
+    return work(float{});
+  }
+
+  // Of what threads do together, only these two order memory.
+  void sync() const { sync_all(true); }
+  bool sync_all(bool vote) const;
+
+  std::int64_t scan(std::int64_t value, std::int64_t& total) const;
+  [[nodiscard]] float sum(float value) const { return sum_over_parts(value, 1); }
+  void greet_parts() const {}
+  [[nodiscard]] float sum_over_parts(float value, int parts) const;
+  template <class Read>
+  auto read_once(Read read_value) const {
+    decltype(read_value()) value{};
+    static_assert(sizeof(value) <= sizeof(Gift));
+    if (thread() == 0) value = read_value();
+    Gift gift{};
+    std::memcpy(&gift, &value, sizeof(value));
+    std::memcpy(&value, exchange(gift, 1, false), sizeof(value));
+    return value;
+  }
+
+  Reducer reducer;
+
+ private:
+  using Gift = std::array<std::int64_t, 2>;
+  struct Meeting;
+
+  static void read(const std::byte* from, void* to, std::size_t bytes);
+  static void write(const void* from, std::byte* to, std::size_t bytes);
+  static Meeting& meeting(int first_thread, bool spans_blocks);
+  [[nodiscard]] Crew whole_block() const { return {thread(), threads()}; }
+  [[nodiscard]] std::array<std::byte*, kMostRanks> members(const std::byte* multicast) const;
+  /// Waits for all threads of a cluster of `parts` blocks, and returns what each gave.
+  const Gift* exchange(Gift gift, int parts, bool orders_memory) const;
+
+  Place place_;
+  mutable std::uint64_t now_ns_ = 1;
+};
+
+/// With the traits of CpuMachine or of CudaMachine.
+template <bool kOnGpu>
+struct Machine : ThreadMachine {
+  using ThreadMachine::ThreadMachine;
+
+  using Mailbox = std::conditional_t<kOnGpu, detail::PacketMailbox, detail::LineMailbox>;
+  static constexpr bool kPushFlags = kOnGpu;
+  static constexpr bool kQueued = kOnGpu;
+  static constexpr bool kSyncEndsLoads = kOnGpu;
+  static constexpr bool kSplitsRows = kOnGpu;
+  static constexpr bool kMulticast = kOnGpu;
+
+  void order_loads_before_release() const {
+    if (!kOnGpu) memory.fence_acquire();
+  }
+};
+
+}  // namespace symmem::sim

@@ -1,0 +1,206 @@
+#!/usr/bin/env python3
+"""Plants faults in a copy of the protocols, and checks that the simulator catches each.
+
+plant FOLDER     writes the copy, with every fault behind a run-time switch
+hunt SIMULATOR   turns the faults on one at a time, in a simulator built from that copy
+"""
+
+import argparse
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+SOURCES = {
+    path.relative_to(ROOT / top): path.read_text()
+    for top, folder in (("src", "protocol"), ("include", "symmem/device"))
+    for path in sorted((ROOT / top / folder).glob("*.hpp"))
+}
+# These define the orderings, for which the simulator's machine stands in.
+PRIMITIVES = {"atomics.hpp", "machine.hpp", "multimem.hpp"}
+MOST_SCHEDULES = 300_000
+
+# Every call with such a name is weakened, or dropped.
+ORDERING = re.compile(
+    r"(?:session\.)?machine\.(\w*(?:acquire|release|fence|sync)\w*)\("
+    r"|session\.(barrier|arrive|await_peers|nobody_withdrew)\("
+    r"|(?<=  )(withdraw)\("
+)
+# What a call becomes, unless it is an access, which becomes relaxed.
+REPLACEMENTS = {
+    "sync": "void()",
+    "sync_all": "bool({arguments})",
+    "fence": "void()",
+    "fence_alias": "void()",
+    "order_loads_before_release": "void()",
+    "load_packet_acquire": "machine.load_packet({arguments})",
+    "add_release": "void(machine.add_relaxed({arguments}))",
+    "barrier": "true",
+    "arrive": "void()",
+    "await_peers": "true",
+    "nobody_withdrew": "true",
+    "withdraw": "void()",
+}
+# An ordering in any other spelling would escape, so it is an error.
+ANY_ORDERING = re.compile(
+    r"(?:\.|->|::)(?:template )?\w*(?:acquire|release|fence|sync|barrier)\w*[(<]|__atomic|\basm\b"
+)
+NOT_ORDERINGS = ("device::barrier(", 'asm("cvt.')
+
+# Faults that no pattern finds: (file, what it does, expression, faulty expression).
+MISTAKES = (
+    ("line_mailbox.hpp", "reuse a half a call early", "(session.epoch() & 1)", "0"),
+    ("packet_mailbox.hpp", "reuse a half a call early", "(flag & 1)", "0"),
+    ("collective.hpp", "reuse staging a round early", "call.layout.staging_bytes / 2 - half", "0"),
+    (
+        "norm.hpp",
+        "reuse the sums a row early",
+        "RowScratch::even_sums + RowScratch::odd_sums - sums",
+        "sums",
+    ),
+    ("messages.hpp", "reuse a pipe's half a piece early", 
+     "machine.load_acquire(&own.acknowledged) + 2", "machine.load_acquire(&own.acknowledged) + 3"),
+    ("messages.hpp", "give a pipe one half", "count % 2", "0"),
+    ("routed.hpp", "overwrite input that peers read", "call.route.overwrites_input", "false"),
+    ("signals.hpp", "reuse a slot before it is taken", "machine.replace_release(flag, 0, 1)", "machine.store_release(flag, 1), true"),
+    (
+        "line_mailbox.hpp",
+        "compare epochs by order",
+        "session.machine.load_acquire(&theirs->epoch) == session.epoch()",
+        "session.machine.load_acquire(&theirs->epoch) >= session.epoch()",
+    ),
+    (
+        "packet_mailbox.hpp",
+        "compare flags by order",
+        "packets[word].has(flag(session))",
+        "(packets[word].low >> 32 >= flag(session) && packets[word].high >> 32 >= flag(session))",
+    ),
+    (
+        "packet_mailbox.hpp",
+        "trust half a packet",
+        "(static_cast<std::uint32_t>(high >> 32) ^ flag)",
+        "0",
+    ),
+    ("packet_mailbox.hpp", "never scrub", "(flag(session) + 2) % kScrubEvery < 2", "false"),
+    (
+        "packet_mailbox.hpp",
+        "scrub only one half",
+        "scrub_other_half(session)",
+        "flag(session) % 2 == 0 ? void() : scrub_other_half(session)",
+    ),
+    ("session.hpp", "compare flags by order", "seen == flag_value(phase_)", "seen >= flag_value(phase_)"),
+    ("session.hpp", "compare finished calls by order", "static_cast<std::int64_t>(finished - (start_.epoch << kCallShift)) < 0", "finished >> kCallShift < start_.epoch"),
+    ("session.hpp", "miss a peer that is ahead", "seen == flag_value(phase_ + 1)", "false"),
+    ("session.hpp", "publish after a failure", "!device::detail::may_publish(machine, call.watch)", "false"),
+    ("messages.hpp", "send after a failure", "!device::detail::may_publish(machine, call.watch)", "false"),
+    ("pad_operation.hpp", "update after a failure", "!device::detail::may_publish(machine, watch)", "false"),
+)
+
+
+@dataclass(frozen=True)
+class Fault:
+    file: Path
+    start: int
+    end: int
+    faulty: str
+    action: str
+
+    def __str__(self) -> str:
+        line = SOURCES[self.file].count("\n", 0, self.start) + 1
+        return f"{self.file}:{line}: {self.action}"
+
+
+def end_of_call(text: str, start: int) -> int:
+    """Just past the parenthesis that closes the one before `start`."""
+    depth = 1
+    while depth > 0:
+        depth += {"(": 1, ")": -1}.get(text[start], 0)
+        start += 1
+    return start
+
+
+def find_orderings(file: Path, text: str) -> list[Fault]:
+    faults = []
+    for match in ORDERING.finditer(text):
+        name = match[1] or match[2] or match[3]
+        end = end_of_call(text, match.end())
+        arguments = text[match.end() : end - 1]
+        if name in REPLACEMENTS:
+            faulty = REPLACEMENTS[name].format(arguments=arguments)
+        elif re.search("_(acquire|release)$", name):
+            faulty = re.sub(r"_(acquire|release)\($", "_relaxed(", match[0]) + arguments + ")"
+        else:
+            sys.exit(f"{file}: say in REPLACEMENTS how to weaken {name}")
+        action = "weaken" if "machine." in faulty and name != "sync_all" else "drop"
+        faults.append(Fault(file, match.start(), end, faulty, f"{action} {name}"))
+    for match in ANY_ORDERING.finditer(text):
+        line = text[text.rfind("\n", 0, match.start()) : text.find("\n", match.start())].strip()
+        is_known = any(match.end() == found.end() for found in ORDERING.finditer(text))
+        if not (is_known or line.startswith("//") or any(part in line for part in NOT_ORDERINGS)):
+            sys.exit(f"{file}: ORDERING does not match this ordering: {line}")
+    return faults
+
+
+def find_faults() -> list[Fault]:
+    faults = []
+    for file, text in SOURCES.items():
+        if file.name not in PRIMITIVES:
+            faults += find_orderings(file, text)
+    for name, action, expression, faulty in MISTAKES:
+        (file,) = (file for file in SOURCES if file.name == name)
+        start = SOURCES[file].find(expression)
+        if start < 0:
+            sys.exit(f"{file} no longer has `{expression}`; update MISTAKES")
+        faults.append(Fault(file, start, start + len(expression), faulty, action))
+    return faults
+
+
+def plant(folder: Path) -> None:
+    faults = list(enumerate(find_faults()))
+    for file, text in SOURCES.items():
+        # Each expression stays, between two insertions, so faults can nest: the wider is outside.
+        insertions = []
+        for number, fault in faults:
+            if fault.file != file:
+                continue
+            faulty = " ".join(fault.faulty.split())
+            switch = f"(::symmem::sim::is_planted({number}) ? ({faulty}) : ("
+            insertions += [(fault.start, -fault.end, number, switch), (fault.end, 0, number, "))")]
+        for position, _, _, inserted in sorted(insertions, reverse=True):
+            text = text[:position] + inserted + text[position:]
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        (folder / file).write_text(f'#include "simulator/planted.hpp"\n#line 1\n{text}')
+
+
+def hunt(simulator: Path) -> None:
+    faults = find_faults()
+    missed = 0
+    for number, fault in enumerate(faults):
+        command = [str(simulator), "0", str(MOST_SCHEDULES), str(number)]
+        run = subprocess.run(command, capture_output=True, text=True, check=False)
+        if run.returncode == 1:
+            verdict = "caught by " + ": ".join(run.stdout.splitlines()[0].split(": ")[:2])
+        else:
+            missed += 1
+            verdict = {0: "NOT CAUGHT", 3: "NEVER REACHED"}.get(
+                run.returncode, f"NOT ITS DOING (status {run.returncode}): {run.stdout}{run.stderr}"
+            )
+        print(f"{number:3} {fault}: {verdict}", flush=True)
+    print(f"{len(faults) - missed} of {len(faults)} planted faults were caught")
+    sys.exit(1 if missed else 0)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("command", choices=("plant", "hunt"))
+    parser.add_argument("path", type=Path)
+    arguments = parser.parse_args()
+    (plant if arguments.command == "plant" else hunt)(arguments.path)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "exec/plan.hpp"
+#include "simulator/script.hpp"
+
+namespace symmem::sim {
+
+/// Small whole numbers, so that sums are exact in any order.
+using Values = std::vector<float>;
+
+template <class T>
+Contents contents(std::byte* at, const std::vector<T>& values) {
+  const auto* bytes = reinterpret_cast<const std::byte*>(values.data());
+  return {at, {bytes, bytes + values.size() * sizeof(T)}};
+}
+
+/// Describes operations as the host API does, and works out their results with plain loops.
+class Writer {
+ public:
+  Writer(const Shape& shape, Random& random);
+
+  Step any_step();
+
+ private:
+  /// Pieces are whole lines, and the planner gives a block many. It is shown sizes this many times
+  /// too large, so that a few lines take several blocks.
+  static constexpr std::size_t kScale = 64;
+  static constexpr int kBuffers = 8;
+
+  // In collective_steps.cpp.
+  Step all_reduce();
+  Step routed();
+  Step gather_late();
+  Step norm();
+  Step multicast_probe();
+  // In exchange_steps.cpp.
+  Step messages();
+  Step splits();
+  Step experts();
+  // In script.cpp.
+  Step barrier();
+  Step window();
+  Step expiry();
+  Step mismatch();
+
+  Values values(std::size_t count);
+  std::vector<Values> values_by_rank(std::size_t count);
+  static Values sum(const std::vector<Values>& by_rank);
+  Algorithm algorithm(std::initializer_list<Algorithm> choices, bool has_multicast_form);
+  detail::Plan plan_moves(bool symmetric_input);
+
+  /// A scaled geometry whose staging area holds so many lines for each block.
+  [[nodiscard]] detail::Geometry scaled(std::size_t staged_lines) const;
+  static detail::Plan unscaled(detail::Plan plan);
+
+  /// The offset of one of a rank's operands. Steps take them in different orders.
+  [[nodiscard]] std::size_t buffer(int number) const;
+  /// The offset of a part of the window that no other step uses.
+  std::size_t fresh_window(std::size_t bytes);
+  /// Adds a launch to the rank's turn, with its operands at those offsets on all ranks.
+  Launch& launch(Step& step, int rank, const detail::Plan& plan, std::size_t input = 0,
+                 std::size_t output = 0, std::size_t bytes = 0);
+
+  const Shape& shape_;
+  Random& random_;
+  const int ranks_;
+  detail::Geometry geometry_;
+  Options options_;
+  int first_buffer_ = 0;
+  std::size_t window_end_ = kWindowAt;
+  /// Tells the two sides of a mismatch apart.
+  std::uint64_t variant_ = 0;
+};
+
+}  // namespace symmem::sim
