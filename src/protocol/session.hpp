@@ -221,7 +221,8 @@ class Session {
   /// A rank that gives up returns its buffers to its caller while a straggler may still be reading
   /// them. Taking the flag back, before the caller can write, makes that straggler fail too.
   SYMMEM_INLINE void withdraw() const {
-    post_flag(0, Announces::writes);
+    // Not 0, which is a barrier's flag when the epoch and the phase both wrap.
+    post_flag(~flag_value(phase_), Announces::writes);
     machine.fence();
   }
 

@@ -22,7 +22,7 @@ struct SplitPlanner {
   /// Checks what this rank sends, and writes it where the peers can read it.
   SYMMEM_INLINE void publish() const {
     if (machine.thread() == 0) {
-      tables.has_complaint = 0;
+      tables.complaints = 0;
       tables.complaint.kind = Complaint::Kind::none;
     }
     machine.sync();

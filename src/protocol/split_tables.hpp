@@ -38,7 +38,7 @@ struct SplitTables {
   std::int64_t send_before[kMostChunks + 1];
   std::int64_t send_start[kMostChunks];
 
-  std::uint32_t has_complaint;
+  std::uint64_t complaints;
   /// The same as longest_own, over all ranks.
   std::int64_t longest;
   std::int64_t receive_before[kMostChunks + 1];
@@ -52,10 +52,10 @@ SYMMEM_INLINE SplitTables& tables_in(const Call& call, std::byte* lane) {
   return *reinterpret_cast<SplitTables*>(lane + call.layout.tables);
 }
 
-/// The first of a block's threads to complain is heard.
+/// The first of a block's threads to complain is heard. Relaxed: a barrier precedes the reading.
 template <class M>
 SYMMEM_INLINE void complain(const M& machine, SplitTables& tables, const Complaint& complaint) {
-  if (machine.replace_acquire(&tables.has_complaint, 0, 1)) tables.complaint = complaint;
+  if (machine.add_relaxed(&tables.complaints, 1) == 0) tables.complaint = complaint;
 }
 
 /// Writes the sum of all earlier `value(i)` to `before[i]`, and the total after the last. All of

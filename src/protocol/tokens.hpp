@@ -54,14 +54,13 @@ SYMMEM_INLINE void count_tokens(const M& machine, const Call& call, std::int64_t
     }
     counts[expert] = earlier;
   }
-  machine.sync();
+  // The scan gives each thread its own counts, and its sync covers them and the tally.
   std::int64_t* before = tables.scratch[1];
   scan_into(machine, before, experts, [&](int expert) { return counts[expert]; });
   for (std::int64_t entry = machine.thread(); entry < tokens.entries; entry += machine.threads()) {
     const int expert = expert_of(entry);
     tokens.positions[entry] += before[expert] + tally[entry / run_length * experts + expert];
   }
-  machine.sync();
 }
 
 /// Copies each entry's token from the input to its position in the output.
