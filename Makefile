@@ -14,7 +14,7 @@ CMAKE := $(WITH_TOOLS) cmake
 FLAGS := --log-level=WARNING -DCMAKE_UNITY_BUILD=ON $(CMAKE_FLAGS)
 CONFIGURE := $(CMAKE) -S . -B "$(BUILD_DIR)" $(FLAGS)
 
-.PHONY: build run test test-aarch64 lint install clean help
+.PHONY: build run test simulate test-aarch64 lint install clean help
 # The targets share a build folder; Ninja and CTest supply the parallelism.
 .NOTPARALLEL:
 
@@ -32,6 +32,13 @@ test: ## Build everything and run the tests
 	@$(CONFIGURE)
 	@$(CMAKE) --build "$(BUILD_DIR)"
 	@$(WITH_TOOLS) ctest --test-dir "$(BUILD_DIR)" --output-on-failure --no-tests=error --progress
+
+simulate: ## Run a million simulated schedules, then the planted faults
+	@scripts/setup.sh build
+	@$(CONFIGURE)
+	@$(CMAKE) --build "$(BUILD_DIR)" --target simulator simulator_planted
+	"$(BUILD_DIR)/bin/simulator" 0 1000000
+	@$(WITH_TOOLS) tests/simulator/planted_faults.py hunt "$(BUILD_DIR)/bin/simulator_planted"
 
 test-aarch64: ## Cross-compile for aarch64 and test the result under qemu-user
 	@scripts/setup.sh build aarch64

@@ -24,7 +24,7 @@ add_simulator(simulator)
 add_test(NAME Simulator.SchedulesPass COMMAND simulator 0 5000)
 
 # The same on a copy of the protocols, with every fault in it behind a switch.
-find_package(Python3 COMPONENTS Interpreter)
+find_package(Python3 3.10 COMPONENTS Interpreter)
 if(NOT Python3_FOUND)
   message(STATUS "Skipping the planted faults, which need Python")
   return()

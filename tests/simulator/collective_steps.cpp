@@ -20,7 +20,8 @@ constexpr int kLineFloats = kLinePair / sizeof(float);
 /// otherwise often enough to fill `lines` more than twice.
 std::size_t count_for(Random& random, Algorithm algorithm, int lines) {
   if (algorithm == Algorithm::packet) return random.below(random.pick({5, 17}));
-  const int count = random.below(random.pick({8, kLineFloats * lines, kLineFloats * lines * 5 / 2}));
+  const int count =
+      random.below(random.pick({8, kLineFloats * lines, kLineFloats * lines * 5 / 2}));
   return algorithm == Algorithm::multicast ? count / 4 * 4 : count;
 }
 
@@ -63,13 +64,14 @@ Step Writer::all_reduce() {
 }
 
 Step Writer::routed() {
-  const RouteForm form = random_.pick<RouteForm>({{"reduce", true, false, false, false, true},
-                                                  {"reduce_scatter", true, true, false, false, false},
-                                                  {"all_gather", false, false, true, false, false},
-                                                  {"gather", false, false, true, false, true},
-                                                  {"scatter", false, true, false, true, false},
-                                                  {"broadcast", false, false, false, true, false},
-                                                  {"all_to_all", false, true, true, false, false}});
+  const RouteForm form =
+      random_.pick<RouteForm>({{"reduce", true, false, false, false, true},
+                               {"reduce_scatter", true, true, false, false, false},
+                               {"all_gather", false, false, true, false, false},
+                               {"gather", false, false, true, false, true},
+                               {"scatter", false, true, false, true, false},
+                               {"broadcast", false, false, false, true, false},
+                               {"all_to_all", false, true, true, false, false}});
   Step step{form.name};
   const bool gathers_to_all = form.cuts_output && !form.cuts_input && !form.has_one_receiver;
   const Algorithm chosen = algorithm({Algorithm::packet, Algorithm::one_shot, Algorithm::staged},
@@ -80,7 +82,8 @@ Step Writer::routed() {
   const bool in_place = random_.one_in(2) && !(cuts_both && chosen == Algorithm::one_shot);
   const int slots = form.cuts_input ? ranks_ : 1;
   const Plan plan = unscaled(detail::plan_route(
-      scaled(2 * slots), {bytes * kScale, true, true, form.reduces, gathers_to_all, in_place && cuts_both},
+      scaled(2 * slots),
+      {bytes * kScale, true, true, form.reduces, gathers_to_all, in_place && cuts_both},
       {form.reduces, !form.cuts_input, true, false}, options_));
 
   const int root = random_.below(ranks_);
@@ -98,9 +101,16 @@ Step Writer::routed() {
         in_place ? buffer(0) + (cuts_both ? 0 : rank * input_step) : buffer(1);
     const bool receives = !form.has_one_receiver || rank == root;
     Launch& run = launch(step, rank, plan, input_of(rank), output, bytes);
-    run.call.route = {input_step, output_step, form.has_one_sender ? root : kEveryRank,
-                      form.has_one_receiver ? root : kEveryRank, receives, !form.cuts_input, false,
-                      bytes, bytes, bytes};
+    run.call.route = {input_step,
+                      output_step,
+                      form.has_one_sender ? root : kEveryRank,
+                      form.has_one_receiver ? root : kEveryRank,
+                      receives,
+                      !form.cuts_input,
+                      false,
+                      bytes,
+                      bytes,
+                      bytes};
     for (int peer = 0; peer < ranks_; ++peer) {
       run.inputs[peer] = address(peer, input_of(peer) + rank * input_step);
       run.outputs[peer] = address(rank, input_of(rank) + peer * input_step);
@@ -129,13 +139,14 @@ Step Writer::routed() {
 
 Step Writer::gather_late() {
   Step step{"gather_late"};
-  const std::size_t count = 3 * kLineFloats + 1;
+  const std::size_t count = random_.pick({1, 3}) * kLineFloats + 1;
   const std::vector<Values> inputs = values_by_rank(count);
   Values all;
   for (const Values& own : inputs) all.insert(all.end(), own.begin(), own.end());
   for (int rank = 0; rank < ranks_; ++rank) {
     const Plan plan{Algorithm::staged, Protocol::move_staged, 1, kLinePair};
-    launch(step, rank, plan, buffer(0), buffer(1), count * sizeof(float)).kernel = Kernel::gather_late;
+    launch(step, rank, plan, buffer(0), buffer(1), count * sizeof(float)).kernel =
+        Kernel::gather_late;
     step.turns[rank].operands = {contents(address(rank, buffer(0)), inputs[rank])};
     step.turns[rank].results = {contents(address(rank, buffer(1)), all)};
   }
@@ -153,7 +164,8 @@ Step Writer::norm() {
   const bool in_place = random_.one_in(2);
   const bool has_residual = random_.one_in(2);
   const Plan plan = detail::plan_norm(geometry_, {0, true}, rows, columns, options_);
-  const std::size_t workers = plan.parts * (plan.parts > 1 ? std::max(shape_.threads - 1, 1) : shape_.threads);
+  const std::size_t workers =
+      plan.parts * (plan.parts > 1 ? std::max(shape_.threads - 1, 1) : shape_.threads);
 
   const std::vector<Values> inputs = values_by_rank(rows * columns);
   const Values weight = values(columns);
@@ -166,7 +178,8 @@ Step Writer::norm() {
     float squares = 0;
     for (std::size_t i = 0; i < columns; ++i) squares += sums[start + i] * sums[start + i];
     const float factor = 1.0F / std::sqrt(squares * per_column + kEpsilon);
-    for (std::size_t i = 0; i < columns; ++i) result[start + i] = sums[start + i] * factor * weight[i];
+    for (std::size_t i = 0; i < columns; ++i)
+      result[start + i] = sums[start + i] * factor * weight[i];
   }
 
   for (int rank = 0; rank < ranks_; ++rank) {

@@ -88,8 +88,14 @@ Step Writer::splits() {
       detail::Call& call = launch(step, rank, plan, buffer(0), buffer(1)).call;
       call.tokens = {};
       call.tokens.splits = {address<std::int64_t>(rank, buffer(2)),
-                            address<std::int64_t>(rank, buffer(3)), columns * sizeof(float), kRoom,
-                            kRoom, 0, 1, Splits::Source::packed, false};
+                            address<std::int64_t>(rank, buffer(3)),
+                            columns * sizeof(float),
+                            kRoom,
+                            kRoom,
+                            0,
+                            1,
+                            Splits::Source::packed,
+                            false};
     }
     step.turns[rank].operands = {contents(address(rank, buffer(0)), inputs[rank]),
                                  contents(address(rank, buffer(2)), sizes[rank])};
@@ -127,7 +133,8 @@ Step Writer::experts() {
     for (int expert = rank * chunks; expert < (rank + 1) * chunks; ++expert) {
       for (int sender = 0; sender < ranks_; ++sender) {
         for (std::size_t entry = 0; entry < routes[sender].size(); ++entry) {
-          if (routes[sender][entry] == expert) append_row(arrivals, inputs[sender], entry / top_k, columns);
+          if (routes[sender][entry] == expert)
+            append_row(arrivals, inputs[sender], entry / top_k, columns);
         }
       }
     }
@@ -144,15 +151,20 @@ Step Writer::experts() {
     auto* splits_offsets = reinterpret_cast<std::int64_t*>(at(table));
     detail::Tokens routing{{nullptr, splits_offsets, columns * sizeof(float), entries, kRoom, 1,
                             chunks, Splits::Source::expert_ids, false},
-                           at(ids), reinterpret_cast<std::int64_t*>(at(positions)), entries, top_k, true};
+                           at(ids),
+                           reinterpret_cast<std::int64_t*>(at(positions)),
+                           entries,
+                           top_k,
+                           true};
     const auto add = [&](const Plan& plan, Buffer from, Buffer to) {
       launch(step, rank, plan, buffer(from), buffer(to)).call.tokens = routing;
     };
     add({outward.algorithm, Protocol::plan_splits}, sorted, received);
     add({{}, Protocol::sort_tokens, outward.blocks}, tokens, sorted);
     add(outward, sorted, received);
-    routing.splits = {splits_offsets, nullptr, columns * sizeof(float), kRoom, entries, 0, chunks,
-                      Splits::Source::table, true};
+    routing.splits = {
+        splits_offsets,        nullptr, columns * sizeof(float), kRoom, entries, 0, chunks,
+        Splits::Source::table, true};
     routing.per_entry = at(weights);
     add({homeward.algorithm, Protocol::plan_splits}, received, sorted);
     add(homeward, received, sorted);

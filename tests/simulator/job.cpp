@@ -21,6 +21,7 @@ struct Rank {
   /// The launch's threads that have yet to return, and those that returned false.
   Threads running = 0;
   Threads refused = 0;
+  int timeout_odds = 0;
   int step = 0;
   bool has_failed = false;
 };
@@ -28,7 +29,6 @@ struct Rank {
 struct Job {
   Shape shape;
   std::vector<Step> script;
-  int timeout_odds;
   std::array<Rank, kMostRanks> ranks;
   // What the ranks' sockets tell each other.
   std::uint32_t gone;
@@ -120,7 +120,7 @@ void run_grid_thread() {
                     .block = index / threads,
                     .blocks = launch.blocks,
                     .world_size = job.shape.ranks,
-                    .timeout_odds = launch.kernel == Kernel::expire ? 1 : job.timeout_odds};
+                    .timeout_odds = launch.kernel == Kernel::expire ? 1 : rank.timeout_odds};
   const Threads self = threads_from(scheduler.current());
   if (!run_kernel(job.shape.on_gpu, launch, place)) rank.refused |= self;
   rank.running &= ~self;
@@ -147,7 +147,8 @@ void check_failure(const Rank& rank) {
 
 /// The start and the end of a kernel are fences.
 bool run_launch(Rank& rank, const Launch& launch) {
-  const Threads others = threads_from(scheduler.current() + 1, launch.blocks * job.shape.threads - 1);
+  const Threads others =
+      threads_from(scheduler.current() + 1, launch.blocks * job.shape.threads - 1);
   rank.launch = &launch;
   rank.running = others | threads_from(scheduler.current());
   rank.refused = 0;
@@ -176,17 +177,18 @@ void write_operand(const Contents& operand, bool as_garbage) {
   }
 }
 
-void check_result(const Contents& result) {
+void expect(const Contents& contents, const char* fault) {
   scheduler.step();
-  memory.note_read(result.at, result.bytes.size());
-  if (std::equal(result.bytes.begin(), result.bytes.end(), result.at)) return;
-  scheduler.fail("wrong result: rank %d returned it as good", own_rank());
+  memory.note_read(contents.at, contents.bytes.size());
+  if (std::equal(contents.bytes.begin(), contents.bytes.end(), contents.at)) return;
+  scheduler.fail("%s: on rank %d", fault, own_rank());
 }
 
 /// The host does not wait for a GPU, so there the rest of the script is already queued when a call
 /// fails, and runs on garbage.
 void take_turn(Rank& rank, const Step& step) {
   const Turn& turn = step.turns[own_rank()];
+  const bool had_failed = rank.has_failed;
   has_trouble |= step.must_fail;
   for (const Contents& operand : turn.operands) write_operand(operand, rank.has_failed);
   for (const Launch& launch : turn.launches) {
@@ -198,10 +200,13 @@ void take_turn(Rank& rank, const Step& step) {
     }
   }
   if (rank.has_failed) {
+    if (step.must_fail && !had_failed) {
+      for (const Contents& operand : turn.operands) expect(operand, "a refused call wrote");
+    }
     ++job.tally->failed_operations;
   } else {
     if (step.must_fail) scheduler.fail("rank %d passed a call that must fail", own_rank());
-    for (const Contents& result : turn.results) check_result(result);
+    for (const Contents& result : turn.results) expect(result, "wrong result");
     ++job.tally->exact_operations;
   }
   // A window has no protection from a rank that has failed.
@@ -222,7 +227,8 @@ void run_caller() {
 }
 
 Shape choose_shape(Random& random) {
-  Shape shape{.on_gpu = random.one_in(2), .ranks = 0, .most_blocks = 1, .threads = 1, .finished_calls = 0};
+  Shape shape{
+      .on_gpu = random.one_in(2), .ranks = 0, .most_blocks = 1, .threads = 1, .finished_calls = 0};
   do {
     shape.ranks = random.pick({2, 2, 2, 3, 3, 3, 4, kMostRanks});
     if (shape.on_gpu) {
@@ -245,17 +251,27 @@ void age_lane(const Shape& shape, int rank) {
                                  &header->messages_started}) {
     memory.unchecked(counter) = count;
   }
-  auto* flags = address<std::uint64_t>(rank, kLaneAt + layout_for(shape).flags);
+  const detail::LaneLayout layout = layout_for(shape);
+  auto* flags = address<std::uint64_t>(rank, kLaneAt + layout.flags);
   for (int flag = 0; flag < shape.ranks * shape.most_blocks; ++flag) {
     memory.unchecked(flags + flag) = count;
+  }
+  if (!shape.on_gpu) return;
+  // The worst that a scrub must remove: packets with the flags of the two calls after it.
+  const auto wrap = static_cast<std::uint32_t>(detail::round_up(shape.finished_calls, 8));
+  const std::size_t half = layout.mailbox_half_bytes / sizeof(detail::Packet);
+  auto* packets = address<detail::Packet>(rank, kLaneAt + detail::LaneLayout::kMailbox);
+  for (std::size_t slot = 0; slot < 2 * half; ++slot) {
+    memory.unchecked(packets + slot) = detail::Packet::of(0, wrap + (slot < half ? 0 : 1));
   }
 }
 
 std::string describe(const char* fault) {
   const Shape& shape = job.shape;
-  std::string text = detail::concat(fault, "\n  on the ", shape.on_gpu ? "GPU" : "CPU", " with ",
-                                    shape.ranks, " ranks, up to ", shape.most_blocks, " blocks of ",
-                                    shape.threads, " threads, after ", shape.finished_calls, " calls");
+  std::string text =
+      detail::concat(fault, "\n  on the ", shape.on_gpu ? "GPU" : "CPU", " with ", shape.ranks,
+                     " ranks, up to ", shape.most_blocks, " blocks of ", shape.threads,
+                     " threads, after ", shape.finished_calls, " calls");
   for (int index = 0; index < std::ssize(job.script); ++index) {
     const Step& step = job.script[index];
     text += detail::concat("\n  ", step.name);
@@ -285,13 +301,20 @@ std::optional<std::string> run_schedule(std::uint64_t seed, Tally& tally) {
   scheduler.reset(random.next(), shape.ranks, 1 + grid_threads(shape));
   memory.reset(shape.on_gpu, random.pick({0, 20, 50, 80}));
   ThreadMachine::reset();
-  if (random.one_in(3)) job.timeout_odds = random.pick({3, 10, 30});
+  if (random.one_in(3)) {
+    job.ranks[random.below(shape.ranks)].timeout_odds = random.pick({2, 4, 8});
+  } else if (random.one_in(8)) {
+    for (Rank& rank : job.ranks) rank.timeout_odds = 16;
+  }
   if (random.one_in(6)) {
     scheduler.set_alarm(random.below(shape.ranks * (shape.on_gpu ? 1500 : 300)), kill_rank);
   }
+  // Prompt news of a failure stops the very stragglers that are worth watching.
+  const bool has_slow_news = random.one_in(2);
   for (int rank = 0; rank < shape.ranks; ++rank) {
-    age_lane(shape, rank);
+    if (shape.finished_calls != 0) age_lane(shape, rank);
     scheduler.spawn(monitor_of(rank), run_monitor);
+    if (has_slow_news) scheduler.put_last(monitor_of(rank));
     scheduler.spawn(caller_of(rank), run_caller);
   }
   const char* fault = scheduler.run();

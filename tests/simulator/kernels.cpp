@@ -63,8 +63,8 @@ bool gather_late(const M& machine, const Call& call, const Remote& remote) {
         },
         [&](const detail::Piece& piece, auto slot) {
           for (int rank = 0; rank < call.world_size; ++rank) {
-            machine.copy(remote.lanes[rank] + slot(0), call.output + rank * call.bytes + piece.begin,
-                         piece.bytes, Reuse::soon);
+            machine.copy(remote.lanes[rank] + slot(0),
+                         call.output + rank * call.bytes + piece.begin, piece.bytes, Reuse::soon);
           }
         });
   });

@@ -2,9 +2,17 @@
 
 #include <bit>
 
+#include "exec/cpu/cpu_machine.hpp"
+
 namespace symmem::sim {
 
+using detail::CpuMachine;
 using detail::Packet;
+
+static_assert(std::is_same_v<Machine<false>::Mailbox, CpuMachine::Mailbox> &&
+                  !(CpuMachine::kPushFlags || CpuMachine::kQueued || CpuMachine::kSyncEndsLoads ||
+                    CpuMachine::kSplitsRows || CpuMachine::kMulticast),
+              "Machine<false> must have the traits of CpuMachine");
 
 void Crew::copy(const std::byte* from, std::byte* to, std::size_t bytes, detail::Reuse) const {
   if (from != to) sum(&from, 1, Name::own, &to, 1, Name::own, bytes);

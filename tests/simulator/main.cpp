@@ -12,7 +12,7 @@
 namespace symmem::sim {
 namespace {
 
-enum ExitStatus : std::uint8_t { passed, schedule_failed, bad_usage, not_covered, failed_without_fault };
+enum ExitStatus : std::uint8_t { passed, schedule_failed, bad_usage, not_covered };
 
 /// So many schedules are sure to run every protocol.
 constexpr std::uint64_t kEnoughToCover = 1000;
@@ -33,10 +33,11 @@ ExitStatus simulate(std::uint64_t first, std::uint64_t count) {
   Tally tally;
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     if (const std::optional<std::string> fault = run_schedule(seed, tally)) {
-      std::cout << "seed " << seed << ": " << *fault << "\nreplay it with: simulator " << seed << " 1";
+      std::cout << "seed " << seed << ": " << *fault << "\nreplay it with: simulator " << seed
+                << " 1";
       if (planted_fault >= 0) std::cout << ' ' << planted_fault;
       std::cout << '\n';
-      return planted_fault < 0 || has_reached_fault ? schedule_failed : failed_without_fault;
+      return schedule_failed;
     }
   }
   std::cout << count << " schedules passed: " << tally.on_gpu << " on the GPU's machine, "

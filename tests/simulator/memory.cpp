@@ -38,11 +38,12 @@ void Memory::advance(int thread) {
 void Memory::fail(const char* fault, std::size_t position, Stamp other) {
   const std::size_t offset = position % kRankBytes;
   const bool in_lane = offset >= kLaneAt;
-  scheduler.fail("%s: thread %d (rank %d) is not ordered after thread %d (rank %d) at byte %zu of "
-                 "rank %zu's %s",
-                 fault, scheduler.current(), scheduler.rank_of(scheduler.current()), other.thread,
-                 scheduler.rank_of(other.thread), in_lane ? offset - kLaneAt : offset,
-                 position / kRankBytes, in_lane ? "lane" : "memory");
+  scheduler.fail(
+      "%s: thread %d (rank %d) is not ordered after thread %d (rank %d) at byte %zu of "
+      "rank %zu's %s",
+      fault, scheduler.current(), scheduler.rank_of(scheduler.current()), other.thread,
+      scheduler.rank_of(other.thread), in_lane ? offset - kLaneAt : offset, position / kRankBytes,
+      in_lane ? "lane" : "memory");
 }
 
 // Plain accesses.
@@ -90,9 +91,11 @@ void Memory::note_read(const void* at, std::size_t bytes, Name name) {
     const Stamp since = abandoned_at_[owner_of(at)];
     bool sees_new_data = false;
     for_each_cell(at, bytes, [&](const Cell& cell, std::size_t) {
-      sees_new_data |= cell.write.thread == since.thread && cell.write.generation >= since.generation;
+      sees_new_data |=
+          cell.write.thread == since.thread && cell.write.generation >= since.generation;
     });
-    if (sees_new_data) (on_gpu_ ? thread.view : thread.pending).join(before_abandoning_[owner_of(at)]);
+    if (sees_new_data)
+      (on_gpu_ ? thread.view : thread.pending).join(before_abandoning_[owner_of(at)]);
     return;
   }
   const Stamp stamp = now(name);
@@ -260,7 +263,8 @@ void Memory::fence_alias() {
 }
 
 void Memory::require_alias_fence(const Thread& thread) {
-  if (thread.owes_alias_fence) scheduler.fail("a multicast write is announced without an alias fence");
+  if (thread.owes_alias_fence)
+    scheduler.fail("a multicast write is announced without an alias fence");
 }
 
 void Memory::meet(Threads threads) {

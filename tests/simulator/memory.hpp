@@ -47,7 +47,8 @@ struct View {
 /// that is not ordered after them fails the schedule, whether or not the values would show it.
 class Memory {
  public:
-  /// All memory is zero again. `stale_percent` is the chance that a load misses a store that it may.
+  /// All memory is zero again. `stale_percent` is the chance that a load misses a store that it
+  /// may.
   void reset(bool on_gpu, int stale_percent);
 
   /// These come before the access itself.

@@ -20,12 +20,12 @@ void __tsan_write_range(void* at, std::size_t bytes) {
   if (position_of(at) < sizeof(arena)) memory.note_write(at, bytes);
 }
 
-#define SYMMEM_ACCESSES_OF(bytes)     \
-  void __tsan_read##bytes(void* at) { \
-    __tsan_read_range(at, bytes);     \
-  }                                   \
+#define SYMMEM_ACCESSES_OF(bytes)      \
+  void __tsan_read##bytes(void* at) {  \
+    __tsan_read_range(at, bytes);      \
+  }                                    \
   void __tsan_write##bytes(void* at) { \
-    __tsan_write_range(at, bytes);    \
+    __tsan_write_range(at, bytes);     \
   }
 SYMMEM_ACCESSES_OF(1)
 SYMMEM_ACCESSES_OF(2)

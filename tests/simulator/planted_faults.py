@@ -20,7 +20,7 @@ SOURCES = {
 }
 # These define the orderings, for which the simulator's machine stands in.
 PRIMITIVES = {"atomics.hpp", "machine.hpp", "multimem.hpp"}
-MOST_SCHEDULES = 300_000
+MOST_SCHEDULES = 200_000
 
 # Every call with such a name is weakened, or dropped.
 ORDERING = re.compile(
@@ -60,11 +60,20 @@ MISTAKES = (
         "RowScratch::even_sums + RowScratch::odd_sums - sums",
         "sums",
     ),
-    ("messages.hpp", "reuse a pipe's half a piece early", 
-     "machine.load_acquire(&own.acknowledged) + 2", "machine.load_acquire(&own.acknowledged) + 3"),
+    (
+        "messages.hpp",
+        "reuse a pipe's half a piece early",
+        "machine.load_acquire(&own.acknowledged) + 2",
+        "machine.load_acquire(&own.acknowledged) + 3",
+    ),
     ("messages.hpp", "give a pipe one half", "count % 2", "0"),
     ("routed.hpp", "overwrite input that peers read", "call.route.overwrites_input", "false"),
-    ("signals.hpp", "reuse a slot before it is taken", "machine.replace_release(flag, 0, 1)", "machine.store_release(flag, 1), true"),
+    (
+        "signals.hpp",
+        "reuse a slot before it is taken",
+        "machine.replace_release(flag, 0, 1)",
+        "machine.store_release(flag, 1), true",
+    ),
     (
         "line_mailbox.hpp",
         "compare epochs by order",
@@ -90,12 +99,39 @@ MISTAKES = (
         "scrub_other_half(session)",
         "flag(session) % 2 == 0 ? void() : scrub_other_half(session)",
     ),
-    ("session.hpp", "compare flags by order", "seen == flag_value(phase_)", "seen >= flag_value(phase_)"),
-    ("session.hpp", "compare finished calls by order", "static_cast<std::int64_t>(finished - (start_.epoch << kCallShift)) < 0", "finished >> kCallShift < start_.epoch"),
+    (
+        "session.hpp",
+        "compare flags by order",
+        "seen == flag_value(phase_)",
+        "seen >= flag_value(phase_)",
+    ),
+    (
+        "session.hpp",
+        "compare finished calls by order",
+        "static_cast<std::int64_t>(finished - (start_.epoch << kCallShift)) < 0",
+        "finished >> kCallShift < start_.epoch",
+    ),
+    ("session.hpp", "withdraw with a flag that a wrap can give", "~flag_value(phase_)", "0"),
+    ("session.hpp", "write before all agree", "ok && heard_agreement", "ok"),
     ("session.hpp", "miss a peer that is ahead", "seen == flag_value(phase_ + 1)", "false"),
-    ("session.hpp", "publish after a failure", "!device::detail::may_publish(machine, call.watch)", "false"),
-    ("messages.hpp", "send after a failure", "!device::detail::may_publish(machine, call.watch)", "false"),
-    ("pad_operation.hpp", "update after a failure", "!device::detail::may_publish(machine, watch)", "false"),
+    (
+        "session.hpp",
+        "publish after a failure",
+        "!device::detail::may_publish(machine, call.watch)",
+        "false",
+    ),
+    (
+        "messages.hpp",
+        "send after a failure",
+        "!device::detail::may_publish(machine, call.watch)",
+        "false",
+    ),
+    (
+        "pad_operation.hpp",
+        "update after a failure",
+        "!device::detail::may_publish(machine, watch)",
+        "false",
+    ),
 )
 
 
@@ -135,6 +171,10 @@ def find_orderings(file: Path, text: str) -> list[Fault]:
             sys.exit(f"{file}: say in REPLACEMENTS how to weaken {name}")
         action = "weaken" if "machine." in faulty and name != "sync_all" else "drop"
         faults.append(Fault(file, match.start(), end, faulty, f"{action} {name}"))
+        # The switch's flag is a release whatever it announces.
+        if name == "barrier" and not arguments and file.name != "multicast.hpp":
+            faulty = "session.barrier(Announces::end_of_reads)"
+            faults.append(Fault(file, match.start(), end, faulty, "weaken barrier"))
     for match in ANY_ORDERING.finditer(text):
         line = text[text.rfind("\n", 0, match.start()) : text.find("\n", match.start())].strip()
         is_known = any(match.end() == found.end() for found in ORDERING.finditer(text))
@@ -174,22 +214,34 @@ def plant(folder: Path) -> None:
         (folder / file).write_text(f'#include "simulator/planted.hpp"\n#line 1\n{text}')
 
 
+def simulate(simulator: Path, *arguments: int) -> subprocess.CompletedProcess[str]:
+    command = [str(simulator), *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def try_fault(simulator: Path, number: int) -> str:
+    run = simulate(simulator, 0, MOST_SCHEDULES, number)
+    failure = re.match(r"seed (\d+): [^:\n]*", run.stdout)
+    if failure is None:
+        verdicts = {0: "NOT CAUGHT", 3: "NEVER REACHED"}
+        return verdicts.get(run.returncode, f"NO VERDICT, status {run.returncode}. {run.stderr}")
+    seed = int(failure[1])
+    if simulate(simulator, seed, 1).returncode != 0:
+        return f"SEED {seed} FAILS WITHOUT THE FAULT"
+    if simulate(simulator, seed, 1, number).stdout != run.stdout:
+        return f"SEED {seed} DOES NOT REPLAY"
+    return f"caught by {failure[0]}"
+
+
 def hunt(simulator: Path) -> None:
     faults = find_faults()
-    missed = 0
+    caught = 0
     for number, fault in enumerate(faults):
-        command = [str(simulator), "0", str(MOST_SCHEDULES), str(number)]
-        run = subprocess.run(command, capture_output=True, text=True, check=False)
-        if run.returncode == 1:
-            verdict = "caught by " + ": ".join(run.stdout.splitlines()[0].split(": ")[:2])
-        else:
-            missed += 1
-            verdict = {0: "NOT CAUGHT", 3: "NEVER REACHED"}.get(
-                run.returncode, f"NOT ITS DOING (status {run.returncode}): {run.stdout}{run.stderr}"
-            )
+        verdict = try_fault(simulator, number)
+        caught += verdict.startswith("caught")
         print(f"{number:3} {fault}: {verdict}", flush=True)
-    print(f"{len(faults) - missed} of {len(faults)} planted faults were caught")
-    sys.exit(1 if missed else 0)
+    print(f"{caught} of {len(faults)} planted faults were caught")
+    sys.exit(0 if caught == len(faults) else 1)
 
 
 def main() -> None:

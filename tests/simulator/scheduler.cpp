@@ -35,7 +35,7 @@ void Scheduler::reset(std::uint64_t seed, int ranks, int threads_per_rank) {
   random = Random(seed);
   ranks_ = ranks;
   threads_per_rank_ = threads_per_rank;
-  alive_ = unstarted_ = asleep_ = woken_ = 0;
+  alive_ = unstarted_ = asleep_ = woken_ = last_ = 0;
   longest_turn_ = random.pick({2, 8, 32, 128});
   stall_odds_ = random.pick({4, 16, 64, 256});
   until_switch_ = steps_ = 0;
@@ -100,6 +100,7 @@ int Scheduler::choose_thread() {
   Threads ready = alive_ & ~asleep_;
   if (ready == 0) fail("deadlock: rank %d waits for ever", rank_of(std::countr_zero(alive_)));
   if (random.one_in(stall_odds_)) choose_stall();
+  if ((ready & ~last_) != 0) ready &= ~last_;
   if ((ready & ~stalled_) != 0) ready &= ~stalled_;
   for (int skipped = random.below(std::popcount(ready)); skipped > 0; --skipped) ready &= ready - 1;
   until_switch_ = random.between(1, longest_turn_);

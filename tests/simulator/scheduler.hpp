@@ -32,6 +32,8 @@ class Scheduler {
   /// Each rank has `threads_per_rank` consecutive threads.
   void reset(std::uint64_t seed, int ranks, int threads_per_rank);
   void spawn(int thread, Body body);
+  /// The thread runs only when no other can, not even a stalled one.
+  void put_last(int thread) { last_ |= threads_from(thread); }
   /// Calls `action` at that step, in whichever thread takes it.
   void set_alarm(int step, Body action);
   /// Runs until all threads have ended. Returns what went wrong, or null.
@@ -88,6 +90,7 @@ class Scheduler {
   Threads woken_;
   /// These run only when no other can.
   Threads stalled_;
+  Threads last_;
   int longest_turn_;
   int stall_odds_;
   int until_switch_;

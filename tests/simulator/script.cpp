@@ -46,6 +46,8 @@ Writer::Writer(const Shape& shape, Random& random)
 Step Writer::any_step() {
   first_buffer_ = random_.below(2);
   options_.max_blocks = random_.below(shape_.most_blocks + 1);
+  // Both parts of a barrier's flag can wrap at once.
+  if (shape_.finished_calls >> 32 != 0 && random_.one_in(4)) return gather_late();
   const int roll = random_.below(100);
   if (roll < 22) return all_reduce();
   if (roll < 48) return routed();
@@ -91,7 +93,8 @@ Step Writer::window() {
 Step Writer::expiry() {
   Step step{.name = "expiry", .must_fail = true};
   const int blocks = shape_.on_gpu ? shape_.most_blocks : 2;
-  for (int rank = 0; rank < ranks_; ++rank) launch(step, rank, {{}, {}, blocks}).kernel = Kernel::expire;
+  for (int rank = 0; rank < ranks_; ++rank)
+    launch(step, rank, {{}, {}, blocks}).kernel = Kernel::expire;
   return step;
 }
 
@@ -166,7 +169,8 @@ Launch& Writer::launch(Step& step, int rank, const Plan& plan, std::size_t input
   call.output = added.outputs[rank];
   call.bytes = bytes;
   call.piece_bytes = plan.piece_bytes;
-  if (plan.algorithm == Algorithm::multicast) call.multicast_lane = address(kMulticastRank, kLaneAt);
+  if (plan.algorithm == Algorithm::multicast)
+    call.multicast_lane = address(kMulticastRank, kLaneAt);
   call.rank = rank;
   call.world_size = ranks_;
   call.parts = plan.parts;
