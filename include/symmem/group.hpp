@@ -66,8 +66,13 @@ class SYMMEM_API Group {
   ~Group() = default;
 
   /// A group of the listed ranks, numbered in that order, with this group's options. Only those
-  /// ranks call it, and this group may have failed: it is how survivors go on.
+  /// ranks call it, and this group may have failed.
   [[nodiscard]] Group subgroup(std::span<const int> ranks) const;
+  /// How survivors go on: a group of the ranks that call this, in their present order and with this
+  /// group's options. All get the same one, also if more ranks die meanwhile. A live rank that has
+  /// not called within `patience`, by default the group's timeout, is left out, and its own call
+  /// throws. This group fails, if it has not already.
+  [[nodiscard]] Group shrink(std::optional<Duration> patience = std::nullopt) const;
 
   [[nodiscard]] int rank() const noexcept;
   [[nodiscard]] int size() const noexcept;

@@ -4,4 +4,5 @@ symmem_add_layer(symmem_core
           group.cpp group_memory.cpp group_state.cpp lanes.cpp local_operations.cpp messages.cpp
           multicast_trial.cpp norm.cpp operand.cpp pool.cpp routed_call.cpp routed_collectives.cpp
           split_call.cpp supervisor.cpp tiles.cpp window.cpp window_operations.cpp
+          diagnosis.cpp journal.cpp shrink.cpp
   USES symmem_exec symmem_memory)

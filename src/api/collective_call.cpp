@@ -114,7 +114,7 @@ void CollectiveCall::reject_operand(const ConstArrayRef& array, const char* name
     reject("the ", name, "'s type, ", static_cast<int>(array.type), ", is not a DataType");
   if (array.count > kMostElements) {
     reject("the ", name, "'s ", array.count,
-           " elements overflow the size of memory; check the count");
+           " elements overflow the limit of 2^48; check the count");
   }
   if (array.data == nullptr) reject("the ", name, " is null, but has ", array.count, " elements");
   if (array.device && *array.device != group_.options.device) {

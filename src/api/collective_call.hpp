@@ -5,6 +5,8 @@
 
 #include <symmem/array_ref.hpp>
 
+#include "api/diagnosis.hpp"
+#include "api/fault_text.hpp"
 #include "api/group_access.hpp"
 #include "api/group_state.hpp"
 #include "api/operand.hpp"
@@ -97,9 +99,20 @@ class CollectiveCall {
     work.signature = pack(fields);
     work.type = fields.type;
     work.op = fields.op;
-    lane_->calls.store(lane_->calls.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    lane_->journal->note_collective(work.signature);
+    if (group_.log.wants(LogLevel::debug)) log_call(group_, options_.lane, work, plan);
     launch_unsigned(plan);
     return plan.algorithm;
+  }
+
+  /// Runs a protocol that meets only the ranks of `work.messages`.
+  void launch_messages(const Plan& plan) {
+    const Messages& messages = work.messages;
+    const bool receives = messages.from >= 0;
+    lane_->journal->note_aside(work.operation, receives ? messages.from : messages.to,
+                               receives ? messages.receive_bytes : work.bytes);
+    if (group_.log.wants(LogLevel::debug)) log_call(group_, options_.lane, work, plan);
+    launch_unsigned(plan);
   }
 
   /// For a protocol that does not meet all ranks.
@@ -127,7 +140,9 @@ class CollectiveCall {
  private:
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): begin() and the body fill the rest.
   CollectiveCall(GroupState& group, Operation operation, const Options& options) noexcept
-      : group_(group), options_(options) {
+      : group_(group),
+        options_(options),
+        range_(group.profiler, group.profiler != nullptr ? name_of(operation) : "") {
     work.operation = operation;
   }
 
@@ -162,6 +177,7 @@ class CollectiveCall {
 
   GroupState& group_;
   const Options& options_;
+  nvtx::Range range_;
   Lane* lane_ = nullptr;
   bool has_launched_ = false;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "bootstrap/meeting.hpp"
 #include "protocol/signature.hpp"
 #include "protocol/split_tables.hpp"
 #include "support/errors.hpp"
@@ -70,15 +71,6 @@ const char* what_peer_did_not_do(Operation operation) {
   }
 }
 
-std::string describe_timeout(const Fault& fault) {
-  const bool has_channel = fault.operation <= Operation::window_barrier;
-  const auto waited = std::min<std::uint64_t>(fault.timeout_ns, Duration::max().count());
-  return concat("rank ", fault.peer, " did not ", what_peer_did_not_do(fault.operation),
-                has_channel ? concat(" on channel ", fault.channel) : "", " within ",
-                format_duration(Duration(waited)),
-                "; check that it makes the matching call, or raise the timeout");
-}
-
 Error describe_complaint(const Fault& fault) {
   const auto word = [&](int index) { return static_cast<std::int64_t>(fault.mine.words[index]); };
   const std::int64_t index = word(1);
@@ -111,7 +103,6 @@ Error describe_complaint(const Fault& fault) {
 
 Error describe_cause(const Fault& fault, const Team& team) {
   switch (fault.status) {
-    case Status::timeout: return {ErrorCode::timeout, describe_timeout(fault), fault.peer};
     case Status::peer_gone: return team.why_gone(fault.peer);
     case Status::mismatch:
       return {ErrorCode::mismatch, describe_mismatch(fault, team.rank()), fault.peer};
@@ -168,6 +159,19 @@ std::string_view name_of(Operation operation) noexcept {
 
 Error describe(const Fault& fault, const Team& team) {
   return prefixed(name_of(fault.operation), describe_cause(fault, team));
+}
+
+Error describe_timeout(const Fault& fault, std::span<const int> absent) {
+  const bool has_channel = fault.operation <= Operation::window_barrier;
+  const auto waited = std::min<std::uint64_t>(fault.timeout_ns, Duration::max().count());
+  return {ErrorCode::timeout,
+          concat(name_of(fault.operation), ": ", format_ranks(absent), " did not ",
+                 what_peer_did_not_do(fault.operation),
+                 has_channel ? concat(" on channel ", fault.channel) : "", " within ",
+                 format_duration(Duration(waited)), "; check that ",
+                 absent.size() == 1 ? "it makes" : "they make",
+                 " the matching call, or raise the timeout"),
+          fault.peer};
 }
 
 Error prefixed(std::string_view action, const Error& error) {

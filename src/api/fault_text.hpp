@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string_view>
 
 #include <symmem/device/watch.hpp>
@@ -11,8 +12,10 @@ namespace symmem::detail {
 
 std::string_view name_of(device::detail::Operation operation) noexcept;
 
-/// What waiting code reported, for people. The message starts with the operation's name.
+/// What waiting code reported, other than a timeout. The message starts with the operation's name.
 Error describe(const device::detail::Fault& fault, const Team& team);
+/// The same for a timeout, with all the ranks that were waited for in vain.
+Error describe_timeout(const device::detail::Fault& fault, std::span<const int> absent);
 
 /// The error with `action` in front of its message, unless that is there already.
 Error prefixed(std::string_view action, const Error& error);

@@ -53,6 +53,8 @@ WindowBase Group::rendezvous_bytes(const detail::Bytes& bytes, const Options& op
       [&] {
         state.registrar->commit(std::move(segments));
         block = state.blocks->commit(std::move(draft), *bytes.allocation, bytes.size);
+        state.log.info("a buffer of ", bytes.allocation->size, " bytes is symmetric, at address ",
+                       block->location, block->multicast != nullptr ? ", with multicast" : "");
       });
   return {state_, std::move(block), bytes};
 }

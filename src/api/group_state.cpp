@@ -4,6 +4,7 @@
 #include <thread>
 #include <utility>
 
+#include "api/diagnosis.hpp"
 #include "api/fault_text.hpp"
 #include "api/multicast_trial.hpp"
 #include "bootstrap/agreement.hpp"
@@ -46,6 +47,7 @@ Duration resolve_timeout(const GroupOptions& options) {
 std::shared_ptr<GroupState> GroupState::form(std::unique_ptr<Team> members, GroupOptions chosen) {
   std::unique_ptr<GroupState> state(new GroupState(std::move(members), std::move(chosen)));
   constexpr std::string_view kAction = "forming the group";
+  const nvtx::Range range(state->profiler, kAction);
   const StepOptions step_options{.timeout = state->timeout_};
   std::vector<BackendChoice> candidates;
   state->team->run_step(kAction, step_options,
@@ -54,6 +56,7 @@ std::shared_ptr<GroupState> GroupState::form(std::unique_ptr<Team> members, Grou
       *state->team, kAction, step_options, candidates,
       [&](Step& step, const BackendChoice& choice) { state->build(step, choice); });
   state->team->watch([supervisor = state->supervisor.get()] { supervisor->tick(); });
+  log_choices(*state);
   return {state.release(), destroy};
 }
 
@@ -67,7 +70,9 @@ GroupState::GroupState(std::unique_ptr<Team> members, GroupOptions chosen)
   options.timeout = timeout_;
 }
 
-std::vector<BackendChoice> GroupState::agree_on_options(Step& step) const {
+std::vector<BackendChoice> GroupState::agree_on_options(Step& step) {
+  log = Log::from_environment(
+      concat(options.name, options.name.empty() ? "" : " ", "rank ", rank, " of ", size));
   const Device device = options.device;
   constexpr const char* kRemedy = "use the same options and variables on every rank";
   check_options(options, size);
@@ -90,8 +95,8 @@ void GroupState::build(Step& step, const BackendChoice& choice) {
   pool = std::make_shared<PoolState>(*choice.entry, device, PoolOptions().limit);
 
   executor = Executor::make(step, size, device, options.lanes);
-  lanes = std::make_unique<Lanes>(step, *allocator, *mapper, device, executor->geometry().layout,
-                                  options.lanes);
+  lanes = std::make_unique<Lanes>(step, *team, *allocator, *mapper, device,
+                                  executor->geometry().layout, options.lanes);
   pads = std::make_unique<PadArena>(*allocator, *mapper, *team, device, options.signal_pad_bytes);
   space = std::make_shared<SymmetricSpace>(*mapper, executor->queued());
   space->multicast_veto = try_multicast(step, *this);
@@ -99,8 +104,15 @@ void GroupState::build(Step& step, const BackendChoice& choice) {
   registrar = std::make_shared<Registrar>(space, *mapper);
   supervisor = std::make_unique<Supervisor>(
       *team, executor->health(),
-      Supervisor::Hooks{[this] { space->quarantine(); }, options.on_failure,
-                        [this] { return acknowledge_expiry(); }});
+      Supervisor::Hooks{
+          .contain =
+              [this](const Error& cause) {
+                space->quarantine();
+                log.info("the group has failed: ", cause.what());
+              },
+          .notify = options.on_failure,
+          .acknowledge_expiry = [this] { return acknowledge_expiry(); },
+          .explain = [this](const device::detail::Fault& fault) { return explain(*this, fault); }});
 }
 
 bool GroupState::acknowledge_expiry() {
@@ -140,9 +152,11 @@ void GroupState::audit(std::string_view action) {
 void GroupState::set_up(std::string_view action, const Options& call,
                         const std::function<void(Step&)>& body,
                         const std::function<void()>& commit) {
+  const nvtx::Range range(profiler, action);
   supervisor->check(action);
   const std::scoped_lock lock(set_up_mutex_);
   audit(action);
+  (*lanes)[0].journal->note_step(action);
   const bool has_bad_timeout = call.timeout && call.timeout->count() <= 0;
   const StepOptions step_options{
       .timeout = has_bad_timeout ? timeout_ : timeout(call),
@@ -154,7 +168,7 @@ void GroupState::set_up(std::string_view action, const Options& call,
         }
       }};
   // Arguments are judged inside the step, so that the peers hear of a bad one.
-  team->run_step(action, step_options, [&](Step& step) {
+  const auto checked_body = [&](Step& step) {
     if (has_bad_timeout) reject_timeout();
     if (options.device.is_cuda()) {
       const cu::ContextScope scope(cu::Gpu::get(options.device.index()));
@@ -166,8 +180,18 @@ void GroupState::set_up(std::string_view action, const Options& call,
       }
     }
     body(step);
-  });
+  };
+  const auto start = std::chrono::steady_clock::now();
+  try {
+    team->run_step(action, step_options, checked_body);
+  } catch (const Error& error) {
+    log.info(error.what());
+    throw with_last_calls(*this, error);
+  }
   commit();
+  if (log.wants(LogLevel::info)) {
+    log.info(action, " took ", format_duration(std::chrono::steady_clock::now() - start));
+  }
 }
 
 void GroupState::check_belongs(const PoolState& candidate) const {
@@ -192,6 +216,7 @@ void GroupState::close() {
   } catch (const Error& error) {
     supervisor->fail(error);  // The context is broken, so nothing is running any more.
   }
+  log.info("closing");
   supervisor->close();
   team->leave();
   // Another thread's call ends soon now, and until then reads the mappings. Acquire: pairs with its

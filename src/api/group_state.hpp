@@ -14,6 +14,7 @@
 #include "api/supervisor.hpp"
 #include "backend/choice.hpp"
 #include "bootstrap/team.hpp"
+#include "driver/nvtx.hpp"
 #include "exec/executor.hpp"
 #include "memory/block_cache.hpp"
 #include "memory/ledger.hpp"
@@ -21,6 +22,7 @@
 #include "memory/pool_state.hpp"
 #include "memory/registrar.hpp"
 #include "memory/symmetric_space.hpp"
+#include "support/log.hpp"
 
 namespace symmem::detail {
 
@@ -59,6 +61,8 @@ class GroupState {
   const std::unique_ptr<Team> team;
   const int rank;
   const int size;
+  const nvtx::Profiler* const profiler = nvtx::find_profiler();
+  Log log;
   /// With the backend and the timeout filled in.
   GroupOptions options;
   std::string backend_reason;
@@ -76,7 +80,7 @@ class GroupState {
 
  private:
   GroupState(std::unique_ptr<Team> members, GroupOptions chosen);
-  [[nodiscard]] std::vector<BackendChoice> agree_on_options(Step& step) const;
+  [[nodiscard]] std::vector<BackendChoice> agree_on_options(Step& step);
   void build(Step& step, const BackendChoice& choice);
   bool acknowledge_expiry();
   static void destroy(GroupState* state) noexcept;

@@ -5,8 +5,8 @@
 
 namespace symmem::detail {
 
-Lanes::Lanes(Step& step, const Allocator& allocator, Mapper& mapper, Device device,
-             const LaneLayout& layout, int count)
+Lanes::Lanes(Step& step, const Team& team, const Allocator& allocator, Mapper& mapper,
+             Device device, const LaneLayout& layout, int count)
     : lanes_(static_cast<std::size_t>(count)) {
   constexpr std::size_t kClaimsBytes = round_up(sizeof(device::detail::Claims), kLinePair);
   const std::size_t lane_bytes = std::size_t{layout.staging} + layout.staging_bytes;
@@ -17,6 +17,7 @@ Lanes::Lanes(Step& step, const Allocator& allocator, Mapper& mapper, Device devi
   zero_now(device, segment->data(), kClaimsBytes);
   std::size_t offset = kClaimsBytes;
   for (Lane& lane : lanes_) {
+    lane.journal = &Journal::of(team, team.rank(), static_cast<int>(&lane - lanes_.data()));
     lane.own = segment->data() + offset;
     if (mapping_->multicast != nullptr) lane.multicast = mapping_->multicast + offset;
     lane.peers = {mapping_->peers.data(), offset};
@@ -27,7 +28,7 @@ Lanes::Lanes(Step& step, const Allocator& allocator, Mapper& mapper, Device devi
 
 std::uint64_t Lanes::calls() const noexcept {
   std::uint64_t total = 0;
-  for (const Lane& lane : lanes_) total += lane.calls.load(std::memory_order_relaxed);
+  for (const Lane& lane : lanes_) total += lane.journal->collectives();
   return total;
 }
 

@@ -8,6 +8,7 @@
 
 #include <symmem/device/watch.hpp>
 
+#include "api/journal.hpp"
 #include "backend/backend.hpp"
 #include "memory/address_map.hpp"
 #include "protocol/call.hpp"
@@ -17,9 +18,9 @@ namespace symmem::detail {
 
 /// The host's side of a lane.
 struct alignas(kLinePair) Lane {
-  /// Set while a thread is in a call. That thread alone uses the cache and writes `calls`.
+  /// Set while a thread is in a call. That thread alone uses the cache and notes collectives.
   std::atomic<bool> is_busy = false;
-  std::atomic<std::uint64_t> calls = 0;
+  Journal* journal = nullptr;
   std::byte* own = nullptr;
   Peers peers = {};
   std::byte* multicast = nullptr;
@@ -32,7 +33,7 @@ struct alignas(kLinePair) Lane {
 class Lanes {
  public:
   /// Collective.
-  Lanes(Step& step, const Allocator& allocator, Mapper& mapper, Device device,
+  Lanes(Step& step, const Team& team, const Allocator& allocator, Mapper& mapper, Device device,
         const LaneLayout& layout, int count);
 
   [[nodiscard]] int count() const noexcept { return static_cast<int>(lanes_.size()); }

@@ -31,7 +31,7 @@ void exchange(const Group& group, Operation operation, const ConstArrayRef& inpu
     call.work.bytes = sent.bytes;
     call.work.signature = signature_of(input);
     call.work.messages = {to.value_or(-1), from.value_or(-1), received.bytes, signature_of(output)};
-    call.launch_unsigned(
+    call.launch_messages(
         {Algorithm::staged, detail::Protocol::send_receive,
          detail::blocks_for(call.geometry(), call.work.layout.pipe_count, options)});
   });

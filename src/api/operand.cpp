@@ -35,7 +35,7 @@ std::size_t bytes_to_copy(const ConstArrayRef& array, Device device, const char*
   if (size_of(array.type) == 0) reject(static_cast<int>(array.type), " is not a DataType");
   if (array.count > kMostElements) {
     reject("the ", name, "'s ", array.count,
-           " elements overflow the size of memory; check the count");
+           " elements overflow the limit of 2^48; check the count");
   }
   if (array.count == 0) return 0;
   if (array.data == nullptr) reject("the ", name, " is null, but has ", array.count, " elements");

@@ -19,12 +19,16 @@ Supervisor::Supervisor(Team& team, device::detail::Health& health, Hooks hooks)
   std::call_once(once, [] { ::pthread_atfork(nullptr, nullptr, [] { ++process_forks; }); });
 }
 
-void Supervisor::check(std::string_view action) {
+void Supervisor::check_is_open(std::string_view action) const {
   if (is_forked_copy()) {
     reject(action, ": the group belongs to the process that this one was forked from; ",
            "form a new group in the child");
   }
   if (is_closed_) reject(action, ": the group is closed; form a new one");
+}
+
+void Supervisor::check(std::string_view action) {
+  check_is_open(action);
   gather_news();
   if (const std::optional<Error> cause = failure()) throw prefixed(action, *cause);
 }
@@ -48,7 +52,7 @@ std::optional<Error> Supervisor::take_expiry() {
   // Acquire: pairs with the release in report(). Release: the fault is read before the next one is
   // written.
   if (load_acquire(&slot.written) == 0) return std::nullopt;
-  Error expiry = describe(slot.fault, team_);
+  Error expiry = hooks_.explain(slot.fault);
   if (hooks_.acknowledge_expiry()) store_release(&slot.written, 0U);
   return expiry;
 }
@@ -57,10 +61,16 @@ void Supervisor::fail(const Error& cause) {
   if (is_forked_copy()) return;
   const std::scoped_lock lock(mutex_);
   if (failure_) return;
-  hooks_.contain();
+  hooks_.contain(cause);
   failure_ = cause;
   store_release(&health_.stopped, 1U);
   team_.announce_failure(cause);
+}
+
+void Supervisor::retire(const Error& cause) {
+  check_is_open("shrink");
+  gather_news();
+  fail(cause);
 }
 
 void Supervisor::close() noexcept {
@@ -89,15 +99,15 @@ void Supervisor::tick() {
 /// A rank that has left in good order fails only those who still need it.
 void Supervisor::gather_news() {
   // Acquire: pairs with the release in report().
-  if (load_acquire(&health_.fatal.written) != 0) {
+  if (load_acquire(&health_.fatal.written) != 0 && !failure()) {
     const std::optional<Error> expiry =
-        health_.fatal.fault.status == device::detail::Status::stopped && !failure() ? take_expiry()
-                                                                                    : std::nullopt;
+        health_.fatal.fault.status == device::detail::Status::stopped ? take_expiry()
+                                                                      : std::nullopt;
     fail(expiry ? Error(expiry->code(),
                         concat(expiry->what(), ". Rank ", team_.rank(),
                                " had queued work for its peers behind it"),
                         expiry->rank())
-                : describe(health_.fatal.fault, team_));
+                : hooks_.explain(health_.fatal.fault));
   }
   for (int rank = 0; rank < team_.size(); ++rank) {
     if (const std::optional<Error> announced = team_.failure_of(rank)) fail(*announced);

@@ -23,11 +23,12 @@ class Supervisor {
 
   struct Hooks {
     /// Runs before anyone hears of the failure.
-    std::function<void()> contain;
+    Callback contain;
     /// Runs later, on the monitor thread.
     Callback notify;
     /// Runs when an expiry is raised. False if work that followed it unaware may still be queued.
     std::function<bool()> acknowledge_expiry;
+    std::function<Error(const device::detail::Fault&)> explain;
   };
 
   Supervisor(Team& team, device::detail::Health& health, Hooks hooks);
@@ -53,6 +54,8 @@ class Supervisor {
 
   /// Fails the group on every rank. The first cause wins.
   void fail(const Error& cause);
+  /// The same, unless a peer's death or failure is the cause. Throws if the group is closed.
+  void retire(const Error& cause);
   /// From now on, calls are refused.
   void close() noexcept;
   [[nodiscard]] bool is_closed() const noexcept { return is_closed_; }
@@ -68,6 +71,7 @@ class Supervisor {
   /// How many forks lie between this process and the one that loaded the library.
   static inline std::atomic<std::uint32_t> process_forks = 0;
 
+  void check_is_open(std::string_view action) const;
   void gather_news();
   [[nodiscard]] std::optional<Error> failure() const;
 

@@ -5,6 +5,7 @@
 
 #include <symmem/window.hpp>
 
+#include "api/diagnosis.hpp"
 #include "api/fault_text.hpp"
 #include "api/group_state.hpp"
 #include "api/operand.hpp"
@@ -28,29 +29,32 @@ void admit(GroupState& group, std::string_view action, int peer) {
   if (group.ledger.needs_audit()) group.audit(action);
 }
 
-void run(GroupState& group, std::string_view action, const PadCall& call, Stream stream) {
-  if (group.executor->run(call, stream)) return;
+void run(GroupState& group, std::string_view action, const PadCall& call, const Options& options) {
+  const detail::nvtx::Range range(group.profiler, action);
+  // These calls need no lane, and do not check it.
+  const int lane = options.lane >= 0 && options.lane < group.lanes->count() ? options.lane : 0;
+  (*group.lanes)[lane].journal->note_aside(call.operation, call.peer, call.channel);
+  if (group.executor->run(call, options.stream)) return;
   group.supervisor->check(action);
   // The report on file may be another thread's.
   group.supervisor->take_expiry();
-  throw detail::describe({detail::Status::timeout,
-                          call.operation,
-                          call.peer,
-                          call.channel,
-                          call.signals.watch.timeout_ns,
-                          {},
-                          {}},
-                         *group.team);
+  throw detail::explain(group, {detail::Status::timeout,
+                                call.operation,
+                                call.peer,
+                                call.channel,
+                                call.signals.watch.timeout_ns,
+                                {},
+                                {}});
 }
 
-void run_on_channel(GroupState& group, const PadCall& call, Stream stream) {
+void run_on_channel(GroupState& group, const PadCall& call, const Options& options) {
   const std::string_view action = detail::name_of(call.operation);
   if (call.channel < 0 || call.channel >= call.signals.channels) {
     reject(action, ": channel ", call.channel, " does not exist; use 0 to ",
            call.signals.channels - 1, ", or raise GroupOptions::signal_pad_bytes");
   }
   admit(group, action, call.peer);
-  run(group, action, call, stream);
+  run(group, action, call, options);
 }
 
 /// The bytes of an array that is copied to or from `remote`, a window of `room` bytes.
@@ -73,19 +77,19 @@ void check_index(std::string_view action, std::size_t index, std::size_t words) 
 }  // namespace
 
 void WindowBase::signal(int peer, int channel, const Options& options) const {
-  run_on_channel(*group_, {signals(options), Operation::signal, peer, channel}, options.stream);
+  run_on_channel(*group_, {signals(options), Operation::signal, peer, channel}, options);
 }
 
 void WindowBase::wait(int peer, int channel, const Options& options) const {
-  run_on_channel(*group_, {signals(options), Operation::wait, peer, channel}, options.stream);
+  run_on_channel(*group_, {signals(options), Operation::wait, peer, channel}, options);
 }
 
 void WindowBase::barrier(int channel, const Options& options) const {
-  run_on_channel(*group_, {signals(options), Operation::window_barrier, rank(), channel},
-                 options.stream);
+  run_on_channel(*group_, {signals(options), Operation::window_barrier, rank(), channel}, options);
 }
 
 void WindowBase::put(int peer, ConstDataRef source, const Options& options) const {
+  const detail::nvtx::Range range(group_->profiler, "put");
   admit(*group_, "put", peer);
   std::byte* remote = peer_data(peer);
   if (const std::size_t bytes = check_transfer(*group_, "put", source, remote, local_.size)) {
@@ -95,6 +99,7 @@ void WindowBase::put(int peer, ConstDataRef source, const Options& options) cons
 }
 
 void WindowBase::get(int peer, DataRef destination, const Options& options) const {
+  const detail::nvtx::Range range(group_->profiler, "get");
   admit(*group_, "get", peer);
   const std::byte* remote = peer_data(peer);
   if (const std::size_t bytes = check_transfer(*group_, "get", destination, remote, local_.size)) {
@@ -124,7 +129,7 @@ void WindowBase::put_and_update(int peer, ConstDataRef source, WordRef word, Upd
     group_->executor->copy(static_cast<const std::byte*>(source.data), remote, bytes,
                            options.stream);
   }
-  run(*group_, action, call, options.stream);
+  run(*group_, action, call, options);
 }
 
 void WindowBase::wait_for_word(int peer, WordRef word, Compare test, std::uint64_t value,
@@ -142,7 +147,7 @@ void WindowBase::wait_for_word(int peer, WordRef word, Compare test, std::uint64
        0,
        {window.local_.data + word.index * word.bytes, value, word.bytes == sizeof(value),
         Update::set, test}},
-      options.stream);
+      options);
 }
 
 }  // namespace symmem

@@ -19,7 +19,7 @@ namespace {
 
 /// Two lines, since some processors fetch them in pairs.
 constexpr std::size_t kApart = 128;
-constexpr std::size_t kErrorTextBytes = 1024;
+constexpr std::size_t kErrorTextBytes = 8192;
 
 // The bits of a rank's fate. None is ever cleared.
 constexpr std::uint32_t kLeft = 1;
@@ -46,6 +46,8 @@ struct Board::Slot {
   /// Apart from the fate, which waiting ranks poll: every probe writes to the mutex.
   alignas(kApart) pthread_mutex_t lifeline;
   std::atomic<bool> has_lifeline;
+
+  RollCall::Page roll_call;
 
   alignas(kApart) std::array<std::byte, Team::kNoteBytes> notes;
 };
@@ -108,6 +110,10 @@ Error Board::why_gone(int rank) const {
 
 std::byte* Board::notes(int rank) const noexcept {
   return slot(rank).notes.data();
+}
+
+RollCall::Page& Board::roll_call(int rank) const noexcept {
+  return slot(rank).roll_call;
 }
 
 void Board::mark_failed(int rank, const Error& error) const noexcept {

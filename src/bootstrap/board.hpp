@@ -6,6 +6,7 @@
 
 #include <symmem/error.hpp>
 
+#include "bootstrap/roll_call.hpp"
 #include "support/unique_fd.hpp"
 
 namespace symmem::detail {
@@ -29,6 +30,7 @@ class Board {
   [[nodiscard]] std::optional<Error> failure_of(int rank) const;
   [[nodiscard]] Error why_gone(int rank) const;
   [[nodiscard]] std::byte* notes(int rank) const noexcept;
+  [[nodiscard]] RollCall::Page& roll_call(int rank) const noexcept;
 
   /// For the rank itself. The first error wins.
   void mark_failed(int rank, const Error& error) const noexcept;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bitset>
+#include <chrono>
 #include <cstddef>
 #include <list>
 #include <optional>
@@ -15,10 +16,10 @@
 
 #include "bootstrap/abstract_socket.hpp"
 #include "bootstrap/deadline.hpp"
+#include "bootstrap/greeting.hpp"
 #include "bootstrap/link.hpp"
 #include "bootstrap/socket_transport.hpp"
 #include "support/errors.hpp"
-#include "support/wire.hpp"
 
 // Every rank listens under its own number and calls the ranks below it. The caller greets first; it
 // is answered only if it knows the key, and no descriptor is sent before both have greeted.
@@ -28,33 +29,8 @@ namespace {
 /// Beyond this the oldest silent connection is dropped. If that was a rank's, it calls again.
 constexpr std::size_t kMaxHandshakes = kMaxRanks + 8;
 constexpr std::size_t kMaxGreetingBytesBesideKey = 8192;
-
-/// Like the frame header, this layout is fixed for all versions.
-struct Greeting {
-  std::string key = {};
-  std::string version = {};
-  int rank = 0;
-  int size = 0;
-  std::string terms = {};
-  /// If not empty, the meeting has failed, and this is a cancellation's message.
-  std::string refusal = {};
-
-  static std::optional<Greeting> in(const Frame& frame) {
-    if (frame.kind != FrameKind::greeting) return std::nullopt;
-    Greeting it;
-    try {
-      decode(frame.message.bytes, it.key, it.version, it.rank, it.size, it.terms, it.refusal);
-    } catch (const Error&) {
-      return std::nullopt;
-    }
-    if (it.rank < 0 || it.rank >= it.size || it.size > kMaxRanks) return std::nullopt;
-    return it;
-  }
-
-  [[nodiscard]] Frame frame() const {
-    return {FrameKind::greeting, 0, {encode(key, version, rank, size, terms, refusal)}};
-  }
-};
+/// Short, since a death must be raised within a second.
+constexpr std::chrono::milliseconds kFarewellAfterDeath{250};
 
 /// A connection whose other end has not greeted yet.
 struct Handshake {
@@ -81,7 +57,7 @@ class MeshBuilder {
       connect_all();
     } catch (const Error& error) {
       cancel(error);
-      if (found_conflict_) spread(error);
+      if (farewell_) spread(error);
       throw;
     }
     return std::move(transport_);
@@ -197,13 +173,14 @@ class MeshBuilder {
     }
     for (int peer = 0; peer < own_.size; ++peer) {
       if (!transport_->has_hung_up(peer)) continue;
+      farewell_ = kFarewellAfterDeath;
       throw Error(ErrorCode::peer_lost,
                   concat(kJoinStep, ": rank ", peer, " died before all ranks had arrived"), peer);
     }
   }
 
   [[noreturn]] void raise_conflict(const Error& error) {
-    found_conflict_ = true;
+    farewell_ = kFarewellTime;
     throw error;
   }
 
@@ -226,12 +203,12 @@ class MeshBuilder {
   }
 
   /// Tells the ranks that are not attached, which would otherwise wait until their deadline. Only
-  /// ranks that found the conflict do so: hearsay could chase the ranks' next attempts forever.
+  /// ranks that found the fault do so: hearsay could chase the ranks' next attempts forever.
   void spread(const Error& error) {
     own_.refusal = Cancellation::of(error).frame(0).message.bytes;
     // Earlier calls went out without the refusal.
     handshakes_.remove_if([](const Handshake& handshake) { return handshake.callee.has_value(); });
-    const Deadline deadline(std::min<Duration>(kFarewellTime, meeting_.timeout));
+    const Deadline deadline(std::min(*farewell_, meeting_.timeout));
     // Ranks that know already, and are back. They call again once these connections close.
     std::vector<Arrival> next_attempts;
     while (!unreached_below(largest_size_).empty() && !deadline.has_passed()) {
@@ -257,7 +234,8 @@ class MeshBuilder {
   std::list<Arrival> arrivals_;
   /// The ranks that have exchanged greetings with this one.
   std::bitset<kMaxRanks> reached_;
-  bool found_conflict_ = false;
+  /// How long to spread a conflict or a death that this rank has found for itself.
+  std::optional<Duration> farewell_;
 };
 
 }  // namespace

@@ -36,6 +36,12 @@ void check_rank(int rank, int size) {
   }
 }
 
+void check_name(const std::string& name) {
+  constexpr std::size_t kLongestName = 1024;
+  if (name.size() <= kLongestName) return;
+  reject("a group's name has at most ", kLongestName, " bytes, not ", name.size());
+}
+
 Meeting world_meeting(std::string key, int rank, int size, Duration timeout) {
   check_size(size);
   check_rank(rank, size);
@@ -59,7 +65,8 @@ struct Team::State {
         global_ranks(static_cast<std::size_t>(meeting.size)),
         board(Board::in_memory(meeting.size)),
         transport(hub ? hub->meet(meeting) : meet_over_sockets(meeting)),
-        channel{*transport, board, meeting.rank} {
+        channel{*transport, board, meeting.rank},
+        roll_call(board, meeting.rank) {
     std::iota(global_ranks.begin(), global_ranks.end(), 0);
   }
 
@@ -103,6 +110,8 @@ struct Team::State {
   std::unique_ptr<Transport> transport;
   std::mutex step_mutex;
   StepChannel channel;
+  std::mutex roll_call_mutex;
+  RollCall roll_call;
   /// Last, since it polls the transport's sockets.
   std::unique_ptr<Monitor> monitor;
 };
@@ -116,6 +125,7 @@ Team::~Team() {
 }
 
 std::unique_ptr<Team> Team::from_environment(const JoinOptions& options) {
+  check_name(options.name);
   const Launch launch = detect_launcher().value_or(Launch{});
   if (!launch.several_hosts.empty()) {
     fail(ErrorCode::unavailable, "the ", launch.size, " ranks of this ", launch.launcher,
@@ -129,6 +139,7 @@ std::unique_ptr<Team> Team::from_environment(const JoinOptions& options) {
 
 std::unique_ptr<Team> Team::from_store(Store& store, int rank, int size,
                                        const JoinOptions& options) {
+  check_name(options.name);
   Meeting meeting = world_meeting(options.name, rank, size, options.timeout);
   meeting.key = agree_on_job(store, meeting);
   return State::form(meeting);
@@ -141,6 +152,7 @@ std::shared_ptr<ThreadHub> Team::make_hub(int size) {
 
 std::unique_ptr<Team> Team::from_threads(const std::shared_ptr<ThreadHub>& hub, int rank,
                                          const JoinOptions& options) {
+  check_name(options.name);
   if (!hub) reject("this ThreadWorld has been moved from; pass a copy instead");
   return State::form(world_meeting("world/" + options.name, rank, hub->size(), options.timeout),
                      hub);
@@ -181,6 +193,11 @@ std::unique_ptr<Team> Team::subteam(std::span<const int> ranks, Duration timeout
                                            state_->hub);
   for (int& global : team->state_->global_ranks) global = state_->global_ranks[ranks[global]];
   return team;
+}
+
+RollCall::Outcome Team::call_roll(bool says_yes, Duration timeout) {
+  const std::scoped_lock lock(state_->roll_call_mutex);
+  return state_->roll_call.take(says_yes, timeout);
 }
 
 int Team::rank() const noexcept {

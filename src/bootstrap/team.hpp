@@ -14,6 +14,7 @@
 #include <symmem/store.hpp>
 #include <symmem/types.hpp>
 
+#include "bootstrap/roll_call.hpp"
 #include "support/unique_fd.hpp"
 
 namespace symmem::detail {
@@ -55,7 +56,7 @@ struct JoinOptions {
 /// No data and no collective passes through it.
 class Team {
  public:
-  static constexpr std::size_t kNoteBytes = 4096;
+  static constexpr std::size_t kNoteBytes = 12288;
 
   static std::unique_ptr<Team> from_environment(const JoinOptions& options);
   static std::unique_ptr<Team> from_store(Store& store, int rank, int size,
@@ -65,6 +66,8 @@ class Team {
                                             const JoinOptions& options);
   /// Collective among `ranks` alone. Works after a failure or a death in this team.
   [[nodiscard]] std::unique_ptr<Team> subteam(std::span<const int> ranks, Duration timeout) const;
+  /// See RollCall::take. It too works after a failure or a death.
+  RollCall::Outcome call_roll(bool says_yes, Duration timeout);
 
   /// Leaves; never waits for a peer. In a forked child it leaves the parent's membership alone.
   ~Team();

@@ -1,5 +1,5 @@
 symmem_add_layer(symmem_driver
-  SOURCES driver.cpp fatbin.cpp gpu.cpp queued_work.cpp vendor_library.cpp
+  SOURCES driver.cpp fatbin.cpp gpu.cpp nvtx.cpp queued_work.cpp vendor_library.cpp
   USES symmem_support ${CMAKE_DL_LIBS})
 
 if(SYMMEM_NVCC)

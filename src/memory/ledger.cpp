@@ -39,7 +39,7 @@ struct Page {
     return entry;
   }
 };
-static_assert(sizeof(Page) <= Team::kNoteBytes);
+static_assert(sizeof(Page) <= Ledger::kNoteBytes);
 
 Page& page_of(const Team& team, int rank) {
   return *reinterpret_cast<Page*>(team.notes(rank));

@@ -16,6 +16,9 @@ namespace symmem::detail {
 /// needs no exchange, so this is where ranks whose pools have drifted apart find out.
 class Ledger {
  public:
+  /// Its part of a rank's Team::notes(), at their start.
+  static constexpr std::size_t kNoteBytes = 4096;
+
   explicit Ledger(const Team& team) noexcept : team_(team) {}
 
   /// One thread at a time.

@@ -45,6 +45,8 @@ class WireReader {
     static_assert(std::is_trivially_copyable_v<T> && !std::is_pointer_v<T>);
     std::memcpy(&value, take(sizeof(T)).data(), sizeof(T));
   }
+  /// Not every byte is a valid bool.
+  void get(bool& flag) { flag = take(sizeof(bool)).front() != 0; }
   void get(std::string& text) { text = take(length()); }
   template <class T>
   void get(std::vector<T>& values) {
