@@ -14,7 +14,7 @@ CMAKE := $(WITH_TOOLS) cmake
 FLAGS := --log-level=WARNING -DCMAKE_UNITY_BUILD=ON $(CMAKE_FLAGS)
 CONFIGURE := $(CMAKE) -S . -B "$(BUILD_DIR)" $(FLAGS)
 
-.PHONY: build run test test-aarch64 lint install clean help
+.PHONY: build run test test-aarch64 sanitize fuzz lint install clean help
 # The targets share a build folder; Ninja and CTest supply the parallelism.
 .NOTPARALLEL:
 
@@ -37,6 +37,14 @@ test-aarch64: ## Cross-compile for aarch64 and test the result under qemu-user
 	@scripts/setup.sh build aarch64
 	@$(WITH_TOOLS) scripts/test-aarch64.sh "$(BUILD_DIR)-aarch64" $(FLAGS)
 
+sanitize: ## Run the host's tests under AddressSanitizer, UBSan and ThreadSanitizer
+	@scripts/setup.sh build
+	@$(WITH_TOOLS) scripts/sanitize.sh "$(BUILD_DIR)" $(FLAGS)
+
+fuzz: ## Run libFuzzer on the parsers for a minute
+	@scripts/setup.sh build fuzz
+	@$(WITH_TOOLS) scripts/fuzz.sh "$(BUILD_DIR)-fuzz" 60
+
 lint: ## Run clang-format, clang-tidy, ruff and mypy
 	@scripts/setup.sh build mpi lint
 	@$(WITH_TOOLS) scripts/lint.sh "$(BUILD_DIR)-lint" $(JOBS)
@@ -45,7 +53,7 @@ install: build ## Install into PREFIX, by default /usr/local
 	@$(CMAKE) --install "$(BUILD_DIR)" --prefix "$(PREFIX)"
 
 clean: ## Remove the build folders
-	rm -rf "$(BUILD_DIR)" $(foreach variant,aarch64 lint no-cuda,"$(BUILD_DIR)-$(variant)")
+	rm -rf "$(BUILD_DIR)" $(foreach variant,aarch64 asan fuzz lint no-cuda tsan,"$(BUILD_DIR)-$(variant)")
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile

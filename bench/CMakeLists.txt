@@ -1,6 +1,14 @@
 add_executable(bench_rendezvous rendezvous.cpp)
 target_link_libraries(bench_rendezvous PRIVATE symmem_cli_ranks)
 
+add_executable(bench_setup_cost setup_cost.cpp)
+target_link_libraries(bench_setup_cost PRIVATE symmem_cli_ranks)
+add_executable(bench_faults faults.cpp)
+target_link_libraries(bench_faults PRIVATE symmem::symmem)
+# They time only the library's code.
+target_compile_options(bench_setup_cost PRIVATE -O0)
+target_compile_options(bench_faults PRIVATE -O0)
+
 if(SYMMEM_NVCC)
   set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/plain_norm.fatbin)
   symmem_compile_cuda(${fatbin} ${CMAKE_CURRENT_SOURCE_DIR}/fused_norm.cu

@@ -1,4 +1,4 @@
-foreach(name first ring own_all_reduce jacobi)
+foreach(name first ring own_all_reduce jacobi recovery)
   add_executable(example_${name} ${name}.cpp)
   target_link_libraries(example_${name} PRIVATE symmem::symmem)
   target_compile_options(example_${name} PRIVATE -O1)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what this machine lacks. Usage: setup.sh [build] [mpi] [aarch64] [lint] [vendors] [ccache]
+# Installs what this machine lacks. Usage: setup.sh [build] [mpi] [aarch64] [lint] [fuzz] [vendors] [ccache]
 # On Debian and Ubuntu it uses apt, as root or through sudo, and otherwise unpacks the packages into
 # .tools/. Elsewhere it says what to install.
 set -euo pipefail
@@ -61,8 +61,12 @@ probe() {
       fi
       need python3-venv "Python's venv module" python3 -c "import ensurepip"
       ;;
+    fuzz)
+      need clang "clang" has clang++
+      need libclang-rt-dev "clang's libFuzzer" sh -c 'ls "$(clang++ -print-runtime-dir)"/*fuzzer*'
+      ;;
     ccache) need ccache "ccache" has ccache ;;
-    *) die "'$1' is not a group of packages; choose from build, mpi, aarch64, lint, vendors, ccache" ;;
+    *) die "'$1' is not a group of packages; choose from build, mpi, aarch64, lint, fuzz, vendors, ccache" ;;
   esac
 }
 

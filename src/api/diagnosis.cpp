@@ -29,7 +29,8 @@ std::uint64_t count_begun(const GroupState& group, Operation operation, int rank
   LaneHeader header{};
   cu::Gpu::get(group.options.device.index())
       .copy_now(&header, (*group.lanes)[lane].peers[rank], sizeof(header));
-  const std::uint64_t started = header.started >> kCallShift;
+  // Rounded up: a call has begun once any of its blocks has.
+  const std::uint64_t started = (header.started + (1 << kCallShift) - 1) >> kCallShift;
   return rank == group.rank ? std::min(started, (header.finished >> kCallShift) + 1) : started;
 }
 

@@ -1,9 +1,13 @@
 #include <array>
 #include <atomic>
+#include <bit>
+#include <cmath>
+#include <cstring>
 #include <thread>
 
 #include "api/fixture.hpp"
 #include "api/group_access.hpp"
+#include "exec/limits.hpp"
 #include "harness/system.hpp"
 
 namespace symmem::testing {
@@ -146,6 +150,55 @@ TEST_P(AllReduce, IsExactWhileEpochsWrap) {
   });
 }
 
+TEST_P(AllReduce, OfOrdinaryMemoryIsExactAroundTheStagingSize) {
+  run(2, [](const Member& member, Workbench& bench) {
+    const std::size_t staging = detail::staging_bytes(member.device());
+    AllReduceRig rig(bench, staging * 7 / 2);
+    for (const std::size_t bytes : {staging - 1, staging, staging + 1, staging * 7 / 2}) {
+      EXPECT_EQ(rig.run({.type = DataType::uint8,
+                         .count = bytes,
+                         .algorithm = Algorithm::staged,
+                         .placement = Placement::ordinary}),
+                "")
+          << bytes;
+    }
+  });
+}
+
+TEST_P(AllReduce, WithANormMatchesFloat64DespiteOutliersAndAliasing) {
+  run(2, [](const Member& member, Workbench& bench) {
+    constexpr std::size_t kColumns = 1024;
+    // Whole numbers of at most 8 significant bits, which bfloat16 holds exactly.
+    const auto input_of = [](int rank, std::size_t column) {
+      return column % 400 == 7 ? 0x1p40F : static_cast<float>((column * 7 + rank) % 101) - 50;
+    };
+    std::vector<std::uint16_t> row(kColumns);
+    std::vector<float> weights(kColumns);
+    std::vector<double> sums(kColumns);
+    double squares = 0;
+    for (std::size_t column = 0; column < kColumns; ++column) {
+      row[column] = std::bit_cast<std::uint32_t>(input_of(member.number(), column)) >> 16;
+      weights[column] = 1 + static_cast<float>(column) / 999;
+      sums[column] = double{input_of(0, column)} + input_of(1, column);
+      squares += sums[column] * sums[column];
+    }
+    const Buffer<float> weight = allocate(bench, kColumns).as<float>();
+    const ArrayRef data(bench.allocate(2 * kColumns).data(), kColumns, DataType::bfloat16);
+    bench.upload(weight.data(), std::as_bytes(std::span(weights)));
+    bench.upload(data.data, std::as_bytes(std::span(row)));
+    member.meet();
+    all_reduce_rms_norm(bench.group(), data, data, {.weight = weight}, bench.options());
+    bench.synchronize();
+    std::memcpy(row.data(), bench.download(data.data, 2 * kColumns).data(), 2 * kColumns);
+    for (std::size_t column = 0; column < kColumns; ++column) {
+      const double exact = sums[column] / std::sqrt(squares / kColumns + 1e-6) * weights[column];
+      ASSERT_NEAR(std::bit_cast<float>(std::uint32_t{row[column]} << 16), exact,
+                  std::abs(exact) / 255)
+          << column;
+    }
+  });
+}
+
 TEST_P(AllReduce, LanesProgressIndependently) {
   const auto body = [](const Member& member, Workbench& first) {
     Workbench second(first.group());
@@ -212,6 +265,7 @@ TEST_P(HugeBuffers, AreRightOnBothSidesOf2To31And2To32) {
   constexpr std::size_t kWords = (2 * k2To31 + 4096) / sizeof(Word);
   // Two words lie before each boundary, and two after it.
   static constexpr std::array kProbes = {0UL, k2To31 / 4 - 2, k2To31 / 2 - 2, kWords - 4};
+  ::setenv("SYMMEM_NVSHMEM_ARENA", "4200M", 1);
   const Shared<std::atomic<bool>> is_short_of_memory;
   const auto body = [&](const Member& member, Workbench& bench) {
     Buffer<Word> buffer;
@@ -248,7 +302,8 @@ TEST_P(HugeBuffers, AreRightOnBothSidesOf2To31And2To32) {
       EXPECT_EQ(read(bench, buffer.slice(kProbes[probe], 4)), expected[probe]) << probe;
     }
   };
-  run(2, body, {.watchdog = std::chrono::seconds(280)});
+  run(2, body, kUnhurried);
+  ::unsetenv("SYMMEM_NVSHMEM_ARENA");
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 #include <gmock/gmock.h>
 #include <symmem/allocator.h>
 
+#include <cstdlib>
 #include <span>
+#include <string>
 
 #include "api/fixture.hpp"
 
@@ -14,6 +16,7 @@ SYMMEM_API_SUITE(CAllocator, setup.in_processes());
 TEST_P(CAllocator, GivesMemoryThatItsPoolRegistersAndReuses) {
   run(2, [](const Member& member, Workbench& bench) {
     const int device = member.device().is_cuda() ? member.device().index() : -1;
+    ::setenv("SYMMEM_BACKEND", std::string(to_string(GetParam().backend)).c_str(), 1);
     const Pool pool = allocator_pool(member.device());
     bench.group().register_pool(pool, Registration::symmetric, NewSegments::immediate);
     void* pointer = symmem_alloc(100 * sizeof(Word), device, bench.stream());

@@ -18,12 +18,13 @@ namespace {
 
 using selftest::Depth;
 
-SYMMEM_API_SUITE(Conformance, true);
+/// For the other backends, see tests/vendor.
+SYMMEM_API_SUITE(Conformance, setup.backend <= Backend::cuda);
 SYMMEM_API_SUITE(HostConformance, !setup.on_gpu());
 SYMMEM_API_SUITE(Simd, !setup.on_gpu() && !setup.in_processes());
-SYMMEM_API_SUITE(Multicast, setup.on_gpu() && !setup.in_processes());
+SYMMEM_API_SUITE(Multicast, setup.backend == Backend::cuda && !setup.in_processes());
 /// Every kernel once, on little data and few blocks: for compute-sanitizer.
-SYMMEM_API_SUITE(Smoke, true);
+SYMMEM_API_SUITE(Smoke, setup.backend <= Backend::cuda);
 
 void expect_right(const selftest::SectionResult& section) {
   EXPECT_GT(section.cases, 0) << section.name;

@@ -16,6 +16,7 @@ SYMMEM_API_SUITE(Failures, true);
 SYMMEM_API_SUITE(Endings, !setup.is_time_sliced());
 SYMMEM_API_SUITE(Disagreements, !setup.is_time_sliced());
 SYMMEM_API_SUITE(Deaths, setup.in_processes());
+SYMMEM_API_SUITE(Stops, setup.in_processes());
 SYMMEM_API_SUITE(HostProcesses, setup.in_processes() && !setup.on_gpu());
 
 /// A call in which a rank waits for rank 1.
@@ -39,6 +40,18 @@ constexpr Wait kWindowBarrier = {
     [](const Group&, auto& window, const Options& options) { window.barrier(0, options); }};
 constexpr Wait kSignalWait = {
     "wait", [](const Group&, auto& window, const Options& options) { window.wait(1, 0, options); }};
+
+constexpr Wait kSecondSignal = {"signal", [](const Group&, auto& window, const Options& options) {
+                                  window.signal(1, 0, options);
+                                  window.signal(1, 0, options);
+                                }};
+constexpr Wait kWaitUntil = {"wait_until", [](const Group&, auto& window, const Options& options) {
+                               window.template as<std::uint32_t>().wait_until(1, 0, Compare::equal,
+                                                                              1, options);
+                             }};
+constexpr Wait kReceive = {"receive", [](const Group& group, auto& window, const Options& options) {
+                             receive(group, window.local(), 1, options);
+                           }};
 
 std::vector<int> all_but_rank_one(const Group& group) {
   std::vector<int> ranks(group.size() - 1);
@@ -76,7 +89,8 @@ TEST_P(Failures, AnAbsentRankIsNamedAndTheOthersRegroup) {
 
 TEST_P(Endings, AbortOrCloseEndsEveryWait) {
   start(2, [](const Member& member) {
-    for (const Wait& wait : {kRendezvous, kAllReduce, kWindowBarrier, kSignalWait}) {
+    for (const Wait& wait : {kRendezvous, kAllReduce, kWindowBarrier, kSignalWait, kSecondSignal,
+                             kWaitUntil, kReceive}) {
       for (const int aborter : {0, 1, Error::kNoRank}) {
         SCOPED_TRACE(wait.name + (", aborted by " + std::to_string(aborter)));
         const ExpectedError cause = aborter == Error::kNoRank
@@ -199,7 +213,9 @@ void die_in_turn(const Member& member, void (*before_death)()) {
       EXPECT_TRUE(raises(repeat, {ErrorCode::peer_lost, 1, {"rank 1"}}));
       EXPECT_TRUE(member.follows_death_promptly());
     }
-    group = group.subgroup(all_but_rank_one(group));
+    const int size = group.size();
+    group = group.shrink();
+    EXPECT_EQ(group.size(), size - 1);
     expect_working(group);
     member.meet();
   }
@@ -213,13 +229,13 @@ TEST_P(Deaths, AreNamedWithinASecondAndSurvivorsGoOn) {
   start(6, body, kOnlyRankZeroSurvives);
 }
 
-TEST_P(HostProcesses, ForkedWorkersDoNotHideADeath) {
+TEST_P(Deaths, AreNotHiddenByForkedWorkers) {
   if (!has_robust_mutexes()) GTEST_SKIP() << "this kernel or emulator has no robust mutexes";
   const auto body = [](const Member& member) { die_in_turn(member, fork_idle_worker); };
   start(6, body, kOnlyRankZeroSurvives);
 }
 
-TEST_P(HostProcesses, AStopIsAnErrorOnlyPastTheDeadline) {
+TEST_P(Stops, AreAnErrorOnlyPastTheDeadline) {
   const Shared<std::atomic<pid_t>> sleeper;
   run(2, [&](const Member& member, Workbench& bench) {
     const Buffer<Word> buffer = make_window(bench, 1000).local();
@@ -244,8 +260,10 @@ TEST_P(HostProcesses, AStopIsAnErrorOnlyPastTheDeadline) {
     const auto repeat = [&] {
       while (true) {
         write(bench, buffer, 1);
-        all_reduce(bench.group(), buffer, buffer, ReduceOp::sum,
-                   {.timeout = kBriefly, .algorithm = Algorithm::two_shot});
+        all_reduce(
+            bench.group(), buffer, buffer, ReduceOp::sum,
+            {.stream = bench.stream(), .timeout = kBriefly, .algorithm = Algorithm::two_shot});
+        bench.synchronize();
       }
     };
     EXPECT_TRUE(raises(repeat, {ErrorCode::timeout, 1, {"rank 1"}}));

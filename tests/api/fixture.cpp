@@ -4,20 +4,36 @@
 #include <array>
 #include <cstdlib>
 #include <ostream>
+#include <utility>
+
+#include "backend/nccl/nccl_api.hpp"
 
 namespace symmem::testing {
 namespace {
 
 /// Every test runs on each of these.
-constexpr std::array kBackends = {Backend::host, Backend::cuda};
+constexpr std::array kBackends = {Backend::host, Backend::cuda, Backend::nccl, Backend::nvshmem};
 
 /// Empty if it is available. Initialises CUDA, which a process that forks ranks must not have done.
-std::string why_unavailable(Backend backend) {
-  if (backend == Backend::host) return {};
-  for (const BackendInfo& info : backends()) {
-    if (info.backend == backend) return info.reason;
+std::string why_unavailable(Backend backend, int ranks) {
+  if (const BackendInfo info = backend_info(backend); !info.available) return info.reason;
+  namespace nccl = detail::nccl;
+  const bool is_refused = backend == Backend::nccl && ranks > device_count() &&
+                          nccl::api().version < nccl::kWithSharedGpus;
+  return is_refused ? "ranks on one GPU need NCCL 2.30.3 or newer" : "";
+}
+
+/// Keeps NCCL and NVSHMEM on this machine, and lets ranks share a GPU.
+void configure_vendors() {
+  for (const auto& [name, value] : {std::pair{"NCCL_SOCKET_IFNAME", "lo"},
+                                    {"NCCL_IB_DISABLE", "1"},
+                                    {"NCCL_MULTI_RANK_GPU_ENABLE", "1"},
+                                    {"NVSHMEM_REMOTE_TRANSPORT", "none"},
+                                    {"NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo"},
+                                    {"NVSHMEM_BOOTSTRAP_UID_SOCK_FAMILY", "AF_INET"},
+                                    {"NVSHMEM_DISABLE_NCCL", "1"}}) {
+    ::setenv(name, value, 1);
   }
-  throw Error(ErrorCode::unavailable, "backends() does not list it");
 }
 
 }  // namespace
@@ -29,9 +45,11 @@ void PrintTo(const Setup& setup, std::ostream* out) {
 std::vector<Setup> setups_where(bool (*wanted)(const Setup&)) {
   std::vector<Setup> setups;
   for (const Backend backend : kBackends) {
-    for (const Hosting hosting : {Hosting::processes, Hosting::threads}) {
-      if (wanted({backend, hosting})) setups.push_back({backend, hosting});
-    }
+    const Setup processes = {backend, Hosting::processes};
+    const Setup threads = {backend, Hosting::threads};
+    const bool hosts_threads = backend != Backend::nvshmem;
+    if (wanted(processes) || (!hosts_threads && wanted(threads))) setups.push_back(processes);
+    if (hosts_threads && wanted(threads)) setups.push_back(threads);
   }
   return setups;
 }
@@ -63,10 +81,11 @@ void ApiTest::start(int size, const std::function<void(const Member&)>& body,
   ::setenv("SYMMEM_TIMEOUT", "15s", 0);
   // Streams that share a hardware queue would put a kernel behind one that waits for it.
   ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  configure_vendors();
   const auto setup = GetParam();
   const ThreadWorld world(size);
   const auto run_member = [&](const Rank& rank) {
-    if (const std::string reason = why_unavailable(setup.backend); !reason.empty()) {
+    if (const std::string reason = why_unavailable(setup.backend, size); !reason.empty()) {
       GTEST_SKIP() << to_string(setup.backend) << " is unavailable: " << reason;
     }
     body(Member(rank, setup, world));

@@ -47,7 +47,8 @@ struct Setup {
 
 void PrintTo(const Setup& setup, std::ostream* out);
 
-/// Those among all backends and hostings that `wanted` accepts.
+/// Those among all backends and hostings that `wanted` accepts. NVSHMEM has no thread ranks, so
+/// there processes stand in for them.
 std::vector<Setup> setups_where(bool (*wanted)(const Setup&));
 
 // NOLINTBEGIN(bugprone-macro-parentheses): Suite is a name.

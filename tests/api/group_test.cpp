@@ -94,33 +94,37 @@ TEST_P(HostGroups, NameARankThatNeverComes) {
   });
 }
 
-TEST_P(HostGroups, FiftyGetThroughAThousandRendezvousWithRandomDelays) {
-  start(4, [](const Member& member) {
-    const Group world = member.join();
-    std::minstd_rand plan(7);  // The same on all ranks.
-    std::minstd_rand delays(member.number() + 1);
-    std::vector<std::optional<Group>> groups(50);
-    for (std::optional<Group>& group : groups) {
-      std::vector<int> ranks = {0, 1, 2, 3};
-      std::shuffle(ranks.begin(), ranks.end(), plan);
-      ranks.resize(2 + plan() % 3);
-      if (std::ranges::count(ranks, member.number()) != 0) group = world.subgroup(ranks);
-    }
-    std::vector<Window<Word>> windows;
-    for (Word turn = 0; turn < 1000; ++turn) {
-      const std::optional<Group>& group = groups[plan() % groups.size()];
-      if (!group) continue;
-      if (delays() % 16 == 0) sleep_ms(1);
-      const Buffer<Word> buffer = world.allocate<Word>(2);
-      buffer[0] = turn;
-      buffer[1] = group->rank();
-      windows.push_back(group->rendezvous(buffer));
-      for (int peer = 0; peer < group->size(); ++peer) {
-        ASSERT_TRUE(std::ranges::equal(windows.back().peer(peer), std::array{turn, peer}));
-      }
-    }
-    member.meet();
-  });
+// Fifty groups and a thousand rendezvous; a fifth of that on a GPU, where groups are dear.
+TEST_P(Groups, ManyGetThroughManyRendezvousWithRandomDelays) {
+  start(
+      4,
+      [](const Member& member) {
+        const Workbench bench(member.join());
+        const Group& world = bench.group();
+        std::minstd_rand plan(7);  // The same on all ranks.
+        std::minstd_rand delays(member.number() + 1);
+        std::vector<std::optional<Group>> groups(member.device().is_cuda() ? 10 : 50);
+        for (std::optional<Group>& group : groups) {
+          std::vector<int> ranks = {0, 1, 2, 3};
+          std::shuffle(ranks.begin(), ranks.end(), plan);
+          ranks.resize(2 + plan() % 3);
+          if (std::ranges::count(ranks, member.number()) != 0) group = world.subgroup(ranks);
+        }
+        std::vector<Window<Word>> windows;
+        for (Word turn = 0; turn < 20 * std::ssize(groups); ++turn) {
+          const std::optional<Group>& group = groups[plan() % groups.size()];
+          if (!group) continue;
+          if (delays() % 16 == 0) sleep_ms(1);
+          const Buffer<Word> buffer = allocate(bench, 1);
+          write(bench, buffer, 10 * turn + group->rank());
+          windows.push_back(group->rendezvous(buffer, bench.options()));
+          for (int peer = 0; peer < group->size(); ++peer) {
+            ASSERT_EQ(read(bench, windows.back().peer(peer)), Words{10 * turn + peer});
+          }
+        }
+        member.meet();
+      },
+      kUnhurried);
 }
 
 TEST_P(Variables, ChooseTheBackendAndTheTimeout) {
@@ -187,7 +191,9 @@ TEST_P(MaskedDevices, MayAllBeCalledDeviceZero) {
   if (IsSkipped()) return;
   if (*devices < 2) GTEST_SKIP() << "there is only one GPU";
   run_ranks(Hosting::processes, 2, [](const Rank& rank) {
-    ::setenv("CUDA_VISIBLE_DEVICES", std::to_string(rank.number()).c_str(), 1);
+    for (const char* mask : {"CUDA_VISIBLE_DEVICES", "SYMMEM_FAKE_FIRST_DEVICE"}) {
+      ::setenv(mask, std::to_string(rank.number()).c_str(), 1);
+    }
     expect_working(Group::from_environment({Device::cuda(0), GetParam().backend}));
   });
 }

@@ -20,6 +20,8 @@ namespace {
 SYMMEM_API_SUITE(Lifetime, true);
 SYMMEM_API_SUITE(Teardown, !setup.is_time_sliced());
 SYMMEM_API_SUITE(Exits, setup.in_processes());
+SYMMEM_API_SUITE(Confined, setup.in_processes());
+/// For the GPU backends, see tests/vendor.
 SYMMEM_API_SUITE(HostResources, setup.in_processes() && !setup.on_gpu());
 
 TEST_P(Lifetime, AWindowOutlivesThePeersBufferAndGroup) {
@@ -141,7 +143,7 @@ TEST_P(HostResources, ReturnAfter2000CyclesOfWhichSomeFail) {
 }
 
 // The kernel frees what has no name when its last holder dies.
-TEST_P(HostResources, HaveNoNameThatCouldOutliveAKill) {
+TEST_P(Exits, OfAllRanksByAKillLeaveNothingThatHasAName) {
   const std::string job = "killed-" + std::to_string(::getpid());
   const auto body = [&](const Member& member) {
     ::setenv("SYMMEM_JOB", job.c_str(), 1);
@@ -152,8 +154,8 @@ TEST_P(HostResources, HaveNoNameThatCouldOutliveAKill) {
     const std::set<std::string> after = held_files();
     EXPECT_GT(after.size(), before.size());
     for (const std::string& file : after) {
-      EXPECT_TRUE(before.contains(file) || file.starts_with("/memfd:") || !file.starts_with('/'))
-          << file;
+      const bool is_nameless = !file.starts_with('/') || file.ends_with(" (deleted)");
+      EXPECT_TRUE(before.contains(file) || is_nameless || file.starts_with("/dev/nvidia")) << file;
     }
     member.meet();
     member.die();
@@ -177,9 +179,10 @@ bool forbid_access_to_other_processes() {
          ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
 }
 
-TEST_P(HostResources, NeedNoPrivilegeAndNoTemporaryDirectory) {
+TEST_P(Confined, RanksNeedNoPrivilegeAndNoTemporaryDirectory) {
   start(3, [](const Member& member) {
-    become_nobody();
+    // Who may open a GPU is for its administrator to say.
+    if (!member.device().is_cuda()) become_nobody();
     if (!forbid_access_to_other_processes()) GTEST_SKIP() << "this kernel has no seccomp filters";
     const std::array<std::string, 3> directories = {"/" + std::string(199, 'x'), "/proc", ""};
     ::setenv("TMPDIR", directories[member.number()].c_str(), 1);

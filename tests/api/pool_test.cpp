@@ -15,7 +15,8 @@
 namespace symmem::testing {
 namespace {
 
-SYMMEM_API_SUITE(Pools, !setup.in_processes());
+/// Without a group, NVSHMEM has no memory.
+SYMMEM_API_SUITE(Pools, !setup.in_processes() && setup.backend != Backend::nvshmem);
 SYMMEM_API_SUITE(PooledBuffers, !setup.is_time_sliced());
 SYMMEM_API_SUITE(HostPools, !setup.on_gpu());
 SYMMEM_API_SUITE(GpuPools, setup.on_gpu() && !setup.in_processes());

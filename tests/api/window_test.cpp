@@ -152,6 +152,23 @@ TEST_P(Windows, ExpiredSignalsAndWaitsLeaveTheGroupUsable) {
   });
 }
 
+TEST_P(Windows, AWriteBeforeEitherBarrierIsSeenAfterIt) {
+  run(2, [](const Member& member, Workbench& bench) {
+    const Window<Word> window = make_window(bench, 2000);
+    member.meet();
+    for (const Word round : {0, 1}) {
+      const std::span<Word> written = window.slice(round * 1000, 1000).peer(1);
+      if (member.is(1)) {
+        sleep_ms(30);
+        write(bench, written, 7 + round);
+      }
+      if (round == 0) window.barrier(0, bench.options());
+      if (round == 1) barrier(bench.group(), bench.options());
+      EXPECT_EQ(read(bench, written), Words(1000, 7 + round));
+    }
+  });
+}
+
 TEST_P(Windows, ASignalSentTheMomentTheRendezvousReturnsArrives) {
   run(2, [](const Member& member, Workbench& bench) {
     for (Word round = 1; round <= 100; ++round) {

@@ -70,6 +70,23 @@ TEST(Sockets, ARankThatDiesWhileOthersAreAwaitedIsNamed) {
   run_ranks(Hosting::processes, 2, body, with_death_of(1));
 }
 
+TEST(Sockets, ADeathReachesARankThatNeverMetTheDead) {
+  const auto body = [](const Rank& rank) {
+    detail::Meeting meeting = meeting_of(rank.number(), 3);
+    int turns = 0;
+    meeting.while_waiting = [&] {
+      if (rank.is(1) && ++turns == 60) rank.die();
+    };
+    rank.meet();
+    if (rank.is(2)) {
+      wait_until([&] { return rank.follows_death_promptly(); });
+      sleep_ms(30);
+    }
+    EXPECT_TRUE(raises([&] { meet_over_sockets(meeting); }, {ErrorCode::peer_lost, 1}));
+  };
+  run_ranks(Hosting::processes, 3, body, with_death_of(1));
+}
+
 TEST(Sockets, ARankThatGivesUpBeforeItIsAnsweredIsNotTakenForDead) {
   run_ranks(Hosting::processes, 2, [](const Rank& rank) {
     detail::Meeting meeting = meeting_of(rank.number(), 3);

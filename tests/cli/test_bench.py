@@ -136,6 +136,28 @@ class Programs(CommandTest):
         self.assertIn("--backend NAME", result.stderr)
 
 
+class Reliability(CommandTest):
+    def test_set_up_cost_counts_the_buffers_and_a_socket_for_each_peer(self):
+        program = Path(SYMMEM).with_name("bench_setup_cost")
+        report = self.call(program, "-n", "6", "--buffers", "8", "--size", "2M").stdout
+        forming, buffers = (line.split()[-3:] for line in report.splitlines()[1:])
+        self.assertIn(int(forming[1]), range(5, 10), report)
+        self.assertAlmostEqual(float(buffers[0]), 17, delta=2, msg=report)
+
+    def test_symmem_raises_on_every_rank_for_each_compared_fault(self):
+        program = Path(SYMMEM).with_name("bench_faults")
+        script = SOURCE / "bench/compare_faults.py"
+        report = self.call(sys.executable, script, "--program", program, "--timeout", "2").stdout
+        for pattern, ranks in [
+            ("none .*: right", 3),
+            ("dead .*: error .*rank 1 has died", 2),
+            ("absent .*: error .*rank 1 did not arrive", 2),
+            ("count .*: error .*has 500", 3),
+            ("type .*: error .*has int32", 3),
+        ]:
+            self.assertEqual(len(re.findall(pattern, report)), ranks, report)
+
+
 class CompareMpi(CommandTest):
     def compare(self, *flags, **options):
         script = SOURCE / "bench/compare_mpi.py"

@@ -50,8 +50,12 @@ void Rank::die() const {
   while (true) std::raise(SIGKILL);
 }
 
+std::chrono::nanoseconds Rank::time_since_death() const {
+  return Clock::now() - job_->death.load();
+}
+
 ::testing::AssertionResult Rank::follows_death_promptly() const {
-  const std::chrono::duration<double> delay = Clock::now() - job_->death.load();
+  const std::chrono::duration<double> delay = time_since_death();
   return ::testing::AssertionResult(delay < std::chrono::seconds(1))
          << delay.count() << " s have passed since the death";
 }

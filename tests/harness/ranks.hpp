@@ -26,6 +26,8 @@ class Rank {
   void meet() const;
   /// Ends the process with SIGKILL.
   [[noreturn]] void die() const;
+  /// Since the latest call of die().
+  [[nodiscard]] std::chrono::nanoseconds time_since_death() const;
   /// Whether a rank called die() within the last second.
   [[nodiscard]] ::testing::AssertionResult follows_death_promptly() const;
 
