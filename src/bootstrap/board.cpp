@@ -48,6 +48,7 @@ struct Board::Slot {
   std::atomic<bool> has_lifeline;
 
   RollCall::Page roll_call;
+  alignas(kApart) BoardTransport::Page mail;
 
   alignas(kApart) std::array<std::byte, Team::kNoteBytes> notes;
 };
@@ -114,6 +115,10 @@ std::byte* Board::notes(int rank) const noexcept {
 
 RollCall::Page& Board::roll_call(int rank) const noexcept {
   return slot(rank).roll_call;
+}
+
+BoardTransport::Page& Board::mail(int rank) const noexcept {
+  return slot(rank).mail;
 }
 
 void Board::mark_failed(int rank, const Error& error) const noexcept {

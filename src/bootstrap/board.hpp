@@ -6,6 +6,7 @@
 
 #include <symmem/error.hpp>
 
+#include "bootstrap/board_transport.hpp"
 #include "bootstrap/roll_call.hpp"
 #include "support/unique_fd.hpp"
 
@@ -31,6 +32,7 @@ class Board {
   [[nodiscard]] Error why_gone(int rank) const;
   [[nodiscard]] std::byte* notes(int rank) const noexcept;
   [[nodiscard]] RollCall::Page& roll_call(int rank) const noexcept;
+  [[nodiscard]] BoardTransport::Page& mail(int rank) const noexcept;
 
   /// For the rank itself. The first error wins.
   void mark_failed(int rank, const Error& error) const noexcept;

@@ -35,7 +35,7 @@ Error current_error() {
 class RunningStep final : public Step {
  public:
   RunningStep(StepChannel& channel, std::string_view name, const StepOptions& options)
-      : transport_(channel.transport),
+      : transport_(*channel.transport),
         board_(channel.board),
         rank_(channel.rank),
         number_(channel.step),

@@ -21,7 +21,7 @@ namespace symmem::detail {
 
 /// One rank's end of a team's steps.
 struct StepChannel {
-  Transport& transport;
+  Transport* transport;
   const Board& board;
   int rank;
   /// The number of the current or next step. Frames of earlier steps are stale.

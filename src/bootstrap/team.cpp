@@ -11,6 +11,7 @@
 #include <symmem/device/config.hpp>
 
 #include "bootstrap/board.hpp"
+#include "bootstrap/board_transport.hpp"
 #include "bootstrap/launcher.hpp"
 #include "bootstrap/meeting.hpp"
 #include "bootstrap/monitor.hpp"
@@ -57,6 +58,7 @@ struct Team::State {
     std::unique_ptr<Team> team(new Team(std::make_unique<State>(meeting, meeting_hub)));
     team->run_step(kJoinStep, {.timeout = meeting.timeout},
                    [&](Step& step) { team->state_->share_board(step); });
+    if (!meeting_hub) team->state_->use_board_for_frames();
     return team;
   }
 
@@ -65,7 +67,7 @@ struct Team::State {
         global_ranks(static_cast<std::size_t>(meeting.size)),
         board(Board::in_memory(meeting.size)),
         transport(hub ? hub->meet(meeting) : meet_over_sockets(meeting)),
-        channel{*transport, board, meeting.rank},
+        channel{transport.get(), board, meeting.rank},
         roll_call(board, meeting.rank) {
     std::iota(global_ranks.begin(), global_ranks.end(), 0);
   }
@@ -93,6 +95,10 @@ struct Team::State {
     monitor = std::make_unique<Monitor>(board, channel.rank, std::move(sockets));
   }
 
+  void use_board_for_frames() {
+    channel.transport = &board_transport.emplace(*transport, board, channel.rank);
+  }
+
   [[nodiscard]] bool is_forked_copy() const noexcept { return ::getpid() != process; }
 
   void check_not_forked(std::string_view action) const {
@@ -108,6 +114,7 @@ struct Team::State {
   std::vector<int> global_ranks;
   Board board;
   std::unique_ptr<Transport> transport;
+  std::optional<BoardTransport> board_transport;
   std::mutex step_mutex;
   StepChannel channel;
   std::mutex roll_call_mutex;

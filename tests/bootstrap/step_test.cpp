@@ -171,6 +171,26 @@ TEST_P(Steps, FailTheTeamIfARankStallsHalfWay) {
   });
 }
 
+TEST_P(SocketSteps, KeepShortAndLongFramesInOrderWhenARankRunsAhead) {
+  run(3, [](const Rank& rank, Team& team) {
+    // Steps that fail at once wait for nobody, so rank 0 fills its queues and goes on by socket.
+    const auto text_of = [](int turn) { return std::string(turn % 3 == 2 ? 300 : 1, 'a' + turn); };
+    if (!rank.is(0)) rank.meet();
+    for (int turn = 0; turn < 20; ++turn) {
+      const auto body = [&](Step& step) {
+        if (rank.is(0)) throw Error(ErrorCode::system, text_of(turn) + '!');
+        step.gather({});
+      };
+      EXPECT_TRUE(raises([&] { team.run_step("s", {kPatience}, body); },
+                         {ErrorCode::system, {}, {text_of(turn) + '!'}}));
+    }
+    if (rank.is(0)) rank.meet();
+    for (std::size_t length = 100; length < 120; ++length) {
+      expect_working(team, std::string(length, 'x'));
+    }
+  });
+}
+
 TEST_P(SocketSteps, NameARankWithNoRoomForDescriptors) {
   run(3, [](const Rank& rank, Team& team) {
     const int before = count_descriptors();

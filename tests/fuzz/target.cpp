@@ -106,7 +106,7 @@ void fuzz_frames(std::string_view bytes) {
   SocketTransport transport(2);
   transport.attach(1, std::move(link));
   const Board board = Board::in_memory(2);
-  StepChannel channel{transport, board, 0};
+  StepChannel channel{&transport, board, 0};
   allowing_refusal([&] {
     run_step(channel, "step", {.position = 1}, [](Step& step) {
       int number = 0;
