@@ -165,6 +165,13 @@ void bind_group(nb::module_& module) {
             return close_at_exit(wait([&] { return self.subgroup(ranks); }));
           },
           "ranks"_a, "A group of those ranks, in that order. Only they call it.")
+      .def(
+          "shrink",
+          [](Self self, Timeout patience) {
+            const std::optional<Duration> limit = read_timeout(patience);
+            return close_at_exit(wait([&] { return self.shrink(limit); }));
+          },
+          "patience"_a = nb::none(), "How survivors go on: a group of the ranks that call this.")
       .def_prop_ro("rank", &Group::rank)
       .def_prop_ro("size", &Group::size)
       .def_prop_ro("global_ranks",

@@ -92,7 +92,8 @@ void bind_buffer(nb::module_& module) {
                    [](const Array& self) { return reinterpret_cast<std::uintptr_t>(self.data); })
       .def("view", &view_as, "shape"_a, "dtype"_a, "byte_offset"_a = 0,
            "The same memory with another shape or type.")
-      .def("__dlpack__", &export_capsule, "request"_a)
+      .def("__dlpack__", &export_capsule,
+           nb::sig("def __dlpack__(self, **request: object) -> typing.Any"))
       .def("__dlpack_device__",
            [](const Array& self) {
              return std::tuple(dlpack_device_type(self.device), self.device.index());

@@ -5,4 +5,5 @@ symmem_add_layer(symmem_core
           multicast_trial.cpp norm.cpp operand.cpp pool.cpp routed_call.cpp routed_collectives.cpp
           split_call.cpp supervisor.cpp tiles.cpp window.cpp window_operations.cpp
           bindings.cpp
+          diagnosis.cpp journal.cpp shrink.cpp
   USES symmem_exec symmem_memory)

@@ -11,6 +11,7 @@
 #include <symmem/device/config.hpp>
 
 #include "bootstrap/board.hpp"
+#include "bootstrap/board_transport.hpp"
 #include "bootstrap/launcher.hpp"
 #include "bootstrap/meeting.hpp"
 #include "bootstrap/monitor.hpp"
@@ -36,6 +37,12 @@ void check_rank(int rank, int size) {
   }
 }
 
+void check_name(const std::string& name) {
+  constexpr std::size_t kLongestName = 1024;
+  if (name.size() <= kLongestName) return;
+  reject("a group's name has at most ", kLongestName, " bytes, not ", name.size());
+}
+
 Meeting world_meeting(std::string key, int rank, int size, Duration timeout) {
   check_size(size);
   check_rank(rank, size);
@@ -51,6 +58,7 @@ struct Team::State {
     std::unique_ptr<Team> team(new Team(std::make_unique<State>(meeting, meeting_hub)));
     team->run_step(kJoinStep, {.timeout = meeting.timeout},
                    [&](Step& step) { team->state_->share_board(step); });
+    if (!meeting_hub) team->state_->use_board_for_frames();
     return team;
   }
 
@@ -59,7 +67,8 @@ struct Team::State {
         global_ranks(static_cast<std::size_t>(meeting.size)),
         board(Board::in_memory(meeting.size)),
         transport(hub ? hub->meet(meeting) : meet_over_sockets(meeting)),
-        channel{*transport, board, meeting.rank} {
+        channel{transport.get(), board, meeting.rank},
+        roll_call(board, meeting.rank) {
     std::iota(global_ranks.begin(), global_ranks.end(), 0);
   }
 
@@ -86,6 +95,10 @@ struct Team::State {
     monitor = std::make_unique<Monitor>(board, channel.rank, std::move(sockets));
   }
 
+  void use_board_for_frames() {
+    channel.transport = &board_transport.emplace(*transport, board, channel.rank);
+  }
+
   [[nodiscard]] bool is_forked_copy() const noexcept { return ::getpid() != process; }
 
   void check_not_forked(std::string_view action) const {
@@ -101,8 +114,11 @@ struct Team::State {
   std::vector<int> global_ranks;
   Board board;
   std::unique_ptr<Transport> transport;
+  std::optional<BoardTransport> board_transport;
   std::mutex step_mutex;
   StepChannel channel;
+  std::mutex roll_call_mutex;
+  RollCall roll_call;
   /// Last, since it polls the transport's sockets.
   std::unique_ptr<Monitor> monitor;
 };
@@ -116,6 +132,7 @@ Team::~Team() {
 }
 
 std::unique_ptr<Team> Team::from_environment(const JoinOptions& options) {
+  check_name(options.name);
   const Launch launch = detect_launcher().value_or(Launch{});
   if (!launch.several_hosts.empty()) {
     fail(ErrorCode::unavailable, "the ", launch.size, " ranks of this ", launch.launcher,
@@ -129,6 +146,7 @@ std::unique_ptr<Team> Team::from_environment(const JoinOptions& options) {
 
 std::unique_ptr<Team> Team::from_store(Store& store, int rank, int size,
                                        const JoinOptions& options) {
+  check_name(options.name);
   Meeting meeting = world_meeting(options.name, rank, size, options.timeout);
   meeting.key = agree_on_job(store, meeting);
   return State::form(meeting);
@@ -141,6 +159,7 @@ std::shared_ptr<ThreadHub> Team::make_hub(int size) {
 
 std::unique_ptr<Team> Team::from_threads(const std::shared_ptr<ThreadHub>& hub, int rank,
                                          const JoinOptions& options) {
+  check_name(options.name);
   if (!hub) reject("this ThreadWorld has been moved from; pass a copy instead");
   return State::form(world_meeting("world/" + options.name, rank, hub->size(), options.timeout),
                      hub);
@@ -181,6 +200,11 @@ std::unique_ptr<Team> Team::subteam(std::span<const int> ranks, Duration timeout
                                            state_->hub);
   for (int& global : team->state_->global_ranks) global = state_->global_ranks[ranks[global]];
   return team;
+}
+
+RollCall::Outcome Team::call_roll(bool says_yes, Duration timeout) {
+  const std::scoped_lock lock(state_->roll_call_mutex);
+  return state_->roll_call.take(says_yes, timeout);
 }
 
 int Team::rank() const noexcept {

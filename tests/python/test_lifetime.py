@@ -157,7 +157,7 @@ def test_survivors_name_the_dead_and_go_on(world):
         group.synchronize()
     assert raised.value.rank == 1
 
-    group = group.subgroup([0, 2])
+    group = group.shrink()
     assert group.global_ranks == [0, 2]
     symmem.all_reduce(group, values.fill_(1))
     group.synchronize()
