@@ -31,8 +31,9 @@ int bench_on_rank(const Rank& rank, const Placement& placement, const BenchReque
   const Referee referee(rank);
   const Group group = rank.join(rank.options());
   Benchmark benchmark(request, placement, group, referee);
+  const Placement found = placement.as_found_by(group);
   std::optional<BenchPrinter> printer;
-  if (rank.number() == 0) printer.emplace(request, placement);
+  if (rank.number() == 0) printer.emplace(request, found);
 
   std::size_t wrong = 0;
   for (const std::size_t bytes : request.sizes) {

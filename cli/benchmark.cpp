@@ -15,7 +15,7 @@ Benchmark::Benchmark(const BenchRequest& request, const Placement& placement, co
   const std::size_t capacity = std::max(std::ranges::max(request.sizes), size_of(request.type));
   first_ = allocate(capacity);
   second_ = allocate(capacity);
-  if (group.device().is_cuda()) {
+  if (selftest::has_graphs(group)) {
     graph_timer_.emplace(workbench_, referee,
                          placement.is_time_sliced() ? kTimeSlicedRanks : kConcurrentRanks);
   }
@@ -35,6 +35,10 @@ Measurement Benchmark::measure(std::size_t bytes) {
     workload.prepare();
     if (operands.input.count > 0) result.copy_us = time_device_copy(operands.input) * 1e6;
     result.timing = graph_timer_->time(call);
+  } else if (group_.device().is_cuda()) {
+    // Across hosts a call is complete when it returns, and no cache flatters an unchanged input.
+    workload.prepare();
+    result.timing = bench::time_on_host(referee_, {}, call);
   } else {
     result.timing = bench::time_on_host(referee_, workload.input(), call);
   }

@@ -38,9 +38,10 @@ void print_summary(const CheckReport& report) {
   }
 }
 
-int check_on_rank(const Rank& rank, const Placement& placement, Format format) {
+int check_on_rank(const Rank& rank, const Placement& planned, Format format) {
   const Referee referee(rank);
   const Group group = rank.join(rank.options());
+  const Placement placement = planned.as_found_by(group);
   const bool prints_table = rank.number() == 0 && format == Format::table;
   const bool prints_json = rank.number() == 0 && format == Format::json;
   if (prints_table) std::cout << "Checking " << placement.describe() << std::endl;

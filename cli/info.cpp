@@ -1,8 +1,11 @@
+#include <chrono>
 #include <iomanip>
 #include <iostream>
 
 #include <symmem/backend.hpp>
 
+#include "api/hosts/forming.hpp"
+#include "bootstrap/meeting.hpp"
 #include "commands.hpp"
 #include "driver/driver.hpp"
 #include "json_output.hpp"
@@ -65,12 +68,24 @@ void print_table(const Inventory& inventory) {
               << ", compute capability " << gpu.compute_capability << ", " << gpu.multiprocessors
               << " SMs\n";
   }
+  for (int number = 0; const HostInfo& host : inventory.hosts) {
+    std::cout << std::setw(17) << detail::concat("host ", number++, ':') << host.name << ", "
+              << detail::format_ranks(host.ranks) << '\n';
+  }
 }
 
 }  // namespace
 
 int execute(const InfoRequest& request) {
-  const Inventory inventory = take_inventory();
+  Inventory inventory = take_inventory();
+  if (const auto launch = detail::detect_launcher(); launch && detail::may_span_hosts(*launch)) {
+    const detail::Topology topology =
+        detail::survey_launch(*launch, read_settings().timeout.value_or(std::chrono::seconds(30)));
+    if (launch->rank != 0) return kSuccess;
+    for (int host = 0; host < topology.host_count(); ++host) {
+      inventory.hosts.push_back({topology.name_of(host), topology.ranks_of(host)});
+    }
+  }
   if (request.format == Format::json) {
     print_json(inventory);
   } else {

@@ -1,5 +1,6 @@
 #include "json_output.hpp"
 
+#include <algorithm>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -32,11 +33,16 @@ void print_json(const Inventory& inventory) {
                     {"compute_capability", gpu.compute_capability},
                     {"multiprocessors", gpu.multiprocessors}});
   }
+  Json hosts = Json::array();
+  for (const HostInfo& host : inventory.hosts) {
+    hosts.push_back({{"name", host.name}, {"ranks", host.ranks}});
+  }
   print({{"version", version()},
          {"backends", backends},
          {"default_backend", to_string(inventory.default_backend)},
          {"simd", inventory.simd},
-         {"gpus", gpus}});
+         {"gpus", gpus},
+         {"hosts", hosts}});
 }
 
 void print_json(const Placement& placement, const CheckReport& report) {
@@ -48,6 +54,8 @@ void print_json(const Placement& placement, const CheckReport& report) {
   print({{"backend", to_string(placement.backend)},
          {"ranks", placement.ranks},
          {"ranks_as", name_of(placement.kind)},
+         {"hosts", placement.hosts},
+         {"engine", placement.engine},
          {"ok", report.wrong == 0},
          {"cases", report.cases},
          {"wrong", report.wrong},
@@ -70,6 +78,8 @@ void print_json(const Placement& placement, const BenchRequest& request,
                {"buffers", name_of(request.buffers)},
                {"in_place", request.in_place},
                {"ranks_as", name_of(placement.kind)},
+               {"hosts", std::ranges::max(placement.hosts) + 1},
+               {"engine", placement.engine},
                {"shared_gpu", placement.shares_a_gpu()},
                {"calls_per_batch", measurement.timing.calls_per_batch},
                {"batches", measurement.timing.batches}};

@@ -12,7 +12,9 @@
 #include <symmem/backend.hpp>
 #include <symmem/device/config.hpp>
 
+#include "api/group_access.hpp"
 #include "job.hpp"
+#include "network/topology.hpp"
 #include "settings.hpp"
 #include "status.hpp"
 #include "support/errors.hpp"
@@ -37,8 +39,9 @@ void reject_conflicts(const RanksRequest& request, const detail::Launch& launch)
     reject("--threads contradicts ", launch.launcher,
            ", which has started the ranks as processes; use one or the other");
   }
-  if (launch.size > kMaxRanks) {
-    reject(launch.launcher, " started ", launch.size, " ranks; use at most ", kMaxRanks);
+  if (launch.size > kMaxRanks && launch.several_hosts.empty()) {
+    reject(launch.launcher, " started ", launch.size, " ranks; use at most ", kMaxRanks,
+           " on a host");
   }
 }
 
@@ -89,10 +92,27 @@ int run_as_processes(const Placement& placement) {
 
 }  // namespace
 
+Placement Placement::as_found_by(const Group& group) const {
+  Placement found = *this;
+  found.hosts.assign(group.hosts().begin(), group.hosts().end());
+  found.engine = group.engine();
+  return found;
+}
+
+bool Placement::shares_a_gpu() const {
+  // All ranks must come to one answer, and those of other machines may see other GPUs.
+  return gpus > 0 && ranks > gpus && (!launch || launch->several_hosts.empty());
+}
+
 std::string Placement::describe() const {
+  std::string layout;
+  for (int host = 0; !engine.empty() && host <= std::ranges::max(hosts); ++host) {
+    layout += concat(host == 0 ? "; hosts of " : "+", std::ranges::count(hosts, host));
+  }
+  if (!engine.empty()) layout += ", joined by " + engine;
   const std::string where = gpus == 0 ? "" : concat(" (", gpus, gpus == 1 ? " GPU)" : " GPUs)");
   return concat(ranks, ranks == 1 ? " rank" : " ranks", " as ", name_of(kind), " on ",
-                to_string(backend), where);
+                to_string(backend), where, layout);
 }
 
 Placement place_ranks(const RanksRequest& request, RankKind when_sharing_a_gpu) {
@@ -115,7 +135,11 @@ Placement place_ranks(const RanksRequest& request, RankKind when_sharing_a_gpu) 
     placement.gpus = std::min(device_count(), placement.ranks);
   }
 
-  const bool is_free_to_choose = !placement.launch && placement.shares_a_gpu();
+  const bool is_split = detail::team_label(0).has_value();
+  if (is_split && request.kind == RankKind::threads) {
+    reject("--threads contradicts SYMMEM_TEAMS, which splits processes; use one or the other");
+  }
+  const bool is_free_to_choose = !placement.launch && !is_split && placement.shares_a_gpu();
   placement.kind =
       request.kind.value_or(is_free_to_choose ? when_sharing_a_gpu : RankKind::processes);
   return placement;
@@ -123,9 +147,14 @@ Placement place_ranks(const RanksRequest& request, RankKind when_sharing_a_gpu) 
 
 Rank::Rank(const Placement& placement, int number, int local_number, Join join)
     : number_(number),
+      is_launched_(placement.launch.has_value()),
       options_{.backend = placement.backend, .timeout = placement.timeout},
       join_(std::move(join)) {
   if (placement.gpus > 0) options_.device = Device::cuda(local_number % placement.gpus);
+}
+
+Group Rank::join_unsplit(const GroupOptions& options) const {
+  return is_launched_ ? detail::GroupAccess::from_environment_unsplit(options) : join(options);
 }
 
 int run_on_ranks(const Placement& placement, const Body& body) {

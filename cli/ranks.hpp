@@ -25,11 +25,16 @@ struct Placement {
   std::optional<detail::Launch> launch = std::nullopt;
   std::vector<std::string> arguments = {};
 
-  [[nodiscard]] bool shares_a_gpu() const { return gpus > 0 && ranks > gpus; }
+  /// Known once the group has formed: each rank's host, and what joins those.
+  std::vector<int> hosts = {};
+  std::string engine = {};
+
+  [[nodiscard]] Placement as_found_by(const Group& group) const;
+  [[nodiscard]] bool shares_a_gpu() const;
   [[nodiscard]] bool is_time_sliced() const {
     return shares_a_gpu() && kind == RankKind::processes;
   }
-  /// "4 ranks as processes on host".
+  /// "4 ranks as processes on host", then any "; hosts of 2+2, joined by mpi".
   [[nodiscard]] std::string describe() const;
 };
 
@@ -48,9 +53,12 @@ class Rank {
   [[nodiscard]] const GroupOptions& options() const { return options_; }
   /// Collective.
   [[nodiscard]] Group join(const GroupOptions& options) const { return join_(options); }
+  /// The same for a group that need not be split into teams, and so needs no engine on one machine.
+  [[nodiscard]] Group join_unsplit(const GroupOptions& options) const;
 
  private:
   int number_;
+  bool is_launched_;
   GroupOptions options_;
   Join join_;
 };

@@ -16,7 +16,7 @@ namespace symmem::cli {
 class Referee {
  public:
   explicit Referee(const Rank& rank)
-      : group_(rank.join(
+      : group_(rank.join_unsplit(
             {.backend = Backend::host, .timeout = rank.options().timeout, .name = "referee"})) {}
 
   void barrier() const { symmem::barrier(group_); }

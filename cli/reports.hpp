@@ -22,11 +22,18 @@ struct GpuInfo {
   int multiprocessors = 0;
 };
 
+struct HostInfo {
+  std::string name = {};
+  std::vector<int> ranks = {};
+};
+
 struct Inventory {
   std::vector<BackendInfo> backends = {};
   Backend default_backend = Backend::host;
   std::string_view simd = {};
   std::vector<GpuInfo> gpus = {};
+  /// Of a job that may span several; else none.
+  std::vector<HostInfo> hosts = {};
 };
 
 struct SectionVerdict {

@@ -89,7 +89,7 @@ std::size_t Workload::count_wrong() const {
     const selftest::Inputs inputs = pattern_of(origin.part);
     const std::vector<std::byte> expected =
         origin.rank ? selftest::generate(inputs, *origin.rank)
-                    : selftest::expected_reduction(inputs, group.size(), request_.reduce_op);
+                    : selftest::expected_reduction(inputs, group.hosts(), request_.reduce_op);
     for_each_repeat(part_of(output_, part), expected.size(), [&](std::byte* at, std::size_t size) {
       wrong +=
           count_differences(workbench_.download(at, size), expected.data(), size_of(request_.type));

@@ -31,9 +31,16 @@ set(unity ${CMAKE_UNITY_BUILD})
 set(CMAKE_UNITY_BUILD OFF)
 symmem_add_extension(_core
   native/arguments.cpp native/call.cpp native/collectives.cpp native/elements.cpp native/group.cpp
-  native/memory.cpp native/model_operations.cpp native/module.cpp native/window.cpp)
+  native/memory.cpp native/model_operations.cpp native/module.cpp native/network.cpp
+  native/window.cpp)
 symmem_add_extension(_torch_ops torch_ops/module.cpp torch_ops/stable_abi.cpp)
 set_target_properties(_core _torch_ops PROPERTIES UNITY_BUILD "${unity}")
+# The conformance suite, for the tests of groups that only Python can form.
+if(SYMMEM_BUILD_TESTS)
+  symmem_add_extension(_conformance ${PROJECT_SOURCE_DIR}/tests/python/conformance.cpp
+                       $<TARGET_OBJECTS:symmem_selftest>)
+  target_link_libraries(_conformance PRIVATE symmem_reference symmem_driver)
+endif()
 foreach(library nanobind-static nanobind-static-abi3)
   if(TARGET ${library})
     target_compile_options(${library} PRIVATE -w -O2)

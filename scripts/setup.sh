@@ -43,6 +43,7 @@ probe() {
     mpi)
       need openmpi-bin "Open MPI's launcher" has mpirun.openmpi
       need libopenmpi-dev "Open MPI's headers" find_installed "lib/$(uname -m)-linux-gnu/openmpi/include"
+      need iproute2 "ip and tc, to make hosts of network namespaces" has ip
       need mpich "MPICH's launcher" has mpirun.mpich
       need libmpich-dev "MPICH's headers" find_installed "include/$(uname -m)-linux-gnu/mpich"
       ;;

@@ -75,7 +75,7 @@ void AllReduceRig::load(const AllReduceCase& call) {
   const Inputs inputs = {call.type, std::min(call.count, kPeriod), ++seed_, call.values};
   loaded_ = call;
   input_pattern_ = generate(inputs, bench_->group().rank());
-  result_pattern_ = expected_reduction(inputs, bench_->group().size(), call.op);
+  result_pattern_ = expected_reduction(inputs, bench_->group().hosts(), call.op);
   input(call).write(input_pattern_);
   if (!is_in_place(call.placement)) output(call).write(poison_for(result_pattern_));
 }
@@ -110,7 +110,8 @@ Verdict AllReduceRig::run(const AllReduceCase& call, const Options& options) {
   load(call);
   const Algorithm used = enqueue(call, options);
   if (Verdict wrong = check_result(); !wrong.empty()) return wrong;
-  const bool plausible = call.algorithm == Algorithm::automatic
+  const bool plausible = spans_hosts(bench_->group()) ? used == Algorithm::staged
+                         : call.algorithm == Algorithm::automatic
                              ? used != Algorithm::automatic && accepts(used, call.placement)
                              : used == call.algorithm;
   return plausible ? Verdict() : detail::concat("it claims to have used ", to_string(used));

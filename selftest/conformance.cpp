@@ -10,7 +10,7 @@ namespace {
 struct Section {
   const char* name;
   void (*check)(Workbench&, Depth, SectionResult&);
-  bool needs_gpu = false;
+  bool needs_graphs = false;
 };
 
 /// Simplest first: a section relies on what those before it have checked.
@@ -26,7 +26,7 @@ constexpr std::array kSections = {
     Section{"variable all-to-all", check_splits},
     Section{"experts", check_experts},
     Section{"fused norm", check_norm},
-    Section{.name = "graph replay", .check = check_graph_replay, .needs_gpu = true},
+    Section{.name = "graph replay", .check = check_graph_replay, .needs_graphs = true},
 };
 
 }  // namespace
@@ -36,7 +36,7 @@ std::vector<SectionResult> run_conformance(
   Workbench bench(group);
   std::vector<SectionResult> results;
   for (const Section& section : kSections) {
-    if (section.needs_gpu && !group.device().is_cuda()) continue;
+    if (section.needs_graphs && !has_graphs(group)) continue;
     SectionResult& result = results.emplace_back(SectionResult{.name = section.name});
     section.check(bench, depth, result);
     if (on_section) on_section(result);

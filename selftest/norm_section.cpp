@@ -82,15 +82,21 @@ class NormModel {
  public:
   NormModel(Scene& scene, const NormCase& call)
       : scene_(scene), call_(call), count_(call.rows * call.columns) {
-    for (int source = 0; source < scene.ranks() + (call.has_residual ? 1 : 0); ++source) {
+    // The residual comes last, as if from a host of its own.
+    std::vector<int> hosts(scene.group().hosts().begin(), scene.group().hosts().end());
+    if (call.has_residual) hosts.push_back(std::ranges::max(hosts) + 1);
+    std::vector<std::vector<std::byte>> wide_terms;
+    for (int source = 0; source < std::ssize(hosts); ++source) {
       const std::vector<float> terms =
           to_floats(term(source).elements(0, Pattern::kPeriod), call.type);
       for (std::size_t index = 0; index < Pattern::kPeriod; ++index) {
         sums_[index] += terms[index];
         magnitudes_[index] += std::abs(terms[index]);
-        float_sums_[index] += terms[index];
       }
+      wide_terms.push_back(from_floats(terms, DataType::float32));
     }
+    float_sums_ =
+        to_floats(reduce(wide_terms, DataType::float32, ReduceOp::sum, hosts), DataType::float32);
   }
 
   void set_up(Algorithm other_algorithm) const {
@@ -206,7 +212,7 @@ class NormModel {
   std::size_t count_;
   std::vector<double> sums_ = std::vector<double>(Pattern::kPeriod);
   std::vector<double> magnitudes_ = sums_;
-  std::vector<float> float_sums_ = std::vector<float>(Pattern::kPeriod);
+  std::vector<float> float_sums_;
 };
 
 bool fits_packets(const NormCase& call, std::size_t rows) {

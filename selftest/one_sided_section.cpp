@@ -52,8 +52,8 @@ Window<W> add_flag(Scene& scene, W initial, W last) {
 /// Each rank puts into the next, which keeps a copy of what it finds when its wait ends.
 template <class W>
 void set_up_put(Scene& scene, const PutCase& call) {
-  const int next = (scene.rank() + 1) % scene.ranks();
-  const int previous = (scene.rank() + scene.ranks() - 1) % scene.ranks();
+  const int next = neighbour(scene.group(), 1);
+  const int previous = neighbour(scene.group(), -1);
   // In the upper half of a wide word.
   const auto wide = [](std::uint32_t value) { return W{value} << (8 * sizeof(W) - 32); };
   const FlagChange& change = call.change;
@@ -101,7 +101,7 @@ Trial put_trial(const PutCase& call) {
 
 Trial get_trial(Memory destination, std::size_t bytes, std::size_t shift) {
   const auto set_up = [=](Scene& scene) {
-    const int peer = (scene.rank() + 1) % scene.ranks();
+    const int peer = neighbour(scene.group(), 1);
     Prop& source = scene.add("source", Memory::symmetric, DataType::uint8, bytes + 7, shift);
     Prop& output = scene.add("destination", destination, DataType::uint8, bytes, 2 * shift);
     source.give(0, scene.pattern(DataType::uint8, scene.rank()).elements(0, bytes + 7));
@@ -117,19 +117,20 @@ Trial get_trial(Memory destination, std::size_t bytes, std::size_t shift) {
   return {detail::concat("get of ", bytes, " bytes, shifted by ", shift), set_up};
 }
 
-/// All ranks add to one counter on each rank at the same time, and no addition may be lost.
+/// All ranks of a host add to one counter on each rank at the same time, and no addition may be
+/// lost.
 template <class W>
 void set_up_counters(Scene& scene) {
   constexpr W kStart = 0xFFFF'FFFD;
-  const auto ranks = static_cast<W>(scene.ranks());
-  const W total = kStart + ranks * (ranks + 1) / 2;
+  W total = kStart;
+  for (const int rank : team_of(scene.group())) total += rank + 1;
   scene.call = [total, &group = scene.group(),
                 counter = add_flag<W>(scene, kStart, total)](const Options& options) {
     barrier(group, options);
-    for (int peer = 0; peer < group.size(); ++peer) {
+    for (const int peer : team_of(group)) {
       counter.update(peer, 1, Update::add, group.rank() + 1, options);
     }
-    counter.wait_until((group.rank() + 1) % group.size(), 1, Compare::equal, total, options);
+    counter.wait_until(neighbour(group, 1), 1, Compare::equal, total, options);
     return std::nullopt;
   };
 }

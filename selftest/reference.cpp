@@ -95,13 +95,26 @@ T load(std::span<const std::byte> array, std::size_t offset) {
 }
 
 template <class T>
-std::vector<std::byte> reduce_as(std::span<const std::vector<std::byte>> ranks, ReduceOp op) {
+std::vector<std::byte> reduce_as(std::span<const std::vector<std::byte>> ranks, ReduceOp op,
+                                 std::span<const int> hosts) {
   using Wide = decltype(widen(T{}));
+  std::vector<std::vector<std::span<const std::byte>>> teams;
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+    const std::size_t host = hosts.empty() ? 0 : hosts[rank];
+    teams.resize(std::max(teams.size(), host + 1));
+    teams[host].emplace_back(ranks[rank]);
+  }
+  const auto total_of = [&](std::span<const std::span<const std::byte>> team, std::size_t offset) {
+    Wide total = widen(load<T>(team.front(), offset));
+    for (const auto& rank : team.subspan(1))
+      total = combine(total, widen(load<T>(rank, offset)), op);
+    return total;
+  };
   std::vector<std::byte> result(ranks.front().size());
   for (std::size_t offset = 0; offset < result.size(); offset += sizeof(T)) {
-    Wide total = widen(load<T>(ranks.front(), offset));
-    for (const auto& rank : ranks.subspan(1)) {
-      total = combine(total, widen(load<T>(rank, offset)), op);
+    Wide total = total_of(teams.front(), offset);
+    for (const auto& team : std::span(teams).subspan(1)) {
+      total = combine(total, total_of(team, offset), op);
     }
     if (op == ReduceOp::avg) total = static_cast<Wide>(total / static_cast<Wide>(ranks.size()));
     const T element = narrow<T>(total);
@@ -222,26 +235,28 @@ std::vector<std::byte> generate(const Inputs& inputs, int rank) {
 }
 
 std::vector<std::byte> reduce(std::span<const std::vector<std::byte>> ranks, DataType type,
-                              ReduceOp op) {
+                              ReduceOp op, std::span<const int> hosts) {
   if (!is_defined(type, op)) throw std::invalid_argument("a bitwise operator needs integers");
   switch (type) {
-    case DataType::float32: return reduce_as<float>(ranks, op);
-    case DataType::float64: return reduce_as<double>(ranks, op);
-    case DataType::float16: return reduce_as<Float16>(ranks, op);
-    case DataType::bfloat16: return reduce_as<BFloat16>(ranks, op);
-    case DataType::int8: return reduce_as<std::int8_t>(ranks, op);
-    case DataType::uint8: return reduce_as<std::uint8_t>(ranks, op);
-    case DataType::int32: return reduce_as<std::int32_t>(ranks, op);
-    case DataType::int64: return reduce_as<std::int64_t>(ranks, op);
+    case DataType::float32: return reduce_as<float>(ranks, op, hosts);
+    case DataType::float64: return reduce_as<double>(ranks, op, hosts);
+    case DataType::float16: return reduce_as<Float16>(ranks, op, hosts);
+    case DataType::bfloat16: return reduce_as<BFloat16>(ranks, op, hosts);
+    case DataType::int8: return reduce_as<std::int8_t>(ranks, op, hosts);
+    case DataType::uint8: return reduce_as<std::uint8_t>(ranks, op, hosts);
+    case DataType::int32: return reduce_as<std::int32_t>(ranks, op, hosts);
+    case DataType::int64: return reduce_as<std::int64_t>(ranks, op, hosts);
   }
   throw std::invalid_argument("not a DataType");
 }
 
-std::vector<std::byte> expected_reduction(const Inputs& inputs, int world_size, ReduceOp op) {
+std::vector<std::byte> expected_reduction(const Inputs& inputs, std::span<const int> hosts,
+                                          ReduceOp op) {
+  const auto world_size = static_cast<int>(hosts.size());
   std::vector<std::vector<std::byte>> ranks;
   ranks.reserve(world_size);
   for (int rank = 0; rank < world_size; ++rank) ranks.push_back(generate(inputs, rank));
-  return reduce(ranks, inputs.type, op);
+  return reduce(ranks, inputs.type, op, hosts);
 }
 
 std::vector<float> to_floats(std::span<const std::byte> elements, DataType type) {

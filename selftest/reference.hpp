@@ -46,12 +46,14 @@ std::vector<std::byte> generate(const Inputs& inputs, int rank);
 
 /// Combines equally long arrays in their order. 16-bit floats accumulate in float32 and round once,
 /// after avg has divided. Integers wrap, and their avg rounds toward zero. min and max propagate
-/// NaN and put -0 below +0. A NaN result has sign 0 and every other bit 1.
+/// NaN and put -0 below +0. A NaN result has sign 0 and every other bit 1. Given each
+/// array's host, it combines those of each host first, and then the hosts' totals.
 std::vector<std::byte> reduce(std::span<const std::vector<std::byte>> ranks, DataType type,
-                              ReduceOp op);
+                              ReduceOp op, std::span<const int> hosts = {});
 
-/// reduce() of what generate() gives ranks 0 to `world_size` - 1.
-std::vector<std::byte> expected_reduction(const Inputs& inputs, int world_size, ReduceOp op);
+/// reduce() of what generate() gives ranks on those hosts.
+std::vector<std::byte> expected_reduction(const Inputs& inputs, std::span<const int> hosts,
+                                          ReduceOp op);
 
 /// Between float and float32, float16 or bfloat16, rounding to nearest even.
 std::vector<float> to_floats(std::span<const std::byte> elements, DataType type);

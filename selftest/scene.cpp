@@ -90,7 +90,7 @@ Pattern Scene::pattern(DataType type, int source, Values values) const {
 }
 
 Pattern Scene::reduction(DataType type, ReduceOp op, Values values) const {
-  return {expected_reduction({type, Pattern::kPeriod, seed_, values}, ranks(), op), type};
+  return {expected_reduction({type, Pattern::kPeriod, seed_, values}, group().hosts(), op), type};
 }
 
 void Scene::load() const {

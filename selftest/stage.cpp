@@ -10,6 +10,7 @@ namespace symmem::selftest {
 namespace {
 
 bool is_truthful(Algorithm used, Algorithm asked, const Scene& scene, bool has_multicast) {
+  if (spans_hosts(scene.group())) return used == Algorithm::staged;
   if (used == Algorithm::automatic) return false;
   if (used == Algorithm::multicast) return asked == used && has_multicast;
   switch (asked) {
@@ -74,10 +75,9 @@ std::size_t stage_capacity(Device device, Depth depth) noexcept {
 }
 
 void run_trials(Workbench& bench, Depth depth, const Trials& trials, SectionResult& section) {
-  const Device device = bench.group().device();
-  Stage stage(bench, stage_capacity(device, depth));
+  Stage stage(bench, stage_capacity(bench.group().device(), depth));
   std::vector<Graph> graphs(trials.size());
-  for (std::size_t index = 0; index < trials.size() && device.is_cuda(); ++index) {
+  for (std::size_t index = 0; index < trials.size() && has_graphs(bench.group()); ++index) {
     if (trials[index].is_replayed) graphs[index] = stage.capture(trials[index]);
   }
   bench.meet_on_host();

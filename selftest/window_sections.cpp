@@ -31,10 +31,20 @@ Verdict check(const Workbench& bench, std::span<const Word> source, std::uint64_
   return wrong.empty() ? wrong : concat("from rank ", writer, ", ", wrong);
 }
 
+Verdict check_is_refused(const Window<Word>& window, int peer) {
+  try {
+    return concat("rank ", peer, " of another host has the address ", window.peer(peer).data());
+  } catch (const Error& error) {
+    return error.code() == ErrorCode::invalid_argument ? Verdict() : error.what();
+  }
+}
+
 /// Checks that each rank's part of the window holds that rank's message.
 Verdict check_every_peer(const Workbench& bench, const Window<Word>& window, std::uint64_t round) {
   for (int peer = 0; peer < window.world_size(); ++peer) {
-    if (Verdict wrong = check(bench, window.peer(peer), round, peer); !wrong.empty()) return wrong;
+    Verdict wrong = window.can_reach(peer) ? check(bench, window.peer(peer), round, peer)
+                                           : check_is_refused(window, peer);
+    if (!wrong.empty()) return wrong;
   }
   return {};
 }
@@ -72,18 +82,19 @@ int channel_of(const Window<Word>& window, int round) {
 
 /// A flag holds one signal, so a sender that runs ahead must be held back, or one is lost.
 Verdict check_stream_of_signals(const Workbench& bench, const Window<Word>& window, int rounds) {
-  const int last = window.world_size() - 1;
+  const int first = team_of(bench.group()).front();
+  const int last = team_of(bench.group()).back();
   Verdict verdict;
   for (int round = 0; round < rounds; ++round) {
     const std::span<Word> mailbox = slot(window, round).peer(last);
-    if (window.rank() == 0) {
+    if (window.rank() == first) {
       write(bench, mailbox, round);
       window.signal(last, 0, bench.options());
     }
     if (window.rank() == last) {
       std::this_thread::sleep_for(std::chrono::microseconds(200));
-      window.wait(0, 0, bench.options());
-      if (verdict.empty()) verdict = check(bench, mailbox, round, 0);
+      window.wait(first, 0, bench.options());
+      if (verdict.empty()) verdict = check(bench, mailbox, round, first);
     }
   }
   return verdict;
@@ -103,8 +114,8 @@ void check_peer_views(Workbench& bench, Depth /*depth*/, SectionResult& section)
   constexpr std::size_t kWords = 70'001;
   const Group& group = bench.group();
   const Window<Word> whole = make_window(bench, kWords);
-  const int next = (group.rank() + 1) % group.size();
-  const int previous = (group.rank() + group.size() - 1) % group.size();
+  const int next = neighbour(group, 1);
+  const int previous = neighbour(group, -1);
 
   // Ranks meet on the host, so that this section stands even if the barriers are wrong.
   std::uint64_t round = 0;
@@ -149,11 +160,10 @@ void check_barriers(Workbench& bench, Depth depth, SectionResult& section) {
 void check_signals(Workbench& bench, Depth depth, SectionResult& section) {
   const int rounds = rounds_at(depth);
   const Window<Word> window = make_window(bench, kSlotWords * 2 * rounds);
-  const int size = window.world_size();
   for (int round = 0; round < rounds; ++round) {
-    const int distance = (round + 1) % size;
-    const int receiver = (window.rank() + distance) % size;
-    const int sender = (window.rank() + size - distance) % size;
+    const int distance = round + 1;
+    const int receiver = neighbour(bench.group(), distance);
+    const int sender = neighbour(bench.group(), -distance);
     const int channel = channel_of(window, round);
     straggle(bench.group(), round);
     write(bench, slot(window, round).peer(receiver), round);

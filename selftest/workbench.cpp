@@ -33,6 +33,20 @@ void copy_now(const Group& group, Stream stream, const void* source, void* desti
 
 }  // namespace
 
+std::vector<int> team_of(const Group& group) {
+  std::vector<int> team;
+  for (int rank = 0; rank < group.size(); ++rank) {
+    if (group.hosts()[rank] == group.hosts()[group.rank()]) team.push_back(rank);
+  }
+  return team;
+}
+
+int neighbour(const Group& group, int distance) {
+  const std::vector<int> team = team_of(group);
+  const std::ptrdiff_t place = std::ranges::find(team, group.rank()) - team.begin();
+  return team[(place + distance % std::ssize(team) + std::ssize(team)) % std::ssize(team)];
+}
+
 Workbench::Workbench(const Group& group)
     : group_(group),
       token_pool_(PoolOptions{.device = group.device(), .backend = group.backend()}) {

@@ -14,6 +14,19 @@ namespace symmem::selftest {
 /// A captured CUDA graph. It belongs to the Workbench that made it.
 using Graph = detail::cu::GraphExec;
 
+inline bool spans_hosts(const Group& group) noexcept {
+  return !group.engine().empty();
+}
+
+inline bool has_graphs(const Group& group) noexcept {
+  return group.device().is_cuda() && !spans_hosts(group);
+}
+
+/// The ranks whose memory this rank can reach, in order.
+std::vector<int> team_of(const Group& group);
+/// The one `distance` places on in a ring of those.
+int neighbour(const Group& group, int distance);
+
 /// What one rank needs to drive a group, the same on the host and on a GPU.
 ///
 /// When ranks are threads on one GPU, a driver call that allocates or frees may wait for a peer's

@@ -2,6 +2,7 @@ add_subdirectory(support)
 add_subdirectory(bootstrap)
 add_subdirectory(driver)
 add_subdirectory(backend)
+add_subdirectory(network)
 add_subdirectory(memory)
 add_subdirectory(exec)
 add_subdirectory(api)
@@ -10,7 +11,8 @@ add_subdirectory(api)
 add_library(symmem SHARED $<TARGET_OBJECTS:symmem_core> $<TARGET_OBJECTS:symmem_backend>
                           $<TARGET_OBJECTS:symmem_support>)
 add_library(symmem::symmem ALIAS symmem)
-target_link_libraries(symmem PRIVATE symmem_exec symmem_memory PUBLIC Threads::Threads)
+target_link_libraries(symmem PRIVATE symmem_exec symmem_memory symmem_network
+                             PUBLIC Threads::Threads)
 target_include_directories(symmem INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                             $<INSTALL_INTERFACE:include>)
 # Never unloaded: its threads and fork handler may outlive a dlclose.

@@ -52,7 +52,8 @@ class SYMMEM_API ThreadWorld {
   std::shared_ptr<detail::ThreadHub> hub_;
 };
 
-/// Ranks that share memory. Forming one is collective, and succeeds on all ranks or fails on all.
+/// Ranks that share memory within each host, and reach the other hosts through an engine. Forming
+/// one is collective, and succeeds on all ranks or fails on all.
 /// Copies refer to the same group; the rank leaves it with the last copy or window, or at close().
 class SYMMEM_API Group {
  public:
@@ -74,10 +75,19 @@ class SYMMEM_API Group {
   /// throws. This group fails, if it has not already.
   [[nodiscard]] Group shrink(std::optional<Duration> patience = std::nullopt) const;
 
+  /// The subgroup() of the ranks on this rank's host.
+  [[nodiscard]] Group local_team() const;
+  /// The subgroup() of the ranks that have this rank's place on their hosts, in host order.
+  [[nodiscard]] Group cross_team() const;
+
   [[nodiscard]] int rank() const noexcept;
   [[nodiscard]] int size() const noexcept;
   /// Each rank's number in the group that this one was first split from.
   [[nodiscard]] std::span<const int> global_ranks() const noexcept;
+  /// Each rank's host. Hosts are numbered from 0, in the order of their first ranks.
+  [[nodiscard]] std::span<const int> hosts() const noexcept;
+  /// What carries data between the hosts: "mpi", "nccl" or "gloo". Empty on one host.
+  [[nodiscard]] std::string_view engine() const noexcept;
   [[nodiscard]] Device device() const noexcept;
   [[nodiscard]] Backend backend() const noexcept;
   /// Why backend() was chosen, for people.

@@ -38,13 +38,15 @@ class SYMMEM_API WindowBase {
 
   [[nodiscard]] int rank() const noexcept;
   [[nodiscard]] int world_size() const noexcept;
+  /// Whether that rank is on this host. Any call here that names another throws.
+  [[nodiscard]] bool can_reach(int rank) const noexcept;
 
   /// Raises this rank's flag on `peer`, after this rank's earlier writes. A flag holds one signal:
   /// a second waits until the peer has taken the first.
   void signal(int peer, int channel = 0, const Options& options = {}) const;
   /// Takes one signal from `peer`; what the peer wrote before sending it is then visible.
   void wait(int peer, int channel = 0, const Options& options = {}) const;
-  /// Signals every peer and waits for every peer.
+  /// Signals every peer and waits for every peer. Across hosts it is a collective on the lane too.
   void barrier(int channel = 0, const Options& options = {}) const;
   [[nodiscard]] int channels() const noexcept;
 
@@ -60,12 +62,12 @@ class SYMMEM_API WindowBase {
   [[nodiscard]] Window<std::uint32_t> signal_pad_window() const;
 
   /// Where each rank's allocation starts, as a table in host memory. This window begins offset()
-  /// bytes further on.
-  [[nodiscard]] std::span<std::byte* const> buffer_pointers() const noexcept;
-  [[nodiscard]] std::span<std::uint32_t* const> signal_pad_pointers() const noexcept;
+  /// bytes further on. A group across hosts has no tables, and throws.
+  [[nodiscard]] std::span<std::byte* const> buffer_pointers() const;
+  [[nodiscard]] std::span<std::uint32_t* const> signal_pad_pointers() const;
   /// The same tables in the memory of the group's device.
-  [[nodiscard]] std::byte* const* buffer_pointers_on_device() const noexcept;
-  [[nodiscard]] std::uint32_t* const* signal_pad_pointers_on_device() const noexcept;
+  [[nodiscard]] std::byte* const* buffer_pointers_on_device() const;
+  [[nodiscard]] std::uint32_t* const* signal_pad_pointers_on_device() const;
   [[nodiscard]] std::size_t offset() const noexcept;
 
   [[nodiscard]] bool has_multicast_support() const noexcept { return multicast_data() != nullptr; }

@@ -8,6 +8,7 @@
 #include "call.hpp"
 #include "memory.hpp"
 #include "module.hpp"
+#include "network.hpp"
 #include "support/text.hpp"
 
 namespace symmem::python {
@@ -15,7 +16,7 @@ namespace {
 
 using namespace nb::literals;
 
-class PythonStore final : public Store {
+class PythonStore final : public Store, public detail::EngineSource {
  public:
   explicit PythonStore(nb::handle store) : store_(store) {}
 
@@ -27,6 +28,11 @@ class PythonStore final : public Store {
   std::optional<std::string> get(const std::string& key) override {
     const Locked lock;
     return nb::cast<std::optional<std::string>>(store_.attr("get")(key));
+  }
+
+  std::shared_ptr<detail::Engine> open_engine(const std::string& job, int rank, int size,
+                                              Duration timeout) override {
+    return open_python_engine(store_, job, rank, size, timeout);
   }
 
  private:
@@ -172,6 +178,18 @@ void bind_group(nb::module_& module) {
             return close_at_exit(wait([&] { return self.shrink(limit); }));
           },
           "patience"_a = nb::none(), "How survivors go on: a group of the ranks that call this.")
+      .def(
+          "local_team",
+          [](Self self) { return close_at_exit(wait([&] { return self.local_team(); })); },
+          "The subgroup of the ranks on this rank's host.")
+      .def(
+          "cross_team",
+          [](Self self) { return close_at_exit(wait([&] { return self.cross_team(); })); },
+          "The subgroup of the ranks that have this rank's place on their hosts.")
+      .def_prop_ro(
+          "hosts", [](Self self) { return std::vector(self.hosts().begin(), self.hosts().end()); },
+          "Each rank's host, numbered from 0.")
+      .def_prop_ro("engine", &Group::engine, "What joins the hosts; empty on one host.")
       .def_prop_ro("rank", &Group::rank)
       .def_prop_ro("size", &Group::size)
       .def_prop_ro("global_ranks",

@@ -143,6 +143,9 @@ void bind_window(nb::module_& module) {
       .def_prop_ro("world_size", [](Self self) { return self.bytes.world_size(); })
       .def_prop_ro("channels", [](Self self) { return self.bytes.channels(); })
       .def_prop_ro("local", [](Self self) { return part_of(self, self.bytes.rank()); })
+      .def(
+          "can_reach", [](Self self, int rank) { return self.bytes.can_reach(rank); }, "rank"_a,
+          "Whether that rank is on this host. Any call that names another raises.")
       .def("peer", &part_of, "rank"_a, "That rank's buffer, on this rank's device.")
       .def("view", &view_window, "shape"_a, "dtype"_a, "byte_offset"_a = 0,
            "The same part of every rank's buffer, with the same signal pad.")

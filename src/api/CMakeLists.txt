@@ -6,4 +6,6 @@ symmem_add_layer(symmem_core
           split_call.cpp supervisor.cpp tiles.cpp window.cpp window_operations.cpp
           bindings.cpp
           diagnosis.cpp journal.cpp shrink.cpp
-  USES symmem_exec symmem_memory)
+          hosts/flows.cpp hosts/forming.cpp hosts/hosts_call.cpp hosts/operations.cpp hosts/relay.cpp
+          hosts/splits.cpp hosts/voting.cpp
+  USES symmem_exec symmem_memory symmem_network)

@@ -3,6 +3,7 @@
 #include <symmem/collectives.hpp>
 
 #include "api/collective_call.hpp"
+#include "api/hosts/operations.hpp"
 
 namespace symmem {
 
@@ -19,6 +20,7 @@ Algorithm all_reduce(const Group& group, ConstArrayRef input, ArrayRef output, R
     detail::check_count(output.count, input.count, "output");
     detail::check_operator(op, input.type);
     detail::check_same_or_apart(from, "input", to, "output");
+    if (call.spans_hosts()) return detail::all_reduce_across_hosts(call, input, output, op);
 
     const bool switch_can_sum = op == ReduceOp::sum && detail::is_model_float(input.type);
     const detail::Workload workload{
@@ -56,6 +58,7 @@ Algorithm all_reduce(const Group& group, ConstArrayRef input, ArrayRef output, R
 
 Algorithm barrier(const Group& group, const Options& options) {
   return CollectiveCall::run(group, Operation::barrier, options, [&](CollectiveCall& call) {
+    if (call.spans_hosts()) return detail::barrier_across_hosts(call, {});
     const bool uses_switch = options.algorithm == Algorithm::multicast && call.has_multicast();
     return call.launch(
         {}, {uses_switch ? Algorithm::multicast : Algorithm::packet, detail::Protocol::meet});

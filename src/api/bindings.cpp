@@ -1,6 +1,7 @@
 #include "api/bindings.hpp"
 
 #include "api/collective_call.hpp"
+#include "api/hosts/operations.hpp"
 #include "driver/gpu.hpp"
 
 namespace symmem::detail {
@@ -24,7 +25,9 @@ void count_rejected_call(const Group& group, CallKind kind, const Options& optio
 void barrier_over(const Group& group, std::size_t count, DataType type, const Options& options) {
   CollectiveCall::run(group, Operation::barrier, options, [&](CollectiveCall& call) {
     if (count > kMostElements) reject(count, " elements overflow the size of memory");
-    call.launch({.type = type, .count = count}, {Algorithm::packet, Protocol::meet});
+    const SignatureFields fields{.type = type, .count = count};
+    return call.spans_hosts() ? barrier_across_hosts(call, fields)
+                              : call.launch(fields, {Algorithm::packet, Protocol::meet});
   });
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "api/fault_text.hpp"
+#include "api/hosts/hosts_call.hpp"
 #include "driver/gpu.hpp"
 #include "support/errors.hpp"
 
@@ -13,6 +14,10 @@ namespace {
 
 bool is_message(Operation operation) {
   return operation >= Operation::send;
+}
+
+Traffic traffic_of(Operation operation) {
+  return is_message(operation) ? Traffic::message : Traffic::collective;
 }
 
 std::string describe_device(Device device) {
@@ -61,11 +66,47 @@ void CollectiveCall::copy(const std::byte* source, std::byte* destination,
   }
 }
 
+Algorithm CollectiveCall::across_hosts(const std::function<void(HostsCall&)>& body) {
+  if (options_.algorithm > Algorithm::copy_engine) {
+    reject(static_cast<int>(options_.algorithm), " is not an Algorithm");
+  }
+  if (group_.options.device.is_cuda()) {
+    const cu::ContextScope scope(cu::Gpu::get(group_.options.device.index()));
+    if (cu::capture_id(options_.stream) != 0) {
+      reject(
+          "a call across hosts cannot be captured in a graph; end the capture first, or capture "
+          "calls on local_team() alone");
+    }
+  }
+  has_launched_ = true;
+  try {
+    HostsCall call(group_, options_, traffic_of(work.operation));
+    body(call);
+    call.drain();
+    return Algorithm::staged;
+  } catch (const Error& error) {
+    group_.supervisor->fail(prefixed(name_of(work.operation), error));
+  }
+  throw_failure();
+}
+
+Algorithm CollectiveCall::across_hosts(SignatureFields fields,
+                                       const std::function<void(HostsCall&)>& body) {
+  fields.operation = work.operation;
+  return across_hosts([&](HostsCall& call) {
+    lane_->journal->note_collective(pack({.operation = fields.operation,
+                                          .type = fields.type,
+                                          .op = fields.op,
+                                          .count = fields.count}));
+    call.agree(fields);
+    body(call);
+  });
+}
+
 /// Nobody can tell any more whether the lane's calls pair up.
 void CollectiveCall::fail_group(const Error& error) const {
   group_.supervisor->fail(
-      {error.code(), concat("rank ", group_.rank, " could not enqueue a call: ", error.what()),
-       group_.rank});
+      {error.code(), concat("rank ", rank(), " could not enqueue a call: ", error.what()), rank()});
 }
 
 void CollectiveCall::throw_failure() const {
@@ -84,6 +125,10 @@ void CollectiveCall::count_and_throw(const Error& error) const {
     // Without a valid lane, the peers may be making this call on any.
     for (int lane = 0; lane < lanes.count(); ++lane) {
       if (has_lane && lane != options_.lane) continue;
+      if (spans_hosts()) {
+        ++group_.hosts->lanes[lane].rejected[static_cast<std::size_t>(traffic_of(work.operation))];
+        if (!is_message(work.operation)) continue;
+      }
       LaneHeader* header = lanes[lane].header();
       group_.executor->count_rejection(
           header, is_message(work.operation) ? &header->messages_rejected : &header->rejected,

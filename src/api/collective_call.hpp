@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 #include <symmem/array_ref.hpp>
 
@@ -15,6 +16,8 @@
 #include "protocol/signature.hpp"
 
 namespace symmem::detail {
+
+class HostsCall;
 
 /// One rank's side of one collective: it holds the lane, looks operands up, and launches protocols.
 class CollectiveCall {
@@ -43,8 +46,13 @@ class CollectiveCall {
 
   [[nodiscard]] const Geometry& geometry() const noexcept { return group_.executor->geometry(); }
   [[nodiscard]] const Options& options() const noexcept { return options_; }
-  [[nodiscard]] int rank() const noexcept { return group_.rank; }
-  [[nodiscard]] std::size_t ranks() const noexcept { return static_cast<std::size_t>(group_.size); }
+  [[nodiscard]] int rank() const noexcept { return group_.world_rank; }
+  [[nodiscard]] std::size_t ranks() const noexcept {
+    return static_cast<std::size_t>(group_.world_size);
+  }
+  [[nodiscard]] const GroupState& group() const noexcept { return group_; }
+  /// If so, launch() would meet this host's ranks alone; see hosts/operations.hpp.
+  [[nodiscard]] bool spans_hosts() const noexcept { return group_.hosts != nullptr; }
   [[nodiscard]] bool has_multicast() const noexcept {
     return lane_->multicast != nullptr && group_.space->multicast_veto.empty();
   }
@@ -130,6 +138,11 @@ class CollectiveCall {
     }
     throw_failure();
   }
+
+  /// Completes `body`, and fails the group if it throws. Returns the algorithm.
+  Algorithm across_hosts(const std::function<void(HostsCall&)>& body);
+  /// The same, once all ranks have agreed on the fields.
+  Algorithm across_hosts(SignatureFields fields, const std::function<void(HostsCall&)>& body);
 
   /// A copy between two launches.
   void copy(const std::byte* source, std::byte* destination, std::size_t bytes) const;

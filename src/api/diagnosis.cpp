@@ -59,8 +59,13 @@ std::vector<int> find_absent(const GroupState& group, const device::detail::Faul
 }  // namespace
 
 Error explain(const GroupState& group, const device::detail::Fault& fault) {
-  if (fault.status != Status::timeout) return describe(fault, *group.team);
-  return with_last_calls(group, describe_timeout(fault, find_absent(group, fault)));
+  if (fault.status == Status::peer_gone) {
+    return prefixed(name_of(fault.operation), group.why_gone(fault.peer));
+  }
+  return group.topology.restate(
+      fault.status == Status::timeout
+          ? with_last_calls(group, describe_timeout(fault, find_absent(group, fault)))
+          : describe(fault, *group.team));
 }
 
 Error with_last_calls(const GroupState& group, const Error& error) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <exception>
+#include <string>
 #include <vector>
 
 #include <symmem/collectives.hpp>
@@ -73,18 +74,16 @@ void describe_tokens(const CollectiveCall& call, detail::Tokens& tokens,
 ExpertExchange::ExpertExchange(const Group& group, const ExpertOptions& shape,
                                const Options& options)
     : group_(group), shape_(shape) {
+  const std::string terms = detail::concat(
+      shape.experts, " experts, top ", shape.top_k, ", hidden ", shape.hidden, ", ",
+      shape.max_tokens, " tokens of ", to_string(shape.type), ", major_align ", shape.major_align);
   detail::GroupAccess::state(group).set_up(
       "making an expert exchange", options,
       [&](detail::Step& step) {
         check_shape(shape, static_cast<std::size_t>(group.size()));
-        detail::require_agreement(
-            step, "the options",
-            detail::concat(shape.experts, " experts, top ", shape.top_k, ", hidden ", shape.hidden,
-                           ", ", shape.max_tokens, " tokens of ", to_string(shape.type),
-                           ", major_align ", shape.major_align),
-            "pass the same on every rank");
+        detail::require_agreement(step, "the options", terms, "pass the same on every rank");
       },
-      [] {});
+      [] {}, " of " + terms);
   // A step of its own: an allocation may be collective, and one that fails must fail on all.
   std::exception_ptr failure;
   const std::size_t entries = shape.max_tokens * shape.top_k;

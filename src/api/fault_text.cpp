@@ -18,48 +18,6 @@ std::string describe_location(Location location) {
   return location == kOrdinaryMemory ? "ordinary memory" : concat("symmetric address ", location);
 }
 
-/// The most basic difference, since the later fields follow from the earlier ones.
-std::string describe_mismatch(const Fault& fault, int rank) {
-  const SignatureFields mine = unpack(fault.mine);
-  const SignatureFields theirs = unpack(fault.theirs);
-  const auto differ = [&](const char* subject, const auto& own, const auto& other,
-                          const char* remedy = "make the same call on every rank") {
-    return concat("ranks differ in ", subject, ": rank ", rank, " has ", own, ", but rank ",
-                  fault.peer, " has ", other, "; ", remedy);
-  };
-  constexpr const char* kSameBuffer = "pass the same buffer, at the same offset, on every rank";
-  if (mine.rejected != theirs.rejected) {
-    return differ("the number of calls rejected for bad arguments", mine.rejected, theirs.rejected,
-                  "a call that only some ranks reject ends the group");
-  }
-  if (mine.operation != theirs.operation) {
-    return differ("the operation", name_of(mine.operation), name_of(theirs.operation));
-  }
-  if (mine.type != theirs.type) {
-    return differ("the type", to_string(mine.type), to_string(theirs.type));
-  }
-  if (mine.count != theirs.count) return differ("the count", mine.count, theirs.count);
-  if (mine.op != theirs.op) return differ("the operator", to_string(mine.op), to_string(theirs.op));
-  if (mine.root != theirs.root) return differ("the root", mine.root, theirs.root);
-  if (mine.input != theirs.input) {
-    return differ("the input buffer", describe_location(mine.input),
-                  describe_location(theirs.input), kSameBuffer);
-  }
-  if (mine.output != theirs.output) {
-    return differ("the output buffer", describe_location(mine.output),
-                  describe_location(theirs.output), kSameBuffer);
-  }
-  if (mine.algorithm != theirs.algorithm) {
-    return differ("the algorithm", to_string(mine.algorithm), to_string(theirs.algorithm));
-  }
-  if (mine.shape != theirs.shape) {
-    return differ("the shape", concat("digest ", mine.shape), concat("digest ", theirs.shape),
-                  "pass the same rows, strides, axes, tiles, alignment and aliasing on every rank");
-  }
-  return differ("the number of blocks", mine.blocks, theirs.blocks,
-                "pass the same max_blocks on every rank");
-}
-
 const char* what_peer_did_not_do(Operation operation) {
   switch (operation) {
     case Operation::signal: return "take the previous signal";
@@ -106,9 +64,10 @@ Error describe_complaint(const Fault& fault) {
 
 Error describe_cause(const Fault& fault, const Team& team) {
   switch (fault.status) {
-    case Status::peer_gone: return team.why_gone(fault.peer);
     case Status::mismatch:
-      return {ErrorCode::mismatch, describe_mismatch(fault, team.rank()), fault.peer};
+      return {ErrorCode::mismatch,
+              describe_mismatch(unpack(fault.mine), team.rank(), unpack(fault.theirs), fault.peer),
+              fault.peer};
     case Status::lane_busy:
       return {
           ErrorCode::invalid_argument,
@@ -162,6 +121,46 @@ std::string_view name_of(Operation operation) noexcept {
     case Operation::window_barrier: return "window barrier";
   }
   return "an unknown operation";
+}
+
+std::string describe_mismatch(const SignatureFields& mine, int rank, const SignatureFields& theirs,
+                              int peer) {
+  const auto differ = [&](const char* subject, const auto& own, const auto& other,
+                          const char* remedy = "make the same call on every rank") {
+    return concat("ranks differ in ", subject, ": rank ", rank, " has ", own, ", but rank ", peer,
+                  " has ", other, "; ", remedy);
+  };
+  constexpr const char* kSameBuffer = "pass the same buffer, at the same offset, on every rank";
+  if (mine.rejected != theirs.rejected) {
+    return differ("the number of calls rejected for bad arguments", mine.rejected, theirs.rejected,
+                  "a call that only some ranks reject ends the group");
+  }
+  if (mine.operation != theirs.operation) {
+    return differ("the operation", name_of(mine.operation), name_of(theirs.operation));
+  }
+  if (mine.type != theirs.type) {
+    return differ("the type", to_string(mine.type), to_string(theirs.type));
+  }
+  if (mine.count != theirs.count) return differ("the count", mine.count, theirs.count);
+  if (mine.op != theirs.op) return differ("the operator", to_string(mine.op), to_string(theirs.op));
+  if (mine.root != theirs.root) return differ("the root", mine.root, theirs.root);
+  if (mine.input != theirs.input) {
+    return differ("the input buffer", describe_location(mine.input),
+                  describe_location(theirs.input), kSameBuffer);
+  }
+  if (mine.output != theirs.output) {
+    return differ("the output buffer", describe_location(mine.output),
+                  describe_location(theirs.output), kSameBuffer);
+  }
+  if (mine.algorithm != theirs.algorithm) {
+    return differ("the algorithm", to_string(mine.algorithm), to_string(theirs.algorithm));
+  }
+  if (mine.shape != theirs.shape) {
+    return differ("the shape", concat("digest ", mine.shape), concat("digest ", theirs.shape),
+                  "pass the same rows, strides, axes, tiles, alignment and aliasing on every rank");
+  }
+  return differ("the number of blocks", mine.blocks, theirs.blocks,
+                "pass the same max_blocks on every rank");
 }
 
 Error describe(const Fault& fault, const Team& team) {

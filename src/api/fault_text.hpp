@@ -1,18 +1,25 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <string_view>
 
 #include <symmem/device/watch.hpp>
 #include <symmem/error.hpp>
 
 #include "bootstrap/team.hpp"
+#include "protocol/signature.hpp"
 
 namespace symmem::detail {
 
 std::string_view name_of(device::detail::Operation operation) noexcept;
 
-/// What waiting code reported, other than a timeout. The message starts with the operation's name.
+/// The most basic difference, since the later fields follow from the earlier ones.
+std::string describe_mismatch(const SignatureFields& mine, int rank, const SignatureFields& theirs,
+                              int peer);
+
+/// What waiting code reported, other than a timeout or a lost peer. The message starts with the
+/// operation's name.
 Error describe(const device::detail::Fault& fault, const Team& team);
 /// The same for a timeout, with all the ranks that were waited for in vain.
 Error describe_timeout(const device::detail::Fault& fault, std::span<const int> absent);

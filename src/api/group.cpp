@@ -2,10 +2,12 @@
 
 #include <array>
 #include <utility>
+#include <vector>
 
 #include "api/fault_text.hpp"
 #include "api/group_access.hpp"
 #include "api/group_state.hpp"
+#include "api/hosts/forming.hpp"
 #include "bootstrap/interruption.hpp"
 #include "bootstrap/launcher.hpp"
 #include "driver/driver.hpp"
@@ -20,7 +22,7 @@ using detail::Team;
 
 /// A rank whose timeout is bad must still meet its peers, or they would wait for it in vain.
 template <class Join>
-std::shared_ptr<GroupState> form(const GroupOptions& options, Join join) {
+GroupOptions with_timeout(const GroupOptions& options, Join join) {
   GroupOptions resolved = options;
   try {
     resolved.timeout = detail::resolve_timeout(options);
@@ -32,7 +34,13 @@ std::shared_ptr<GroupState> form(const GroupOptions& options, Join join) {
     }
     throw;
   }
-  return GroupState::form(join({*resolved.timeout, options.name}), resolved);
+  return resolved;
+}
+
+template <class Join>
+std::shared_ptr<GroupState> form(const GroupOptions& options, Join join) {
+  const GroupOptions resolved = with_timeout(options, join);
+  return GroupState::form(join({detail::resolve_timeout(resolved), options.name}), resolved);
 }
 
 }  // namespace
@@ -42,14 +50,24 @@ ThreadWorld::ThreadWorld(int size) : hub_(Team::make_hub(size)) {}
 Group::Group(std::shared_ptr<GroupState> state) noexcept : state_(std::move(state)) {}
 
 Group Group::from_environment(const GroupOptions& options) {
-  return Group(
-      form(options, [](const detail::JoinOptions& join) { return Team::from_environment(join); }));
+  const std::optional<detail::Launch> launch = detail::detect_launcher();
+  if (launch && detail::may_span_hosts(*launch)) {
+    return Group(detail::form_from_launch(*launch, options));
+  }
+  return Group(form(options, Team::from_environment));
+}
+
+Group detail::GroupAccess::from_environment_unsplit(const GroupOptions& options) {
+  const std::optional<Launch> launch = detect_launcher();
+  if (launch && !launch->several_hosts.empty()) return Group::from_environment(options);
+  return Group(form(options, Team::from_environment));
 }
 
 Group Group::from_store(Store& store, int rank, int size, const GroupOptions& options) {
-  return Group(form(options, [&](const detail::JoinOptions& join) {
-    return Team::from_store(store, rank, size, join);
-  }));
+  const auto join = [&](const detail::JoinOptions& terms) {
+    return Team::from_store(store, rank, size, terms);
+  };
+  return Group(detail::form_from_store(store, rank, size, with_timeout(options, join)));
 }
 
 Group Group::from_threads(const ThreadWorld& world, int rank, const GroupOptions& options) {
@@ -59,22 +77,45 @@ Group Group::from_threads(const ThreadWorld& world, int rank, const GroupOptions
 }
 
 Group Group::subgroup(std::span<const int> ranks) const {
+  if (state_->hosts) return Group(detail::form_subgroup(*state_, ranks));
   GroupOptions options = state_->options;
   options.nccl_communicator = nullptr;  // It has this group's ranks.
   return Group(
       GroupState::form(state_->team->subteam(ranks, detail::resolve_timeout(options)), options));
 }
 
+Group Group::local_team() const {
+  return subgroup(state_->topology.ranks_of(state_->topology.host()));
+}
+
+Group Group::cross_team() const {
+  const detail::Topology& topology = state_->topology;
+  std::vector<int> ranks;
+  for (int host = 0; host < topology.host_count(); ++host) {
+    const std::vector<int>& team = topology.ranks_of(host);
+    if (state_->rank < std::ssize(team)) ranks.push_back(team[state_->rank]);
+  }
+  return subgroup(ranks);
+}
+
 int Group::rank() const noexcept {
-  return state_->rank;
+  return state_->world_rank;
 }
 
 int Group::size() const noexcept {
-  return state_->size;
+  return state_->world_size;
 }
 
 std::span<const int> Group::global_ranks() const noexcept {
-  return state_->team->global_ranks();
+  return state_->hosts ? state_->hosts->global_ranks : state_->team->global_ranks();
+}
+
+std::span<const int> Group::hosts() const noexcept {
+  return state_->topology.hosts();
+}
+
+std::string_view Group::engine() const noexcept {
+  return state_->hosts ? state_->hosts->engine_name : "";
 }
 
 Device Group::device() const noexcept {

@@ -18,6 +18,9 @@ struct GroupAccess {
     return Group(std::move(state));
   }
 
+  /// Group::from_environment, without regard to SYMMEM_TEAMS on one machine.
+  static Group from_environment_unsplit(const GroupOptions& options);
+
   /// Makes every lane look as if it had run that many calls. For all ranks, before any collective.
   static void set_epoch(const Group& group, std::uint64_t epoch);
 };

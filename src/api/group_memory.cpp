@@ -55,7 +55,8 @@ WindowBase Group::rendezvous_bytes(const detail::Bytes& bytes, const Options& op
         block = state.blocks->commit(std::move(draft), *bytes.allocation, bytes.size);
         state.log.info("a buffer of ", bytes.allocation->size, " bytes is symmetric, at address ",
                        block->location, block->multicast != nullptr ? ", with multicast" : "");
-      });
+      },
+      state.hosts ? detail::concat(" of ", bytes.size, " bytes") : "");
   return {state_, std::move(block), bytes};
 }
 

@@ -6,7 +6,9 @@
 
 #include "api/diagnosis.hpp"
 #include "api/fault_text.hpp"
+#include "api/hosts/operations.hpp"
 #include "api/multicast_trial.hpp"
+#include "api/operand.hpp"
 #include "bootstrap/agreement.hpp"
 #include "bootstrap/interruption.hpp"
 #include "exec/limits.hpp"
@@ -45,8 +47,10 @@ Duration resolve_timeout(const GroupOptions& options) {
   return text ? parse_duration(*text, "SYMMEM_TIMEOUT") : std::chrono::minutes(10);
 }
 
-std::shared_ptr<GroupState> GroupState::form(std::unique_ptr<Team> members, GroupOptions chosen) {
-  std::unique_ptr<GroupState> state(new GroupState(std::move(members), std::move(chosen)));
+std::shared_ptr<GroupState> GroupState::form(std::unique_ptr<Team> members, GroupOptions chosen,
+                                             std::optional<Topology> layout) {
+  std::unique_ptr<GroupState> state(
+      new GroupState(std::move(members), std::move(chosen), std::move(layout)));
   constexpr std::string_view kAction = "forming the group";
   const nvtx::Range range(state->profiler, kAction);
   const StepOptions step_options{.timeout = state->timeout_};
@@ -61,10 +65,12 @@ std::shared_ptr<GroupState> GroupState::form(std::unique_ptr<Team> members, Grou
   return {state.release(), destroy};
 }
 
-GroupState::GroupState(std::unique_ptr<Team> members, GroupOptions chosen)
+GroupState::GroupState(std::unique_ptr<Team> members, GroupOptions chosen,
+                       std::optional<Topology> layout)
     : team(std::move(members)),
       rank(team->rank()),
       size(team->size()),
+      topology(layout ? std::move(*layout) : Topology::one_host(rank, size)),
       options(std::move(chosen)),
       ledger(*team),
       timeout_(resolve_timeout(options)) {
@@ -72,8 +78,8 @@ GroupState::GroupState(std::unique_ptr<Team> members, GroupOptions chosen)
 }
 
 std::vector<BackendChoice> GroupState::agree_on_options(Step& step) {
-  log = Log::from_environment(
-      concat(options.name, options.name.empty() ? "" : " ", "rank ", rank, " of ", size));
+  log = Log::from_environment(concat(options.name, options.name.empty() ? "" : " ", "rank ",
+                                     world_rank, " of ", world_size));
   const Device device = options.device;
   constexpr const char* kRemedy = "use the same options and variables on every rank";
   check_options(options, size);
@@ -113,7 +119,25 @@ void GroupState::build(Step& step, const BackendChoice& choice) {
               },
           .notify = options.on_failure,
           .acknowledge_expiry = [this] { return acknowledge_expiry(); },
-          .explain = [this](const device::detail::Fault& fault) { return explain(*this, fault); }});
+          .explain = [this](const device::detail::Fault& fault) { return explain(*this, fault); },
+          .why_gone = [this](int place) { return why_gone(place); }});
+}
+
+int GroupState::look_up_place(std::string_view action, int peer) const {
+  naming_errors(action, [&] { check_rank(peer, static_cast<std::size_t>(world_size), "rank"); });
+  if (topology.is_near(peer)) return topology.place_of(peer);
+  reject(action, ": rank ", peer, " is on ", topology.describe(topology.hosts()[peer]),
+         ", whose memory rank ", world_rank,
+         " cannot reach; ask can_reach() first, and use collectives or send() between hosts");
+}
+
+Error GroupState::why_gone(int place) const {
+  if (topology.host_count() == 1 || team->failure_of(place)) return team->why_gone(place);
+  const int peer = topology.ranks_of(topology.host())[place];
+  return {ErrorCode::peer_lost,
+          concat("rank ", peer, " on ", topology.describe(topology.host()),
+                 team->has_died(place) ? " has died" : " has left the group"),
+          peer};
 }
 
 bool GroupState::acknowledge_expiry() {
@@ -151,8 +175,8 @@ void GroupState::audit(std::string_view action) {
 }
 
 void GroupState::set_up(std::string_view action, const Options& call,
-                        const std::function<void(Step&)>& body,
-                        const std::function<void()>& commit) {
+                        const std::function<void(Step&)>& body, const std::function<void()>& commit,
+                        std::string_view terms) {
   const nvtx::Range range(profiler, action);
   supervisor->check(action);
   if (is_inside_wait())
@@ -185,12 +209,19 @@ void GroupState::set_up(std::string_view action, const Options& call,
     body(step);
   };
   const auto start = std::chrono::steady_clock::now();
+  std::optional<Error> failure;
   try {
     team->run_step(action, step_options, checked_body);
   } catch (const Error& error) {
     log.info(error.what());
-    throw with_last_calls(*this, error);
+    failure = topology.restate(with_last_calls(*this, error));
   }
+  if (hosts) {
+    naming_errors(action, [&] {
+      conclude_across_hosts(*this, step_options.timeout, concat(action, terms), failure);
+    });
+  }
+  if (failure) throw Error(*failure);
   commit();
   if (log.wants(LogLevel::info)) {
     log.info(action, " took ", format_duration(std::chrono::steady_clock::now() - start));
@@ -219,7 +250,8 @@ void GroupState::wait_for(cu::QueuedWork& work) const {
   while (can_be_interrupted() && !work.is_idle()) {
     const std::uint64_t waited = thread.now_ns() - start;
     if (waited > kLongWaitNs && is_interrupted()) {
-      supervisor->fail({ErrorCode::aborted, concat("rank ", rank, " was interrupted"), rank});
+      supervisor->fail(
+          {ErrorCode::aborted, concat("rank ", world_rank, " was interrupted"), world_rank});
       break;
     }
     thread.rest(waited);
@@ -247,6 +279,10 @@ void GroupState::close() {
     (*lanes)[lane].is_busy.store(false, std::memory_order_release);
   }
   const std::scoped_lock lock(set_up_mutex_);
+  if (hosts) {
+    const std::scoped_lock no_subgroup_forms(hosts->lanes.front().mutex);
+    hosts->engine.reset();
+  }
   registrar->clear();
   blocks->clear();
   if (Registry* registry = mapper->registry()) registry->give_back();

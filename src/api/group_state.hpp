@@ -10,6 +10,7 @@
 
 #include <symmem/group.hpp>
 
+#include "api/hosts/hosts.hpp"
 #include "api/lanes.hpp"
 #include "api/supervisor.hpp"
 #include "backend/choice.hpp"
@@ -22,6 +23,7 @@
 #include "memory/pool_state.hpp"
 #include "memory/registrar.hpp"
 #include "memory/symmetric_space.hpp"
+#include "network/topology.hpp"
 #include "support/log.hpp"
 
 namespace symmem::detail {
@@ -29,11 +31,13 @@ namespace symmem::detail {
 /// The options' timeout, else SYMMEM_TIMEOUT, else the default.
 Duration resolve_timeout(const GroupOptions& options);
 
-/// Everything that one rank's group owns.
+/// Everything that one rank's group owns. Across hosts, all but `topology` and `hosts` is about the
+/// team of this rank's host, and calls ranks by their places in that.
 class GroupState {
  public:
   /// Collective. The state outlives its last reference until its queued calls have ended.
-  static std::shared_ptr<GroupState> form(std::unique_ptr<Team> members, GroupOptions chosen);
+  static std::shared_ptr<GroupState> form(std::unique_ptr<Team> members, GroupOptions chosen,
+                                          std::optional<Topology> layout = std::nullopt);
 
   GroupState(const GroupState&) = delete;
   GroupState& operator=(const GroupState&) = delete;
@@ -50,8 +54,16 @@ class GroupState {
   void audit(std::string_view action);
 
   /// Runs `body` as a collective set-up step, and then `commit`, if it succeeded on all ranks.
+  /// The body compares what one host's ranks ask for; other hosts are shown `terms`.
   void set_up(std::string_view action, const Options& call, const std::function<void(Step&)>& body,
-              const std::function<void()>& commit);
+              const std::function<void()>& commit, std::string_view terms = {});
+
+  /// The place of one of the whole group's ranks. Throws unless that is on this host.
+  [[nodiscard]] int place_to_reach(std::string_view action, int peer) const {
+    return !hosts && peer >= 0 && peer < size ? peer : look_up_place(action, peer);
+  }
+  /// Team::why_gone, in the whole group's numbers.
+  [[nodiscard]] Error why_gone(int place) const;
 
   void check_belongs(const PoolState& candidate) const;
   void wait_for_queued_calls() const;
@@ -63,6 +75,10 @@ class GroupState {
   const std::unique_ptr<Team> team;
   const int rank;
   const int size;
+  const Topology topology;
+  /// The topology's, where the hot paths find them at once.
+  const int world_rank = topology.rank();
+  const int world_size = topology.size();
   const nvtx::Profiler* const profiler = nvtx::find_profiler();
   Log log;
   /// With the backend and the timeout filled in.
@@ -79,11 +95,14 @@ class GroupState {
   std::shared_ptr<BlockCache> blocks;
   std::shared_ptr<Registrar> registrar;
   std::unique_ptr<Supervisor> supervisor;
+  /// Null on one host.
+  std::unique_ptr<Hosts> hosts;
 
  private:
-  GroupState(std::unique_ptr<Team> members, GroupOptions chosen);
+  GroupState(std::unique_ptr<Team> members, GroupOptions chosen, std::optional<Topology> layout);
   [[nodiscard]] std::vector<BackendChoice> agree_on_options(Step& step);
   void build(Step& step, const BackendChoice& choice);
+  [[nodiscard]] int look_up_place(std::string_view action, int peer) const;
   bool acknowledge_expiry();
   static void destroy(GroupState* state) noexcept;
 

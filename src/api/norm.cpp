@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "api/collective_call.hpp"
+#include "api/hosts/operations.hpp"
 #include "exec/limits.hpp"
 #include "protocol/octet.hpp"
 #include "support/digest.hpp"
@@ -79,6 +80,8 @@ Algorithm all_reduce_rms_norm(const Group& group, ConstArrayRef input, ArrayRef 
     for (const Named& other : {to, sums}) {
       detail::check_apart(other.operand, other.name, fp8.operand, fp8.name);
     }
+
+    if (call.spans_hosts()) return detail::norm_across_hosts(call, input, output, norm);
 
     const std::size_t rows = count / columns;
     const std::byte* data = from.operand.data;

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "api/collective_call.hpp"
+#include "api/hosts/operations.hpp"
 #include "support/digest.hpp"
 
 namespace symmem::detail {
@@ -49,13 +50,16 @@ class RoutedCall {
     row_bytes_ = block.columns * size_of(type);
     if (shares_input) place_input();
     if (!request.is_flat) {
-      fields_.shape = digest_of(1, block.rows, request.input_axis == Axis::rows,
-                                request.output_axis == Axis::rows,
-                                workload_.symmetric_input ? anchor().pitch : 0);
+      fields_.shape = digest_of(
+          1, block.rows, request.input_axis == Axis::rows, request.output_axis == Axis::rows,
+          workload_.symmetric_input && !call.spans_hosts() ? anchor().pitch : 0);
     }
   }
 
   Algorithm launch() {
+    if (call_.spans_hosts()) {
+      return route_across_hosts(call_, request_, fields_, blocks_of(input_), blocks_of(output_));
+    }
     const bool has_copy_engine_form =
         request_.is_flat && (request_.operation == Operation::all_gather ||
                              request_.operation == Operation::reduce_scatter);
@@ -212,6 +216,10 @@ class RoutedCall {
       call_.launch(fields_, plan);
     }
     return plan.algorithm;
+  }
+
+  [[nodiscard]] Blocks blocks_of(const Side& side) const noexcept {
+    return {{side.tile.data, workload_.bytes, row_bytes_, side.tile.pitch}, side.step};
   }
 
   [[nodiscard]] const std::byte* own_block(const Side& side) const noexcept {

@@ -21,6 +21,11 @@ Group Group::shrink(std::optional<Duration> patience) const {
     detail::GroupState& state = *state_;
     const detail::nvtx::Range range(state.profiler, "shrink");
     const Duration timeout = *state.options.timeout;
+    if (state.hosts) {
+      detail::fail(ErrorCode::unavailable,
+                   "a group across hosts cannot shrink, as its engine does ",
+                   "not survive a lost rank; go on with local_team(), or form a new group");
+    }
     if (patience && patience->count() <= 0) {
       detail::reject("the patience must be positive; leave it unset to use the group's timeout");
     }

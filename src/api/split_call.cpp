@@ -2,6 +2,7 @@
 
 #include <array>
 #include <span>
+#include <vector>
 
 #include <symmem/collectives.hpp>
 #include <symmem/experts.hpp>
@@ -38,6 +39,9 @@ SplitCall::SplitCall(CollectiveCall& call, const ConstMatrixRef& input,
     reject("the output has ", output.columns, " columns, but must have ", input.columns);
   }
   check_apart(input_, "input", output_, "output");
+  if (call.ranks() > kMostChunks) {
+    reject("an exchange with counts takes at most ", kMostChunks, " ranks; use subgroups");
+  }
   call.work.tokens = {};
   splits().row_bytes = input.columns * size_of(input.array.type);
   splits().input_rows = static_cast<std::int64_t>(input.rows);
@@ -69,13 +73,22 @@ std::int64_t* SplitCall::locate_table(const ConstArrayRef& table, std::size_t co
 }
 
 void SplitCall::launch_planning() {
-  fields_.shape = digest_of(1, splits().chunks, splits().major_align, moves_.blocks);
+  fields_.shape =
+      digest_of(1, splits().chunks, splits().major_align, call_.spans_hosts() ? 0 : moves_.blocks);
   call_.work.input = input_.data;
   call_.work.output = output_.data;
-  call_.launch(fields_, {moves_.algorithm, Protocol::plan_splits});
+  if (call_.spans_hosts()) {
+    flows_ = plan_splits_across_hosts(call_, fields_);
+  } else {
+    call_.launch(fields_, {moves_.algorithm, Protocol::plan_splits});
+  }
 }
 
 Algorithm SplitCall::launch_moves() const {
+  if (call_.spans_hosts()) {
+    return call_.across_hosts(
+        [&](HostsCall& hosts) { exchange_flows(hosts, flows_.flows, flows_.longest); });
+  }
   call_.work.input = input_.data;
   call_.work.output = output_.data;
   call_.work.bytes = output_.bytes / call_.ranks();
@@ -93,13 +106,12 @@ using detail::SplitCall;
 using detail::Splits;
 
 /// Where each rank's block ends in the array.
-std::array<std::byte*, kMaxRanks> bounds(const CollectiveCall& call, const ConstArrayRef& array,
-                                         std::span<const std::size_t> counts, const char* name) {
+void find_bounds(const CollectiveCall& call, const ConstArrayRef& array,
+                 std::span<const std::size_t> counts, const char* name, std::byte** ends) {
   if (counts.size() != call.ranks()) {
     detail::reject("the ", name, " has ", counts.size(), " counts; give one for each of the ",
                    call.ranks(), " ranks");
   }
-  std::array<std::byte*, kMaxRanks> ends{};
   std::size_t used = 0;
   for (std::size_t rank = 0; rank < counts.size(); ++rank) {
     if (counts[rank] > array.count - used) {
@@ -110,7 +122,6 @@ std::array<std::byte*, kMaxRanks> bounds(const CollectiveCall& call, const Const
     ends[rank] =
         static_cast<std::byte*>(const_cast<void*>(array.data)) + used * size_of(array.type);
   }
-  return ends;
 }
 
 /// `complete(exchange)` says what sets the three forms apart.
@@ -138,11 +149,15 @@ Algorithm all_to_all(const Group& group, ConstArrayRef input,
                      std::span<const std::size_t> receive_counts, const Options& options) {
   return CollectiveCall::run(group, Operation::all_to_all, options, [&](CollectiveCall& call) {
     SplitCall exchange(call, {input, input.count, 1}, {output, output.count, 1});
-    const auto sent = bounds(call, input, send_counts, "input");
-    const auto received = bounds(call, output, receive_counts, "output");
+    std::array<std::byte*, std::size_t{2} * kMaxRanks> few{};
+    std::vector<std::byte*> many(call.ranks() > kMaxRanks ? 2 * call.ranks() : 0);
+    std::byte** sent = many.empty() ? few.data() : many.data();
+    std::byte** received = sent + call.ranks();
+    find_bounds(call, input, send_counts, "input", sent);
+    find_bounds(call, output, receive_counts, "output", received);
     exchange.splits().source = Splits::Source::bounds;
-    call.remote.inputs = {sent.data(), 0};
-    call.remote.outputs = {received.data(), 0};
+    call.remote.inputs = {sent, 0};
+    call.remote.outputs = {received, 0};
     exchange.launch_planning();
     return exchange.launch_moves();
   });

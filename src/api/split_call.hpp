@@ -5,6 +5,7 @@
 #include <symmem/array_ref.hpp>
 
 #include "api/collective_call.hpp"
+#include "api/hosts/operations.hpp"
 
 namespace symmem::detail {
 
@@ -31,6 +32,8 @@ class SplitCall {
   Operand output_;
   Plan moves_;
   SignatureFields fields_;
+  /// The plan of a call across hosts.
+  SplitFlows flows_;
 };
 
 /// A matrix whose rows must be packed, and may be none.

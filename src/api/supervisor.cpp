@@ -37,7 +37,7 @@ void Supervisor::check_all_present(std::string_view action) {
   check(action);
   for (int peer = 0; peer < team_.size(); ++peer) {
     if (!team_.is_gone(peer)) continue;
-    fail(prefixed(action, team_.why_gone(peer)));
+    fail(prefixed(action, hooks_.why_gone(peer)));
     check(action);
   }
 }
@@ -113,7 +113,7 @@ void Supervisor::gather_news() {
     if (const std::optional<Error> announced = team_.failure_of(rank)) fail(*announced);
   }
   for (int rank = 0; rank < team_.size(); ++rank) {
-    if (team_.has_died(rank)) fail(team_.why_gone(rank));
+    if (team_.has_died(rank)) fail(hooks_.why_gone(rank));
   }
 }
 

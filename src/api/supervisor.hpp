@@ -29,6 +29,7 @@ class Supervisor {
     /// Runs when an expiry is raised. False if work that followed it unaware may still be queued.
     std::function<bool()> acknowledge_expiry;
     std::function<Error(const device::detail::Fault&)> explain;
+    std::function<Error(int rank)> why_gone;
   };
 
   Supervisor(Team& team, device::detail::Health& health, Hooks hooks);

@@ -7,6 +7,7 @@
 #include <symmem/collectives.hpp>
 
 #include "api/collective_call.hpp"
+#include "api/hosts/operations.hpp"
 #include "support/digest.hpp"
 
 namespace symmem {
@@ -54,6 +55,7 @@ class TileReduction {
   }
 
   Algorithm launch() const {
+    if (call_.spans_hosts()) return launch_across_hosts();
     std::vector<Round> rounds = form_rounds();
     for (Round& round : rounds) {
       const Workload workload{round.shape->rows * round.shape->row_bytes, round.is_symmetric};
@@ -83,6 +85,21 @@ class TileReduction {
       if (!is_in_place && overlap(output, other)) reject_overlap("input", "output", true);
     }
     outputs_.push_back(output);
+  }
+
+  [[nodiscard]] Algorithm launch_across_hosts() const {
+    const auto rows_of = [](const Tile& tile) {
+      return Rows{tile.data, tile.rows * tile.row_bytes, tile.row_bytes, tile.pitch};
+    };
+    std::vector<Relay::Block> blocks;
+    for (const Tile& tile : inputs_) {
+      const Rows input = rows_of(tile);
+      blocks.push_back({roots_[blocks.size()], input.bytes / size_of(fields_.type), input, {}});
+    }
+    for (std::size_t index = 0; index < own_.size(); ++index) {
+      blocks[own_[index]].output = rows_of(outputs_[index]);
+    }
+    return reduce_tiles_across_hosts(call_, fields_, blocks);
   }
 
   [[nodiscard]] std::vector<Round> form_rounds() const {

@@ -2,17 +2,19 @@
 
 #include <utility>
 
-#include "api/fault_text.hpp"
 #include "api/group_state.hpp"
-#include "api/operand.hpp"
+#include "support/errors.hpp"
 
 namespace symmem {
 namespace {
 
 using detail::GroupState;
 
-void check_rank(std::string_view action, int rank, int size) {
-  detail::naming_errors(action, [&] { detail::check_rank(rank, size, "rank"); });
+void require_one_host(const GroupState& group, std::string_view action) {
+  if (!group.hosts) return;
+  detail::reject(action,
+                 ": a window across hosts has no table of all ranks' pointers, and no view ",
+                 "for kernels; rendezvous the buffer on local_team() too, and use that window");
 }
 
 }  // namespace
@@ -23,20 +25,24 @@ WindowBase::WindowBase(std::shared_ptr<GroupState> group,
     : group_(std::move(group)), local_(std::move(local)), block_(std::move(block)) {}
 
 int WindowBase::rank() const noexcept {
-  return group_->rank;
+  return group_->world_rank;
 }
 
 int WindowBase::world_size() const noexcept {
-  return group_->size;
+  return group_->world_size;
+}
+
+bool WindowBase::can_reach(int rank) const noexcept {
+  return rank >= 0 && rank < world_size() && group_->topology.is_near(rank);
 }
 
 int WindowBase::channels() const noexcept {
-  return static_cast<int>(group_->options.signal_pad_bytes / sizeof(std::uint32_t)) / world_size();
+  return static_cast<int>(group_->options.signal_pad_bytes / sizeof(std::uint32_t)) / group_->size;
 }
 
 std::span<std::uint32_t> WindowBase::signal_pad(int rank) const {
-  check_rank("signal_pad", rank, world_size());
-  return {block_->pad.peers[rank], group_->options.signal_pad_bytes / sizeof(std::uint32_t)};
+  return {block_->pad.peers[group_->place_to_reach("signal_pad", rank)],
+          group_->options.signal_pad_bytes / sizeof(std::uint32_t)};
 }
 
 Window<std::uint32_t> WindowBase::signal_pad_window() const {
@@ -44,7 +50,7 @@ Window<std::uint32_t> WindowBase::signal_pad_window() const {
   for (std::uint32_t* pad : block_->pad.peers) {
     pads->peers.push_back(reinterpret_cast<std::byte*>(pad));
   }
-  pads->local = pads->peers[rank()];
+  pads->local = pads->peers[group_->rank];
   pads->size = group_->options.signal_pad_bytes;
   pads->mapping = block_->mapping;
   pads->pad = block_->pad;
@@ -52,19 +58,23 @@ Window<std::uint32_t> WindowBase::signal_pad_window() const {
   return Window<std::uint32_t>({group_, pads, {nullptr, pads->local, pads->size, local_.device}});
 }
 
-std::span<std::byte* const> WindowBase::buffer_pointers() const noexcept {
+std::span<std::byte* const> WindowBase::buffer_pointers() const {
+  require_one_host(*group_, "buffer_pointers");
   return block_->peers;
 }
 
-std::span<std::uint32_t* const> WindowBase::signal_pad_pointers() const noexcept {
+std::span<std::uint32_t* const> WindowBase::signal_pad_pointers() const {
+  require_one_host(*group_, "signal_pad_pointers");
   return block_->pad.peers;
 }
 
-std::byte* const* WindowBase::buffer_pointers_on_device() const noexcept {
+std::byte* const* WindowBase::buffer_pointers_on_device() const {
+  require_one_host(*group_, "buffer_pointers_on_device");
   return block_->pad.buffer_table;
 }
 
-std::uint32_t* const* WindowBase::signal_pad_pointers_on_device() const noexcept {
+std::uint32_t* const* WindowBase::signal_pad_pointers_on_device() const {
+  require_one_host(*group_, "signal_pad_pointers_on_device");
   return block_->pad.pad_table;
 }
 
@@ -73,15 +83,15 @@ std::size_t WindowBase::offset() const noexcept {
 }
 
 std::byte* WindowBase::peer_data(int rank) const {
-  check_rank("peer", rank, world_size());
-  return block_->peers[rank] + offset();
+  return block_->peers[group_->place_to_reach("peer", rank)] + offset();
 }
 
 std::byte* WindowBase::multicast_data() const noexcept {
-  return block_->multicast == nullptr ? nullptr : block_->multicast + offset();
+  return block_->multicast == nullptr || group_->hosts ? nullptr : block_->multicast + offset();
 }
 
 std::string_view WindowBase::multicast_reason() const noexcept {
+  if (group_->hosts) return "the group is on several hosts";
   if (!group_->space->multicast_veto.empty()) return group_->space->multicast_veto;
   if (block_->multicast != nullptr || block_->mapping->multicast == nullptr) {
     return block_->mapping->multicast_reason;
@@ -91,7 +101,7 @@ std::string_view WindowBase::multicast_reason() const noexcept {
 }
 
 device::Signals WindowBase::signals(const Options& options) const {
-  return {block_->pad.pad_table, rank(), world_size(), channels(), group_->watch(options)};
+  return {block_->pad.pad_table, group_->rank, group_->size, channels(), group_->watch(options)};
 }
 
 }  // namespace symmem

@@ -3,10 +3,12 @@
 #include <cstddef>
 #include <string_view>
 
+#include <symmem/collectives.hpp>
 #include <symmem/window.hpp>
 
 #include "api/diagnosis.hpp"
 #include "api/fault_text.hpp"
+#include "api/group_access.hpp"
 #include "api/group_state.hpp"
 #include "api/operand.hpp"
 
@@ -18,15 +20,16 @@ using detail::Operation;
 using detail::PadCall;
 using detail::reject;
 
-/// What comes before any access to a peer.
-void admit(GroupState& group, std::string_view action, int peer) {
-  detail::naming_errors(action, [&] { detail::check_rank(peer, group.size, "rank"); });
+/// What comes before any access to a peer. Returns its place.
+int admit(GroupState& group, std::string_view action, int peer) {
+  const int place = group.place_to_reach(action, peer);
   if (!group.supervisor->is_calm()) {
     group.supervisor->check(action);
     // On the host an expiry belongs to the thread that waited.
     if (group.options.device.is_cuda()) group.supervisor->check_expiry(action);
   }
   if (group.ledger.needs_audit()) group.audit(action);
+  return place;
 }
 
 void run(GroupState& group, std::string_view action, const PadCall& call, const Options& options) {
@@ -47,13 +50,13 @@ void run(GroupState& group, std::string_view action, const PadCall& call, const 
                                 {}});
 }
 
-void run_on_channel(GroupState& group, const PadCall& call, const Options& options) {
+void run_on_channel(GroupState& group, PadCall call, const Options& options) {
   const std::string_view action = detail::name_of(call.operation);
   if (call.channel < 0 || call.channel >= call.signals.channels) {
     reject(action, ": channel ", call.channel, " does not exist; use 0 to ",
            call.signals.channels - 1, ", or raise GroupOptions::signal_pad_bytes");
   }
-  admit(group, action, call.peer);
+  call.peer = admit(group, action, call.peer);
   run(group, action, call, options);
 }
 
@@ -86,6 +89,7 @@ void WindowBase::wait(int peer, int channel, const Options& options) const {
 
 void WindowBase::barrier(int channel, const Options& options) const {
   run_on_channel(*group_, {signals(options), Operation::window_barrier, rank(), channel}, options);
+  if (group_->hosts) symmem::barrier(detail::GroupAccess::group_of(group_), options);
 }
 
 void WindowBase::put(int peer, ConstDataRef source, const Options& options) const {
@@ -117,10 +121,10 @@ void WindowBase::put_and_update(int peer, ConstDataRef source, WordRef word, Upd
   }
   if (how > Update::add) reject(action, ": ", static_cast<int>(how), " is not an Update");
   check_index(action, word.index, word.window.local_.size / word.bytes);
-  admit(*group_, action, peer);
+  const int place = admit(*group_, action, peer);
   const PadCall call{signals(options),
                      Operation::update,
-                     peer,
+                     place,
                      0,
                      {word.window.peer_data(peer) + word.index * word.bytes, value,
                       word.bytes == sizeof(value), how, Compare::equal}};
@@ -139,11 +143,11 @@ void WindowBase::wait_for_word(int peer, WordRef word, Compare test, std::uint64
   if (test > Compare::greater_equal)
     reject(kAction, ": ", static_cast<int>(test), " is not a Compare");
   check_index(kAction, word.index, window.local_.size / word.bytes);
-  admit(*window.group_, kAction, peer);
+  const int place = admit(*window.group_, kAction, peer);
   run(*window.group_, kAction,
       {window.signals(options),
        Operation::wait_until,
-       peer,
+       place,
        0,
        {window.local_.data + word.index * word.bytes, value, word.bytes == sizeof(value),
         Update::set, test}},

@@ -1,12 +1,40 @@
 #include "bootstrap/meeting.hpp"
 
+#include <algorithm>
 #include <iomanip>
 #include <random>
+#include <vector>
 
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
 namespace symmem::detail {
+
+void check_member(int rank, int size) {
+  if (rank < 0 || rank >= size) {
+    reject("rank ", rank, " is not in a group of ", size, "; use 0 to ", size - 1);
+  }
+}
+
+void check_group_name(const std::string& name) {
+  constexpr std::size_t kLongestName = 1024;
+  if (name.size() <= kLongestName) return;
+  reject("a group's name has at most ", kLongestName, " bytes, not ", name.size());
+}
+
+int place_in_subgroup(std::span<const int> ranks, int rank, int size) {
+  std::vector<int> members(ranks.begin(), ranks.end());
+  std::ranges::sort(members);
+  for (const int member : members) check_member(member, size);
+  if (const auto twice = std::ranges::adjacent_find(members); twice != members.end()) {
+    reject("a subgroup lists rank ", *twice, " twice; list each rank once");
+  }
+  const auto own = std::ranges::find(ranks, rank);
+  if (own == ranks.end()) {
+    reject("rank ", rank, " is not in the subgroup that it asks for; only members form it");
+  }
+  return static_cast<int>(own - ranks.begin());
+}
 
 std::string random_id() {
   std::random_device source;

@@ -27,6 +27,11 @@ struct Meeting {
   std::function<void()> while_waiting = {};
 };
 
+void check_member(int rank, int size);
+void check_group_name(const std::string& name);
+/// Checks a subgroup's list of ranks, and returns where `rank` is in it.
+int place_in_subgroup(std::span<const int> ranks, int rank, int size);
+
 /// 128 random bits, in hexadecimal.
 std::string random_id();
 

@@ -103,12 +103,20 @@ std::optional<Error> find_conflict(const Cards& roster) {
     if (card.size != first.size) {
       return disagreement_error(0, world_size_terms(first.size), rank, world_size_terms(card.size));
     }
-    if (const std::optional<std::string> why = why_unreachable(card, first)) {
-      return Error(ErrorCode::unavailable,
-                   concat(kJoinStep, ": rank 0 cannot reach rank ", rank, ", which ", *why), rank);
-    }
   }
   return std::nullopt;
+}
+
+StoreJob job_of(const Cards& roster) {
+  for (int rank = 0; rank < std::ssize(roster); ++rank) {
+    if (const std::optional<std::string> why = why_unreachable(roster[rank], roster.front())) {
+      return {
+          roster.front().nonce,
+          Error(ErrorCode::unavailable,
+                concat(kJoinStep, ": rank 0 cannot reach rank ", rank, ", which ", *why), rank)};
+    }
+  }
+  return {roster.front().nonce, std::nullopt};
 }
 
 std::vector<int> absent_from(const Cards& roster) {
@@ -127,7 +135,7 @@ class StoreMeeting {
         deadline_(meeting.timeout),
         own_(make_card(meeting.size)) {}
 
-  std::string lead() {
+  StoreJob lead() {
     std::optional<Deadline> farewell;
     while (true) {
       const bool is_late = deadline_.has_passed();
@@ -140,14 +148,14 @@ class StoreMeeting {
         if (!farewell) farewell.emplace(kFarewellTime);
         if (absent.empty() || is_late || farewell->has_passed()) throw Error(*conflict);
       }
-      if (absent.empty()) return own_.nonce;
+      if (absent.empty()) return job_of(roster);
       if (is_late) throw absence_error(absent, meeting_.timeout);
       throw_if_interrupted();
       std::this_thread::sleep_for(kPollInterval);
     }
   }
 
-  std::string follow() {
+  StoreJob follow() {
     while (true) {
       const bool is_late = deadline_.has_passed();
       const Cards roster = read(0);
@@ -155,7 +163,7 @@ class StoreMeeting {
       if (is_on(roster)) {
         if (const std::optional<Error> conflict = find_conflict(roster)) throw Error(*conflict);
         absent = absent_from(roster);
-        if (absent.empty()) return roster.front().nonce;
+        if (absent.empty()) return job_of(roster);
       }
       if (is_late) throw absence_error(absent, meeting_.timeout);
       notice_rival();
@@ -195,7 +203,7 @@ class StoreMeeting {
       const Cards cards = read(rank);
       const bool is_fresh = !cards.empty() && cards.front().echo == own_.nonce;
       roster.push_back(is_fresh ? cards.front() : Card{});
-      size = std::clamp(roster.back().size, size, kMaxRanks);
+      size = std::clamp(roster.back().size, size, std::max(kMaxRanks, own_.size));
     }
     return roster;
   }
@@ -216,7 +224,7 @@ class StoreMeeting {
 
 }  // namespace
 
-std::string agree_on_job(Store& store, const Meeting& meeting) {
+StoreJob agree_on_job(Store& store, const Meeting& meeting) {
   StoreMeeting attendee(store, meeting);
   return meeting.rank == 0 ? attendee.lead() : attendee.follow();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include <symmem/store.hpp>
@@ -8,8 +9,14 @@
 
 namespace symmem::detail {
 
-/// A random id that all ranks of the meeting get and no other meeting does, whatever earlier ones
-/// left in the store. Throws if the ranks could not reach each other over Unix sockets.
-std::string agree_on_job(Store& store, const Meeting& meeting);
+struct StoreJob {
+  /// Random. No other meeting gets it, whatever earlier ones left in the store.
+  std::string id;
+  /// Set if some ranks cannot reach each other over Unix sockets.
+  std::optional<Error> why_apart;
+};
+
+/// The same on all ranks of the meeting.
+StoreJob agree_on_job(Store& store, const Meeting& meeting);
 
 }  // namespace symmem::detail

@@ -31,21 +31,9 @@ void check_size(int size) {
   }
 }
 
-void check_rank(int rank, int size) {
-  if (rank < 0 || rank >= size) {
-    reject("rank ", rank, " is not in a group of ", size, "; use 0 to ", size - 1);
-  }
-}
-
-void check_name(const std::string& name) {
-  constexpr std::size_t kLongestName = 1024;
-  if (name.size() <= kLongestName) return;
-  reject("a group's name has at most ", kLongestName, " bytes, not ", name.size());
-}
-
 Meeting world_meeting(std::string key, int rank, int size, Duration timeout) {
   check_size(size);
-  check_rank(rank, size);
+  check_member(rank, size);
   return {std::move(key), rank, size, world_size_terms(size), timeout};
 }
 
@@ -132,13 +120,13 @@ Team::~Team() {
 }
 
 std::unique_ptr<Team> Team::from_environment(const JoinOptions& options) {
-  check_name(options.name);
+  check_group_name(options.name);
   const Launch launch = detect_launcher().value_or(Launch{});
   if (!launch.several_hosts.empty()) {
     fail(ErrorCode::unavailable, "the ", launch.size, " ranks of this ", launch.launcher,
          " job are on several hosts (", launch.several_hosts,
-         "), but a group shares the memory of one; start them on one host, or form a group for "
-         "each host with Group::from_store");
+         "), and have no way to meet; start them with mpirun or srun, or form the group from a "
+         "store, as symmem.torch does");
   }
   return State::form(
       world_meeting(encode(launch.job, options.name), launch.rank, launch.size, options.timeout));
@@ -146,10 +134,19 @@ std::unique_ptr<Team> Team::from_environment(const JoinOptions& options) {
 
 std::unique_ptr<Team> Team::from_store(Store& store, int rank, int size,
                                        const JoinOptions& options) {
-  check_name(options.name);
-  Meeting meeting = world_meeting(options.name, rank, size, options.timeout);
-  meeting.key = agree_on_job(store, meeting);
-  return State::form(meeting);
+  check_group_name(options.name);
+  const StoreJob job =
+      agree_on_job(store, world_meeting(options.name, rank, size, options.timeout));
+  if (job.why_apart) throw Error(*job.why_apart);
+  return State::form(world_meeting(job.id, rank, size, options.timeout));
+}
+
+std::unique_ptr<Team> Team::from_job(std::string job, int rank, std::vector<int> global_ranks,
+                                     Duration timeout) {
+  const auto size = static_cast<int>(global_ranks.size());
+  std::unique_ptr<Team> team = State::form(world_meeting(std::move(job), rank, size, timeout));
+  team->state_->global_ranks = std::move(global_ranks);
+  return team;
 }
 
 std::shared_ptr<ThreadHub> Team::make_hub(int size) {
@@ -159,7 +156,7 @@ std::shared_ptr<ThreadHub> Team::make_hub(int size) {
 
 std::unique_ptr<Team> Team::from_threads(const std::shared_ptr<ThreadHub>& hub, int rank,
                                          const JoinOptions& options) {
-  check_name(options.name);
+  check_group_name(options.name);
   if (!hub) reject("this ThreadWorld has been moved from; pass a copy instead");
   return State::form(world_meeting("world/" + options.name, rank, hub->size(), options.timeout),
                      hub);
@@ -172,14 +169,7 @@ std::unique_ptr<Team> Team::subteam(std::span<const int> ranks, Duration timeout
 
   std::vector<int> members(ranks.begin(), ranks.end());
   std::ranges::sort(members);
-  for (const int member : members) check_rank(member, size());
-  if (const auto twice = std::ranges::adjacent_find(members); twice != members.end()) {
-    reject("a subgroup lists rank ", *twice, " twice; list each rank once");
-  }
-  const auto own = std::ranges::find(ranks, rank());
-  if (own == ranks.end()) {
-    reject("rank ", rank(), " is not in the subgroup that it asks for; only members form it");
-  }
+  const int place = place_in_subgroup(ranks, rank(), size());
 
   const auto check_members = [&] {
     for (int index = 0; index < std::ssize(ranks); ++index) {
@@ -192,7 +182,7 @@ std::unique_ptr<Team> Team::subteam(std::span<const int> ranks, Duration timeout
   };
   // The key ignores the order, so that ranks which differ in it meet and are told so.
   std::unique_ptr<Team> team = State::form({.key = concat(state_->id, '/', format_ranks(members)),
-                                            .rank = static_cast<int>(own - ranks.begin()),
+                                            .rank = place,
                                             .size = static_cast<int>(ranks.size()),
                                             .terms = "a subgroup of " + format_ranks(ranks),
                                             .timeout = timeout,

@@ -61,6 +61,9 @@ class Team {
   static std::unique_ptr<Team> from_environment(const JoinOptions& options);
   static std::unique_ptr<Team> from_store(Store& store, int rank, int size,
                                           const JoinOptions& options);
+  /// For ranks that have agreed on a unique name already. There is one for each global rank.
+  static std::unique_ptr<Team> from_job(std::string job, int rank, std::vector<int> global_ranks,
+                                        Duration timeout);
   static std::shared_ptr<ThreadHub> make_hub(int size);
   static std::unique_ptr<Team> from_threads(const std::shared_ptr<ThreadHub>& hub, int rank,
                                             const JoinOptions& options);

@@ -98,6 +98,12 @@ struct Messages {
   Signature expected;
 };
 
+/// What convert_array makes of each element.
+struct Conversion {
+  DataType type;
+  std::int64_t divisor;
+};
+
 /// One collective on one rank, checked and planned by the host.
 struct Call {
   std::byte* lane;
@@ -125,6 +131,7 @@ struct Call {
     Tokens tokens;
     Norm norm;
     Messages messages;
+    Conversion conversion;
   };
 };
 

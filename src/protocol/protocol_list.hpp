@@ -12,7 +12,8 @@
   X(reduce_direct, kBulkThreads)          \
   X(reduce_staged, kBulkThreads)          \
   X(all_reduce_two_shot, kBulkThreads)    \
-  X(all_reduce_staged, kBulkThreads)
+  X(all_reduce_staged, kBulkThreads)      \
+  X(fold_arrays, kBulkThreads)
 
 /// One kernel for each of float32, float16 and bfloat16.
 #define SYMMEM_FLOAT_PROTOCOLS(X)         \
@@ -31,6 +32,7 @@
   X(move_splits_direct, kBulkThreads)     \
   X(move_splits_staged, kBulkThreads)     \
   X(sort_tokens, kBulkThreads)            \
+  X(convert_array, kBulkThreads)          \
   X(send_receive, kBulkThreads)           \
   X(multicast_reduce, kBulkThreads)       \
   X(multicast_all_reduce, kBulkThreads)   \

@@ -4,6 +4,7 @@
 
 #include "protocol/all_reduce.hpp"
 #include "protocol/collective.hpp"
+#include "protocol/local_arithmetic.hpp"
 #include "protocol/messages.hpp"
 #include "protocol/multicast.hpp"
 #include "protocol/norm.hpp"

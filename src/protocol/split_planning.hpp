@@ -52,11 +52,19 @@ struct SplitPlanner {
 
   /// Reads what the peers send here, and lays it out in the output.
   SYMMEM_INLINE void collect() const {
-    scan_into(machine, tables.receive_before, count, [&](int index) {
+    lay_out([&](int index) {
       const SplitTables& theirs = tables_in(call, remote.lanes[index / splits.chunks]);
       const int ours = call.rank * splits.chunks + index % splits.chunks;
       tables.source_start[index] = theirs.send_start[ours];
-      const std::int64_t size = theirs.send_before[ours + 1] - theirs.send_before[ours];
+      return theirs.send_before[ours + 1] - theirs.send_before[ours];
+    });
+  }
+
+  /// `rows_sent(index)` is the size of a chunk that comes here.
+  template <class RowsSent>
+  SYMMEM_INLINE void lay_out(RowsSent rows_sent) const {
+    scan_into(machine, tables.receive_before, count, [&](int index) {
+      const std::int64_t size = rows_sent(index);
       if (splits.source == Splits::Source::bounds) {
         const std::int64_t expected = bounded_rows(remote.outputs, call.output, index);
         if (size != expected) {
@@ -100,13 +108,17 @@ struct SplitPlanner {
       }
     }
     if (!machine.sync_all(ok)) return false;
-    if (splits.result == nullptr) return true;
+    write_result();
+    return true;
+  }
+
+  SYMMEM_INLINE void write_result() const {
+    if (splits.result == nullptr) return;
     for_each_chunk([&](int index) {
       const int at = splits.major_align == 0 ? index : by_expert(index);
       splits.result[at] = received(index);
       splits.result[count + at] = tables.receive_start[index];
     });
-    return true;
   }
 
   template <class Visit>

@@ -61,15 +61,19 @@ SYMMEM_INLINE void complain(const M& machine, SplitTables& tables, const Complai
   if (machine.add_relaxed(&tables.complaints, 1) == 0) tables.complaint = complaint;
 }
 
+/// As a Fault holds it.
+SYMMEM_INLINE Signature quote(const Complaint& complaint) {
+  const auto word = [](auto value) { return static_cast<std::uint64_t>(value); };
+  return {{word(complaint.kind), word(complaint.index), word(complaint.value),
+           word(complaint.limit), 0}};
+}
+
 /// Fails the group with that rank's complaint.
 template <class M>
 SYMMEM_INLINE void report_complaint(const M& machine, const Call& call, int rank,
                                     const Complaint& complaint) {
-  const auto word = [](auto value) { return static_cast<std::uint64_t>(value); };
-  const Signature values{{word(complaint.kind), word(complaint.index), word(complaint.value),
-                          word(complaint.limit), 0}};
   device::detail::report(machine, call.watch,
-                         {Status::bad_counts, call.operation, rank, 0, 0, values, {}});
+                         {Status::bad_counts, call.operation, rank, 0, 0, quote(complaint), {}});
 }
 
 /// Writes the sum of all earlier `value(i)` to `before[i]`, and the total after the last. All of

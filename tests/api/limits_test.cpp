@@ -19,7 +19,7 @@ TEST(Alone, ARankOfTooManyIsRefusedAtOnce) {
     ::setenv("SYMMEM_WORLD_SIZE", "73", 1);
     ::setenv("SYMMEM_TIMEOUT", "10min", 1);
     EXPECT_TRUE(rejects([] { Group::from_environment(); }, {"1 to 72", "73"}));
-    EXPECT_TRUE(rejects([&] { Group::from_store(store, 0, 73); }, {"1 to 72", "73"}));
+    EXPECT_TRUE(rejects([&] { Group::from_store(store, 0, 70000); }, {"1 to 72", "70000"}));
     EXPECT_TRUE(rejects([] { ThreadWorld{73}; }, {"1 to 72", "73"}));
   });
 }

@@ -112,7 +112,7 @@ TEST(Launcher, BadVariablesAreNamed) {
   });
 }
 
-TEST(Launcher, AJobOnSeveralHostsIsRefusedAtOnce) {
+TEST(Launcher, AJobOnSeveralHostsIsNotOneTeam) {
   const std::vector<std::array<std::string, 2>> rows = {{kTorchrun, "LOCAL_WORLD_SIZE=2"},
                                                         {kOpenMpi, "OMPI_COMM_WORLD_LOCAL_SIZE=2"},
                                                         {kPmi, "MPI_LOCALNRANKS=2"},

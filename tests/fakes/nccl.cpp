@@ -1,4 +1,5 @@
-// A fake libnccl.so.2: communicators, memory and registration, in the version that is asked for.
+// A fake libnccl.so.2: communicators, memory, registration and transfers, in the version that is
+// asked for.
 
 #include <algorithm>
 #include <functional>
@@ -7,7 +8,9 @@
 #include <set>
 
 #include "backend/nccl/nccl_api.hpp"
+#include "fakes/cuda/streams.hpp"
 #include "fakes/gpu_memory.hpp"
+#include "fakes/wires.hpp"
 
 namespace symmem::detail::nccl {
 
@@ -152,6 +155,8 @@ struct OpaqueComm {
   std::atomic<Result> state = kSuccess;
   std::thread job;
 
+  /// Shared with the transfers that are in streams.
+  std::shared_ptr<fake::Wires> wires;
   AddressRange peers;
   AddressRange handles{fake::kGranularity};
   std::optional<fake::MulticastRange> multicast;
@@ -191,6 +196,7 @@ Result ncclCommInitRankConfig(Comm* made, int size, UniqueId id, int rank, Confi
   Comm comm = *made = new OpaqueComm(name, rank, size, config->blocking != 0);
   return comm->start([comm, fails = is_sabotaged(__func__)] {
     if (fails) return kInternalError;
+    comm->wires = std::make_shared<fake::Wires>(comm->meeting);
     const bool shares = fake::is_a_gpu_shared(comm->meeting);
     comm->has_multicast = !shares && fake::variable("SYMMEM_FAKE_MULTICAST", 0) != 0 &&
                           fake::variable("NCCL_NVLS_ENABLE", 1) != 0;
@@ -209,6 +215,7 @@ Result ncclCommGetAsyncError(Comm comm, Result* state) {
 Result ncclCommAbort(Comm comm) {
   comm->meeting.is_aborted = true;
   if (comm->job.joinable()) comm->job.join();
+  if (comm->wires) comm->wires->cut();
   // Older versions leave windows behind.
   while (version() >= kWithPointerCalls && !comm->windows.empty()) {
     comm->remove_window(comm->windows.begin()->second);
@@ -234,6 +241,60 @@ Result ncclCommUserRank(Comm comm, int* rank) {
 Result ncclCommCuDevice(Comm comm, int* device) {
   *device = comm->device;
   return is_sabotaged(__func__) ? kInternalError : kSuccess;
+}
+
+namespace {
+
+struct OpenGroup {
+  Comm comm = nullptr;
+  Stream stream = nullptr;
+  std::vector<fake::Wires::Transfer> transfers = {};
+};
+thread_local std::optional<OpenGroup> open_group;
+
+Result add_transfer(const fake::Wires::Transfer& transfer, int type, Comm comm, Stream stream) {
+  demand(open_group && type == kUint8, "the fake moves bytes, within a group");
+  demand(comm->state != kInProgress, "a communicator takes one call at a time");
+  demand(comm->device == fake::device_in_use(), "the communicator's context is current");
+  if (transfer.peer < 0 || transfer.peer >= comm->meeting.size) return kInvalidArgument;
+  open_group->comm = comm;
+  open_group->stream = stream;
+  open_group->transfers.push_back(transfer);
+  return kSuccess;
+}
+
+}  // namespace
+
+Result ncclGroupStart() {
+  demand(!open_group, "a group is ended before the next starts");
+  open_group.emplace();
+  return kSuccess;
+}
+
+Result ncclSend(const void* data, std::size_t count, int type, int peer, Comm comm, Stream stream) {
+  if (is_sabotaged(__func__)) return kInternalError;
+  auto* bytes = static_cast<std::byte*>(const_cast<void*>(data));
+  return add_transfer({true, peer, bytes, count}, type, comm, stream);
+}
+
+Result ncclRecv(void* data, std::size_t count, int type, int peer, Comm comm, Stream stream) {
+  if (is_sabotaged(__func__)) return kInternalError;
+  return add_transfer({false, peer, static_cast<std::byte*>(data), count}, type, comm, stream);
+}
+
+Result ncclGroupEnd() {
+  const OpenGroup group = std::exchange(open_group, std::nullopt).value_or(OpenGroup{});
+  if (group.comm == nullptr) return kSuccess;
+  // As in the real one, the kernel reaches the stream some time after the call has returned.
+  return group.comm->start([group, fails = is_sabotaged(__func__)] {
+    if (fails) return kInternalError;
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+    return fake::run_locked([&] {
+      fake::enqueue(group.stream, [wires = group.comm->wires, transfers = group.transfers] {
+        wires->complete(transfers);
+      });
+    });
+  });
 }
 
 Result ncclMemAlloc(void** data, std::size_t bytes) {

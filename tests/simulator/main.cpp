@@ -22,7 +22,10 @@ ExitStatus check_coverage(const Tally& tally) {
   constexpr std::array kNames{SYMMEM_PROTOCOLS(SYMMEM_NAME)};
 #undef SYMMEM_NAME
   for (std::size_t protocol = 0; protocol < kNames.size(); ++protocol) {
-    if (tally.launches.at(protocol) != 0) continue;
+    // These two touch no flag and meet no peer, so no schedule can change what they do.
+    const bool is_local = protocol == static_cast<std::size_t>(detail::Protocol::fold_arrays) ||
+                          protocol == static_cast<std::size_t>(detail::Protocol::convert_array);
+    if (is_local || tally.launches.at(protocol) != 0) continue;
     std::cout << kNames[protocol] << " never ran; give it a step in Writer\n";
     return not_covered;
   }

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
 from symmem import _core, _torch_ops
-from symmem.torch import _devices, _memory
+from symmem.torch import _devices, _hosts, _memory
 
 GroupLike = dist.ProcessGroup | str
 
@@ -31,6 +31,10 @@ class Store:
 
     def get(self, key: str) -> str | None:
         return self._store.get(key).decode() if self._store.check([key]) else None
+
+    def open_engine(self, job: str, rank: int, size: int, timeout: float) -> _hosts.GlooEngine:
+        """Called for a group of CPU tensors that turns out to span hosts."""
+        return _hosts.GlooEngine(self._store, job, rank, size, timeout)
 
 
 class Session:

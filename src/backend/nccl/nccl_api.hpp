@@ -21,6 +21,10 @@
   X(kOldest, Result, ncclCommCount, Comm, int*)                                               \
   X(kOldest, Result, ncclCommUserRank, Comm, int*)                                            \
   X(kOldest, Result, ncclCommCuDevice, Comm, int*)                                            \
+  X(kOldest, Result, ncclGroupStart, void)                                                    \
+  X(kOldest, Result, ncclGroupEnd, void)                                                      \
+  X(kOldest, Result, ncclSend, const void*, std::size_t, int, int, Comm, Stream)              \
+  X(kOldest, Result, ncclRecv, void*, std::size_t, int, int, Comm, Stream)                    \
   X(kOldest, Result, ncclMemAlloc, void**, std::size_t)                                       \
   X(kOldest, Result, ncclMemFree, void*)                                                      \
   X(kOldest, Result, ncclCommRegister, Comm, void*, std::size_t, void**)                      \
@@ -49,6 +53,7 @@ using WindowHandle = struct OpaqueWindow*;
 inline constexpr Result kSuccess = 0;
 inline constexpr Result kInProgress = 7;
 inline constexpr int kWindowSymmetric = 1;
+inline constexpr int kUint8 = 1;
 
 struct UniqueId {
   char bytes[128];

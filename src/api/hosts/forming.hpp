@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include <symmem/group.hpp>
+
+#include "bootstrap/launcher.hpp"
+#include "network/topology.hpp"
+
+// How a group forms whose ranks may be on several hosts. The options have their timeout.
+namespace symmem::detail {
+
+/// If not, the launcher's ranks can simply meet at a Unix socket.
+bool may_span_hosts(const Launch& launch);
+
+std::shared_ptr<GroupState> form_from_launch(const Launch& launch, const GroupOptions& options);
+std::shared_ptr<GroupState> form_from_store(Store& store, int rank, int size,
+                                            const GroupOptions& options);
+/// Of a group across hosts.
+std::shared_ptr<GroupState> form_subgroup(GroupState& parent, std::span<const int> ranks);
+
+/// Collective. The topology that a group of the launcher's ranks would have.
+Topology survey_launch(const Launch& launch, Duration timeout);
+
+}  // namespace symmem::detail

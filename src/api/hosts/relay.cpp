@@ -1,0 +1,207 @@
+#include "api/hosts/relay.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "support/rounding.hpp"
+
+namespace symmem::detail {
+namespace {
+
+/// Blocks go in pieces, a round of which passes four stages. Three rounds are under way at a time,
+/// so that the network works while the ranks copy and add. One meeting a turn is enough for that:
+/// a half of an area is written again only two meetings later.
+class RelayRun {
+ public:
+  RelayRun(HostsCall& call, const Relay& relay)
+      : call_(call),
+        topology_(call.topology()),
+        relay_(relay),
+        rank_(topology_.rank()),
+        wide_(relay.op && size_of(relay.input_type) == 2 ? DataType::float32 : relay.input_type) {
+    const std::size_t hosts = relay.op ? topology_.host_count() : 1;
+    slot_bytes_ = call.area_bytes() / std::max(relay.blocks.size(), hosts) / kLinePair * kLinePair;
+    piece_ = slot_bytes_ / size_of(wide_);
+  }
+
+  void run() {
+    std::size_t rounds = 0;
+    for (const Relay::Block& block : relay_.blocks) {
+      rounds = std::max(rounds, divide_up(block.count, piece_));
+    }
+    if (rounds == 0) return;
+    std::array<std::size_t, 2> partials{};
+    std::size_t results = 0;
+    for (std::size_t turn = 0; turn < rounds + 2; ++turn) {
+      const bool starts_round = relay_.op && turn < rounds;
+      if (starts_round) stage_inputs(turn);
+      call_.await(results);
+      call_.meet();
+      if (starts_round) partials[turn % 2] = send_partial_sums(turn);
+      if (turn >= 2) deliver(turn - 2);
+      if (turn >= 1 && turn <= rounds) {
+        call_.await(partials[(turn - 1) % 2]);
+        results = send_results(turn - 1);
+      }
+    }
+    call_.meet();  // Until then, peers may be reading this rank's results.
+  }
+
+ private:
+  struct Piece {
+    const Relay::Block& block;
+    /// Of its slot in any area but `arrived`.
+    std::size_t slot;
+    std::size_t first;
+    std::size_t count;
+    /// On this host.
+    int agent;
+  };
+
+  template <class Visit>
+  void for_each_piece(std::size_t round, Visit visit) const {
+    for (std::size_t index = 0; index < relay_.blocks.size(); ++index) {
+      const Relay::Block& block = relay_.blocks[index];
+      const std::size_t count = share_of_round(block.count, piece_, round);
+      if (count == 0) continue;
+      visit(Piece{block, index * slot_bytes_, round * piece_, count,
+                  topology_.agent_for(block.owner, topology_.host())});
+    }
+  }
+
+  void take_input(const Piece& piece, std::byte* to) const {
+    const std::size_t size = size_of(relay_.input_type);
+    piece.block.input.for_each_run(piece.first * size, piece.count * size,
+                                   [&](const std::byte* from, std::size_t done, std::size_t bytes) {
+                                     call_.convert(from, relay_.input_type,
+                                                   to + done / size * size_of(wide_), {wide_, 1},
+                                                   bytes / size);
+                                   });
+  }
+
+  [[nodiscard]] std::byte* sum_of_host(int host, std::size_t round) const {
+    return call_.area(rank_, Area::arrived, round) + host * slot_bytes_;
+  }
+
+  void fold(std::span<std::byte* const> sources, std::byte* to, const Piece& piece) const {
+    const ReduceOp op = relay_.op.value_or(ReduceOp::sum);
+    call_.fold(sources, to, piece.count * size_of(wide_), wide_,
+               op == ReduceOp::avg ? ReduceOp::sum : op);
+  }
+
+  /// One transfer with the piece's agent on each other host.
+  template <class Where>
+  void add_for_agents(std::vector<Transfer>& transfers, Direction direction, std::size_t bytes,
+                      Where where) const {
+    for (int step = 1; step < topology_.host_count(); ++step) {
+      const int host = (topology_.host() + step) % topology_.host_count();
+      transfers.push_back({direction, topology_.agent_for(rank_, host), where(host), bytes});
+    }
+  }
+
+  void stage_inputs(std::size_t round) const {
+    for_each_piece(round, [&](const Piece& piece) {
+      take_input(piece, call_.area(rank_, Area::staged, round) + piece.slot);
+    });
+  }
+
+  [[nodiscard]] std::size_t send_partial_sums(std::size_t round) const {
+    std::vector<Transfer> transfers;
+    for_each_piece(round, [&](const Piece& piece) {
+      if (piece.agent != rank_) return;
+      std::vector<std::byte*> sources;
+      for (const int rank : topology_.ranks_of(topology_.host())) {
+        sources.push_back(call_.area(rank, Area::staged, round) + piece.slot);
+      }
+      const std::size_t bytes = piece.count * size_of(wide_);
+      if (piece.block.owner == rank_) {
+        fold(sources, sum_of_host(topology_.host(), round), piece);
+        add_for_agents(transfers, Direction::receive, bytes,
+                       [&](int host) { return sum_of_host(host, round); });
+      } else {
+        std::byte* sum = call_.area(rank_, Area::partial, round) + piece.slot;
+        fold(sources, sum, piece);
+        transfers.push_back({Direction::send, piece.block.owner, sum, bytes});
+      }
+    });
+    return call_.post(std::move(transfers));
+  }
+
+  void finish_own(const Piece& piece, std::size_t round, std::byte* result) const {
+    if (!relay_.op) return take_input(piece, result);
+    std::vector<std::byte*> sums(topology_.host_count());
+    for (int host = 0; host < topology_.host_count(); ++host) sums[host] = sum_of_host(host, round);
+    const Conversion last{relay_.output_type, relay_.op == ReduceOp::avg ? topology_.size() : 1};
+    std::byte* total = last.type == wide_ && last.divisor == 1 ? result : sums.front();
+    fold(sums, total, piece);
+    call_.convert(total, wide_, result, last, piece.count);
+  }
+
+  [[nodiscard]] std::size_t send_results(std::size_t round) const {
+    std::vector<Transfer> transfers;
+    for_each_piece(round, [&](const Piece& piece) {
+      if (piece.agent != rank_) return;
+      std::byte* result = call_.area(rank_, Area::shared, round) + piece.slot;
+      const std::size_t bytes = piece.count * size_of(relay_.output_type);
+      if (piece.block.owner == rank_) finish_own(piece, round, result);
+      if (!relay_.spreads) return;
+      if (piece.block.owner == rank_) {
+        add_for_agents(transfers, Direction::send, bytes, [&](int) { return result; });
+      } else {
+        transfers.push_back({Direction::receive, piece.block.owner, result, bytes});
+      }
+    });
+    return call_.post(std::move(transfers));
+  }
+
+  void deliver(std::size_t round) const {
+    const std::size_t size = size_of(relay_.output_type);
+    for_each_piece(round, [&](const Piece& piece) {
+      const Relay::Block& block = piece.block;
+      const bool is_own = block.owner == rank_;
+      if (is_own ? !relay_.op && block.input.data == block.output.data : !relay_.spreads) return;
+      const std::byte* result = call_.area(piece.agent, Area::shared, round) + piece.slot;
+      block.output.for_each_run(piece.first * size, piece.count * size,
+                                [&](std::byte* to, std::size_t done, std::size_t bytes) {
+                                  call_.copy(result + done, to, bytes);
+                                });
+    });
+  }
+
+  HostsCall& call_;
+  const Topology& topology_;
+  const Relay& relay_;
+  int rank_;
+  /// The type of partial sums.
+  DataType wide_;
+  std::size_t slot_bytes_ = 0;
+  /// In elements.
+  std::size_t piece_ = 0;
+};
+
+}  // namespace
+
+void run_relay(HostsCall& call, const Relay& relay) {
+  RelayRun(call, relay).run();
+}
+
+void relay_all_reduce(HostsCall& call, const ConstArrayRef& input, const ArrayRef& output,
+                      ReduceOp op) {
+  // A small array has few owners, which saves messages. Who adds an element does not change its
+  // bits.
+  constexpr std::size_t kLeastSlice = 1024;
+  const std::size_t slice = round_up(divide_up(input.count, call.topology().size()), kLeastSlice);
+  const auto part = [](const ConstArrayRef& array, std::size_t first, std::size_t count) {
+    const std::size_t size = size_of(array.type);
+    return Rows::flat(static_cast<const std::byte*>(array.data) + first * size, count * size);
+  };
+  Relay relay{{}, input.type, output.type, op, true};
+  for (std::size_t first = 0; first < input.count; first += slice) {
+    const std::size_t count = std::min(slice, input.count - first);
+    relay.blocks.push_back({static_cast<int>(relay.blocks.size()), count, part(input, first, count),
+                            part(output, first, count)});
+  }
+  run_relay(call, relay);
+}
+
+}  // namespace symmem::detail

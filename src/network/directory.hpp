@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <symmem/store.hpp>
+
+#include "bootstrap/team.hpp"
+#include "network/engine.hpp"
+
+namespace symmem::detail {
+
+/// How ranks that may be on different hosts trade short records while they form a group.
+struct Directory {
+  static constexpr std::size_t kRecordBytes = 1024;
+  /// Completes transfers of host memory between the directory's ranks, or throws.
+  using Courier = std::function<void(std::span<const Transfer>)>;
+
+  /// The store must outlive it, and `job` be new to the store.
+  static Directory in_store(Store& store, std::string job, int rank, int size, Duration timeout);
+  static Directory in_team(const std::shared_ptr<Team>& team, Duration timeout);
+  static Directory by_courier(Courier courier, int rank, int size);
+  /// Of all the ranks of an engine for host memory.
+  static Directory on_engine(const std::shared_ptr<Engine>& engine, int size, int tag,
+                             Duration timeout);
+
+  /// Collective. Returns on all ranks, or throws what `action` threw on the lowest.
+  void together(const std::function<void()>& action) const;
+
+  int rank;
+  int size;
+  /// Collective. Every rank's record, by rank.
+  std::function<std::vector<std::string>(const std::string&)> gather;
+};
+
+}  // namespace symmem::detail

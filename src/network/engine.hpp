@@ -1,0 +1,93 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <symmem/export.hpp>
+#include <symmem/types.hpp>
+
+// All that symmem asks of a network: to move bytes between two ranks without blocking. Sums,
+// deadlines and checks stay on our side.
+namespace symmem::detail {
+
+enum class Direction : bool { receive, send };
+
+/// Transfers from one rank to another with one tag pair up in order, and have equal sizes.
+struct Transfer {
+  Direction direction;
+  int peer;
+  std::byte* data;
+  std::size_t bytes;
+  /// One that the receiver has reserved.
+  int tag = 0;
+};
+
+struct BatchState {
+  /// How many of the first transfers are complete.
+  std::size_t finished = 0;
+  /// Why the next never will be; empty if it may.
+  std::string failure = {};
+};
+
+/// Transfers that are under way. Destroying it gives up on them, and never waits for a peer.
+class SYMMEM_API Batch {
+ public:
+  virtual ~Batch() = default;
+  /// Makes progress, without waiting.
+  virtual BatchState poll() = 0;
+};
+
+class SYMMEM_API Engine {
+ public:
+  struct Traits {
+    std::string_view name;
+    /// What the others give as Transfer::peer for this rank.
+    int address = 0;
+    /// If not, a batch finishes all at once, and cannot tell which peer holds it up.
+    bool follows_each_transfer = true;
+  };
+
+  Engine(Traits engine_traits, int first_tag) noexcept
+      : traits(engine_traits), next_tag_(first_tag) {}
+  virtual ~Engine() = default;
+
+  /// `channel` is the tag of this rank's receives; one thread at a time uses it. `memory` owns what
+  /// the transfers touch, and is kept for as long as they might, if need be for ever.
+  virtual std::unique_ptr<Batch> start(int channel, std::span<const Transfer> transfers,
+                                       std::shared_ptr<const void> memory) = 0;
+
+  /// The first of `count` tags that this rank has not used.
+  int reserve_tags(int count) noexcept { return next_tag_.fetch_add(count); }
+
+  const Traits traits;
+
+ private:
+  std::atomic<int> next_tag_;
+};
+
+/// A Store that is also this brings its own engine for host memory.
+class SYMMEM_API EngineSource {
+ public:
+  virtual ~EngineSource() = default;
+  /// Collective. No other group has the name `job`. Null if it has none after all.
+  virtual std::shared_ptr<Engine> open_engine(const std::string& job, int rank, int size,
+                                              Duration timeout) = 0;
+};
+
+/// For memory that an engine may still write to.
+inline void keep_for_ever(std::shared_ptr<const void> memory) noexcept {
+  struct Kept {
+    std::shared_ptr<const void> memory;
+    const Kept* earlier;
+  };
+  static std::atomic<const Kept*> last = nullptr;
+  if (auto* kept = new (std::nothrow) Kept{std::move(memory), nullptr}) {
+    kept->earlier = last.exchange(kept);
+  }
+}
+
+}  // namespace symmem::detail

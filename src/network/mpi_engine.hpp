@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "bootstrap/launcher.hpp"
+#include "network/directory.hpp"
+#include "network/engine.hpp"
+
+// Open MPI, or an MPI with MPICH's binary interface, found at run time.
+namespace symmem::detail::mpi {
+
+/// Whether an MPI could start under that launcher.
+bool suits(const Launch& launch);
+
+/// The process's one engine, over all ranks of the job. The first call is collective among them,
+/// and starts MPI unless the program has.
+std::shared_ptr<Engine> engine(const Launch& launch, Duration timeout);
+
+/// Collective. Of all ranks of the job, for forming the group with that name.
+Directory directory(const Launch& launch, const std::string& name, Duration timeout);
+
+}  // namespace symmem::detail::mpi

@@ -1,0 +1,216 @@
+"""Groups across hosts, over gloo. With TEST_LONG=1 the whole suite runs on more layouts."""
+
+import copy
+import os
+import subprocess
+import sys
+from datetime import timedelta
+
+import pytest
+import symmem
+import symmem.torch as symm_mem
+import torch
+import torch.distributed as dist
+from ranks import SOURCE, assert_equal, raises, ranks
+
+sys.path.append(str(SOURCE / "bench"))
+from namespaces import network_of, why_unavailable
+
+IS_LONG = bool(os.environ.get("TEST_LONG"))
+long = pytest.mark.skipif(not IS_LONG, reason="set TEST_LONG=1")
+
+
+def unstarted(count):
+    return ranks(count, backend="", devices="cpu")
+
+
+@pytest.fixture
+def network():
+    if reason := why_unavailable():
+        pytest.skip(reason)
+    with network_of(3) as made:
+        yield made
+
+
+def start(world, layout, network=None, backend="gloo", seconds=120):
+    """Without a network, the hosts are teams of this machine."""
+    if network:
+        network.hosts[layout[world.rank]].enter()
+    else:
+        os.environ["SYMMEM_TEAMS"] = ",".join(map(str, layout))
+    world.backend = backend
+    world.init_process_group(timeout=timedelta(seconds=seconds))
+    group = symm_mem.get_group(world.name, "cpu")
+    assert (group.hosts, group.engine) == (layout, "gloo")
+    return group
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        pytest.param([0, 1, 0, 1], marks=unstarted(4)),
+        pytest.param([0, 0, 1, 1], marks=[unstarted(4), long]),
+        pytest.param([0, 1, 0, 0], marks=[unstarted(4), long]),
+        pytest.param([0, 1, 2, 0, 1, 2], marks=[unstarted(6), long]),
+    ],
+    ids=str,
+)
+@unstarted(4)
+def test_the_suite_passes(world, network, layout):
+    conformance = pytest.importorskip("symmem._conformance", reason="not part of a wheel")
+    cases, wrong = conformance.run(start(world, layout, network), IS_LONG)
+    assert wrong == []
+    assert cases > 100
+
+
+@unstarted(4)
+def test_ddp_matches_one_process(world, network):
+    start(world, [0, 0, 1, 1], network, backend="symmem")
+    torch.manual_seed(0)
+    alone = torch.nn.Sequential(torch.nn.Linear(8, 32), torch.nn.Tanh(), torch.nn.Linear(32, 2))
+    alone = alone.double()
+    shared = torch.nn.parallel.DistributedDataParallel(copy.deepcopy(alone))
+    for step in range(5):
+        batches = world.inputs(6, 8, dtype=torch.float64, seed=step)
+        for model, batch in ((alone, batches.flatten(0, 1)), (shared, batches[world.rank])):
+            model.zero_grad()
+            model(batch).square().mean().backward()
+            with torch.no_grad():
+                for parameter in model.parameters():
+                    parameter -= 0.1 * parameter.grad
+    for ours, theirs in zip(shared.parameters(), alone.parameters(), strict=True):
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-14)
+
+    arrived = torch.empty(70_000)
+    sending = dist.isend(world.full(70_000, world.rank), world.next)
+    dist.recv(arrived, world.previous)
+    sending.wait()
+    assert_equal(arrived, world.full(70_000, world.previous))
+
+
+@unstarted(4)
+def test_a_byte_crosses_the_network_once_for_each_host(world, network):
+    group = start(world, [0, 1, 0, 1], network)
+    values = torch.ones(4 << 20)
+    host = network.hosts[world.rank % 2]
+    world.meet()
+    before = host.bytes_sent()
+    world.meet()
+    symmem.all_reduce(group, values, values)
+    world.meet()
+    assert values.nbytes <= host.bytes_sent() - before <= 1.1 * values.nbytes
+    assert_equal(values, torch.full_like(values, 4))
+
+
+@unstarted(5)
+def test_teams_are_groups_and_windows_know_their_reach(world):
+    layout = [0, 1, 1, 0, 1]
+    group = start(world, layout)
+    near = [rank for rank in range(5) if layout[rank] == layout[world.rank]]
+    across = [[0, 1], [0, 1], [3, 2], [3, 2], [4]][world.rank]
+    for team, members in ((group.local_team(), near), (group.cross_team(), across)):
+        assert team.global_ranks == members
+        total = world.full(3, world.rank)
+        symmem.all_reduce(team, total, total)
+        assert_equal(total, world.full(3, sum(members)))
+
+    window = group.rendezvous(group.allocate(4))
+    assert [rank for rank in range(5) if window.can_reach(rank)] == near
+    far = layout.index(1 - layout[world.rank])
+    for call in (window.peer, window.signal, window.wait):
+        with pytest.raises(ValueError, match=f"rank {far} is on host {layout[far]}"):
+            call(far)
+    with pytest.raises(ValueError, match="local_team"):
+        _ = window.pointer_table
+    with raises("unavailable", "cannot shrink"):
+        group.shrink()
+
+
+@unstarted(4)
+def test_hosts_that_disagree_all_raise_and_write_nothing(world):
+    group = start(world, [0, 0, 1, 1])
+    host = world.rank // 2
+    with raises("mismatch", "rendezvous of 16 bytes, but rank 2 has rendezvous of 32 bytes"):
+        group.rendezvous(group.allocate(4 + 4 * host))
+    with pytest.raises(ValueError, match="root"):
+        symmem.broadcast(group, torch.ones(1), 9)
+    symmem.barrier(group)
+
+    values = world.full(5 + host, 1)
+    with raises("mismatch", "rank 0 has 5, but rank 2 has 6.*host 1"):
+        symmem.all_reduce(group, values, values)
+    assert_equal(values, world.full(5 + host, 1))
+    with raises("mismatch"):
+        symmem.barrier(group)
+
+
+@unstarted(2)
+def test_a_call_that_one_host_rejects_is_not_paired_with_the_next(world):
+    group = start(world, [0, 1])
+    if world.rank == 1:
+        with pytest.raises(ValueError, match="root"):
+            symmem.broadcast(group, torch.ones(1), 9)
+    with raises("mismatch", "rejected"):
+        symmem.broadcast(group, torch.ones(1), 0)
+
+
+@unstarted(2)
+def test_counts_that_one_host_cannot_hold_fail_all(world):
+    group = start(world, [0, 1])
+    output = torch.zeros(4 - world.rank, 1)
+    table = torch.zeros(4, dtype=torch.int64)
+    with pytest.raises(ValueError, match="on rank 1, the output needs 4 rows, but has 3"):
+        symmem.all_to_all_vdev(group, torch.ones(4, 1), output, torch.tensor([2, 2]), table)
+    assert not output.any()
+
+
+@unstarted(6)
+def test_a_host_that_dies_is_named(world, network):
+    group = start(world, [0, 0, 1, 1, 2, 2], network)
+    world.meet()
+    if world.rank in (2, 3):
+        (world.folder / f"killed{5 - world.rank}").touch()
+        world.die()
+    with pytest.raises(symmem.Error, match=r"host 1 \(10.77.0.2: ranks 2, 3\)") as caught:
+        symmem.barrier(group, timeout=2)
+    assert caught.value.rank == 2
+    total = world.full(1, 1)
+    symmem.all_reduce(group.local_team(), total, total)
+    assert total.item() == 2
+
+
+@unstarted(4)
+def test_a_link_that_goes_down_is_named(world, network):
+    group = start(world, [0, 1, 0, 1], network)
+    world.meet()
+    if world.rank == 1:
+        network.hosts[1].unplug()
+    world.meet()
+    values = torch.ones(1000)
+    with pytest.raises(symmem.Error, match=rf"host {1 - world.rank % 2} \(10.77"):
+        symmem.all_reduce(group, values, values, timeout=1)
+    group.close()
+
+
+def test_torchrun_needs_no_further_setting(network, tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import torch, torch.distributed as dist, symmem.torch\n"
+        "dist.init_process_group('symmem')\n"
+        "total = torch.ones(3)\n"
+        "dist.all_reduce(total)\n"
+        "print(total.tolist(), symmem.torch.get_group(dist.group.WORLD, 'cpu').hosts)\n"
+    )
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2"]
+    launch += [f"--master-addr={network.hosts[0].address}"]
+    environment = {name: value for name, value in os.environ.items() if "IFNAME" not in name}
+    jobs = [
+        subprocess.Popen(
+            [*host.prefix, "timeout", "120", *launch, f"--node-rank={number}", tmp_path / "job.py"],
+            env=environment,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for number, host in enumerate(network.hosts[:2])
+    ]
+    outcomes = [(job.communicate()[0], job.returncode) for job in jobs]
+    assert outcomes == [("[2.0, 2.0, 2.0] [0, 1]\n", 0)] * 2
