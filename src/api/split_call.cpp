@@ -42,6 +42,8 @@ SplitCall::SplitCall(CollectiveCall& call, const ConstMatrixRef& input,
   if (call.ranks() > kMostChunks) {
     reject("an exchange with counts takes at most ", kMostChunks, " ranks; use subgroups");
   }
+  call.work.type = fields_.type;
+  call.work.op = fields_.op;
   call.work.tokens = {};
   splits().row_bytes = input.columns * size_of(input.array.type);
   splits().input_rows = static_cast<std::int64_t>(input.rows);
