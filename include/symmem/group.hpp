@@ -92,8 +92,8 @@ class SYMMEM_API Group {
   [[nodiscard]] Backend backend() const noexcept;
   /// Why backend() was chosen, for people.
   [[nodiscard]] std::string_view backend_reason() const noexcept;
-  /// The ncclComm_t of a group on the nccl backend, else null. One that the group made is
-  /// non-blocking, and ends with the group.
+  /// The ncclComm_t of a group on the nccl backend and on one host, else null. One that the group
+  /// made is non-blocking, and ends with the group.
   [[nodiscard]] void* nccl_communicator() const noexcept;
 
   /// The pool behind allocate().

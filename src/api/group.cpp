@@ -132,7 +132,7 @@ std::string_view Group::backend_reason() const noexcept {
 
 void* Group::nccl_communicator() const noexcept {
   const detail::Registry* registry = state_->mapper->registry();
-  return registry != nullptr ? registry->communicator() : nullptr;
+  return registry != nullptr && !state_->hosts ? registry->communicator() : nullptr;
 }
 
 Pool Group::pool() const {

@@ -16,9 +16,9 @@ from command import FAKE_DRIVER, FAKE_GPU, SOURCE, SYMMEM, CommandTest, finish, 
 sys.path.append(str(SOURCE / "bench"))
 from namespaces import network_of, why_unavailable
 
-LAYOUTS = [[0, 1, 0, 0]]
+LAYOUTS = [[0, 1, 2, 0]]
 if os.environ.get("TEST_LONG"):
-    LAYOUTS += [[0, 0, 1, 1], [0, 1, 0, 1], [0, 0, 0, 1], [0, 1, 2, 0, 1, 2]]
+    LAYOUTS += [[0, 0, 1, 1], [0, 1, 0, 1], [0, 1, 0, 0], [0, 1, 2, 0, 1, 2]]
 NO_NAMESPACES = why_unavailable()
 FAKE_NCCL = FAKE_GPU | {
     "LD_LIBRARY_PATH": f"{FAKE_DRIVER}:{os.environ.get('TEST_FAKE_NCCL_FOLDER')}",
@@ -61,7 +61,8 @@ class RealHosts(CommandTest):
 class Teams(CommandTest):
     @needs("mpirun.openmpi")
     def test_teams_that_disagree_are_told_how(self):
-        program = 'exec "$0" bench all_reduce --sizes $((8 + OMPI_COMM_WORLD_RANK % 2 * 8))'
+        size = "$((8 + OMPI_COMM_WORLD_RANK % 2 * 8))"
+        program = f'exec "$0" bench all_reduce --buffers ordinary --sizes {size}'
         launch = ["mpirun.openmpi", "--mca", "btl", "self,vader", "-n", "4", "sh", "-c", program]
         result = self.call(*launch, SYMMEM, env={"SYMMEM_TEAMS": "0,1"}, status=1)
         self.assertIn("the count: rank 0 has 2, but rank 1 has 4", result.stderr)
@@ -104,7 +105,7 @@ class FakeNccl(CommandTest):
             time.sleep(0.02)
             rank = int(Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()[1])
             os.kill(rank, signal.SIGSTOP)
-            complaint = job.stderr.readline()
+            complaint = next(line for line in job.stderr if "on rank" in line)
             os.kill(rank, signal.SIGKILL)
             self.assertNotEqual(finish(job).returncode, 0)
         # The command's own barriers, between batches, do not cross hosts.

@@ -1,6 +1,5 @@
 #include "api/hosts/operations.hpp"
 
-#include <array>
 #include <set>
 
 #include <symmem/collectives.hpp>
@@ -25,13 +24,14 @@ Algorithm route_across_hosts(CollectiveCall& call, const RoutedRequest& request,
   const auto ranks = static_cast<int>(call.ranks());
   const auto sends = [&](int rank) { return request.only_sender.value_or(rank) == rank; };
   const auto receives = [&](int rank) { return request.only_receiver.value_or(rank) == rank; };
-  const bool is_relayed = request.op || (!request.input_axis && !request.only_receiver);
   return call.across_hosts(fields, [&](HostsCall& hosts) {
-    if (is_relayed) {
+    if (request.operation == Operation::broadcast) {
+      return relay_broadcast(hosts, request.output.array, fields.root);
+    }
+    if (request.op || request.operation == Operation::all_gather) {
       Relay relay{{}, fields.type, fields.type, request.op, !request.op};
       for (int rank = 0; rank < ranks; ++rank) {
-        if (request.op ? !receives(rank) : !sends(rank)) continue;
-        relay.blocks.push_back({rank, fields.count, input[rank], output[rank]});
+        if (receives(rank)) relay.blocks.push_back({rank, fields.count, input[rank], output[rank]});
       }
       return run_relay(hosts, relay);
     }

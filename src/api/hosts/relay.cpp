@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "api/hosts/flows.hpp"
 #include "support/rounding.hpp"
 
 namespace symmem::detail {
@@ -160,6 +161,7 @@ class RelayRun {
       const Relay::Block& block = piece.block;
       const bool is_own = block.owner == rank_;
       if (is_own ? !relay_.op && block.input.data == block.output.data : !relay_.spreads) return;
+      if (block.output.data == nullptr) return;
       const std::byte* result = call_.area(piece.agent, Area::shared, round) + piece.slot;
       block.output.for_each_run(piece.first * size, piece.count * size,
                                 [&](std::byte* to, std::size_t done, std::size_t bytes) {
@@ -179,6 +181,24 @@ class RelayRun {
   std::size_t piece_ = 0;
 };
 
+/// A block for each rank. A small array has fewer, which saves messages; who adds an element does
+/// not change its bits.
+std::vector<Relay::Block> slice_by_rank(const Topology& topology, const ConstArrayRef& input,
+                                        const ConstArrayRef& output) {
+  constexpr std::size_t kLeastSlice = 1024;
+  const std::size_t slice = round_up(divide_up(input.count, topology.size()), kLeastSlice);
+  std::vector<Relay::Block> blocks;
+  for (std::size_t first = 0; first < input.count; first += slice) {
+    const std::size_t count = std::min(slice, input.count - first);
+    const auto part_of = [&](const ConstArrayRef& array) {
+      const std::size_t size = size_of(array.type);
+      return Rows::flat(static_cast<const std::byte*>(array.data) + first * size, count * size);
+    };
+    blocks.push_back({static_cast<int>(blocks.size()), count, part_of(input), part_of(output)});
+  }
+  return blocks;
+}
+
 }  // namespace
 
 void run_relay(HostsCall& call, const Relay& relay) {
@@ -187,19 +207,27 @@ void run_relay(HostsCall& call, const Relay& relay) {
 
 void relay_all_reduce(HostsCall& call, const ConstArrayRef& input, const ArrayRef& output,
                       ReduceOp op) {
-  // A small array has few owners, which saves messages. Who adds an element does not change its
-  // bits.
-  constexpr std::size_t kLeastSlice = 1024;
-  const std::size_t slice = round_up(divide_up(input.count, call.topology().size()), kLeastSlice);
-  const auto part = [](const ConstArrayRef& array, std::size_t first, std::size_t count) {
-    const std::size_t size = size_of(array.type);
-    return Rows::flat(static_cast<const std::byte*>(array.data) + first * size, count * size);
-  };
-  Relay relay{{}, input.type, output.type, op, true};
-  for (std::size_t first = 0; first < input.count; first += slice) {
-    const std::size_t count = std::min(slice, input.count - first);
-    relay.blocks.push_back({static_cast<int>(relay.blocks.size()), count, part(input, first, count),
-                            part(output, first, count)});
+  run_relay(call,
+            {slice_by_rank(call.topology(), input, output), input.type, output.type, op, true});
+}
+
+void relay_broadcast(HostsCall& call, const ArrayRef& data, int root) {
+  constexpr std::size_t kMostSentToEachHost = 64 * kKiB;
+  const Rows whole = Rows::flat(data.data, data.count * size_of(data.type));
+  Relay relay{{{root, data.count, whole, whole}}, data.type, data.type, std::nullopt, true};
+  if (call.topology().host_count() > 2 && whole.bytes > kMostSentToEachHost) {
+    // The root hands out slices, and their owners share the work of sending to every host.
+    relay.blocks = slice_by_rank(call.topology(), data, data);
+    const int rank = call.topology().rank();
+    const std::size_t longest = relay.blocks.front().input.bytes;
+    std::vector<Flow> flows;
+    for (Relay::Block& block : relay.blocks) {
+      if (rank == root) block.output = {};
+      if (block.owner == root) continue;
+      if (rank == root) flows.push_back({Direction::send, block.owner, {block.input}});
+      if (rank == block.owner) flows.push_back({Direction::receive, root, {block.input}});
+    }
+    exchange_flows(call, flows, longest);
   }
   run_relay(call, relay);
 }

@@ -17,7 +17,7 @@ struct Relay {
     std::size_t count;
     /// This rank's contribution: every rank's with an operator, and else the owner's.
     Rows input;
-    /// Where the result goes, on the ranks that get it.
+    /// Where the result goes, on the ranks that get it and want it.
     Rows output;
   };
 
@@ -38,5 +38,8 @@ void run_relay(HostsCall& call, const Relay& relay);
 /// Collective. A relay in which each rank owns a slice.
 void relay_all_reduce(HostsCall& call, const ConstArrayRef& input, const ArrayRef& output,
                       ReduceOp op);
+
+/// Collective.
+void relay_broadcast(HostsCall& call, const ArrayRef& data, int root);
 
 }  // namespace symmem::detail
