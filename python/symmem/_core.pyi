@@ -1,5 +1,6 @@
 # Made by scripts/write-stub.sh.
 from collections.abc import Sequence
+from typing import Any
 
 import symmem._types
 
@@ -58,7 +59,7 @@ class Buffer:
     def view(self, shape: object, dtype: symmem._types.DTypeLike, byte_offset: int = 0) -> Buffer:
         """The same memory with another shape or type."""
 
-    def __dlpack__(self, **request) -> object: ...
+    def __dlpack__(self, **request: object) -> Any: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
     def __array__(self, dtype: object | None = None, copy: object | None = None) -> object: ...
     def __repr__(self) -> str: ...
@@ -319,6 +320,9 @@ class Group:
 
     def subgroup(self, ranks: Sequence[int]) -> Group:
         """A group of those ranks, in that order. Only they call it."""
+
+    def shrink(self, patience: symmem._types.Timeout | None = None) -> Group:
+        """How survivors go on: a group of the ranks that call this."""
 
     @property
     def rank(self) -> int: ...

@@ -73,7 +73,10 @@ class CollectiveCall {
                     false};
     const Region* region = group_.space->addresses.find(array.data, lane_->addresses);
     if (region == nullptr) {
-      if (group_.options.device.is_cuda() && array.count != 0) check_reachable(operand, name);
+      // Asking the driver is slow, and an array that knows its device has been checked already.
+      if (group_.options.device.is_cuda() && array.count != 0 && !array.device) {
+        check_reachable(operand, name);
+      }
       return operand;
     }
     const auto offset = static_cast<std::size_t>(operand.data - region->local);

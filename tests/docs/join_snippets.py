@@ -14,6 +14,7 @@ PROLOGUE = """#undef NDEBUG
 #include <cassert>
 #include <chrono>
 #include <cmath>
+#include <csignal>
 #include <cstdint>
 #include <cstdio>
 #include <thread>

@@ -1,11 +1,11 @@
 """A test's view of its ranks, and the references that results are compared with."""
 
 import functools
+import gc
 import os
 import signal
 import subprocess
 import sys
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -13,9 +13,14 @@ import symmem
 import symmem.torch as symm_mem
 import torch
 import torch.distributed as dist
+from symmem.torch import _memory
 
 SOURCE = Path(__file__).parents[2]
 
+# Later releases of torch turn every exception of a native kernel into a RuntimeError.
+REFUSAL = (ValueError, RuntimeError)
+
+fresh = pytest.mark.fresh
 ranks = pytest.mark.ranks
 ops = torch.ops.symmem
 
@@ -27,6 +32,7 @@ class World:
         self.backend = backend
         self.folder = Path(folder)
         self.starts = 0
+        self.has_broken_gpu = False
 
     def enter(self, rank):
         self.rank = rank
@@ -45,7 +51,6 @@ class World:
     def init_process_group(self, **options):
         self.starts += 1
         store = dist.FileStore(str(self.folder / f"store{self.starts}"), -1)
-        options.setdefault("timeout", timedelta(seconds=120))
         dist.init_process_group(
             self.backend, store=store, rank=self.rank, world_size=self.size, **options
         )
@@ -53,7 +58,7 @@ class World:
 
     def meet(self):
         """A barrier, for the GPU too, that owes nothing to symmem."""
-        if torch.cuda.is_initialized():
+        if torch.cuda.is_initialized() and not self.has_broken_gpu:
             torch.cuda.synchronize()
         self.meetings += 1
         self.store.set(f"{self.meetings}/{self.rank}", "")
@@ -61,7 +66,13 @@ class World:
         self.store.wait([f"{self.meetings}/{rank}" for rank in alive])
 
     def leave(self):
+        """Leaves the process as the next test expects it."""
         self.meet()
+        if dist.is_initialized():
+            dist.destroy_process_group()
+        _memory._pools.clear()
+        symm_mem.set_backend("auto")
+        gc.collect(1)
 
     def die(self):
         (self.folder / f"killed{self.rank}").touch()

@@ -14,7 +14,7 @@ import symmem
 import symmem.torch as symm_mem
 import torch
 import torch.distributed as dist
-from ranks import launch, ops, raises, ranks
+from ranks import fresh, launch, ops, raises, ranks
 
 pytestmark = ranks(2, backend=None, devices="cpu")
 
@@ -71,6 +71,7 @@ def test_ctrl_c_ends_a_wait_in_torch(world, through):
     world.meet()
 
 
+@fresh
 def test_a_handler_that_returns_lets_the_wait_go_on(world):
     group = symmem.Group.from_environment()
     if world.rank == 0:
@@ -83,6 +84,7 @@ def test_a_handler_that_returns_lets_the_wait_go_on(world):
 
 
 @pytest.mark.parametrize("wait", ["barrier", "rendezvous"])
+@fresh
 def test_a_handler_may_close_the_group_that_it_interrupts(world, wait):
     group = symmem.Group.from_environment()
     if world.rank == 0:
@@ -108,6 +110,7 @@ def test_objects_may_be_collected_in_any_order(world):
 
 
 @ranks(2, devices="cpu")
+@fresh
 def test_cycles_of_tensors_and_groups_leak_nothing(world):
     def usage():
         gc.collect()
@@ -143,6 +146,7 @@ def test_a_forked_child_cannot_use_or_harm_the_group(world):
 
 
 @ranks(3, backend=None)
+@fresh
 def test_survivors_name_the_dead_and_go_on(world):
     group = symmem.Group.from_environment(device=world.device)
     values = world.full(4, 1)

@@ -7,7 +7,7 @@ import symmem
 import symmem.torch as symm_mem
 import torch
 import torch.distributed as dist
-from ranks import assert_equal, ops, rank_order_sum, ranks
+from ranks import REFUSAL, assert_equal, ops, rank_order_sum, ranks
 
 pytestmark = ranks(4)
 
@@ -260,10 +260,10 @@ def test_bad_input_on_every_rank_leaves_the_group_usable(world):
         ("6 columns", lambda: ops.fused_all_gather_matmul(good, [good], 0, name)),
         ("'sum' or 'avg'", lambda: ops.fused_matmul_reduce_scatter(good, good.t(), "max", 0, name)),
     ]:
-        with pytest.raises(ValueError, match=message):
+        with pytest.raises(REFUSAL, match=message):
             call()
     if world.device.type == "cuda":
-        with pytest.raises(ValueError, match="copy it there first"):
+        with pytest.raises(REFUSAL, match="copy it there first"):
             ops.all_reduce_out(good, "sum", name, good.cpu())
     assert_equal(ops.all_reduce(good, "sum", name), good * 2)
 
@@ -274,7 +274,7 @@ def test_a_call_that_one_rank_refuses_is_never_paired_with_its_next(world, refus
     good = world.full(4, 1)
     ops.all_reduce(good, "sum", world.name)
     if world.rank == 0:
-        with pytest.raises(ValueError):
+        with pytest.raises(REFUSAL, match="contiguous|0 and 1"):
             if refuser == "native":
                 ops.all_reduce(good[::2], "sum", world.name)
             else:

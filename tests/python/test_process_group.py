@@ -8,17 +8,13 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as funcol
-from ranks import assert_equal, raises, rank_order_sum, ranks
+from ranks import assert_equal, fresh, raises, rank_order_sum, ranks
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
-pytestmark = [
-    ranks(3, backend="symmem"),
-    # Newer releases have renamed the calls that the oldest one has.
-    pytest.mark.filterwarnings("ignore:.*is deprecated:FutureWarning"),
-]
+pytestmark = ranks(3, backend="symmem")
 
 Op = dist.ReduceOp
 
@@ -222,6 +218,7 @@ def test_ranks_that_disagree_all_raise(world, fault):
 
 
 @ranks(2, backend="symmem", devices="cpu")
+@fresh
 def test_a_death_fails_ddps_backward_pass(world):
     model = nn.parallel.DistributedDataParallel(small_model(world))
     loss = model(world.inputs(4, 6)[0]).sum()

@@ -1,0 +1,16 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import symmem
+from ranks import SOURCE
+
+
+def test_the_stub_describes_the_extension():
+    pytest.importorskip("ruff")
+    build = Path(symmem.get_prefix()).parents[1]
+    made = subprocess.check_output([SOURCE / "scripts/write-stub.sh", sys.executable, build])
+    kept = (SOURCE / "python/symmem/_core.pyi").read_text()
+    assert ast.dump(ast.parse(made)) == ast.dump(ast.parse(kept)), "run scripts/write-stub.sh"
