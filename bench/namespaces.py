@@ -55,7 +55,7 @@ class Host:
     def enter(self) -> None:
         """Moves the calling thread, and those that it starts later, to this host."""
         for kind in ("net", "uts"):
-            with open(f"/proc/{self.pid}/ns/{kind}") as namespace:
+            with Path(f"/proc/{self.pid}/ns/{kind}").open() as namespace:
                 if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), 0) != 0:
                     raise OSError(ctypes.get_errno(), "setns")
         os.environ["GLOO_SOCKET_IFNAME"] = INTERFACE
@@ -84,7 +84,9 @@ class Network:
                 f"ip link add name port{number} type veth peer name {INTERFACE} netns {host.pid};"
                 f"ip link set port{number} master hub up"
             )
-            host.run(f"ip address add {host.address}/24 dev {INTERFACE}; ip link set {INTERFACE} up")
+            host.run(
+                f"ip address add {host.address}/24 dev {INTERFACE}; ip link set {INTERFACE} up"
+            )
         self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
 
     def mpirun(self, layout: Sequence[int]) -> list[str]:

@@ -122,6 +122,9 @@ class Window:
     def channels(self) -> int: ...
     @property
     def local(self) -> Buffer: ...
+    def can_reach(self, rank: int) -> bool:
+        """Whether that rank is on this host. Any call that names another raises."""
+
     def peer(self, rank: int) -> Buffer:
         """That rank's buffer, on this rank's device."""
 
@@ -323,6 +326,20 @@ class Group:
 
     def shrink(self, patience: symmem._types.Timeout | None = None) -> Group:
         """How survivors go on: a group of the ranks that call this."""
+
+    def local_team(self) -> Group:
+        """The subgroup of the ranks on this rank's host."""
+
+    def cross_team(self) -> Group:
+        """The subgroup of the ranks that have this rank's place on their hosts."""
+
+    @property
+    def hosts(self) -> list[int]:
+        """Each rank's host, numbered from 0."""
+
+    @property
+    def engine(self) -> str:
+        """What joins the hosts; empty on one host."""
 
     @property
     def rank(self) -> int: ...

@@ -26,7 +26,15 @@ FAKE_NCCL = FAKE_GPU | {
     "NCCL_MULTI_RANK_GPU_ENABLE": "1",
 }
 # Each size takes a tenth of a second or more.
-ENDLESS_BENCH = ["bench", "all_reduce", "--json", "--timeout", "2s", "--sizes", ",".join(["1M"] * 999)]
+ENDLESS_BENCH = [
+    "bench",
+    "all_reduce",
+    "--json",
+    "--timeout",
+    "2s",
+    "--sizes",
+    ",".join(["1M"] * 999),
+]
 
 
 @needs("mpirun.openmpi")
@@ -89,7 +97,9 @@ class FakeNccl(CommandTest):
         for layout in LAYOUTS:
             with self.subTest(layout):
                 teams = {"SYMMEM_TEAMS": ",".join(map(str, layout))}
-                result = self.symmem("check", "-n", str(len(layout)), "--json", env=FAKE_NCCL | teams)
+                result = self.symmem(
+                    "check", "-n", str(len(layout)), "--json", env=FAKE_NCCL | teams
+                )
                 self.assert_has(json.loads(result.stdout), ok=True, hosts=layout, engine="nccl")
 
     def test_a_failing_call_gives_an_error(self):

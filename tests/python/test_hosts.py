@@ -1,4 +1,4 @@
-"""Groups across hosts, over gloo. With TEST_LONG=1 the whole suite runs on more layouts."""
+"""Groups across hosts, over gloo. TEST_LONG=1 adds the full suite, more layouts and torchrun."""
 
 import copy
 import os
@@ -10,12 +10,14 @@ import pytest
 import symmem
 import symmem.torch as symm_mem
 import torch
+import torch._dynamo  # DDP needs it: once here, and not in each rank.
 import torch.distributed as dist
-from ranks import SOURCE, assert_equal, raises, ranks
+from ranks import SOURCE, assert_equal, fresh, raises, ranks
 
 sys.path.append(str(SOURCE / "bench"))
 from namespaces import network_of, why_unavailable
 
+pytestmark = fresh
 IS_LONG = bool(os.environ.get("TEST_LONG"))
 long = pytest.mark.skipif(not IS_LONG, reason="set TEST_LONG=1")
 
@@ -47,18 +49,23 @@ def start(world, layout, network=None, backend="gloo", seconds=120):
 
 @pytest.mark.parametrize(
     "layout",
-    [
-        pytest.param([0, 1, 0, 1], marks=unstarted(4)),
-        pytest.param([0, 0, 1, 1], marks=[unstarted(4), long]),
-        pytest.param([0, 1, 0, 0], marks=[unstarted(4), long]),
-        pytest.param([0, 1, 2, 0, 1, 2], marks=[unstarted(6), long]),
-    ],
+    [[0, 1, 0, 1], pytest.param([0, 0, 1, 1], marks=long), pytest.param([0, 1, 0, 0], marks=long)],
     ids=str,
 )
 @unstarted(4)
 def test_the_suite_passes(world, network, layout):
+    check_conformance(start(world, layout, network))
+
+
+@long
+@unstarted(6)
+def test_the_suite_passes_on_three_hosts(world, network):
+    check_conformance(start(world, [0, 1, 2, 0, 1, 2], network))
+
+
+def check_conformance(group):
     conformance = pytest.importorskip("symmem._conformance", reason="not part of a wheel")
-    cases, wrong = conformance.run(start(world, layout, network), IS_LONG)
+    cases, wrong = conformance.run(group, IS_LONG)
     assert wrong == []
     assert cases > 100
 
@@ -192,6 +199,7 @@ def test_a_link_that_goes_down_is_named(world, network):
     group.close()
 
 
+@long
 def test_torchrun_needs_no_further_setting(network, tmp_path):
     (tmp_path / "job.py").write_text(
         "import torch, torch.distributed as dist, symmem.torch\n"

@@ -77,4 +77,6 @@ class GlooEngine:
     def _end_waits(self) -> None:
         """A wait that times out is the one way to make gloo give up on the others."""
         with contextlib.suppress(RuntimeError):
-            self._group.recv_anysource([torch.empty(1)], _UNUSED_TAG).wait(timedelta(milliseconds=1))
+            self._group.recv_anysource([torch.empty(1)], _UNUSED_TAG).wait(
+                timedelta(milliseconds=1)
+            )
