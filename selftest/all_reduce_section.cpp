@@ -163,4 +163,16 @@ void check_all_reduce(Workbench& bench, Depth depth, SectionResult& section) {
   for (const AllReduceCase& call : cases) record(section, describe(call), rig.run(call));
 }
 
+void check_teams(Workbench& bench, Depth /*depth*/, SectionResult& section) {
+  const auto check = [&](const char* name, const Group& team) {
+    const AllReduceCase call = {.type = DataType::bfloat16, .count = 5003};
+    Workbench own(team);
+    AllReduceRig rig(own, call.count * size_of(call.type));
+    record(section, name, rig.run(call));
+    own.meet_on_host();
+  };
+  check("an all-reduce within the host", bench.group().local_team());
+  check("an all-reduce across the hosts", bench.group().cross_team());
+}
+
 }  // namespace symmem::selftest

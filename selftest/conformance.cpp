@@ -10,7 +10,8 @@ namespace {
 struct Section {
   const char* name;
   void (*check)(Workbench&, Depth, SectionResult&);
-  bool needs_graphs = false;
+  /// Null if it always does.
+  bool (*applies)(const Group&) noexcept = nullptr;
 };
 
 /// Simplest first: a section relies on what those before it have checked.
@@ -26,7 +27,8 @@ constexpr std::array kSections = {
     Section{"variable all-to-all", check_splits},
     Section{"experts", check_experts},
     Section{"fused norm", check_norm},
-    Section{.name = "graph replay", .check = check_graph_replay, .needs_graphs = true},
+    Section{.name = "graph replay", .check = check_graph_replay, .applies = has_graphs},
+    Section{.name = "teams", .check = check_teams, .applies = spans_hosts},
 };
 
 }  // namespace
@@ -36,7 +38,7 @@ std::vector<SectionResult> run_conformance(
   Workbench bench(group);
   std::vector<SectionResult> results;
   for (const Section& section : kSections) {
-    if (section.needs_graphs && !has_graphs(group)) continue;
+    if (section.applies != nullptr && !section.applies(group)) continue;
     SectionResult& result = results.emplace_back(SectionResult{.name = section.name});
     section.check(bench, depth, result);
     if (on_section) on_section(result);

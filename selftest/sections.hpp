@@ -37,6 +37,7 @@ void check_one_sided(Workbench& bench, Depth depth, SectionResult& section);
 void check_splits(Workbench& bench, Depth depth, SectionResult& section);
 void check_experts(Workbench& bench, Depth depth, SectionResult& section);
 void check_norm(Workbench& bench, Depth depth, SectionResult& section);
+void check_teams(Workbench& bench, Depth depth, SectionResult& section);
 void check_graph_replay(Workbench& bench, Depth depth, SectionResult& section);
 
 }  // namespace symmem::selftest

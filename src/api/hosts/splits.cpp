@@ -7,6 +7,7 @@
 #include "api/hosts/operations.hpp"
 #include "exec/cpu/cpu_machine.hpp"
 #include "protocol/split_planning.hpp"
+#include "support/rounding.hpp"
 
 namespace symmem::detail {
 namespace {
