@@ -16,6 +16,7 @@ from torch._inductor.utils import run_and_get_code
 from torch.utils._python_dispatch import TorchDispatchMode
 
 FP8 = torch.float8_e4m3fn
+HANDLES = ("hdl", "symm")
 
 
 def samples(world):
@@ -140,7 +141,7 @@ class SymmetricClones(TorchDispatchMode):
         stand_ins = [self.stand_in(*pair) for pair in zip(function._schema.arguments, args)]  # noqa: B905
         result = function(*stand_ins)
         for argument, value, stand_in in zip(function._schema.arguments, args, stand_ins):  # noqa: B905
-            if argument.is_write:
+            if argument.is_write and argument.name not in HANDLES:
                 value.copy_(stand_in)
         return args[0] if result is stand_ins[0] else result
 
@@ -151,7 +152,7 @@ class SymmetricClones(TorchDispatchMode):
         symmetric = self.world.empty(count, dtype=value.dtype)
         symmetric = symmetric.as_strided(value.shape, value.stride(), value.storage_offset())
         symmetric.copy_(value)
-        if argument.name not in ("hdl", "symm"):
+        if argument.name not in HANDLES:
             return symmetric
         handle = symm_mem.rendezvous(symmetric, self.world.name)
         # A fresh pad has no signal to take, and keeps one that is left.

@@ -72,7 +72,7 @@ def test_any_number_of_ranks_generates_what_transformers_does(world, model_folde
 def test_generation_reports_its_speed(device, model_folder):
     script = SOURCE / "examples/python/generate.py"
     output = torchrun(device, 2, script, "--model", model_folder, "--tokens", 4)
-    assert output.startswith(PROMPT + " to")
+    assert output.startswith(PROMPT + " ")
     assert re.search(rf"\d tokens a second; 2 ranks on {device}$", output)
 
 

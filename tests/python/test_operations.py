@@ -274,7 +274,7 @@ def test_a_call_that_one_rank_refuses_is_never_paired_with_its_next(world, refus
     good = world.full(4, 1)
     ops.all_reduce(good, "sum", world.name)
     if world.rank == 0:
-        with pytest.raises(REFUSAL, match="contiguous|0 and 1"):
+        with pytest.raises(REFUSAL, match=r"contiguous|0 and 1"):
             if refuser == "native":
                 ops.all_reduce(good[::2], "sum", world.name)
             else:

@@ -58,15 +58,22 @@ def test_barriers_on_two_streams_are_ordered_but_wait_for_nothing_else(world):
 
 def test_a_ring_of_signals_on_two_streams(world):
     tensor, handle, theirs, sender, receiver = prepared(world)
-    seen = []
-    for step in range(1, 5):
-        with torch.cuda.stream(receiver):
-            handle.wait_signal(world.previous)
-            seen.append(tensor[step].clone())
-        with torch.cuda.stream(sender):
-            theirs[step].fill_(step)
-            handle.put_signal(world.next)
-    assert pad_is_zero(world, handle) and [value.item() for value in seen] == [1, 2, 3, 4]
+    seen = world.full(4, 0)
+
+    def ring(wait, signal):
+        for step in range(4):
+            with torch.cuda.stream(receiver):
+                wait(world.previous)
+                seen[step].copy_(tensor[step])
+            with torch.cuda.stream(sender):
+                theirs[step].add_(step)
+                signal(world.next)
+        world.meet()
+
+    ring(int, int)  # Loads the kernels, which cannot be done while a wait is running.
+    ring(handle.wait_signal, handle.put_signal)
+    world.check()
+    assert pad_is_zero(world, handle) and seen.tolist() == [0, 2, 4, 6]
 
 
 def test_barriers_from_two_threads(world):
