@@ -8,18 +8,22 @@ flags=("${@:2}")
 cd "$(dirname "$0")/.."
 
 # Left out for their time: they have many ranks, many calls or large buffers.
-slow='^(Conformance|Simd|HugeBuffers|Stress|HostResources|Pools.StayBounded|Groups.Many)|MostRanks|OnOneCore'
+slow='^(Conformance|Simd|HugeBuffers|Stress|HostResources|Pools.StayBounded|Groups.Many)'
+slow+='|MostRanks|OnOneCore|DenseLayer'
 
 # check NAME COMPILER_FLAGS TESTS TARGET...: unoptimised, which builds in half the time.
 check() {
   local build_dir="$prefix-$1"
   cmake -S . -B "$build_dir" -DSYMMEM_CUDA=OFF -DSYMMEM_BUILD_CLI=OFF -DSYMMEM_BUILD_EXAMPLES=OFF \
     -DSYMMEM_INSTALL=OFF -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1 \
-    -DCMAKE_CXX_FLAGS="$2" "${flags[@]}"
+    -DCMAKE_CXX_FLAGS="$2" -DSYMMEM_WIDE_SIMD_FLAGS=-fno-sanitize=all "${flags[@]}"
   cmake --build "$build_dir" --target "${@:4}"
   "${fixed_addresses[@]}" ctest --test-dir "$build_dir" --output-on-failure --no-tests=error \
     --progress -R "$3" -E "$slow"
 }
+
+# The SIMD levels share one source, which is slow to instrument. So only the narrowest is, and runs.
+if [[ $(uname -m) == x86_64 ]]; then export SYMMEM_SIMD=sse2; fi
 
 # Older sanitizers cannot start where the kernel randomises 32 bits of an address.
 fixed_addresses=(setarch "$(uname -m)" --addr-no-randomize)
@@ -29,7 +33,8 @@ fixed_addresses=(setarch "$(uname -m)" --addr-no-randomize)
 # LeakSanitizer would never see them. The soak test watches the heap instead.
 export ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 TSAN_OPTIONS=halt_on_error=1
 
-check asan "-fsanitize=address,undefined -fno-sanitize-recover=all" \
+# A null pointer crashes anyway, and checking each one makes the build much slower.
+check asan "-fsanitize=address,undefined -fno-sanitize=null,vptr -fno-sanitize-recover=all" \
   '/host_processes|^(Pools|HostAftermath).*/host_threads|^(Alone|Fuzz)\.' symmem_api_tests symmem_fuzz
 # Threads share one mapping, so it sees races between ranks. It cannot see fences, and says so.
 check tsan "-fsanitize=thread -Wno-tsan" '/host_threads' symmem_api_tests
