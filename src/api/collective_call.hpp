@@ -17,6 +17,7 @@
 namespace symmem::detail {
 
 /// One rank's side of one collective: it holds the lane, looks operands up, and launches protocols.
+/// What every call runs is inlined by force: left to the compiler, it costs nanoseconds.
 class CollectiveCall {
  public:
   /// `body(call)` checks the arguments, then launches. If it throws before that, the call counts as
@@ -36,7 +37,7 @@ class CollectiveCall {
 
   CollectiveCall(const CollectiveCall&) = delete;
   CollectiveCall& operator=(const CollectiveCall&) = delete;
-  ~CollectiveCall() {
+  [[gnu::always_inline]] ~CollectiveCall() {
     // Release: hands the lane's state to whichever thread calls next.
     if (lane_ != nullptr) lane_->is_busy.store(false, std::memory_order_release);
   }
@@ -92,7 +93,7 @@ class CollectiveCall {
 
   /// Runs a protocol on `work` and `remote`. The fields' operation, algorithm and blocks are filled
   /// in here. Returns the algorithm.
-  Algorithm launch(SignatureFields fields, const Plan& plan) {
+  [[gnu::always_inline]] Algorithm launch(SignatureFields fields, const Plan& plan) {
     fields.operation = work.operation;
     fields.algorithm = plan.algorithm;
     fields.blocks = plan.blocks;
@@ -146,7 +147,7 @@ class CollectiveCall {
     work.operation = operation;
   }
 
-  void begin() {
+  [[gnu::always_inline]] void begin() {
     if (options_.lane < 0 || options_.lane >= group_.lanes->count() || options_.max_blocks < 0) {
       reject_options();
     }

@@ -34,7 +34,7 @@ class Supervisor {
   Supervisor(Team& team, device::detail::Health& health, Hooks hooks);
 
   /// If so, check() has nothing to throw and no peer is known to have gone. A few local loads.
-  [[nodiscard]] bool is_calm() const noexcept {
+  [[nodiscard, gnu::always_inline]] bool is_calm() const noexcept {
     // Relaxed: this only decides whether to look closer.
     const auto load = [](const std::uint32_t& word) { return device::detail::load_relaxed(&word); };
     std::uint32_t trouble =
