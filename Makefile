@@ -3,6 +3,7 @@
 BUILD_DIR ?= build
 CMAKE_FLAGS ?=
 JOBS ?= $(shell nproc)
+PYTEST_FLAGS ?=
 PREFIX ?= /usr/local
 
 export CMAKE_GENERATOR ?= Ninja
@@ -13,8 +14,12 @@ WITH_TOOLS := scripts/with-tools.sh
 CMAKE := $(WITH_TOOLS) cmake
 FLAGS := --log-level=WARNING -DCMAKE_UNITY_BUILD=ON $(CMAKE_FLAGS)
 CONFIGURE := $(CMAKE) -S . -B "$(BUILD_DIR)" $(FLAGS)
+PYTHON := $(CURDIR)/.tools/venv/bin/python
+# The set-up leaves Python out where it cannot get its headers.
+HAS_PYTHON := $$(test -f .tools/venv/requirements.txt && echo ON || echo OFF)
+PYTHON_FLAGS := -DSYMMEM_BUILD_PYTHON=$(HAS_PYTHON) -DPython_EXECUTABLE="$(PYTHON)"
 
-.PHONY: build run test simulate test-aarch64 sanitize fuzz lint install clean help
+.PHONY: build run test wheel simulate test-aarch64 sanitize fuzz lint install clean help
 # The targets share a build folder; Ninja and CTest supply the parallelism.
 .NOTPARALLEL:
 
@@ -28,10 +33,17 @@ run: build ## Show the backends, then run a short checked all-reduce sweep
 	"$(BUILD_DIR)/bin/symmem" bench all_reduce -n 2 --sizes 8,1K,16K,256K,4M
 
 test: ## Build everything and run the tests
-	@scripts/setup.sh build mpi
-	@$(CONFIGURE)
+	@scripts/setup.sh build mpi python
+	@$(CONFIGURE) $(PYTHON_FLAGS) --no-warn-unused-cli
 	@$(CMAKE) --build "$(BUILD_DIR)"
 	@$(WITH_TOOLS) ctest --test-dir "$(BUILD_DIR)" --output-on-failure --no-tests=error --progress
+	@test $(HAS_PYTHON) = OFF || \
+	  PYTHONPATH="$(abspath $(BUILD_DIR))/python" $(WITH_TOOLS) "$(PYTHON)" -m pytest -q $(PYTEST_FLAGS)
+
+wheel: ## Build the Python package into dist/
+	@scripts/setup.sh build python
+	@CMAKE_ARGS="$(CMAKE_FLAGS)" $(WITH_TOOLS) "$(PYTHON)" -m pip wheel --quiet --no-deps \
+	  --disable-pip-version-check --no-build-isolation -C build-dir="$(BUILD_DIR)-wheel" -w dist .
 
 simulate: ## Run a million simulated schedules, then the planted faults
 	@scripts/setup.sh build
@@ -53,14 +65,14 @@ fuzz: ## Run libFuzzer on the parsers for a minute
 	@$(WITH_TOOLS) scripts/fuzz.sh "$(BUILD_DIR)-fuzz" 60
 
 lint: ## Run clang-format, clang-tidy, ruff and mypy
-	@scripts/setup.sh build mpi lint
-	@$(WITH_TOOLS) scripts/lint.sh "$(BUILD_DIR)-lint" $(JOBS)
+	@scripts/setup.sh build mpi lint python
+	@$(WITH_TOOLS) scripts/lint.sh "$(BUILD_DIR)-lint" $(JOBS) $(PYTHON_FLAGS)
 
 install: build ## Install into PREFIX, by default /usr/local
 	@$(CMAKE) --install "$(BUILD_DIR)" --prefix "$(PREFIX)"
 
 clean: ## Remove the build folders
-	rm -rf "$(BUILD_DIR)" $(foreach variant,aarch64 asan fuzz lint no-cuda tsan,"$(BUILD_DIR)-$(variant)")
+	rm -rf "$(BUILD_DIR)" $(foreach variant,aarch64 asan fuzz lint no-cuda tsan wheel,"$(BUILD_DIR)-$(variant)")
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile

@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
-# Runs every linter over all code, and fails if any of them objects. Usage: lint.sh BUILD_DIR JOBS
+# Runs every linter over all code, and fails if any of them objects.
+# Usage: lint.sh BUILD_DIR JOBS [CMAKE_FLAG...]
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 
 build_dir="$(realpath -m "$1")"
 jobs=$2
+cmake_flags=("${@:3}")
 mpi_headers=$(find_installed "include/$(uname -m)-linux-gnu/mpich" || true)
 cd "$(dirname "$0")/.."
 
@@ -34,17 +36,17 @@ list_sources() {
 run_clang_tidy() {
   local arguments=(-p "$build_dir" --config-file=.clang-tidy --quiet
     --extra-arg=-Wno-unknown-warning-option ${mpi_headers:+"--extra-arg=-isystem$mpi_headers"})
-  cmake -S . -B "$build_dir" --log-level=WARNING >/dev/null || return
+  cmake -S . -B "$build_dir" --log-level=WARNING "${cmake_flags[@]}" >/dev/null || return
   list_sources | xargs -d '\n' -n 1 -P "$jobs" "$(best_clang_tidy)" "${arguments[@]}" 2>&1 |
     sed '/^[0-9]* warnings\? generated\.$/d'
 }
 
 run_ruff_format() {
-  each '*.py' -- "$tools/venv/bin/ruff" format --diff --quiet
+  each '*.py' '*.pyi' -- "$tools/venv/bin/ruff" format --diff --quiet
 }
 
 run_ruff() {
-  each '*.py' -- "$tools/venv/bin/ruff" check --quiet
+  each '*.py' '*.pyi' -- "$tools/venv/bin/ruff" check --quiet
 }
 
 run_mypy() {

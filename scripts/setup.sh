@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs what this machine lacks. Usage: setup.sh [build] [mpi] [aarch64] [lint] [fuzz] [vendors] [ccache]
+# Installs what this machine lacks. Usage: setup.sh GROUP...
+# The groups are build, mpi, python, aarch64, lint, fuzz, vendors and ccache.
 # On Debian and Ubuntu it uses apt, as root or through sudo, and otherwise unpacks the packages into
 # .tools/. Elsewhere it says what to install.
 set -euo pipefail
@@ -59,14 +60,18 @@ probe() {
       else
         need clang-tidy "clang-tidy" has "$(best_clang_tidy)"
       fi
+      ;;
+    python)
       need python3-venv "Python's venv module" python3 -c "import ensurepip"
+      need python3-dev "Python's headers" python3 -c \
+        "import sysconfig; open(sysconfig.get_path('include') + '/Python.h')"
       ;;
     fuzz)
       need clang "clang" has clang++
       need libclang-rt-dev "clang's libFuzzer" sh -c 'ls "$(clang++ -print-runtime-dir)"/*fuzzer*'
       ;;
     ccache) need ccache "ccache" has ccache ;;
-    *) die "'$1' is not a group of packages; choose from build, mpi, aarch64, lint, fuzz, vendors, ccache" ;;
+    *) die "'$1' is not a group of packages; choose from build, mpi, python, aarch64, lint, fuzz, vendors, ccache" ;;
   esac
 }
 
@@ -99,20 +104,25 @@ require() {
     die "cannot get the packages; as root, run: apt-get install ${missing[*]}"
 }
 
-# An MPI runs only from the place that it was built for, so it cannot be unpacked into .tools/.
-offer_mpi() {
-  probe mpi
+# offer GROUP WHAT: for packages that run only from the place that they were built for, and so cannot
+# be unpacked into .tools/.
+offer() {
+  probe "$1"
   ((${#missing[@]} > 0)) || return 0
   if has apt-get && can_be_root && install_as_root "${missing[@]}"; then return; fi
-  say "what needs MPI will be skipped; on Debian or Ubuntu, install: ${missing[*]}"
+  say "what needs $2 will be skipped; on Debian or Ubuntu, install: ${missing[*]}"
+  return 1
 }
 
-install_python_linters() {
-  local wanted="$scripts/lint-requirements.txt" installed="$tools/venv/requirements.txt"
+install_python_packages() {
+  local wanted="$scripts/python-requirements.txt" installed="$tools/venv/requirements.txt"
   cmp -s "$wanted" "$installed" && return
-  say "installing ruff and mypy into $tools/venv"
-  "$scripts/with-tools.sh" python3 -m venv --clear "$tools/venv"
-  "$scripts/with-tools.sh" "$tools/venv/bin/pip" install --quiet --disable-pip-version-check -r "$wanted"
+  say "installing torch, pytest and the Python linters into $tools/venv (about 5 GB)"
+  python3 -m venv --clear "$tools/venv"
+  local pip=("$tools/venv/bin/pip" install --quiet --disable-pip-version-check)
+  # uv is five times as fast, but does not read pip's settings.
+  { "${pip[@]}" uv && "$tools/venv/bin/uv" pip install --quiet --python "$tools/venv" -r "$wanted"; } ||
+    "${pip[@]}" -r "$wanted"
   cp "$wanted" "$installed"
 }
 
@@ -131,12 +141,9 @@ offer_vendor_libraries() {
 
 for group in "$@"; do
   case $group in
-    mpi) offer_mpi ;;
+    mpi) offer mpi MPI || true ;;
+    python) if offer python "the Python package"; then install_python_packages; fi ;;
     vendors) offer_vendor_libraries ;;
-    lint)
-      require lint
-      install_python_linters
-      ;;
     *) require "$group" ;;
   esac
 done

@@ -46,7 +46,9 @@ class SideStream:
         """How far the current stream has been filled."""
         if self._stream is None:
             return None
-        return torch.cuda.current_stream(self._device).record_event()
+        event = torch.cuda.Event()
+        event.record(torch.cuda.current_stream(self._device))
+        return event
 
     @contextmanager
     def after(self, start: torch.cuda.Event | None) -> Iterator[None]:

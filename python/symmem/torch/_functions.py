@@ -75,7 +75,7 @@ def all_to_all_nd(
 
 def make_contiguous_for_perm(t: torch.Tensor, perm: Sequence[int]) -> torch.Tensor:
     """The same values, laid out so that `permute(perm)` of them is contiguous."""
-    return torch.empty_permuted(t.shape, perm, dtype=t.dtype, device=t.device).copy_(t)
+    return torch.empty_permuted(t.shape, list(perm), dtype=t.dtype, device=t.device).copy_(t)
 
 
 def restride_A_shard_for_fused_all_gather_matmul(t: torch.Tensor, gather_dim: int) -> torch.Tensor:  # noqa: N802

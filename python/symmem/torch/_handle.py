@@ -171,7 +171,7 @@ class _SymmetricMemory(metaclass=_Settings):
         return rendezvous(tensor, group_name)
 
     @staticmethod
-    def set_group_info(group_name: str, rank: int, world_size: int, store: dist.Store) -> None:
+    def set_group_info(group_name: str, rank: int, world_size: int, store: object) -> None:
         """Groups need no enabling, so this only checks the name."""
         session_of(group_name)
 

@@ -69,7 +69,7 @@ class _Weight:
 
 def _rows(tensor: Tensor, dim: int) -> Tensor:
     """A matrix in which the parts along `dim` are runs of rows."""
-    return tensor.movedim(dim, 0).flatten(0, -2)
+    return torch.flatten(tensor.movedim(dim, 0), 0, -2)
 
 
 def _check_dim(a: Tensor, dim: int) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils.dlpack import from_dlpack
 
 from symmem import _core
 from symmem.torch import _devices
@@ -82,7 +83,7 @@ def pool_for(device: torch.device) -> _core.Pool:
 
 
 def storage_of(buffer: _core.Buffer) -> torch.UntypedStorage:
-    return torch.from_dlpack(buffer.__dlpack__()).untyped_storage()
+    return from_dlpack(buffer.__dlpack__()).untyped_storage()
 
 
 def tensor_over(

@@ -1,5 +1,8 @@
 """The process-group backend "symmem"."""
 
+# The methods have the forms that torch.distributed calls, and not the base class's shorthands.
+# mypy: disable-error-code="override, assignment"
+
 import contextlib
 from collections.abc import Callable
 from datetime import timedelta
@@ -25,7 +28,7 @@ class _Channel:
     def __init__(self, session: Session, device: torch.device, name: str, rank: int) -> None:
         self.sequence = Sequence(device)
         self.group: _core.Group | None = None
-        self._form = lambda: _core.Group.from_store(
+        self._form: Callable[[], _core.Group] = lambda: _core.Group.from_store(
             session.store,
             rank,
             2,
@@ -251,9 +254,8 @@ class ProcessGroup(dist.ProcessGroup):
 
     # Torch keeps these in a group's backends, of which this one has none.
 
-    def get_group_store(self) -> dist.Store:
-        store: dist.Store = self._store
-        return store
+    def get_group_store(self) -> Any:
+        return self._store
 
     def getBackendName(self) -> str:  # noqa: N802
         return NAME

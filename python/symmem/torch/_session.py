@@ -9,7 +9,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import Store as TorchStore
+from torch._C._distributed_c10d import _resolve_process_group
 from torch.distributed import distributed_c10d as c10d
+from torch.distributed.constants import default_pg_nccl_timeout, default_pg_timeout
 
 from symmem import _core, _torch_ops
 from symmem.torch import _devices, _memory
@@ -23,7 +26,7 @@ CPU_LANES = 2
 class Store:
     """Torch's store, whose own `get` would wait."""
 
-    def __init__(self, store: dist.Store) -> None:
+    def __init__(self, store: TorchStore) -> None:
         self._store = store
 
     def set(self, key: str, value: str) -> None:
@@ -37,14 +40,14 @@ class Session:
     """A torch group's symmem groups, one for each device, formed at first use."""
 
     def __init__(
-        self, name: str, store: dist.Store, rank: int, size: int, timeout: timedelta | None
+        self, name: str, store: TorchStore, rank: int, size: int, timeout: timedelta | None
     ) -> None:
         self.name = name
         self.store = Store(store)
         self.rank = rank
         self.size = size
         # Torch fills in a default, which should not hide SYMMEM_TIMEOUT.
-        is_default = timeout in (c10d.default_pg_timeout, c10d.default_pg_nccl_timeout)
+        is_default = timeout in (default_pg_timeout, default_pg_nccl_timeout)
         self.timeout = None if is_default else timeout
         self.is_closed = False
         #: Workspaces, exchanges and the like, which go with the groups.
@@ -141,7 +144,7 @@ def process_group_of(group: GroupLike) -> dist.ProcessGroup:
     if not isinstance(group, str):
         raise TypeError(f"the group must be a ProcessGroup or its name, not {group!r}")
     try:
-        found: dist.ProcessGroup = c10d._resolve_process_group(c10d.GroupName(group))
+        found: dist.ProcessGroup = _resolve_process_group(c10d.GroupName(group))
     except RuntimeError:
         raise ValueError(
             f"no process group is named {group!r}; call init_process_group() first, "

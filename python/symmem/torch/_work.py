@@ -59,8 +59,8 @@ class Work(dist.Work):
         with self._lock:
             is_new = self._future is None
             if self._future is None:
-                devices = [self._sequence.device] if self._sequence.device.type == "cuda" else None
-                self._future = torch.futures.Future(devices=devices)
+                device = self._sequence.device
+                self._future = torch.futures.Future(devices=[device] if device.type == "cuda" else [])
             must_fulfil = is_new and self._done.is_set()
         if must_fulfil:
             self._fulfil(self._future)

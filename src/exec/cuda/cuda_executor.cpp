@@ -112,10 +112,15 @@ class CudaExecutor final : public Executor {
     void* pointer = const_cast<std::remove_const_t<Argument>*>(&argument);
     const cu::ContextScope scope(gpu_);
     queued_->follow(sequence, stream);
-    cu::LaunchAttribute attributes[] = {
-        {cu::kLaunchProgrammaticSerialization, {1}},
-        {cu::kLaunchClusterSize, {kernel.blocks_per_cluster, 1, 1}}};
-    const unsigned attribute_count = kernel.blocks_per_cluster > 1 ? 2 : 1;
+    cu::LaunchAttribute attributes[2];
+    unsigned attribute_count = 0;
+    // Outside a graph, the event after each kernel would keep the next from starting early anyway.
+    if (cu::capture_id(stream) != 0) {
+      attributes[attribute_count++] = {cu::kLaunchProgrammaticSerialization, {1}};
+    }
+    if (kernel.blocks_per_cluster > 1) {
+      attributes[attribute_count++] = {cu::kLaunchClusterSize, {kernel.blocks_per_cluster, 1, 1}};
+    }
     const cu::LaunchConfig config{
         .grid = {static_cast<unsigned>(blocks), 1, 1},
         .block = {static_cast<unsigned>(kernel.threads), 1, 1},

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Installs the package into a fresh environment outside the checkout, and uses it as a user would.
+# Usage: check-wheel.sh WHEEL_OR_URL
+set -euo pipefail
+source "$(dirname "$0")/environment.sh"
+
+source_dir="$(realpath "$(dirname "$0")/..")"
+package=$1
+[[ ! -f $package ]] || package=$(realpath "$package")
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+
+python3 -m venv venv
+export PATH="$scratch/venv/bin:$PATH"
+unset PYTHONPATH
+pip install --quiet --disable-pip-version-check "$package" numpy
+
+symmem check
+awk '/^```/ { inside = $0 == "```python"; next } inside' "$source_dir/README.md" >hello.py
+symmem run -n 4 -- python hello.py
+
+cmake -S "$source_dir/tests/install/consumer" -B consumer --log-level=WARNING \
+  -DCMAKE_PREFIX_PATH="$(python -c 'import symmem; print(symmem.get_prefix())')"
+cmake --build consumer
+symmem run -n 2 -- consumer/consumer
+
+# Torch finds the backend through its entry point. The tests' torch saves installing another.
+site_packages='import site; print(site.getsitepackages()[0])'
+"$tools/venv/bin/python" -c "$site_packages" >"$(python -c "$site_packages")/torch.pth"
+python -c '
+import torch, torch.distributed as dist
+dist.init_process_group("symmem", store=dist.HashStore(), rank=0, world_size=1)
+assert torch.ops.symmem.all_reduce(torch.ones(1), "sum", dist.group.WORLD.group_name) == 1'
