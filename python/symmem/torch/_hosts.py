@@ -5,15 +5,16 @@ import queue
 import threading
 from collections.abc import Callable
 from datetime import timedelta
+from typing import Any
 
 import torch
-import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store, Work
 
 #: Whether it is a send, the peer, the tag, and the bytes.
 Transfer = tuple[bool, int, int, memoryview]
 #: Takes the number of transfers that are complete, and why the next has failed, if it has.
 Report = Callable[[int, str], None]
-_Batch = tuple[list[dist.Work], Report]
+_Batch = tuple[list[Work], Report]
 
 # symmem keeps the deadlines. One of gloo's would close the connections to all peers.
 _NO_DEADLINE = timedelta(days=365)
@@ -42,9 +43,10 @@ class _Watcher:
 class GlooEngine:
     """A gloo group of its own, so that no message of the caller's can match one of ours."""
 
-    def __init__(self, store: dist.Store, job: str, rank: int, size: int, timeout: float) -> None:
-        self._group = dist.ProcessGroupGloo(
-            dist.PrefixStore(f"symmem/{job}/gloo", store),
+    def __init__(self, store: Store, job: str, rank: int, size: int, timeout: float) -> None:
+        # Torch's stubs leave out its methods.
+        self._group: Any = torch.distributed.ProcessGroupGloo(
+            PrefixStore(f"symmem/{job}/gloo", store),
             rank,
             size,
             timedelta(seconds=min(timeout, _NO_DEADLINE.total_seconds())),
@@ -52,7 +54,7 @@ class GlooEngine:
         self._watchers: dict[int, _Watcher] = {}
 
     def start(self, channel: int, transfers: list[Transfer], report: Report) -> None:
-        works: list[dist.Work] = []
+        works: list[Work] = []
         for is_send, peer, tag, memory in transfers:
             begin = self._group.send if is_send else self._group.recv
             try:
