@@ -16,6 +16,7 @@
 #include <set>
 #include <system_error>
 
+#include "bootstrap/obituary.hpp"
 #include "process_tree.hpp"
 #include "signal_queue.hpp"
 #include "status.hpp"
@@ -66,7 +67,7 @@ class Job {
     std::vector<char*> arguments(program.size() + 1);
     for (std::size_t i = 0; i < program.size(); ++i) arguments[i] = program[i].data();
     set_variable("SYMMEM_WORLD_SIZE", std::to_string(ranks));
-    set_variable("SYMMEM_JOB", random_job_id());
+    set_variable("SYMMEM_JOB", id_);
     for (int rank = 0; rank < ranks && status_ == kSuccess; ++rank) {
       start_rank(rank, arguments.data());
     }
@@ -141,6 +142,7 @@ class Job {
     const pid_t pid = ::waitpid(which, &outcome, WNOHANG);
     if (pid <= 0) return false;
     const auto rank = running_.extract(pid);
+    if (rank) obituaries_.push_back(detail::announce_end(id_, rank.mapped()));
     if (rank && outcome != 0 && !ending_) record_failure(rank.mapped(), outcome);
     return true;
   }
@@ -172,6 +174,8 @@ class Job {
   }
 
   Report report_;
+  std::string id_ = random_job_id();
+  std::vector<detail::UniqueFd> obituaries_;
   SignalQueue signals_;
   ProcessTree tree_;
   std::map<pid_t, int> running_;

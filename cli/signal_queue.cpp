@@ -43,6 +43,8 @@ SignalQueue::SignalQueue() {
   struct sigaction action = {};
   action.sa_sigaction = enqueue;
   action.sa_flags = SA_SIGINFO | SA_RESTART | SA_NOCLDSTOP;
+  // Nested handlers would queue a rank's death ahead of the Ctrl-C that caused it.
+  ::sigfillset(&action.sa_mask);
   for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGQUIT}) {
     ::sigaction(number, &action, nullptr);
   }

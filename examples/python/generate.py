@@ -33,7 +33,8 @@ class Block:
 
         def columns(linear: Any, sections: int) -> Linear:
             def part(tensor: Tensor) -> Tensor:
-                return tensor.unflatten(-1, (sections, ranks, -1))[..., rank, :].flatten(-2).clone()
+                parts = torch.unflatten(tensor, -1, (sections, ranks, -1))
+                return parts[..., rank, :].flatten(-2).clone()
 
             return Linear(part(linear.weight), part(linear.bias))
 

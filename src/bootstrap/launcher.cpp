@@ -71,7 +71,7 @@ class LaunchReader {
 };
 
 Launch read_symmem_run() {
-  LaunchReader reader("symmem run", "SYMMEM_RANK", "SYMMEM_WORLD_SIZE");
+  LaunchReader reader(kOwnLauncher, "SYMMEM_RANK", "SYMMEM_WORLD_SIZE");
   return reader.finish({reader.require("SYMMEM_JOB")});
 }
 

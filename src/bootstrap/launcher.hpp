@@ -5,6 +5,8 @@
 
 namespace symmem::detail {
 
+inline constexpr const char* kOwnLauncher = "symmem run";
+
 /// This process's place in a job, as its launcher's variables give it.
 struct Launch {
   /// For people: "symmem run", "torchrun", "Open MPI", "PMI" or "Slurm".

@@ -25,6 +25,8 @@ struct Meeting {
   Duration timeout = {};
   /// Called every few milliseconds until all have met; may throw to end the wait.
   std::function<void()> while_waiting = {};
+  /// The launcher's job, if the ranks are all of its processes.
+  std::string job = {};
 };
 
 /// 128 random bits, in hexadecimal.

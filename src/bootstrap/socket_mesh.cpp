@@ -19,6 +19,7 @@
 #include "bootstrap/greeting.hpp"
 #include "bootstrap/interruption.hpp"
 #include "bootstrap/link.hpp"
+#include "bootstrap/obituary.hpp"
 #include "bootstrap/socket_transport.hpp"
 #include "support/errors.hpp"
 
@@ -32,6 +33,7 @@ constexpr std::size_t kMaxHandshakes = kMaxRanks + 8;
 constexpr std::size_t kMaxGreetingBytesBesideKey = 8192;
 /// Short, since a death must be raised within a second.
 constexpr std::chrono::milliseconds kFarewellAfterDeath{250};
+constexpr std::chrono::milliseconds kLookForEndsEvery{50};
 
 /// A connection whose other end has not greeted yet.
 struct Handshake {
@@ -81,6 +83,7 @@ class MeshBuilder {
 
       const std::vector<int> absent = unreached_below(own_.size);
       if (absent.empty()) return;
+      check_ended(absent);
       if (deadline.has_passed()) throw absence_error(absent, meeting_.timeout);
       throw_if_interrupted();
       if (meeting_.while_waiting) meeting_.while_waiting();
@@ -174,11 +177,24 @@ class MeshBuilder {
       }
     }
     for (int peer = 0; peer < own_.size; ++peer) {
-      if (!transport_->has_hung_up(peer)) continue;
-      farewell_ = kFarewellAfterDeath;
-      throw Error(ErrorCode::peer_lost,
-                  concat(kJoinStep, ": rank ", peer, " died before all ranks had arrived"), peer);
+      if (transport_->has_hung_up(peer)) raise_death(peer);
     }
+  }
+
+  /// News counts one look later, by when whatever the rank sent before its end has been read.
+  void check_ended(const std::vector<int>& absent) {
+    if (meeting_.job.empty() || !next_look_.has_passed()) return;
+    next_look_ = Deadline(kLookForEndsEvery);
+    if (ended_ && !reached_[*ended_]) raise_death(*ended_);
+    const auto found =
+        std::ranges::find_if(absent, [&](int rank) { return has_ended(meeting_.job, rank); });
+    ended_ = found != absent.end() ? std::optional(*found) : std::nullopt;
+  }
+
+  [[noreturn]] void raise_death(int peer) {
+    farewell_ = kFarewellAfterDeath;
+    throw Error(ErrorCode::peer_lost,
+                concat(kJoinStep, ": rank ", peer, " died before all ranks had arrived"), peer);
   }
 
   [[noreturn]] void raise_conflict(const Error& error) {
@@ -238,6 +254,8 @@ class MeshBuilder {
   std::bitset<kMaxRanks> reached_;
   /// How long to spread a conflict or a death that this rank has found for itself.
   std::optional<Duration> farewell_;
+  Deadline next_look_{kLookForEndsEvery};
+  std::optional<int> ended_;
 };
 
 }  // namespace

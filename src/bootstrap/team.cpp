@@ -140,8 +140,10 @@ std::unique_ptr<Team> Team::from_environment(const JoinOptions& options) {
          "), but a group shares the memory of one; start them on one host, or form a group for "
          "each host with Group::from_store");
   }
-  return State::form(
-      world_meeting(encode(launch.job, options.name), launch.rank, launch.size, options.timeout));
+  Meeting meeting =
+      world_meeting(encode(launch.job, options.name), launch.rank, launch.size, options.timeout);
+  meeting.job = launch.job;
+  return State::form(meeting);
 }
 
 std::unique_ptr<Team> Team::from_store(Store& store, int rank, int size,

@@ -83,6 +83,11 @@ class Run(CommandTest):
             process.kill()
             self.assert_ended(pids)
 
+    def test_a_rank_that_ends_before_it_has_met_any_other_is_named(self):
+        script = f'test "$SYMMEM_RANK" = 1 || exec "{SYMMEM}" check'
+        with started(*job(2, script)) as process:
+            self.assertIn("rank 1 died before all ranks had arrived", finish(process).stderr)
+
     def test_ctrl_c_at_a_terminal_ends_the_job_and_the_shells_loop(self):
         keyboard, terminal = os.openpty()
         self.addCleanup(os.close, keyboard)

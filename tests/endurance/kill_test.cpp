@@ -54,9 +54,8 @@ struct Trial {
 
 /// What the survivors of one trial saw, by rank.
 struct Reports {
-  /// How long after the death it was raised; zero if the dead rank was taken for absent.
+  /// How long after the death it was raised.
   std::array<Duration, kMostTrialRanks> delays;
-  std::array<bool, kMostTrialRanks> took_it_for_absent;
 };
 
 void die_after(const Member& member, microseconds delay) {
@@ -112,20 +111,13 @@ void take_part(const Member& member, const Trial& trial, Reports& reports) {
   std::optional<RandomCalls> calls;
   try {
     begin(Phase::forming);
-    const std::chrono::seconds timeout(trial.phase == Phase::forming ? 2 : 15);
-    bench.emplace(member.join({.timeout = timeout}));
+    bench.emplace(member.join({.timeout = std::chrono::seconds(15)}));
     begin(Phase::setting_up);
     if (trial.phase != Phase::collectives) set_up_forever(bench->group());
     calls.emplace(*bench, trial.seed, 40'000);
     begin(Phase::collectives);
     while (true) calls->make_one();
   } catch (const Error& error) {
-    // A rank that dies before it has greeted any other looks like one that was never started.
-    if (!bench && error.code() == ErrorCode::timeout) {
-      EXPECT_EQ(error.rank(), trial.victim) << error.what();
-      reports.took_it_for_absent[member.number()] = true;
-      return;
-    }
     reports.delays[member.number()] = member.time_since_death();
     EXPECT_TRUE(member.follows_death_promptly()) << error.what();
     EXPECT_TRUE(matches(error, {ErrorCode::peer_lost, trial.victim}));
@@ -138,7 +130,6 @@ void take_part(const Member& member, const Trial& trial, Reports& reports) {
 TEST_P(KillTrials, LeaveNoSurvivorHungWrongOrLeaking) {
   const int trials = is_full_run ? 1000 : 30;
   std::vector<Duration> delays;
-  int unmet = 0;
   int second_deaths = 0;
   for (int number = 0; number < trials && !HasFailure(); ++number) {
     SCOPED_TRACE("trial " + std::to_string(number));
@@ -157,10 +148,7 @@ TEST_P(KillTrials, LeaveNoSurvivorHungWrongOrLeaking) {
     };
     start(trial.ranks, body, options);
 
-    const auto absences = std::ranges::count(reports->took_it_for_absent, true);
-    EXPECT_TRUE(absences == 0 || absences == trial.ranks - 1) << "some were not told of the death";
-    if (absences == 0) delays.push_back(std::ranges::max(reports->delays));
-    unmet += absences > 0 ? 1 : 0;
+    delays.push_back(std::ranges::max(reports->delays));
     second_deaths += trial.second_victim ? 1 : 0;
   }
   ASSERT_FALSE(delays.empty());
@@ -168,8 +156,8 @@ TEST_P(KillTrials, LeaveNoSurvivorHungWrongOrLeaking) {
   const auto in_ms = [](Duration delay) { return static_cast<double>(delay.count()) / 1e6; };
   std::printf(
       "In %zu trials the last survivor raised after %.1f ms (median), %.1f ms (worst); %d had a "
-      "second death. In %d more the rank died before meeting any other, and was named as absent.\n",
-      delays.size(), in_ms(delays[delays.size() / 2]), in_ms(delays.back()), second_deaths, unmet);
+      "second death.\n",
+      delays.size(), in_ms(delays[delays.size() / 2]), in_ms(delays.back()), second_deaths);
 }
 
 }  // namespace

@@ -135,8 +135,8 @@ Child start(const RankBody& body, int rank) {
   return child;
 }
 
-void reap(std::vector<Child>& children, std::chrono::milliseconds watchdog) {
-  auto deadline = std::chrono::steady_clock::now() + watchdog;
+void reap(std::vector<Child>& children, const ProcessOptions& options) {
+  auto deadline = std::chrono::steady_clock::now() + options.watchdog;
   std::size_t running = children.size();
   while (running > 0 && std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
@@ -145,6 +145,9 @@ void reap(std::vector<Child>& children, std::chrono::milliseconds watchdog) {
       if (child.status || ::waitpid(child.pid, &status, WNOHANG) != child.pid) continue;
       child.status = status;
       --running;
+      if (WIFSIGNALED(status) && options.on_death) {
+        options.on_death(static_cast<int>(&child - children.data()));
+      }
       if (WIFSIGNALED(status) && WTERMSIG(status) != child.fatal_signal) {
         deadline = std::min(deadline, std::chrono::steady_clock::now() + kGraceAfterCrash);
       }
@@ -193,7 +196,7 @@ std::vector<TestPartResult> collect_from_processes(int count, const RankBody& bo
   children.reserve(count);
   for (int rank = 0; rank < count; ++rank) children.push_back(start(body, rank));
   for (const auto& [rank, signal] : options.dies_by_signal) children[rank].fatal_signal = signal;
-  reap(children, options.watchdog);
+  reap(children, options);
 
   std::vector<TestPartResult> results;
   for (int rank = 0; rank < count; ++rank) {

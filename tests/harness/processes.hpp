@@ -16,6 +16,8 @@ struct ProcessOptions {
   std::chrono::milliseconds watchdog = std::chrono::seconds(60);
   /// By rank, the signal that must end it. Every other rank must return, or exit with status 0.
   std::map<int, int> dies_by_signal = {};
+  /// Called in the parent with each rank that a signal has ended.
+  std::function<void(int rank)> on_death = {};
 };
 
 /// Forks `count` processes that each run `body`, and waits for them all. Their failures, skips and

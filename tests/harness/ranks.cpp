@@ -13,6 +13,7 @@
 
 #include <symmem/device/config.hpp>
 
+#include "bootstrap/obituary.hpp"
 #include "harness/shared.hpp"
 #include "harness/system.hpp"
 
@@ -88,7 +89,11 @@ void run_ranks(Hosting hosting, int size, const std::function<void(const Rank&)>
     }
   };
   if (hosting == Hosting::processes) {
-    run_processes(size, as_process, options);
+    // As `symmem run` does.
+    std::vector<detail::UniqueFd> obituaries;
+    ProcessOptions launcher = options;
+    launcher.on_death = [&](int number) { obituaries.push_back(detail::announce_end(id, number)); };
+    run_processes(size, as_process, launcher);
   } else {
     run_processes(1, as_threads, options);
   }

@@ -126,7 +126,7 @@ def _gather_and_multiply(
 
     def by_rank(tensor: Tensor) -> Tensor:
         rows = _rows(tensor, dim)
-        return rows.unflatten(0, (ranks, rows.shape[0] // ranks))
+        return torch.unflatten(rows, 0, (ranks, rows.shape[0] // ranks))
 
     shards, gathered = [_rows(shard, dim)], [by_rank(whole)]
     scales: list[Tensor | None] = [scale] * ranks

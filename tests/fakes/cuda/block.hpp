@@ -57,6 +57,9 @@ class Block : public detail::CpuMachine {
         position_(position) {}
 
   // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): machines are not polymorphic.
+  /// Nothing on the host interrupts a kernel.
+  void rest(std::uint64_t waited_ns) const { device::ThisBlock::rest(waited_ns); }
+
   [[nodiscard]] int block() const { return position_.block; }
   [[nodiscard]] int blocks() const { return position_.blocks; }
   // NOLINTEND(bugprone-derived-method-shadowing-base-method)
