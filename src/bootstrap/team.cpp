@@ -128,8 +128,10 @@ std::unique_ptr<Team> Team::from_environment(const JoinOptions& options) {
          "), and have no way to meet; start them with mpirun or srun, or form the group from a "
          "store, as symmem.torch does");
   }
-  return State::form(
-      world_meeting(encode(launch.job, options.name), launch.rank, launch.size, options.timeout));
+  Meeting meeting =
+      world_meeting(encode(launch.job, options.name), launch.rank, launch.size, options.timeout);
+  meeting.job = launch.job;
+  return State::form(meeting);
 }
 
 std::unique_ptr<Team> Team::from_store(Store& store, int rank, int size,
