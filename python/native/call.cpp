@@ -26,6 +26,12 @@ const ExchangeTable* exchange_table_of(nb::handle type) {
   static nb::handle last_type;
   static const ExchangeTable* last_table = nullptr;
   if (type.is(last_type)) return last_table;
+  // Such a tensor of torch's only wraps others, and would describe memory that it does not have.
+  if (nb::hasattr(nb::getattr(type, "__torch_dispatch__", nb::none()), "__code__")) {
+    throw nb::type_error(detail::concat("a ", nb::type_name(type).c_str(),
+                                        " has no memory of its own; pass a plain tensor")
+                             .c_str());
+  }
   constexpr const char* kCapsule = "dlpack_exchange_api";
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
   const ExchangeTable* table = nullptr;
@@ -123,7 +129,6 @@ void Call::read_options() {
 }
 
 Operand Call::borrow(ArrayLike array, const char* name, bool is_written) {
-  if (array.is_none()) return Operand(name);
   nb::dlpack::dltensor tensor;
   if (nb::isinstance<Array>(array)) {
     Array& own = *nb::inst_ptr<Array>(array);

@@ -24,7 +24,7 @@ struct Keywords {
   Late<int> max_blocks;
 };
 
-/// An array from Python, borrowed for the length of a call. None has no elements.
+/// An array from Python, borrowed for the length of a call.
 class Operand {
  public:
   Operand(const char* name, const nb::dlpack::dltensor& tensor, Device device);
@@ -65,6 +65,13 @@ class Call {
 
   Operand read(ArrayLike array, const char* name) { return borrow(array, name, false); }
   Operand write(ArrayLike array, const char* name) { return borrow(array, name, true); }
+  // None has no elements.
+  Operand read_if_any(ArrayLike array, const char* name) {
+    return array.is_none() ? Operand(name) : read(array, name);
+  }
+  Operand write_if_any(ArrayLike array, const char* name) {
+    return array.is_none() ? Operand(name) : write(array, name);
+  }
 
   /// Runs `prepare(call)`, which reads the arguments and returns the work, and then that work
   /// without the interpreter's lock. With a `kind`, the peers learn of arguments that are refused.
@@ -112,14 +119,38 @@ auto with_keywords(Function function) {
   };
 }
 
+template <class T>
+inline constexpr bool kIsReadLate = std::is_same_v<T, ArrayLike>;
+template <class T>
+inline constexpr bool kIsReadLate<Late<T>> = true;
+
+/// nanobind would refuse None itself, which the peers would not learn of. A name that has a default
+/// must say `none()` before it.
+template <class T, class Name>
+auto admitting_none(Name name) {
+  if constexpr (kIsReadLate<T> && requires { name.none(); }) {
+    return name.none();
+  } else {
+    return name;
+  }
+}
+
 /// Defines `name` in a module or class, with the options as keywords after the named `arguments`.
 template <class Scope, class Result, class Self, class... Arguments, class... Names>
 void define(Scope& scope, const char* name, Result (*function)(Self, const Keywords&, Arguments...),
             const char* doc, const Names&... arguments) {
-  scope.def(name, with_keywords<decltype(function), Self, Arguments...>(function), arguments...,
-            nb::kw_only(), nb::arg("stream") = nb::none(), nb::arg("lane") = 0,
-            nb::arg("timeout") = nb::none(), nb::arg("algorithm") = "auto",
-            nb::arg("max_blocks") = 0, doc);
+  const auto bind = [&]<class... Named>(std::type_identity<Named>...) {
+    scope.def(name, with_keywords<decltype(function), Self, Arguments...>(function),
+              admitting_none<Named>(arguments)..., nb::kw_only(), nb::arg("stream") = nb::none(),
+              nb::arg("lane").none() = 0, nb::arg("timeout") = nb::none(),
+              nb::arg("algorithm").none() = "auto", nb::arg("max_blocks").none() = 0, doc);
+  };
+  // A method's `self` has no name.
+  if constexpr (sizeof...(Names) == sizeof...(Arguments)) {
+    bind(std::type_identity<Arguments>()...);
+  } else {
+    bind(std::type_identity<Self>(), std::type_identity<Arguments>()...);
+  }
 }
 
 }  // namespace symmem::python

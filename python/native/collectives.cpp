@@ -57,11 +57,11 @@ std::string_view py_all_reduce(const Group& group, const Keywords& keywords, Arr
 std::string_view py_reduce(const Group& group, const Keywords& keywords, ArrayLike input,
                            ArrayLike output, Late<int> root, Text op) {
   return run_collective(group, keywords, [&](Call& call) {
-    return
-        [&, from = call.read(input, "input").numbers(), to = call.write(output, "output").numbers(),
-         rank = root.get("root"), how = read_op(op)](const Options& options) {
-          return reduce(group, from, to, rank, how, options);
-        };
+    return [&, from = call.read(input, "input").numbers(),
+            to = call.write_if_any(output, "output").numbers(), rank = root.get("root"),
+            how = read_op(op)](const Options& options) {
+      return reduce(group, from, to, rank, how, options);
+    };
   });
 }
 
@@ -97,10 +97,9 @@ template <auto operation>
 std::string_view py_rooted(const Group& group, const Keywords& keywords, ArrayLike input,
                            ArrayLike output, Late<int> root) {
   return run_collective(group, keywords, [&](Call& call) {
-    return [&, from = call.read(input, "input").data(), to = call.write(output, "output").data(),
-            rank = root.get("root")](const Options& options) {
-      return operation(group, from, to, rank, options);
-    };
+    return [&, from = call.read_if_any(input, "input").data(),
+            to = call.write_if_any(output, "output").data(), rank = root.get("root")](
+               const Options& options) { return operation(group, from, to, rank, options); };
   });
 }
 
@@ -219,11 +218,10 @@ void py_write_value(const Group& group, const Keywords& keywords, ArrayLike word
 
 // For symmem.torch.
 
-void py_barrier_over(const Group& group, const Keywords& keywords, std::size_t bytes) {
+void py_barrier_over(const Group& group, const Keywords& keywords, std::size_t bytes,
+                     std::uint64_t digest) {
   Call::run(group, CallKind::collective, keywords, [&](Call&) {
-    return [&](const Options& options) {
-      detail::barrier_over(group, bytes, DataType::uint8, options);
-    };
+    return [&](const Options& options) { detail::barrier_over(group, bytes, digest, options); };
   });
 }
 
@@ -250,12 +248,12 @@ void bind_collectives(nb::module_& module) {
   const auto group = "group"_a;
   const auto input = "input"_a;
   const auto output = "output"_a;
-  const auto op = "op"_a = "sum";
+  const auto op = "op"_a.none() = "sum";
   define(module, "all_reduce", py_all_reduce,
          "Combines all ranks' inputs, in rank order. Without an output, in place.", group, input,
          output = nb::none(), op);
   define(module, "reduce", py_reduce, "The same, into the root's output alone.", group, input,
-         "output"_a.none(), "root"_a, op);
+         output, "root"_a, op);
   define(module, "reduce_scatter", py_reduce_scatter,
          "Rank r gets the reduction of block r: of the flat input, or along axis 0 or 1.", group,
          input, output, op, "axis"_a = nb::none());
@@ -263,9 +261,9 @@ void bind_collectives(nb::module_& module) {
          "Block r of the output, flat or along axis 0 or 1, is rank r's input.", group, input,
          output, "axis"_a = nb::none());
   define(module, "gather", py_rooted<gather>, "Block r of the root's output is rank r's input.",
-         group, input, "output"_a.none(), "root"_a);
+         group, input, output, "root"_a);
   define(module, "scatter", py_rooted<scatter>, "Rank r gets block r of the root's input.", group,
-         "input"_a.none(), output, "root"_a);
+         input, output, "root"_a);
   define(module, "broadcast", py_broadcast, "Gives every rank the root's data.", group, "data"_a,
          "root"_a);
   define(module, "all_to_all", py_all_to_all,
@@ -288,8 +286,8 @@ void bind_collectives(nb::module_& module) {
          "Stores a 32-bit word after the stream's earlier writes, without a kernel.", group,
          "words"_a, "index"_a, "value"_a);
 
-  define(module, "barrier_over", py_barrier_over, "A barrier that compares a size.", group,
-         "nbytes"_a);
+  define(module, "barrier_over", py_barrier_over, "A barrier that compares a size and a digest.",
+         group, "nbytes"_a, "digest"_a);
   define(module, "count_rejection", py_count_rejection, "Counts a call that Python refused.",
          group);
   define(module, "rendezvous_implicitly", py_rendezvous_implicitly,

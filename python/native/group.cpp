@@ -227,7 +227,8 @@ void bind_group(nb::module_& module) {
           "Waits for this rank's queued calls and leaves the group.")
       .def(
           "__enter__", [](Self self) -> Self { return self; }, nb::rv_policy::none)
-      .def("__exit__", [](Self self, const nb::args&) { wait([&] { self.close(); }); },
+      .def(
+          "__exit__", [](Self self, const nb::args&) { wait([&] { self.close(); }); },
           nb::sig("def __exit__(self, *details: object) -> None"))
       .def("__repr__", [](Self self) {
         return detail::concat("<Group: rank ", self.rank(), " of ", self.size(), " on ",

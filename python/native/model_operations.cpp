@@ -97,19 +97,20 @@ std::string_view py_norm(const Group& group, const Keywords& keywords, ArrayLike
                          ArrayLike fp8_output, ArrayLike scale) {
   return run_collective(group, keywords, [&](Call& call) {
     const Operand from = call.read(input, "input");
-    const RmsNorm norm{.weight = call.read(weight, "weight").numbers(),
-                       .epsilon = epsilon.get("epsilon"),
-                       .weight_offset = weight_offset.get("weight_offset"),
-                       .residual = call.read(residual, "residual").numbers(),
-                       .residual_output = call.write(residual_output, "residual output").numbers(),
-                       .fp8_output = call.write(fp8_output, "fp8 output").data(),
-                       .scale = call.read(scale, "scale").numbers()};
+    const RmsNorm norm{
+        .weight = call.read(weight, "weight").numbers(),
+        .epsilon = epsilon.get("epsilon"),
+        .weight_offset = weight_offset.get("weight_offset"),
+        .residual = call.read_if_any(residual, "residual").numbers(),
+        .residual_output = call.write_if_any(residual_output, "residual output").numbers(),
+        .fp8_output = call.write_if_any(fp8_output, "fp8 output").data(),
+        .scale = call.read_if_any(scale, "scale").numbers()};
     if (from.last_dimension() != norm.weight.count) {
       detail::reject("the input's rows have ", from.last_dimension(), " elements, but the weight ",
                      norm.weight.count, "; give a weight for each");
     }
     return [&, norm, in = from.numbers(),
-            out = call.write(output, "output").numbers()](const Options& options) {
+            out = call.write_if_any(output, "output").numbers()](const Options& options) {
       return all_reduce_rms_norm(group, in, out, norm, options);
     };
   });
@@ -127,14 +128,14 @@ void bind_model_operations(nb::module_& module) {
          input, output, "in_splits"_a, table);
   define(module, "all_to_all_vdev_2d", py_vdev_2d,
          "`in_splits[r * E + e]` rows go to expert e of rank r, and arrive by expert.", group,
-         input, output, "in_splits"_a, table, "major_align"_a = 1);
+         input, output, "in_splits"_a, table, "major_align"_a.none() = 1);
   define(module, "all_to_all_vdev_2d_offset", py_vdev<all_to_all_vdev_2d_offset>,
          "The inverse of all_to_all_vdev_2d.", group, input, output, "in_splits_offsets"_a, table);
   define(module, "all_reduce_rms_norm", py_norm,
          "RMSNorm, over the last axis, of the sum of all ranks' inputs and the residual.", group,
-         input, "output"_a.none(), "weight"_a, "epsilon"_a = 1e-6, "residual"_a = nb::none(),
-         "residual_output"_a = nb::none(), "weight_offset"_a = 0.0, "fp8_output"_a = nb::none(),
-         "scale"_a = nb::none());
+         input, output, "weight"_a, "epsilon"_a.none() = 1e-6, "residual"_a = nb::none(),
+         "residual_output"_a = nb::none(), "weight_offset"_a.none() = 0.0,
+         "fp8_output"_a = nb::none(), "scale"_a = nb::none());
 
   nb::class_<Exchange> exchange(module, "ExpertExchange",
                                 "Sends tokens to their experts and brings the results back.");

@@ -158,10 +158,10 @@ class Window:
         channel: int = 0,
         *,
         stream: symmem._types.StreamLike | None = None,
-        lane: int = 0,
+        lane: int | None = 0,
         timeout: symmem._types.Timeout | None = None,
-        algorithm: str = "auto",
-        max_blocks: int = 0,
+        algorithm: str | None = "auto",
+        max_blocks: int | None = 0,
     ) -> None:
         """Raises this rank's flag on the peer, after this rank's earlier writes."""
 
@@ -171,10 +171,10 @@ class Window:
         channel: int = 0,
         *,
         stream: symmem._types.StreamLike | None = None,
-        lane: int = 0,
+        lane: int | None = 0,
         timeout: symmem._types.Timeout | None = None,
-        algorithm: str = "auto",
-        max_blocks: int = 0,
+        algorithm: str | None = "auto",
+        max_blocks: int | None = 0,
     ) -> None:
         """Takes one signal from the peer."""
 
@@ -183,36 +183,36 @@ class Window:
         channel: int = 0,
         *,
         stream: symmem._types.StreamLike | None = None,
-        lane: int = 0,
+        lane: int | None = 0,
         timeout: symmem._types.Timeout | None = None,
-        algorithm: str = "auto",
-        max_blocks: int = 0,
+        algorithm: str | None = "auto",
+        max_blocks: int | None = 0,
     ) -> None:
         """Signals every peer and waits for every peer."""
 
     def put(
         self,
         peer: int,
-        source: symmem._types.ArrayLike,
+        source: symmem._types.ArrayLike | None,
         *,
         stream: symmem._types.StreamLike | None = None,
-        lane: int = 0,
+        lane: int | None = 0,
         timeout: symmem._types.Timeout | None = None,
-        algorithm: str = "auto",
-        max_blocks: int = 0,
+        algorithm: str | None = "auto",
+        max_blocks: int | None = 0,
     ) -> None:
         """Copies to the start of the peer's window."""
 
     def get(
         self,
         peer: int,
-        destination: symmem._types.ArrayLike,
+        destination: symmem._types.ArrayLike | None,
         *,
         stream: symmem._types.StreamLike | None = None,
-        lane: int = 0,
+        lane: int | None = 0,
         timeout: symmem._types.Timeout | None = None,
-        algorithm: str = "auto",
-        max_blocks: int = 0,
+        algorithm: str | None = "auto",
+        max_blocks: int | None = 0,
     ) -> None:
         """Copies from the start of the peer's window."""
 
@@ -224,10 +224,10 @@ class Window:
         value: int,
         *,
         stream: symmem._types.StreamLike | None = None,
-        lane: int = 0,
+        lane: int | None = 0,
         timeout: symmem._types.Timeout | None = None,
-        algorithm: str = "auto",
-        max_blocks: int = 0,
+        algorithm: str | None = "auto",
+        max_blocks: int | None = 0,
     ) -> None:
         """Changes a word of the peer's, atomically; `how` is 'set' or 'add'."""
 
@@ -239,10 +239,10 @@ class Window:
         value: int,
         *,
         stream: symmem._types.StreamLike | None = None,
-        lane: int = 0,
+        lane: int | None = 0,
         timeout: symmem._types.Timeout | None = None,
-        algorithm: str = "auto",
-        max_blocks: int = 0,
+        algorithm: str | None = "auto",
+        max_blocks: int | None = 0,
     ) -> None:
         """
         Waits until this rank's word, which the peer writes, passes a test such as '>='.
@@ -251,17 +251,17 @@ class Window:
     def put_with_signal(
         self,
         peer: int,
-        source: symmem._types.ArrayLike,
+        source: symmem._types.ArrayLike | None,
         flags: Window,
         index: int,
         how: str,
         value: int,
         *,
         stream: symmem._types.StreamLike | None = None,
-        lane: int = 0,
+        lane: int | None = 0,
         timeout: symmem._types.Timeout | None = None,
-        algorithm: str = "auto",
-        max_blocks: int = 0,
+        algorithm: str | None = "auto",
+        max_blocks: int | None = 0,
     ) -> None:
         """put(), then flags.update()."""
 
@@ -424,15 +424,15 @@ class Group:
 
 def all_reduce(
     group: Group,
-    input: symmem._types.ArrayLike,
+    input: symmem._types.ArrayLike | None,
     output: symmem._types.ArrayLike | None = None,
-    op: str = "sum",
+    op: str | None = "sum",
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> str:
     """
     Combines all ranks' inputs, in rank order. Without an output, in place.
@@ -440,31 +440,31 @@ def all_reduce(
 
 def reduce(
     group: Group,
-    input: symmem._types.ArrayLike,
+    input: symmem._types.ArrayLike | None,
     output: symmem._types.ArrayLike | None,
-    root: int,
-    op: str = "sum",
+    root: int | None,
+    op: str | None = "sum",
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> str:
     """The same, into the root's output alone."""
 
 def reduce_scatter(
     group: Group,
-    input: symmem._types.ArrayLike,
-    output: symmem._types.ArrayLike,
-    op: str = "sum",
+    input: symmem._types.ArrayLike | None,
+    output: symmem._types.ArrayLike | None,
+    op: str | None = "sum",
     axis: int | None = None,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> str:
     """
     Rank r gets the reduction of block r: of the flat input, or along axis 0 or 1.
@@ -472,70 +472,70 @@ def reduce_scatter(
 
 def all_gather(
     group: Group,
-    input: symmem._types.ArrayLike,
-    output: symmem._types.ArrayLike,
+    input: symmem._types.ArrayLike | None,
+    output: symmem._types.ArrayLike | None,
     axis: int | None = None,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> str:
     """Block r of the output, flat or along axis 0 or 1, is rank r's input."""
 
 def gather(
     group: Group,
-    input: symmem._types.ArrayLike,
+    input: symmem._types.ArrayLike | None,
     output: symmem._types.ArrayLike | None,
-    root: int,
+    root: int | None,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> str:
     """Block r of the root's output is rank r's input."""
 
 def scatter(
     group: Group,
     input: symmem._types.ArrayLike | None,
-    output: symmem._types.ArrayLike,
-    root: int,
+    output: symmem._types.ArrayLike | None,
+    root: int | None,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> str:
     """Rank r gets block r of the root's input."""
 
 def broadcast(
     group: Group,
-    data: symmem._types.ArrayLike,
-    root: int,
+    data: symmem._types.ArrayLike | None,
+    root: int | None,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> str:
     """Gives every rank the root's data."""
 
 def all_to_all(
     group: Group,
-    input: symmem._types.ArrayLike,
-    output: symmem._types.ArrayLike,
+    input: symmem._types.ArrayLike | None,
+    output: symmem._types.ArrayLike | None,
     axes: tuple[int, int] | None = None,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> str:
     """
     Block s of rank r is block r of rank s. `axes` are those that cut the input and output.
@@ -543,31 +543,31 @@ def all_to_all(
 
 def all_to_all_v(
     group: Group,
-    input: symmem._types.ArrayLike,
-    send_counts: Sequence[int],
-    output: symmem._types.ArrayLike,
-    receive_counts: Sequence[int],
+    input: symmem._types.ArrayLike | None,
+    send_counts: Sequence[int] | None,
+    output: symmem._types.ArrayLike | None,
+    receive_counts: Sequence[int] | None,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> str:
     """The same with packed blocks of the given numbers of elements."""
 
 def tile_reduce(
     group: Group,
-    inputs: Sequence[symmem._types.ArrayLike],
-    roots: Sequence[int],
-    outputs: Sequence[symmem._types.ArrayLike],
-    op: str = "sum",
+    inputs: Sequence[symmem._types.ArrayLike] | None,
+    roots: Sequence[int] | None,
+    outputs: Sequence[symmem._types.ArrayLike] | None,
+    op: str | None = "sum",
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> str:
     """
     Reduces the matrix `inputs[i]` onto `roots[i]`; `outputs` are this rank's, in order.
@@ -577,78 +577,78 @@ def barrier(
     group: Group,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> str:
     """Completes once every rank has entered it."""
 
 def send(
     group: Group,
-    input: symmem._types.ArrayLike,
-    peer: int,
+    input: symmem._types.ArrayLike | None,
+    peer: int | None,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> None:
     """May wait for the peer's receive."""
 
 def receive(
     group: Group,
-    output: symmem._types.ArrayLike,
-    peer: int,
+    output: symmem._types.ArrayLike | None,
+    peer: int | None,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> None:
     """Takes the peer's next message."""
 
 def send_receive(
     group: Group,
-    input: symmem._types.ArrayLike,
-    receiver: int,
-    output: symmem._types.ArrayLike,
-    sender: int,
+    input: symmem._types.ArrayLike | None,
+    receiver: int | None,
+    output: symmem._types.ArrayLike | None,
+    sender: int | None,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> None:
     """Both at once, so that a ring cannot deadlock."""
 
 def copy(
     group: Group,
-    source: symmem._types.ArrayLike,
-    destination: symmem._types.ArrayLike,
+    source: symmem._types.ArrayLike | None,
+    destination: symmem._types.ArrayLike | None,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> None:
     """Copies between the host, the device and peers, in stream order."""
 
 def write_value(
     group: Group,
-    words: symmem._types.ArrayLike,
+    words: symmem._types.ArrayLike | None,
     index: int,
     value: int,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> None:
     """
     Stores a 32-bit word after the stream's earlier writes, without a kernel.
@@ -657,23 +657,24 @@ def write_value(
 def barrier_over(
     group: Group,
     nbytes: int,
+    digest: int,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> None:
-    """A barrier that compares a size."""
+    """A barrier that compares a size and a digest."""
 
 def count_rejection(
     group: Group,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> None:
     """Counts a call that Python refused."""
 
@@ -682,25 +683,25 @@ def rendezvous_implicitly(
     address: int,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> None:
     """Meets over the allocator's buffer at the address, if there is need."""
 
 def all_to_all_vdev(
     group: Group,
-    input: symmem._types.ArrayLike,
-    output: symmem._types.ArrayLike,
-    in_splits: symmem._types.ArrayLike,
-    out_splits_offsets: symmem._types.ArrayLike,
+    input: symmem._types.ArrayLike | None,
+    output: symmem._types.ArrayLike | None,
+    in_splits: symmem._types.ArrayLike | None,
+    out_splits_offsets: symmem._types.ArrayLike | None,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> str:
     """
     `in_splits[r]` rows go to rank r. The table gets the sizes, then the first rows.
@@ -708,17 +709,17 @@ def all_to_all_vdev(
 
 def all_to_all_vdev_2d(
     group: Group,
-    input: symmem._types.ArrayLike,
-    output: symmem._types.ArrayLike,
-    in_splits: symmem._types.ArrayLike,
-    out_splits_offsets: symmem._types.ArrayLike,
-    major_align: int = 1,
+    input: symmem._types.ArrayLike | None,
+    output: symmem._types.ArrayLike | None,
+    in_splits: symmem._types.ArrayLike | None,
+    out_splits_offsets: symmem._types.ArrayLike | None,
+    major_align: int | None = 1,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> str:
     """
     `in_splits[r * E + e]` rows go to expert e of rank r, and arrive by expert.
@@ -726,36 +727,36 @@ def all_to_all_vdev_2d(
 
 def all_to_all_vdev_2d_offset(
     group: Group,
-    input: symmem._types.ArrayLike,
-    output: symmem._types.ArrayLike,
-    in_splits_offsets: symmem._types.ArrayLike,
-    out_splits_offsets: symmem._types.ArrayLike,
+    input: symmem._types.ArrayLike | None,
+    output: symmem._types.ArrayLike | None,
+    in_splits_offsets: symmem._types.ArrayLike | None,
+    out_splits_offsets: symmem._types.ArrayLike | None,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> str:
     """The inverse of all_to_all_vdev_2d."""
 
 def all_reduce_rms_norm(
     group: Group,
-    input: symmem._types.ArrayLike,
+    input: symmem._types.ArrayLike | None,
     output: symmem._types.ArrayLike | None,
-    weight: symmem._types.ArrayLike,
-    epsilon: float = 1e-06,
+    weight: symmem._types.ArrayLike | None,
+    epsilon: float | None = 1e-06,
     residual: symmem._types.ArrayLike | None = None,
     residual_output: symmem._types.ArrayLike | None = None,
-    weight_offset: float = 0.0,
+    weight_offset: float | None = 0.0,
     fp8_output: symmem._types.ArrayLike | None = None,
     scale: symmem._types.ArrayLike | None = None,
     *,
     stream: symmem._types.StreamLike | None = None,
-    lane: int = 0,
+    lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
-    algorithm: str = "auto",
-    max_blocks: int = 0,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
 ) -> str:
     """
     RMSNorm, over the last axis, of the sum of all ranks' inputs and the residual.
@@ -781,17 +782,17 @@ class ExpertExchange:
 
     def dispatch(
         self,
-        tokens: symmem._types.ArrayLike,
-        expert_ids: symmem._types.ArrayLike,
-        output: symmem._types.ArrayLike,
-        splits_offsets: symmem._types.ArrayLike,
-        positions: symmem._types.ArrayLike,
+        tokens: symmem._types.ArrayLike | None,
+        expert_ids: symmem._types.ArrayLike | None,
+        output: symmem._types.ArrayLike | None,
+        splits_offsets: symmem._types.ArrayLike | None,
+        positions: symmem._types.ArrayLike | None,
         *,
         stream: symmem._types.StreamLike | None = None,
-        lane: int = 0,
+        lane: int | None = 0,
         timeout: symmem._types.Timeout | None = None,
-        algorithm: str = "auto",
-        max_blocks: int = 0,
+        algorithm: str | None = "auto",
+        max_blocks: int | None = 0,
     ) -> None:
         """
         Also fills two int64 arrays for combine(): 2 by `experts`, and tokens by `top_k`.
@@ -799,17 +800,17 @@ class ExpertExchange:
 
     def combine(
         self,
-        results: symmem._types.ArrayLike,
-        weights: symmem._types.ArrayLike,
-        output: symmem._types.ArrayLike,
-        splits_offsets: symmem._types.ArrayLike,
-        positions: symmem._types.ArrayLike,
+        results: symmem._types.ArrayLike | None,
+        weights: symmem._types.ArrayLike | None,
+        output: symmem._types.ArrayLike | None,
+        splits_offsets: symmem._types.ArrayLike | None,
+        positions: symmem._types.ArrayLike | None,
         *,
         stream: symmem._types.StreamLike | None = None,
-        lane: int = 0,
+        lane: int | None = 0,
         timeout: symmem._types.Timeout | None = None,
-        algorithm: str = "auto",
-        max_blocks: int = 0,
+        algorithm: str | None = "auto",
+        max_blocks: int | None = 0,
     ) -> None:
         """
         Each token gets the sum of its experts' rows times its float32 weights.

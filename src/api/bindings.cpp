@@ -22,10 +22,11 @@ void count_rejected_call(const Group& group, CallKind kind, const Options& optio
   }
 }
 
-void barrier_over(const Group& group, std::size_t count, DataType type, const Options& options) {
+void barrier_over(const Group& group, std::size_t count, std::uint64_t digest,
+                  const Options& options) {
   CollectiveCall::run(group, Operation::barrier, options, [&](CollectiveCall& call) {
     if (count > kMostElements) reject(count, " elements overflow the size of memory");
-    const SignatureFields fields{.type = type, .count = count};
+    const SignatureFields fields{.type = DataType::uint8, .count = count, .shape = digest};
     return call.spans_hosts() ? barrier_across_hosts(call, fields)
                               : call.launch(fields, {Algorithm::packet, Protocol::meet});
   });

@@ -28,8 +28,8 @@ enum class CallKind : std::uint8_t { collective, message };
 /// is not paired with the peers' current one.
 SYMMEM_API void count_rejected_call(const Group& group, CallKind kind, const Options& options);
 
-/// A barrier at which the ranks also compare a count of elements and their type.
-SYMMEM_API void barrier_over(const Group& group, std::size_t count, DataType type,
+/// A barrier at which the ranks also compare a size, and a digest of whatever else must agree.
+SYMMEM_API void barrier_over(const Group& group, std::size_t count, std::uint64_t digest,
                              const Options& options);
 
 /// The rendezvous of the allocator's buffer that holds `address`, unless there is none, it has had

@@ -184,7 +184,16 @@ def test_bad_arguments_on_all_ranks_leave_the_group_usable(world):
 
 
 @ranks(2, backend=None, devices="cpu")
-@pytest.mark.parametrize("bad", [([1.0],), (np.ones((2, 2), "float32").T,), (np.ones(4), None, 0)])
+@pytest.mark.parametrize(
+    "bad",
+    [
+        (None,),
+        (np.ones(4), None, None),
+        ([1.0],),
+        (np.ones((2, 2), "float32").T,),
+        (np.ones(4), None, 0),
+    ],
+)
 def test_a_call_that_one_rank_refuses_is_never_paired_with_its_next(world, bad):
     _, group = start(world)
     if world.rank == 0:

@@ -148,13 +148,10 @@ class SymmetricClones(TorchDispatchMode):
     def stand_in(self, argument, value):
         if not isinstance(value, torch.Tensor):
             return value
-        count = value.untyped_storage().nbytes() // value.itemsize
-        symmetric = self.world.empty(count, dtype=value.dtype)
-        symmetric = symmetric.as_strided(value.shape, value.stride(), value.storage_offset())
-        symmetric.copy_(value)
         if argument.name not in HANDLES:
-            return symmetric
-        handle = symm_mem.rendezvous(symmetric, self.world.name)
+            room = self.world.empty(value.storage_offset() + value.numel(), dtype=value.dtype)
+            return room[value.storage_offset() :].view(value.shape).copy_(value)
+        handle = symm_mem.rendezvous(self.world.empty(4).fill_(1), self.world.name)
         # A fresh pad has no signal to take, and keeps one that is left.
         handle.get_signal_pad(0, dtype=torch.int32)[-1] = self.name == "nccl_wait_signal"
         return handle.boxed()
@@ -176,7 +173,6 @@ def test_compiled_code_works_in_place_and_reuses_its_buffers(world):
         ops.one_shot_all_reduce_out(x, "sum", name, buffer)
         ops.two_shot_all_reduce_(buffer, "sum", name)
         ops.multimem_all_gather_out(x, name, gathered)
-        ops.nvshmem_put(buffer, world.rank)  # It would refuse a copy of the buffer.
         return ops.one_shot_all_reduce_copy(buffer, x, "sum", name)
 
     def arguments():
@@ -189,6 +185,32 @@ def test_compiled_code_works_in_place_and_reuses_its_buffers(world):
     # Two buffers take turns as the matmuls' outputs, and no kernel copies anything.
     assert code.count(f"= empty_strided_{world.device.type}(") == 2, code
     assert "async_compile.cpp" not in code and "async_compile.triton" not in code, code
+
+
+@fresh
+@ranks(1)
+def test_one_sided_calls_end_the_compilers_graph(world):
+    symm_mem.install()
+    x = world.empty(4).fill_(1)
+    handle = symm_mem.rendezvous(x, world.name).boxed()
+    for call in (
+        lambda: ops._barrier(handle),
+        lambda: ops.get_remote_tensors(x, world.name),
+        lambda: ops.nccl_wait_for_signal(x, 0),
+        lambda: torch.ops.symm_mem.nvshmem_put(x, 0),
+        lambda: torch.ops.symm_mem.get_remote_tensors(x, world.name),
+    ):
+        graphs = []
+
+        def around(call=call):
+            before = x + 1
+            call()
+            return before + x
+
+        torch._dynamo.reset()
+        compiled = torch.compile(around, backend=lambda g, _, seen=graphs: seen.append(g) or g)
+        assert compiled().tolist() == [3] * 4
+        assert graphs and not any("symm" in graph.code for graph in graphs)
 
 
 @ranks(2, devices="cuda")

@@ -114,6 +114,18 @@ def test_shards_of_different_sizes_raise_on_every_rank(world):
         world.check()
 
 
+@ranks(2)
+@pytest.mark.parametrize("difference", ["dtype", "operator", "dimension"])
+def test_other_differences_raise_on_every_rank(world, difference):
+    differs = {difference: world.rank}
+    a = world.inputs(4, 4, dtype=torch.half if differs.get("dtype") else torch.bfloat16)[0]
+    op, dim = "avg" if differs.get("operator") else "sum", differs.get("dimension", 0)
+    ops.fused_matmul_reduce_scatter(a.float(), a.float(), "sum", 0, world.name)
+    with raises("mismatch", "shape"):
+        ops.fused_matmul_reduce_scatter(a, a, op, dim, world.name)
+        world.check()
+
+
 @pytest.mark.parametrize("dim", range(3))
 def test_restriding_keeps_the_values(dim):
     tensor = torch.arange(24).view(2, 3, 4)

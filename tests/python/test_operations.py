@@ -184,6 +184,14 @@ def test_exchanges_with_counts_on_the_device(world):
 
 
 @ranks(2)
+def test_a_rank_may_send_an_empty_view(world):
+    rows, out = world.empty(4, 3).fill_(7), world.full(12, 0).view(4, 3)
+    splits = torch.tensor([world.rank] * 2, device=world.device)
+    ops.all_to_all_vdev(rows[: 2 * world.rank], out, splits, splits.new_zeros(2, 2), world.name)
+    assert out[:, 0].tolist() == [7, 0, 0, 0]
+
+
+@ranks(2)
 @pytest.mark.parametrize("align", [1, 4])
 def test_a_mixture_of_experts_matches_a_dense_one_with_gradients(world, align):
     experts, top_k, count = 6, 2, 5 + 2 * world.rank

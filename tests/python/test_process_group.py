@@ -5,6 +5,7 @@ import time
 from datetime import timedelta
 
 import pytest
+import symmem.torch
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as funcol
@@ -159,6 +160,47 @@ def test_subgroups_and_functional_collectives(world):
     ] * 2
 
 
+@ranks(2, backend="symmem")
+def test_a_wrapper_tensor_is_unwrapped_or_refused(world):
+    summed = funcol.all_reduce(world.full(4, 1), "sum", dist.group.WORLD)
+    with pytest.raises(TypeError, match="pass a plain tensor"):
+        symmem.all_reduce(symmem.torch.get_group(world.name, world.device), summed[1:])
+    dist.all_reduce(summed[1:])
+    assert summed.tolist() == [2, 4, 4, 4]
+
+
+@ranks(2, backend="symmem")
+def test_a_futures_callback_may_wait_for_another_collective(world):
+    def again(future):
+        return dist.all_reduce(future.value()[0], async_op=True).get_future().wait()
+
+    time.sleep(0.1 * world.rank)
+    future = dist.all_reduce(world.full(1, 1), async_op=True).get_future().then(again)
+    assert future.wait()[0].item() == 4
+
+
+@ranks(2, backend="symmem")
+def test_a_message_that_nobody_waited_for_outlives_its_group(world):
+    group = dist.new_group()
+    if world.rank == 0:
+        dist.isend(world.full(1, 5), 1, group)
+        dist.destroy_process_group(group)
+    else:
+        time.sleep(0.1)
+        dist.recv(value := world.full(1, 0), 0, group)
+        assert value.item() == 5
+
+
+@fresh
+@ranks(2, backend="symmem", devices="cpu")
+def test_a_first_receive_names_a_sender_that_has_died(world):
+    if world.rank == 1:
+        time.sleep(0.1)
+        world.die()
+    with raises("peer_lost", "rank 1"):
+        dist.recv(torch.zeros(1), 1)
+
+
 def small_model(world):
     torch.manual_seed(0)
     return nn.Sequential(nn.Linear(6, 12), nn.Tanh(), nn.Linear(12, 6)).to(world.device)
@@ -203,7 +245,7 @@ def test_the_groups_timeout_names_the_absent_rank(world):
 
 
 @ranks(2, backend="symmem")
-@pytest.mark.parametrize("fault", ["count", "type", "refused"])
+@pytest.mark.parametrize("fault", ["count", "type", "refused", "device"])
 def test_ranks_that_disagree_all_raise(world, fault):
     dist.all_reduce(world.full(1, 1))
     dtype = torch.int32 if fault == "type" and world.rank else torch.float32
@@ -211,7 +253,10 @@ def test_ranks_that_disagree_all_raise(world, fault):
     if fault == "refused" and world.rank == 0:
         with pytest.raises(ValueError, match="no average"):
             dist.all_reduce(tensor.bool(), Op.AVG)
-    with raises("mismatch", {"refused": "rejected"}.get(fault, fault)):
+    if fault == "device" and world.rank == 0:
+        with pytest.raises(ValueError, match="no memory on meta"):
+            dist.all_reduce(tensor.to("meta"))
+    with raises("mismatch", {"refused": "rejected", "device": "rejected"}.get(fault, fault)):
         dist.all_reduce(tensor)
         dist.barrier()
     assert tensor.unique().tolist() == [1]

@@ -34,6 +34,8 @@ class Lane:
 
 def _dense(tensor: Tensor) -> Tensor:
     """The tensor itself, if its memory holds just its values in order."""
+    if type(tensor) is not Tensor and hasattr(tensor, "trigger_wait"):
+        tensor = tensor.trigger_wait()  # The result of a functional collective.
     if tensor.is_contiguous() and not (tensor.is_neg() or tensor.is_conj()):
         return tensor
     return tensor.detach().resolve_conj().resolve_neg().contiguous()

@@ -12,9 +12,19 @@ _ROWS = "Tensor input, Tensor(a!) out"
 _TABLE = "Tensor(b!) out_splits_offsets, str group_name"
 
 
+def _located(rows: Tensor) -> object:
+    """Torch gives an empty view no address, but the peers compare where each input starts."""
+    start = rows.untyped_storage().data_ptr()
+    buffer = _core.find_in_allocator(start) if rows.numel() == 0 else None
+    if buffer is None:
+        return rows
+    offset = start - buffer.pointer + int(rows.storage_offset()) * rows.itemsize
+    return buffer.view(rows.shape, rows.dtype, offset)
+
+
 @operation(f"all_to_all_vdev({_ROWS}, Tensor in_splits, {_TABLE}) -> ()")
 def _vdev(input: Tensor, out: Tensor, splits: Tensor, table: Tensor, group_name: str) -> None:
-    _core.all_to_all_vdev(Collective(group_name, input).group, input, out, splits, table)
+    _core.all_to_all_vdev(Collective(group_name, input).group, _located(input), out, splits, table)
 
 
 @operation(f"all_to_all_vdev_2d({_ROWS}, Tensor in_splits, {_TABLE}, int? major_align=None) -> ()")
@@ -27,14 +37,18 @@ def _vdev_2d(
     major_align: int | None = None,
 ) -> None:
     align = 1 if major_align is None else major_align
-    _core.all_to_all_vdev_2d(Collective(group_name, input).group, input, out, splits, table, align)
+    _core.all_to_all_vdev_2d(
+        Collective(group_name, input).group, _located(input), out, splits, table, align
+    )
 
 
 @operation(f"all_to_all_vdev_2d_offset({_ROWS}, Tensor in_splits_offsets, {_TABLE}) -> ()")
 def _vdev_2d_offset(
     input: Tensor, out: Tensor, splits: Tensor, table: Tensor, group_name: str
 ) -> None:
-    _core.all_to_all_vdev_2d_offset(Collective(group_name, input).group, input, out, splits, table)
+    _core.all_to_all_vdev_2d_offset(
+        Collective(group_name, input).group, _located(input), out, splits, table
+    )
 
 
 def _exchange(

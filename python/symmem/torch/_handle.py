@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
-import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
 from symmem import _core
@@ -140,10 +139,10 @@ class _SymmetricMemory(metaclass=_Settings):
         self._window.wait(src_rank, channel, stream=stream, timeout=timeout_ms / 1000 or None)
 
     def boxed(self) -> torch.Tensor:
-        """The handle as operations take it: a tensor over its buffer, which knows the handle."""
+        """The handle as operations take it: an empty tensor on its device, which knows the handle."""
         storage = _memory.storage_of(self._window.local)
         setattr(storage, _BOXED, self)
-        return _memory.tensor_over(storage, (self.buffer_size,), torch.uint8)
+        return _memory.tensor_over(storage, (0,), torch.uint8)
 
     @staticmethod
     def empty_strided_p2p(

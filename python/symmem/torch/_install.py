@@ -57,6 +57,8 @@ def _replace_operations() -> torch.library.Library:
         forward = _forwarder(getattr(torch.ops.symm_mem, name).default, ours)
         for key in ("CPU",) if name in _CPU_ONLY else _library.DISPATCH_KEYS:
             library.impl(name, forward, key, allow_override=True)
+        if name in _library.eager_only:
+            library.impl(name, forward, "Meta", allow_override=True)
         if kernel is None:
             _torch_ops.register_kernel("symm_mem", name, name)
     return library

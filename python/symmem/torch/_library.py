@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
+from torch._subclasses.fake_tensor import UnsupportedOperatorException
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 from symmem import _core, _torch_ops
@@ -22,6 +23,10 @@ _library = torch.library.Library("symmem", "DEF")
 kernels: dict[str, Kernel | None] = {}
 
 
+#: Operations whose effect on memory no schema can state, so that the compiler must not see them.
+eager_only: set[str] = set()
+
+
 def _register(name: str, signature: str, kernel: Kernel | str, fake: Kernel | None) -> None:
     _library.define(name + signature, tags=[torch.Tag.pt2_compliant_tag])
     if isinstance(kernel, str):
@@ -29,8 +34,14 @@ def _register(name: str, signature: str, kernel: Kernel | str, fake: Kernel | No
     else:
         for key in DISPATCH_KEYS:
             _library.impl(name, kernel, key)
-    if fake is not None:
-        torch.library.register_fake(f"symmem::{name}", fake, lib=_library)
+
+    def checked_fake(*args: Any, **kwargs: Any) -> Any:
+        if name in eager_only and torch._guards.CompileContext.try_get() is not None:
+            raise UnsupportedOperatorException(getattr(torch.ops.symmem, name).default)
+        assert fake is not None
+        return fake(*args, **kwargs)
+
+    torch.library.register_fake(f"symmem::{name}", checked_fake, lib=_library)
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
@@ -90,6 +101,15 @@ def operation(*schemas: str, fake: Kernel | None = None) -> Callable[[K], K]:
     return decorate
 
 
+def eager_operation(*schemas: str, fake: Kernel | None = None) -> Callable[[K], K]:
+    """An operation at which torch.compile ends its graph.
+
+    It would move accesses across a wait or a signal, and take a peer's memory for scratch.
+    """
+    eager_only.update(schema.partition("(")[0] for schema in schemas)
+    return operation(*schemas, fake=fake)
+
+
 class Collective:
     """The start of a collective kernel: its group, and the checks of its arguments."""
 
@@ -101,7 +121,8 @@ class Collective:
         self.stream = _devices.current_stream(self.device)
         self.checks = functools.partial(counting_rejections, self.group, self.device)
         for tensor in tensors if rendezvous else ():
-            _core.rendezvous_implicitly(self.group, tensor.data_ptr(), stream=self.stream)
+            address = tensor.untyped_storage().data_ptr()  # An empty view has none of its own.
+            _core.rendezvous_implicitly(self.group, address, stream=self.stream)
 
     def require(self, condition: bool, problem: str) -> None:
         if not condition:

@@ -114,11 +114,12 @@ def _gather_and_multiply(
         if not (scale is None or is_per_row or is_sharded or scale.numel() == 1):
             raise ValueError(f"A_scale is {list(scale.shape)}; give one scale, or one for each row")
 
+    terms = shard.shape, dim
     if dim == shard.dim() - 1:
         # No part's product is final, so the matmuls wait for all: they then round only once.
         parts = shard.new_empty((ranks, *shard.shape))
         pieces = whole.chunk(ranks, -1)
-        gather_and_consume(call, [shard], [parts], lambda r: pieces[r].copy_(parts[r]))
+        gather_and_consume(call, [shard], [parts], lambda r: pieces[r].copy_(parts[r]), terms)
         row_scale = scale.flatten(0, -2) if scale is not None and is_per_row else scale
         for weight, product in zip(weights, products, strict=True):
             weight.multiply(_rows(whole, 0), row_scale, _rows(product, 0))
@@ -141,7 +142,7 @@ def _gather_and_multiply(
         for weight, product in zip(weights, products, strict=True):
             weight.multiply(gathered[0][rank], scales[rank], by_rank(product)[rank])
 
-    gather_and_consume(call, shards, gathered, consume)
+    gather_and_consume(call, shards, gathered, consume, terms)
     return whole, products
 
 
@@ -192,7 +193,7 @@ def _multiply_and_scatter(
                 rows[part], scale[part] if scale is not None and is_per_row else scale, out
             )
 
-    produce_and_reduce(call, produce, _rows(output, 0), reduce_op)
+    produce_and_reduce(call, produce, _rows(output, 0), reduce_op, (shape, dim))
     return output.movedim(0, outermost).contiguous()
 
 

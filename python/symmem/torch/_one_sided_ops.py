@@ -6,7 +6,7 @@ from torch.distributed import distributed_c10d as c10d
 from symmem import _core
 from symmem.torch import _devices
 from symmem.torch._handle import _SymmetricMemory, rendezvous, unboxed, window_over
-from symmem.torch._library import operation, size_of
+from symmem.torch._library import eager_operation, size_of
 
 _GROUP = "str? group_name=None"
 
@@ -19,7 +19,7 @@ def _pad_of(tensor: Tensor, group_name: str | None) -> _core.Window:
     return rendezvous(tensor, group_name or c10d._get_default_group())._pads
 
 
-@operation(
+@eager_operation(
     "nvshmem_put(Tensor(a!) tensor, int peer) -> ()",
     f"nccl_put(Tensor(a!) tensor, int peer, {_GROUP}) -> ()",
 )
@@ -27,7 +27,7 @@ def _put(tensor: Tensor, peer: int, group_name: str | None = None) -> None:
     window_over(tensor, group_name).put(peer, tensor)
 
 
-@operation(
+@eager_operation(
     "nvshmem_get(Tensor(a!) tensor, int peer) -> ()",
     f"nccl_get(Tensor(a!) tensor, int peer, {_GROUP}) -> ()",
 )
@@ -35,10 +35,10 @@ def _get(tensor: Tensor, peer: int, group_name: str | None = None) -> None:
     window_over(tensor, group_name).get(peer, tensor)
 
 
-# PyTorch's schemas mark no argument of the next four as written, so its compiler would drop them.
+# PyTorch's schemas mark no argument of the next four as written.
 
 
-@operation(
+@eager_operation(
     "nvshmem_put_with_signal(Tensor(a!) tensor, Tensor(b!) sigpad, int signal, int peer) -> ()"
 )
 def _put_with_flag(tensor: Tensor, sigpad: Tensor, signal: int, peer: int) -> None:
@@ -46,20 +46,20 @@ def _put_with_flag(tensor: Tensor, sigpad: Tensor, signal: int, peer: int) -> No
     window_over(tensor, None).put_with_signal(peer, tensor, flag, 0, "set", signal % 2**64)
 
 
-@operation("nvshmem_wait_for_signal(Tensor(a!) sigpad, int signal, int peer) -> ()")
+@eager_operation("nvshmem_wait_for_signal(Tensor(a!) sigpad, int signal, int peer) -> ()")
 def _wait_for_flag(sigpad: Tensor, signal: int, peer: int) -> None:
     stream = _devices.current_stream(sigpad.device)
     _first_word(window_over(sigpad, None)).wait_until(peer, 0, "==", signal % 2**64, stream=stream)
 
 
-@operation(f"nccl_put_with_signal(Tensor(a!) tensor, int signal, int peer, {_GROUP}) -> ()")
+@eager_operation(f"nccl_put_with_signal(Tensor(a!) tensor, int signal, int peer, {_GROUP}) -> ()")
 def _put_with_pad(tensor: Tensor, signal: int, peer: int, group_name: str | None = None) -> None:
     window = window_over(tensor, group_name)
     flag = _first_word(_pad_of(tensor, group_name))
     window.put_with_signal(peer, tensor, flag, 0, "set", signal % 2**64)
 
 
-@operation(f"nccl_wait_for_signal(Tensor(a!) sigpad, int signal, {_GROUP}) -> ()")
+@eager_operation(f"nccl_wait_for_signal(Tensor(a!) sigpad, int signal, {_GROUP}) -> ()")
 def _wait_for_pad(data: Tensor, signal: int, group_name: str | None = None) -> None:
     flag = _first_word(_pad_of(data, group_name))
     # Any rank may be the writer, so no peer can be blamed.
@@ -67,7 +67,7 @@ def _wait_for_pad(data: Tensor, signal: int, group_name: str | None = None) -> N
     flag.wait_until(flag.rank, 0, ">=", signal % 2**64, stream=stream)
 
 
-@operation(
+@eager_operation(
     "nvshmem_get_out(Tensor(a!) dst, Tensor hdl, int offset, int size, int peer) -> ()",
     "nccl_get_out(Tensor(a!) dst, Tensor hdl, int offset, int size, int peer) -> ()",
 )
@@ -81,22 +81,22 @@ def get_out(dst: Tensor, hdl: object, offset: int, size: int, peer: int) -> None
     part.get(peer, dst.view(-1)[:size])
 
 
-@operation("nccl_put_signal(Tensor src, Tensor(a!) hdl, int peer) -> ()")
+@eager_operation("nccl_put_signal(Tensor src, Tensor(a!) hdl, int peer) -> ()")
 def put_signal(src: Tensor, hdl: object, peer: int) -> None:
     handle = unboxed(hdl)
     handle._window.put(peer, src, stream=_devices.current_stream(handle.device))
     handle.put_signal(peer, handle._window.channels - 1)
 
 
-@operation("nccl_wait_signal(Tensor(a!) hdl, int peer) -> ()")
+@eager_operation("nccl_wait_signal(Tensor(a!) hdl, int peer) -> ()")
 def wait_signal(hdl: object, peer: int) -> None:
     handle = unboxed(hdl)
     handle.wait_signal(peer, handle._window.channels - 1)
 
 
-@operation(
+@eager_operation(
     "_rendezvous(Tensor tensor, str? group_name=None) -> Tensor",
-    fake=lambda tensor, *args: tensor.new_empty(tensor.untyped_storage().nbytes(), dtype=uint8),
+    fake=lambda tensor, *args: tensor.new_empty(0, dtype=uint8),
 )
 def _rendezvous(tensor: Tensor, group_name: str | None = None) -> Tensor:
     handle = _SymmetricMemory.rendezvous(tensor, group_name)
@@ -105,12 +105,12 @@ def _rendezvous(tensor: Tensor, group_name: str | None = None) -> Tensor:
     return handle.boxed()
 
 
-@operation("_barrier(Tensor(a!) symm) -> ()")
+@eager_operation("_barrier(Tensor(a!) symm) -> ()")
 def _barrier(symm: object) -> None:
     unboxed(symm).barrier()
 
 
-@operation(
+@eager_operation(
     "get_remote_tensors(Tensor x, str group_name) -> Tensor[]",
     fake=lambda x, group_name: [
         x.new_empty(x.untyped_storage().nbytes() // x.itemsize).as_strided(
@@ -128,7 +128,7 @@ def _get_remote_tensors(x: Tensor, group_name: str) -> list[Tensor]:
     ]
 
 
-@operation(
+@eager_operation(
     "memcpy_to_multicast_(Tensor(a!) symm_mem_out, Tensor src, int byte_offset, str group_name)"
     " -> Tensor(a!)"
 )
@@ -140,11 +140,11 @@ def _copy_to_all(symm_mem_out: Tensor, src: Tensor, byte_offset: int, group_name
         part.put(peer, src, stream=_devices.current_stream(symm_mem_out.device))
 
 
-@operation("stream_write_value32_(Tensor(a!) input, int offset, int val) -> Tensor(a!)")
+@eager_operation("stream_write_value32_(Tensor(a!) input, int offset, int val) -> Tensor(a!)")
 def _stream_write_value32(input: Tensor, offset: int, val: int) -> None:
     _SymmetricMemory.stream_write_value32(input, offset, val)
 
 
-@operation("memset32_(Tensor(a!) input, int offset, int val, int count) -> Tensor(a!)")
+@eager_operation("memset32_(Tensor(a!) input, int offset, int val, int count) -> Tensor(a!)")
 def _memset32(input: Tensor, offset: int, val: int, count: int) -> None:
     _SymmetricMemory.memset32(input, offset, val, count)

@@ -4,6 +4,7 @@ Parts move through the group's workspace as plain copies on a side stream. A GPU
 copy engines, which leaves every multiprocessor to the matmuls.
 """
 
+import zlib
 from collections.abc import Callable, Sequence
 
 import torch
@@ -16,9 +17,10 @@ from symmem.torch._library import Collective
 _ALIGNMENT = 256
 
 
-def _open(call: Collective, nbytes: int) -> _SymmetricMemory:
+def _open(call: Collective, nbytes: int, terms: object) -> _SymmetricMemory:
+    """Compares `terms` across the ranks."""
     # Also waits until every rank is done with what the workspace held.
-    _core.barrier_over(call.group, nbytes, stream=call.stream)
+    _core.barrier_over(call.group, nbytes, zlib.crc32(repr(terms).encode()), stream=call.stream)
     return workspace(call.session, call.device, nbytes)
 
 
@@ -40,13 +42,14 @@ def gather_and_consume(
     shards: Sequence[Tensor],
     gathered: Sequence[Tensor],
     consume: Callable[[int], object],
+    terms: object,
 ) -> None:
     """Fills `gathered[i][rank]` with each rank's `shards[i]`, and then calls `consume(rank)`."""
     rank = call.group.rank
     offsets = [0]
     for shard in shards:
         offsets.append(offsets[-1] + -(-shard.nbytes // _ALIGNMENT) * _ALIGNMENT)
-    scratch = _open(call, offsets[-2] + shards[-1].nbytes)
+    scratch = _open(call, offsets[-2] + shards[-1].nbytes, (terms, [s.dtype for s in shards]))
 
     def slot(owner: int, index: int) -> Tensor:
         return scratch.get_buffer(owner, (shards[index].nbytes,), torch.uint8, offsets[index])
@@ -71,11 +74,15 @@ def gather_and_consume(
 
 
 def produce_and_reduce(
-    call: Collective, produce: Callable[[int, Tensor], None], output: Tensor, reduce_op: str
+    call: Collective,
+    produce: Callable[[int, Tensor], None],
+    output: Tensor,
+    reduce_op: str,
+    terms: object,
 ) -> None:
     """Calls `produce(rank, part)` for each rank's part, and reduces this rank's into `output`."""
     rank, ranks = call.group.rank, call.group.size
-    scratch = _open(call, ranks * output.nbytes)
+    scratch = _open(call, ranks * output.nbytes, (terms, output.dtype, reduce_op))
 
     def slots(owner: int) -> Tensor:
         return scratch.get_buffer(owner, (ranks, *output.shape), output.dtype)

@@ -4,6 +4,7 @@
 # mypy: disable-error-code="override, assignment"
 
 import contextlib
+import functools
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, NoReturn
@@ -14,34 +15,13 @@ from torch import Tensor
 
 from symmem import Error, _core
 from symmem.torch import _dense, _devices
+from symmem.torch._channel import Channel
 from symmem.torch._session import Session
 from symmem.torch._work import FINISHED, Sequence
 
 NAME = "symmem"
 
 Step = tuple[Callable[..., None], tuple[Any, ...]]
-
-
-class _Channel:
-    """Messages from one rank to another with one tag. No other call can hold them up."""
-
-    def __init__(self, session: Session, device: torch.device, name: str, rank: int) -> None:
-        self.sequence = Sequence(device)
-        self.group: _core.Group | None = None
-        self._form: Callable[[], _core.Group] = lambda: _core.Group.from_store(
-            session.store,
-            rank,
-            2,
-            device=device,
-            # Whatever the session's backend is, a pair can form this one alone.
-            backend="cuda" if device.type == "cuda" else "host",
-            timeout=session.timeout,
-            name=name,
-        )
-
-    def lane(self) -> _dense.Lane:
-        self.group = self.group or self._form()
-        return _dense.Lane(self.group, {})
 
 
 class _Capabilities:
@@ -52,6 +32,16 @@ class _Capabilities:
     supports_tensor_alloc = staticmethod(lambda device: False)
 
 
+def _lane_on(device: torch.device) -> int:
+    return int(device.index is None)
+
+
+def _count_rejection(group: _core.Group, device: torch.device) -> None:
+    """The peers must not pair their call with this rank's next one."""
+    with contextlib.suppress(Error):
+        _core.count_rejection(group, stream=_devices.current_stream(device), lane=_lane_on(device))
+
+
 def _perform(lane: _dense.Lane, device: torch.device, steps: tuple[Step, ...]) -> None:
     try:
         for function, arguments in steps:
@@ -59,11 +49,24 @@ def _perform(lane: _dense.Lane, device: torch.device, steps: tuple[Step, ...]) -
     except Error:
         raise
     except Exception:
-        # The peers must not pair their call with this rank's next one.
-        with contextlib.suppress(Error):
-            stream = _devices.current_stream(device)
-            _core.count_rejection(lane.group, stream=stream, lane=lane.options["lane"])
+        _count_rejection(lane.group, device)
         raise
+
+
+def _collective(method: Callable[..., dist.Work]) -> Callable[..., dist.Work]:
+    """Counts what is refused before it reaches a lane."""
+
+    @functools.wraps(method)
+    def counted(self: "ProcessGroup", *args: Any, **kwargs: Any) -> dist.Work:
+        try:
+            return method(self, *args, **kwargs)
+        except Error:
+            raise
+        except Exception:
+            self._count_rejection()
+            raise
+
+    return counted
 
 
 def _only(tensors: Any) -> Any:
@@ -92,7 +95,7 @@ class ProcessGroup(dist.ProcessGroup):
         self._description = "undefined"
         self._timeout: timedelta | None = None
         self._sequences: dict[torch.device, Sequence] = {}
-        self._channels: dict[tuple[torch.device, str], _Channel] = {}
+        self._channels: dict[tuple[torch.device, int, int, int], Channel] = {}
         # From here on, a rank that dies is noticed.
         self.session.group(_devices.CPU)
 
@@ -104,7 +107,9 @@ class ProcessGroup(dist.ProcessGroup):
         timeout = getattr(opts, "timeout", None)
         if timeout is None or timeout.days < 0:  # Torch's "unset" is -1 ms.
             timeout = self._timeout
-        lane = _dense.Lane(self.session.group(device), {"lane": int(is_cpu), "timeout": timeout})
+        lane = _dense.Lane(
+            self.session.group(device), {"lane": _lane_on(device), "timeout": timeout}
+        )
         sequence = self._sequences.get(device) or self._sequences.setdefault(
             device, Sequence(device)
         )
@@ -119,27 +124,42 @@ class ProcessGroup(dist.ProcessGroup):
             sequence.run_in_background()
         else:
             sequence.run_until(work)
+            # Torch cannot hold back the reuse of memory that is not from its own allocator.
+            if not all(tensor.untyped_storage().resizable() for tensor in inputs + results):
+                work.wait()
         return work
 
+    def _count_rejection(self) -> None:
+        """For a call whose device may be unknown: the peers may be making it on any."""
+        for device, group in self.session.formed_groups().items():
+            if device in self._sequences:
+                self._sequences[device].run_until()
+            _count_rejection(group, device)
+
+    @_collective
     def allreduce(self, tensors: Any, opts: Any = None) -> dist.Work:
         tensors = [tensors] if isinstance(tensors, Tensor) else tensors
         op = _operator(opts)
         return self._run(opts, tensors, tensors, *[(_dense.all_reduce, (t, op)) for t in tensors])
 
+    @_collective
     def reduce(self, tensors: Any, opts: Any) -> dist.Work:
         tensor = _only(tensors)
         step = _dense.reduce, (tensor, tensor, opts.rootRank, opts.reduceOp)
         return self._run(opts, [tensor], [tensor], step)
 
+    @_collective
     def broadcast(self, tensors: Any, opts: Any = None) -> dist.Work:
         tensor = _only(tensors)
         step = _dense.broadcast, (tensor, 0 if opts is None else opts.rootRank)
         return self._run(opts, [tensor], [tensor], step)
 
+    @_collective
     def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> dist.Work:
         parts, tensor = _only(outputs), _only(inputs)
         return self._run(opts, [tensor], parts, (_dense.all_gather, (parts, tensor)))
 
+    @_collective
     def allgather_coalesced(self, outputs: Any, inputs: Any, opts: Any = None) -> dist.Work:
         steps: list[Step] = [
             (_dense.all_gather, ([of_rank[index] for of_rank in outputs], tensor))
@@ -147,6 +167,7 @@ class ProcessGroup(dist.ProcessGroup):
         ]
         return self._run(opts, inputs, [part for of_rank in outputs for part in of_rank], *steps)
 
+    @_collective
     def all_gather_single_coalesced(self, outputs: Any, inputs: Any, opts: Any = None) -> dist.Work:
         pairs = zip(outputs, inputs, strict=True)
         return self._run(opts, inputs, outputs, *[(_dense.all_gather_single, p) for p in pairs])
@@ -154,11 +175,13 @@ class ProcessGroup(dist.ProcessGroup):
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
         return self.all_gather_single_coalesced([output], [input], opts)
 
+    @_collective
     def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> dist.Work:
         output, parts = _only(outputs), _only(inputs)
         step = _dense.reduce_scatter, (output, parts, _operator(opts))
         return self._run(opts, parts, [output], step)
 
+    @_collective
     def reduce_scatter_single_coalesced(
         self, outputs: Any, inputs: Any, opts: Any = None
     ) -> dist.Work:
@@ -171,19 +194,23 @@ class ProcessGroup(dist.ProcessGroup):
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
         return self.reduce_scatter_single_coalesced([output], [input], opts)
 
+    @_collective
     def gather(self, outputs: Any, inputs: Any, opts: Any) -> dist.Work:
         parts, tensor = outputs[0] if outputs else [], _only(inputs)
         return self._run(opts, [tensor], parts, (_dense.gather, (parts, tensor, opts.rootRank)))
 
+    @_collective
     def gather_single(self, output: Tensor, input: Tensor, opts: Any) -> dist.Work:
         step = _dense.gather_single, (output, input, opts.rootRank)
         return self._run(opts, [input], [output], step)
 
+    @_collective
     def scatter(self, outputs: Any, inputs: Any, opts: Any) -> dist.Work:
         output, parts = _only(outputs), inputs[0] if inputs else []
         step = _dense.scatter, (output, parts, opts.rootRank)
         return self._run(opts, [output, *parts], [output], step)
 
+    @_collective
     def all_to_all_single(
         self, output: Tensor, input: Tensor, output_splits: Any, input_splits: Any, opts: Any = None
     ) -> dist.Work:
@@ -191,6 +218,7 @@ class ProcessGroup(dist.ProcessGroup):
         step = _dense.all_to_all_single, (output, input, *splits)
         return self._run(opts, [input], [output], step)
 
+    @_collective
     def alltoall(self, outputs: Any, inputs: Any, opts: Any = None) -> dist.Work:
         return self._run(opts, inputs, outputs, (_dense.all_to_all, (outputs, inputs)))
 
@@ -215,15 +243,11 @@ class ProcessGroup(dist.ProcessGroup):
         if not 0 <= peer < self.session.size or peer == rank:
             raise ValueError(f"rank {rank} of {self.session.size} has no peer {peer}")
         self.session.group(_devices.CPU).check()
-        sender, receiver = (rank, peer) if is_sent else (peer, rank)
-        key = tensor.device, f"torch/{tensor.device.type}/{sender}/{receiver}/{tag}"
+        key = tensor.device, *((rank, peer) if is_sent else (peer, rank)), tag
         channel = self._channels.get(key) or self._channels.setdefault(
-            key, _Channel(self.session, *key, rank=int(not is_sent))
+            key, Channel(self.session, *key)
         )
-        transfer = _dense.send if is_sent else _dense.receive
-        work = channel.sequence.submit(lambda: transfer(channel.lane(), tensor), [], [tensor])
-        channel.sequence.run_in_background()
-        return work
+        return channel.submit(tensor)
 
     def send(self, tensors: Any, dst: int, tag: int) -> dist.Work:
         return self._message(_only(tensors), dst, tag, is_sent=True)
@@ -238,18 +262,17 @@ class ProcessGroup(dist.ProcessGroup):
         self._timeout = timeout
 
     def abort(self) -> None:
-        pairs = [channel.group for channel in self._channels.values() if channel.group]
-        for group in [*self.session.formed_groups().values(), *pairs]:
+        for group in self.session.formed_groups().values():
             group.abort()
+        for channel in self._channels.values():
+            channel.abort()
 
     def shutdown(self) -> None:
         for sequence in self._sequences.values():
             sequence.run_until()
             sequence.close()
         for channel in self._channels.values():
-            channel.sequence.close()
-            if channel.group is not None:
-                channel.group.close()
+            channel.close()
         self.session.close()
 
     # Torch keeps these in a group's backends, of which this one has none.

@@ -1,6 +1,7 @@
 """What symmem keeps for each of torch's process groups, for as long as that lives."""
 
 import contextlib
+import os
 import threading
 import weakref
 from collections.abc import Iterator
@@ -52,7 +53,7 @@ class Session:
         self.size = size
         # Torch fills in a default, which should not hide SYMMEM_TIMEOUT.
         is_default = timeout in (default_pg_timeout, default_pg_nccl_timeout)
-        self.timeout = None if is_default else timeout
+        self.timeout = None if is_default and os.environ.get("SYMMEM_TIMEOUT") else timeout
         self.is_closed = False
         #: Workspaces, exchanges and the like, which go with the groups.
         self.cache: dict[tuple[object, ...], Any] = {}

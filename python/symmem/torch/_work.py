@@ -16,11 +16,16 @@ class Work(dist.Work):
     """One call. On a GPU it is done once it has been enqueued, and `wait` orders the streams."""
 
     def __init__(
-        self, sequence: "Sequence", action: Callable[[], object], results: list[Tensor]
+        self,
+        sequence: "Sequence",
+        action: Callable[[], object],
+        inputs: list[Tensor],
+        results: list[Tensor],
     ) -> None:
         super().__init__()
         self._sequence = sequence
         self._action: Callable[[], object] | None = action
+        self._inputs = inputs  # A GPU reads them after the action has ended.
         self._results = results
         self._start = sequence.side.mark_current()
         self._end: torch.cuda.Event | None = None
@@ -60,7 +65,9 @@ class Work(dist.Work):
             is_new = self._future is None
             if self._future is None:
                 device = self._sequence.device
-                self._future = torch.futures.Future(devices=[device] if device.type == "cuda" else [])
+                self._future = torch.futures.Future(
+                    devices=[device] if device.type == "cuda" else []
+                )
             must_fulfil = is_new and self._done.is_set()
         if must_fulfil:
             self._fulfil(self._future)
@@ -114,17 +121,22 @@ class Sequence:
         self.queue: deque[Work] = deque()
         self._wake = threading.Event()
         self._thread: threading.Thread | None = None
+        self._runner: int | None = None
         self._is_closed = False
 
     def submit(
         self, action: Callable[[], object], inputs: list[Tensor], results: list[Tensor]
     ) -> Work:
-        work = Work(self, action, results)
+        work = Work(self, action, inputs, results)
         self.side.borrow(inputs + results)
         self.queue.append(work)
         return work
 
     def run_in_background(self) -> None:
+        if self._runner == threading.get_ident():
+            # A future's callback has submitted, and may wait on the one thread that could run it.
+            self.run_until()
+            return
         if self._thread is None:
             self._thread = threading.Thread(target=self._serve, name="symmem", daemon=True)
             self._thread.start()
@@ -140,7 +152,11 @@ class Sequence:
                 if not self.queue or (last is not None and last._done.is_set()):
                     return
                 work = self.queue.popleft()
-                work.run()
+                outer, self._runner = self._runner, threading.get_ident()
+                try:
+                    work.run()
+                finally:
+                    self._runner = outer
             finally:
                 self.turn.release()
             if isinstance(work._error, KeyboardInterrupt | SystemExit):
