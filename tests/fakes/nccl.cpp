@@ -128,7 +128,8 @@ struct OpaqueComm {
     for (const auto& [handle, other] : process().windows) {
       demand(other.comm != this || other.data != data, "no range is registered twice");
     }
-    Window& window = process().windows[static_cast<WindowHandle>(contents)];
+    auto* const made = static_cast<WindowHandle>(contents);
+    Window& window = process().windows[made];
     window.comm = this;
     window.data = data;
     window.bytes = bytes;

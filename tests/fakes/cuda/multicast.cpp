@@ -66,16 +66,20 @@ std::vector<std::byte*> multicast_members(const void* at) {
   const std::size_t offset = address(at) - holder->first;
   const ObjectView object(*holder->second.physical);
   std::map<int, std::byte*> by_device;
+  std::set<int> have_bound;
   for (int index = 0; index < object->bindings_made; ++index) {
     const Binding& binding = object->bindings.at(index);
-    if (!binding.is_bound || offset - binding.offset >= binding.bytes) continue;
+    if (offset - binding.offset >= binding.bytes) continue;
+    // A rank that has failed or died unbinds while its peers' kernels still run.
+    have_bound.insert(binding.device);
+    if (!binding.is_bound) continue;
     auto& views = holder->second.members;
     if (!views.contains(index)) {
       views.try_emplace(index, binding.memory.open(), binding.memory_offset, binding.bytes);
     }
     by_device[binding.device] = views.at(index).as<std::byte>() + (offset - binding.offset);
   }
-  demand(std::ssize(by_device) == object->devices, "every device has bound what multimem reaches");
+  demand(std::ssize(have_bound) == object->devices, "every device has bound what multimem reaches");
   std::vector<std::byte*> members;
   members.reserve(by_device.size());
   for (const auto& [device, member] : by_device) members.push_back(member);
