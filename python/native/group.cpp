@@ -226,7 +226,8 @@ void bind_group(nb::module_& module) {
           "close", [](Self self) { wait([&] { self.close(); }); },
           "Waits for this rank's queued calls and leaves the group.")
       .def(
-          "__enter__", [](Self self) -> Self { return self; }, nb::rv_policy::none)
+          "__enter__", [](nb::handle_t<Group> self) { return nb::borrow(self); },
+          nb::sig("def __enter__(self) -> Group"))
       .def(
           "__exit__", [](Self self, const nb::args&) { wait([&] { self.close(); }); },
           nb::sig("def __exit__(self, *details: object) -> None"))

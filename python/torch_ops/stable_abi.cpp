@@ -142,9 +142,9 @@ Tensor Tensor::empty_like() const {
 
 Stream current_stream(Device device) {
   if (!device.is_cuda()) return nullptr;
-  static auto* const kGet = look_up<Status(std::int32_t, void**)>(
+  static auto* const get = look_up<Status(std::int32_t, void**)>(
       "aoti_torch_get_current_cuda_stream", "libtorch_cuda.so");
-  return static_cast<Stream>(ask(kGet, device.index()));
+  return static_cast<Stream>(ask(get, device.index()));
 }
 
 }  // namespace symmem::torch

@@ -50,7 +50,7 @@ class Launchers(CommandTest):
                 self.assertIn("contradicts symmem run", result.stderr)
 
     def test_a_rank_that_never_comes_is_named_after_the_timeout(self):
-        script = f'[ $SYMMEM_RANK = 1 ] || exec "{SYMMEM}" check "$@"'
+        script = f'[ $SYMMEM_RANK = 1 ] && exec sleep 60; exec "{SYMMEM}" check "$@"'
         for flags, variable in [(["--timeout", "200ms"], "1h"), ([], "200ms")]:
             with self.subTest(flags):
                 command = ["run", "-n", "2", "sh", "-c", script, "sh", *flags]

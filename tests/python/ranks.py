@@ -35,6 +35,8 @@ class World:
         self.has_broken_gpu = False
 
     def enter(self, rank):
+        # A shell ignores it for what it starts in the background.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         self.rank = rank
         self.next = (rank + 1) % self.size
         self.previous = (rank - 1) % self.size

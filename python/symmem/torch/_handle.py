@@ -139,7 +139,7 @@ class _SymmetricMemory(metaclass=_Settings):
         self._window.wait(src_rank, channel, stream=stream, timeout=timeout_ms / 1000 or None)
 
     def boxed(self) -> torch.Tensor:
-        """The handle as operations take it: an empty tensor on its device, which knows the handle."""
+        """The handle as operations take it: an empty tensor that knows the handle."""
         storage = _memory.storage_of(self._window.local)
         setattr(storage, _BOXED, self)
         return _memory.tensor_over(storage, (0,), torch.uint8)
