@@ -20,7 +20,9 @@ void must(Result (*function)(Parameters...), Arguments... arguments) {
 
 MemoryHandle import(FileName name) {
   MemoryHandle handle = 0;
-  must(cuMemImportFromShareableHandle, &handle, pointer(name.open().get()), kHandlePosix);
+  const UniqueFd file = name.open();
+  if (!file) throw Aborted{};  // Its owner has died since it offered the memory.
+  must(cuMemImportFromShareableHandle, &handle, pointer(file.get()), kHandlePosix);
   return handle;
 }
 
