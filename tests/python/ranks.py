@@ -45,8 +45,6 @@ class World:
         )
         self.store = dist.FileStore(str(self.folder / "meetings"), -1)
         self.meetings = 0
-        if self.device.type == "cuda":
-            torch.cuda.set_device(self.device)
         if self.backend:
             self.init_process_group()
 

@@ -1,5 +1,6 @@
 """The operations under torch's compiler and its own checks."""
 
+import random
 import re
 from unittest import mock
 
@@ -12,6 +13,7 @@ from torch._higher_order_ops.auto_functionalize import (
     auto_functionalized_v2,
     auto_functionalized_v2_dense,
 )
+from torch._inductor import comm_lowering, ir, lowering
 from torch._inductor.utils import run_and_get_code
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -244,7 +246,60 @@ def test_inductors_own_rewrites_run_on_symmem_once_installed(world):
     once = rank_order_sum(inputs + 1)
     results, [code] = run_and_get_code(torch.compile(layers, fullgraph=True), own)
     assert len(re.findall(r"(?m)^[^#\n']*symm_mem\.one_shot_all_reduce", code)) == 3, code
+    assert "= empty_strided_p2p(" in code, code
     assert_equal(results, ((once + 1) * 2, rank_order_sum(inputs)))
+
+
+def define_peek():
+    """A user's operation, which needs its operand in symmetric memory."""
+    library = torch.library.Library("user", "DEF")
+    library.define("peek(Tensor input, str group_name) -> Tensor")
+
+    def peek(input, group_name):
+        handle = symm_mem.rendezvous(input, group_name)
+        handle.barrier()
+        theirs = handle.get_buffer(1 - handle.rank, input.shape, input.dtype).clone()
+        handle.barrier()
+        return theirs
+
+    library.impl("peek", peek, "CompositeExplicitAutograd")
+    library.impl("peek", lambda input, _: torch.empty_like(input), "Meta")
+    if hasattr(library, "register_symm_mem_args"):
+        library.register_symm_mem_args("peek", ["input"])
+        return library
+
+    # What that does, for releases that lack it.
+    @lowering.register_lowering(torch.ops.user.peek)
+    def lower(input, group_name):
+        comm_lowering.realize_as_comm_buffer(input, ir.CommBufferType.SYMM_MEM, group_name)
+        kernel = ir.FallbackKernel.create(torch.ops.user.peek.default, input, group_name)
+        return ir.TensorBox.create(kernel)
+
+    return library
+
+
+@fresh
+def test_the_compiler_gives_custom_operations_symmetric_buffers_whatever_the_seed(world):
+    symm_mem.install()
+    library, name, ids = define_peek(), world.name, []
+
+    def layers(x):
+        for _ in range(3):
+            x = torch.ops.user.peek(x + 1, name)
+        return x
+
+    for count in (64, 96):
+        random.seed(0)
+        torch._dynamo.reset()
+        compiled = torch.compile(layers, fullgraph=True)
+        inputs = world.inputs(count).round()
+        with torch._inductor.config.patch(fx_graph_cache=False):
+            result, [code] = run_and_get_code(compiled, inputs[world.rank])
+        assert_equal([result, compiled(inputs[world.rank])], [inputs[world.next] + 3] * 2)
+        ids += re.findall(r"alloc_id=(\d+)", code)
+    # Each graph reuses one buffer for its three calls.
+    assert len(set(ids)) == len(ids) == 2
+    del library
 
 
 @pytest.mark.parametrize("dim", [0, 3])

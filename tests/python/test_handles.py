@@ -3,13 +3,14 @@
 import ctypes
 import gc
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import symmem
 import symmem.torch as symm_mem
 import torch
 import torch.distributed as dist
-from ranks import REFUSAL, assert_equal, ops, raises, ranks
+from ranks import REFUSAL, assert_equal, fresh, ops, raises, ranks
 from symmem.torch import _SymmetricMemory
 
 
@@ -209,6 +210,24 @@ def test_strided_and_persistent_allocations(world):
         allocate((17,), (1,), alloc_id=42)
     assert world.empty(16).data_ptr() != address
     assert allocate((16,), (1,), alloc_id=42).data_ptr() == address
+
+
+@fresh
+@ranks(2, devices="cuda")
+def test_no_device_has_to_be_current(world):
+    def allocate_and_meet():
+        tensor = symm_mem.empty(64, device=world.device)
+        return tensor, symm_mem.rendezvous(tensor, world.name)
+
+    assert not torch.cuda.is_initialized()
+    # A new thread has no context, before torch has made one and after.
+    for _ in range(2):
+        with ThreadPoolExecutor(1) as thread:
+            tensor, handle = thread.submit(allocate_and_meet).result()
+        tensor.fill_(world.rank)
+        handle.barrier()
+        assert_equal(theirs(handle, world.next), world.full(64, world.next))
+        handle.barrier()
 
 
 def test_the_workspace_only_grows(world):

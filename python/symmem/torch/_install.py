@@ -64,34 +64,19 @@ def _replace_operations() -> torch.library.Library:
     return library
 
 
-def _limit_inductors_buffers() -> None:
-    """Inductor puts stock's operands in symmetric memory, which ours can do without.
-
-    It cannot on the CPU, and before 2.14 it may then compute in place on a buffer that it never
-    filled.
-    """
-    from torch._inductor import comm_lowering
-
-    realize = comm_lowering.realize_as_comm_buffer
-
-    def realize_where_safe(operand: Any, *args: Any, **kwargs: Any) -> None:
-        if operand.get_device().type == "cuda" and torch.__version__ >= "2.14":
-            realize(operand, *args, **kwargs)
-
-    setattr(comm_lowering, "realize_as_comm_buffer", realize_where_safe)  # noqa: B010
-
-
 @functools.cache
 def _install() -> torch.library.Library:
     """The registrations last as long as their library does."""
     import torch.distributed._symmetric_memory as stock
+
+    from symmem.torch import _inductor
 
     ours = symmem.torch
     additions = {"deregister_mem_pool", "get_group", "install", "register_mem_pool"}
     for name in set(ours.__all__) - additions:
         setattr(stock, name, getattr(ours, name))
     setattr(torch._C._distributed_c10d, "_SymmetricMemory", ours._SymmetricMemory)  # noqa: B010
-    _limit_inductors_buffers()
+    _inductor.adapt()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         return _replace_operations()
