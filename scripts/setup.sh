@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what this machine lacks. Usage: setup.sh GROUP...
-# The groups are build, mpi, python, aarch64, lint, fuzz, vendors and ccache.
+# The groups are build, mpi, python, aarch64, lint, fuzz, vendors, ccache and debootstrap.
 # On Debian and Ubuntu it uses apt, as root or through sudo, and otherwise unpacks the packages into
 # .tools/. Elsewhere it says what to install.
 set -euo pipefail
@@ -71,8 +71,8 @@ probe() {
       need clang "clang" has clang++
       need libclang-rt-dev "clang's libFuzzer" sh -c 'ls "$(clang++ -print-runtime-dir)"/*fuzzer*'
       ;;
-    ccache) need ccache "ccache" has ccache ;;
-    *) die "'$1' is not a group of packages; choose from build, mpi, python, aarch64, lint, fuzz, vendors, ccache" ;;
+    ccache | debootstrap) need "$1" "$1" has "$1" ;;
+    *) die "'$1' is not a group of packages; choose from build, mpi, python, aarch64, lint, fuzz, vendors, ccache, debootstrap" ;;
   esac
 }
 
