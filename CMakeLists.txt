@@ -27,6 +27,8 @@ endif()
 add_compile_options("$<$<BOOL:$<TARGET_PROPERTY:UNITY_BUILD>>:${unity_warnings}>")
 
 add_subdirectory(src)
+# For the sanitizers' builds; not an option for users.
+mark_as_advanced(SYMMEM_WIDE_SIMD_FLAGS)
 if(SYMMEM_BUILD_CLI OR SYMMEM_BUILD_TESTS)
   add_subdirectory(selftest)
 endif()

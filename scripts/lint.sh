@@ -27,7 +27,7 @@ run_clang_format() {
 # What CMake compiles, and the two programs that others do. Those borrow a neighbour's flags.
 list_sources() {
   sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' "$build_dir/compile_commands.json" | sort -u
-  echo tests/install/consumer/main.cpp
+  echo tests/install/cpp_project/main.cpp
   if [[ -n $mpi_headers ]]; then printf '%s\n' bench/mpi_*.cpp; fi
 }
 

@@ -103,7 +103,7 @@ Verdict check_stream_of_signals(const Workbench& bench, const Window<Word>& wind
 Verdict check_pad_at_rest(const Workbench& bench, const Window<Word>& window) {
   barrier(bench.group(), bench.options());
   bench.synchronize();
-  const std::span<std::uint32_t> pad = window.signal_pad(window.rank());
+  const std::span<std::uint32_t> pad = window.signal_pad_window().peer(window.rank());
   return compare(bench.download(pad.data(), pad.size_bytes()),
                  std::vector<std::byte>(pad.size_bytes()), sizeof(std::uint32_t));
 }

@@ -12,12 +12,17 @@ add_library(symmem SHARED $<TARGET_OBJECTS:symmem_core> $<TARGET_OBJECTS:symmem_
                           $<TARGET_OBJECTS:symmem_support>)
 add_library(symmem::symmem ALIAS symmem)
 target_link_libraries(symmem PRIVATE symmem_exec symmem_memory symmem_network
-                             PUBLIC Threads::Threads)
-target_include_directories(symmem INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-                                            $<INSTALL_INTERFACE:include>)
+                             PUBLIC $<BUILD_INTERFACE:Threads::Threads>)
+target_include_directories(symmem INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(symmem INTERFACE cxx_std_20)
 # Never unloaded: its threads and fork handler may outlive a dlclose.
 target_link_options(symmem PRIVATE LINKER:--no-undefined LINKER:-z,nodelete)
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_options(symmem PRIVATE LINKER:--version-script=${exports})
+set_target_properties(symmem PROPERTIES LINK_DEPENDS ${exports})
 # A wheel cannot hold links, and would hold a copy for each name.
 if(NOT SKBUILD)
-  set_target_properties(symmem PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+  # Structs such as Options grow in minor releases, so only patch releases share a SONAME.
+  set_target_properties(symmem PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 endif()

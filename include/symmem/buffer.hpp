@@ -27,6 +27,11 @@ SYMMEM_API Bytes reinterpret(const Bytes& bytes, std::size_t element_size, std::
 
 }  // namespace detail
 
+class Group;
+class Pool;
+template <class T>
+class Window;
+
 /// This rank's part of a symmetric allocation, or a slice of it. Copies share the memory, which
 /// returns to its pool with the last copy or window. The contents start unspecified.
 template <class T>
@@ -35,7 +40,6 @@ class Buffer {
 
  public:
   Buffer() = default;
-  explicit Buffer(detail::Bytes bytes) noexcept : bytes_(std::move(bytes)) {}
   // No move operations: a moved-from buffer would keep its pointer but not its memory.
   Buffer(const Buffer&) = default;
   Buffer& operator=(const Buffer&) = default;
@@ -65,6 +69,13 @@ class Buffer {
 
  private:
   friend class Group;
+  friend class Pool;
+  template <class>
+  friend class Buffer;
+  template <class>
+  friend class Window;
+  explicit Buffer(detail::Bytes bytes) noexcept : bytes_(std::move(bytes)) {}
+
   detail::Bytes bytes_;
 };
 

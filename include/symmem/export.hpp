@@ -1,3 +1,4 @@
 #pragma once
 
+/// Internal: marks what the shared library exports.
 #define SYMMEM_API __attribute__((visibility("default")))

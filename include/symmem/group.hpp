@@ -136,8 +136,8 @@ class SYMMEM_API Group {
  private:
   friend struct detail::GroupAccess;
   explicit Group(std::shared_ptr<detail::GroupState> state) noexcept;
-  [[nodiscard]] WindowBase rendezvous_bytes(const detail::Bytes& bytes,
-                                            const Options& options) const;
+  [[nodiscard]] detail::WindowBase rendezvous_bytes(const detail::Bytes& bytes,
+                                                    const Options& options) const;
 
   std::shared_ptr<detail::GroupState> state_;
 };

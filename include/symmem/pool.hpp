@@ -52,7 +52,6 @@ enum class NewSegments : std::uint8_t {
 class SYMMEM_API Pool {
  public:
   explicit Pool(const PoolOptions& options = {});
-  explicit Pool(std::shared_ptr<detail::PoolState> state) noexcept : state_(std::move(state)) {}
   Pool(const Pool&) = default;
   Pool& operator=(const Pool&) = default;
   ~Pool() = default;
@@ -73,6 +72,7 @@ class SYMMEM_API Pool {
 
  private:
   friend class Group;
+  explicit Pool(std::shared_ptr<detail::PoolState> state) noexcept : state_(std::move(state)) {}
   [[nodiscard]] detail::Bytes allocate_bytes(std::size_t count, std::size_t element_size,
                                              Stream stream) const;
 

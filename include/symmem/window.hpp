@@ -22,16 +22,10 @@ struct SharedBlock;
 
 template <class T>
 concept Word = std::same_as<T, std::uint32_t> || std::same_as<T, std::uint64_t>;
-}  // namespace detail
-
-template <class T>
-class Window;
 
 /// The part of a Window that does not depend on its element type.
 class SYMMEM_API WindowBase {
  public:
-  WindowBase(std::shared_ptr<detail::GroupState> group,
-             std::shared_ptr<const detail::SharedBlock> block, detail::Bytes local) noexcept;
   WindowBase(const WindowBase&) = default;
   WindowBase& operator=(const WindowBase&) = default;
   ~WindowBase() = default;
@@ -56,9 +50,8 @@ class SYMMEM_API WindowBase {
   /// Fills `destination` from the start of this window on `peer`.
   void get(int peer, DataRef destination, const Options& options = {}) const;
 
-  /// A rank's signal pad: slot `channel * world_size() + sender`, zero at rest.
-  [[nodiscard]] std::span<std::uint32_t> signal_pad(int rank) const;
-  /// The pads as a window of their own, for one-sided calls on their words.
+  /// The signal pads as a window of their own: slot `channel * world_size() + sender`, zero at
+  /// rest.
   [[nodiscard]] Window<std::uint32_t> signal_pad_window() const;
 
   /// Where each rank's allocation starts, as a table in host memory. This window begins offset()
@@ -74,11 +67,18 @@ class SYMMEM_API WindowBase {
   /// Why there is no multicast, for people; empty if there is.
   [[nodiscard]] std::string_view multicast_reason() const noexcept;
 
- protected:
+ private:
+  friend class symmem::Group;
+  template <class>
+  friend class symmem::Window;
+
+  WindowBase(std::shared_ptr<GroupState> group, std::shared_ptr<const SharedBlock> block,
+             Bytes local) noexcept;
+
   [[nodiscard]] std::byte* peer_data(int rank) const;
   [[nodiscard]] std::byte* multicast_data() const noexcept;
-  [[nodiscard]] const detail::Bytes& bytes() const noexcept { return local_; }
-  [[nodiscard]] WindowBase with_bytes(detail::Bytes local) const noexcept {
+  [[nodiscard]] const Bytes& bytes() const noexcept { return local_; }
+  [[nodiscard]] WindowBase with_bytes(Bytes local) const noexcept {
     return {group_, block_, std::move(local)};
   }
   [[nodiscard]] device::Signals signals(const Options& options) const;
@@ -94,18 +94,17 @@ class SYMMEM_API WindowBase {
   static void wait_for_word(int peer, WordRef word, Compare test, std::uint64_t value,
                             const Options& options);
 
- private:
-  std::shared_ptr<detail::GroupState> group_;
-  detail::Bytes local_;
-  std::shared_ptr<const detail::SharedBlock> block_;
+  std::shared_ptr<GroupState> group_;
+  Bytes local_;
+  std::shared_ptr<const SharedBlock> block_;
 };
+
+}  // namespace detail
 
 /// One buffer as it is on every rank of a group. It keeps the buffer and the peers' mappings alive.
 template <class T>
-class Window : public WindowBase {
+class Window : public detail::WindowBase {
  public:
-  explicit Window(const WindowBase& base) noexcept : WindowBase(base) {}
-
   /// Elements per rank.
   [[nodiscard]] std::size_t size() const noexcept { return bytes().size / sizeof(T); }
   [[nodiscard]] Buffer<T> local() const noexcept { return Buffer<T>(bytes()); }
@@ -155,6 +154,13 @@ class Window : public WindowBase {
   [[nodiscard]] device::WindowView<T> view(const Options& options = {}) const {
     return {signals(options), buffer_pointers_on_device(), offset(), size(), multicast()};
   }
+
+ private:
+  friend class Group;
+  friend class detail::WindowBase;
+  template <class>
+  friend class Window;
+  explicit Window(const WindowBase& base) noexcept : WindowBase(base) {}
 };
 
 }  // namespace symmem

@@ -108,9 +108,9 @@ class PythonEngine final : public detail::Engine {
 std::shared_ptr<detail::Engine> open_python_engine(nb::handle store, const std::string& job,
                                                    int rank, int size, Duration timeout) {
   return call_python(ErrorCode::unavailable, [&]() -> std::shared_ptr<detail::Engine> {
-    if (!nb::hasattr(store, "open_engine")) return nullptr;
+    if (!nb::hasattr(store, "_open_engine")) return nullptr;
     const double seconds = std::chrono::duration<double>(timeout).count();
-    return std::make_shared<PythonEngine>(store.attr("open_engine")(job, rank, size, seconds),
+    return std::make_shared<PythonEngine>(store.attr("_open_engine")(job, rank, size, seconds),
                                           rank);
   });
 }

@@ -33,7 +33,8 @@ void sync(GroupState& state, std::string_view action, PoolState& pool, std::size
 
 }  // namespace
 
-WindowBase Group::rendezvous_bytes(const detail::Bytes& bytes, const Options& options) const {
+detail::WindowBase Group::rendezvous_bytes(const detail::Bytes& bytes,
+                                           const Options& options) const {
   GroupState& state = *state_;
   if (!state.supervisor->is_calm()) state.supervisor->check("rendezvous");
   std::shared_ptr<const detail::SharedBlock> block;

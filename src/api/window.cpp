@@ -5,23 +5,19 @@
 #include "api/group_state.hpp"
 #include "support/errors.hpp"
 
-namespace symmem {
+namespace symmem::detail {
 namespace {
-
-using detail::GroupState;
 
 void require_one_host(const GroupState& group, std::string_view action) {
   if (!group.hosts) return;
-  detail::reject(action,
-                 ": a window across hosts has no table of all ranks' pointers, and no view ",
-                 "for kernels; rendezvous the buffer on local_team() too, and use that window");
+  reject(action, ": a window across hosts has no table of all ranks' pointers, and no view ",
+         "for kernels; rendezvous the buffer on local_team() too, and use that window");
 }
 
 }  // namespace
 
-WindowBase::WindowBase(std::shared_ptr<GroupState> group,
-                       std::shared_ptr<const detail::SharedBlock> block,
-                       detail::Bytes local) noexcept
+WindowBase::WindowBase(std::shared_ptr<GroupState> group, std::shared_ptr<const SharedBlock> block,
+                       Bytes local) noexcept
     : group_(std::move(group)), local_(std::move(local)), block_(std::move(block)) {}
 
 int WindowBase::rank() const noexcept {
@@ -40,13 +36,8 @@ int WindowBase::channels() const noexcept {
   return static_cast<int>(group_->options.signal_pad_bytes / sizeof(std::uint32_t)) / group_->size;
 }
 
-std::span<std::uint32_t> WindowBase::signal_pad(int rank) const {
-  return {block_->pad.peers[group_->place_to_reach("signal_pad", rank)],
-          group_->options.signal_pad_bytes / sizeof(std::uint32_t)};
-}
-
 Window<std::uint32_t> WindowBase::signal_pad_window() const {
-  auto pads = std::make_shared<detail::SharedBlock>();
+  auto pads = std::make_shared<SharedBlock>();
   for (std::uint32_t* pad : block_->pad.peers) {
     pads->peers.push_back(reinterpret_cast<std::byte*>(pad));
   }
@@ -104,4 +95,4 @@ device::Signals WindowBase::signals(const Options& options) const {
   return {block_->pad.pad_table, group_->rank, group_->size, channels(), group_->watch(options)};
 }
 
-}  // namespace symmem
+}  // namespace symmem::detail

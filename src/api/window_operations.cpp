@@ -12,13 +12,8 @@
 #include "api/group_state.hpp"
 #include "api/operand.hpp"
 
-namespace symmem {
+namespace symmem::detail {
 namespace {
-
-using detail::GroupState;
-using detail::Operation;
-using detail::PadCall;
-using detail::reject;
 
 /// What comes before any access to a peer. Returns its place.
 int admit(GroupState& group, std::string_view action, int peer) {
@@ -33,7 +28,7 @@ int admit(GroupState& group, std::string_view action, int peer) {
 }
 
 void run(GroupState& group, std::string_view action, const PadCall& call, const Options& options) {
-  const detail::nvtx::Range range(group.profiler, action);
+  const nvtx::Range range(group.profiler, action);
   // These calls need no lane, and do not check it.
   const int lane = options.lane >= 0 && options.lane < group.lanes->count() ? options.lane : 0;
   (*group.lanes)[lane].journal->note_aside(call.operation, call.peer, call.channel);
@@ -41,17 +36,17 @@ void run(GroupState& group, std::string_view action, const PadCall& call, const 
   group.supervisor->check(action);
   // The report on file may be another thread's.
   group.supervisor->take_expiry();
-  throw detail::explain(group, {detail::Status::timeout,
-                                call.operation,
-                                call.peer,
-                                call.channel,
-                                call.signals.watch.timeout_ns,
-                                {},
-                                {}});
+  throw explain(group, {Status::timeout,
+                        call.operation,
+                        call.peer,
+                        call.channel,
+                        call.signals.watch.timeout_ns,
+                        {},
+                        {}});
 }
 
 void run_on_channel(GroupState& group, PadCall call, const Options& options) {
-  const std::string_view action = detail::name_of(call.operation);
+  const std::string_view action = name_of(call.operation);
   if (call.channel < 0 || call.channel >= call.signals.channels) {
     reject(action, ": channel ", call.channel, " does not exist; use 0 to ",
            call.signals.channels - 1, ", or raise GroupOptions::signal_pad_bytes");
@@ -63,11 +58,11 @@ void run_on_channel(GroupState& group, PadCall call, const Options& options) {
 /// The bytes of an array that is copied to or from `remote`, a window of `room` bytes.
 std::size_t check_transfer(const GroupState& group, std::string_view action,
                            const ConstArrayRef& array, const std::byte* remote, std::size_t room) {
-  return detail::naming_errors(action, [&] {
-    const std::size_t bytes = detail::bytes_to_copy(array, group.options.device, "array");
+  return naming_errors(action, [&] {
+    const std::size_t bytes = bytes_to_copy(array, group.options.device, "array");
     if (bytes > room) reject(bytes, " bytes pass the end of a window of ", room);
-    if (array.data != remote && detail::overlap(array.data, bytes, remote, bytes)) {
-      detail::reject_overlap("array", "window", false);
+    if (array.data != remote && overlap(array.data, bytes, remote, bytes)) {
+      reject_overlap("array", "window", false);
     }
     return array.data == remote ? 0 : bytes;
   });
@@ -89,11 +84,11 @@ void WindowBase::wait(int peer, int channel, const Options& options) const {
 
 void WindowBase::barrier(int channel, const Options& options) const {
   run_on_channel(*group_, {signals(options), Operation::window_barrier, rank(), channel}, options);
-  if (group_->hosts) symmem::barrier(detail::GroupAccess::group_of(group_), options);
+  if (group_->hosts) symmem::barrier(GroupAccess::group_of(group_), options);
 }
 
 void WindowBase::put(int peer, ConstDataRef source, const Options& options) const {
-  const detail::nvtx::Range range(group_->profiler, "put");
+  const nvtx::Range range(group_->profiler, "put");
   admit(*group_, "put", peer);
   std::byte* remote = peer_data(peer);
   if (const std::size_t bytes = check_transfer(*group_, "put", source, remote, local_.size)) {
@@ -103,7 +98,7 @@ void WindowBase::put(int peer, ConstDataRef source, const Options& options) cons
 }
 
 void WindowBase::get(int peer, DataRef destination, const Options& options) const {
-  const detail::nvtx::Range range(group_->profiler, "get");
+  const nvtx::Range range(group_->profiler, "get");
   admit(*group_, "get", peer);
   const std::byte* remote = peer_data(peer);
   if (const std::size_t bytes = check_transfer(*group_, "get", destination, remote, local_.size)) {
@@ -154,4 +149,4 @@ void WindowBase::wait_for_word(int peer, WordRef word, Compare test, std::uint64
       options);
 }
 
-}  // namespace symmem
+}  // namespace symmem::detail

@@ -11,7 +11,7 @@ SYMMEM_API_SUITE(Rendezvous, true);
 SYMMEM_API_SUITE(Windows, !setup.is_time_sliced());
 
 Words read_pad(const Workbench& bench, const Window<Word>& window) {
-  const std::span<std::uint32_t> pad = window.signal_pad(window.rank());
+  const std::span<std::uint32_t> pad = window.signal_pad_window().peer(window.rank());
   return read(bench, {reinterpret_cast<const Word*>(pad.data()), pad.size()});
 }
 
@@ -74,7 +74,7 @@ TEST_P(Windows, OfferPointerTablesAndPyTorchsPadLayout) {
     for (int peer = 0; peer < 3; ++peer) {
       EXPECT_EQ(static_cast<void*>(part.buffer_pointers()[peer]), whole.peer(peer).data());
       EXPECT_EQ(static_cast<void*>(part.peer(peer).data()), whole.peer(peer).data() + 10);
-      EXPECT_EQ(part.signal_pad_pointers()[peer], whole.signal_pad(peer).data());
+      EXPECT_EQ(part.signal_pad_pointers()[peer], whole.signal_pad_window().peer(peer).data());
     }
     const auto expect_same = [&](const void* on_device, auto on_host) {
       EXPECT_TRUE(std::ranges::equal(bench.download(on_device, on_host.size_bytes()),
@@ -100,7 +100,8 @@ TEST_P(Windows, RejectBadPeersChannelsAndRanges) {
     for (const int peer : {-1, 2}) {
       const std::vector<std::string> mentions = {"rank " + std::to_string(peer), "0 to 1"};
       EXPECT_TRUE(rejects([&] { static_cast<void>(window.peer(peer)); }, mentions));
-      EXPECT_TRUE(rejects([&] { static_cast<void>(window.signal_pad(peer)); }, mentions));
+      EXPECT_TRUE(
+          rejects([&] { static_cast<void>(window.signal_pad_window().peer(peer)); }, mentions));
       EXPECT_TRUE(rejects([&] { window.signal(peer, 0, options); }, mentions));
       EXPECT_TRUE(rejects([&] { window.wait(peer, 0, options); }, mentions));
     }

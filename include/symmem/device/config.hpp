@@ -7,7 +7,8 @@
 #define SYMMEM_INLINE inline
 #endif
 
-/// Unrolls the next loop in kernels, where an array indexed at run time leaves the registers.
+/// Internal: unrolls the next loop in kernels, where an array indexed at run time leaves the
+/// registers.
 #ifdef __CUDA_ARCH__
 #define SYMMEM_UNROLL _Pragma("unroll")
 #define SYMMEM_NO_UNROLL _Pragma("unroll 1")

@@ -14,6 +14,7 @@ namespace symmem::device {
 
 /// What communication code needs from the hardware: a block of threads that can synchronise,
 /// ordered accesses, and a clock. Code written against it runs on the CPU, the GPU and test models.
+/// A later release may ask more of it, so pass ThisBlock or a class derived from that.
 template <class M>
 concept Machine = requires(const M machine, std::uint32_t* word, std::uint32_t value) {
   { machine.thread() } -> std::same_as<int>;
@@ -61,7 +62,9 @@ struct ThisBlock {
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
     return time;
   }
+  /// Internal.
   SYMMEM_INLINE void pause() const {}
+  /// Internal.
   SYMMEM_INLINE void rest(std::uint64_t waited_ns) const {
     if (waited_ns > 100'000) __nanosleep(500);
   }
@@ -91,7 +94,7 @@ struct ThisBlock {
            static_cast<std::uint64_t>(time.tv_nsec);
   }
 
-  /// Between two polls of a short wait.
+  /// Internal: between two polls of a short wait.
   SYMMEM_INLINE void pause() const {
 #if defined(__x86_64__)
     asm volatile("pause");
@@ -100,8 +103,8 @@ struct ThisBlock {
 #endif
   }
 
-  /// Between two polls of a long wait. A nap is a small part of the time already waited, so it
-  /// adds little latency, and senders need no wake-up call.
+  /// Internal: between two polls of a long wait. A nap is a small part of the time already waited,
+  /// so it adds little latency, and senders need no wake-up call.
   SYMMEM_INLINE void rest(std::uint64_t waited_ns) const {
     constexpr std::uint64_t kYieldUntilNs = 2'000'000;
     constexpr std::uint64_t kLongestNapNs = 1'000'000;
@@ -154,7 +157,7 @@ struct ThisBlock {
   SYMMEM_INLINE void fence() const {
     detail::fence();
   }
-  /// Makes the next release store also order earlier loads before later loads.
+  /// Internal: makes the next release store also order earlier loads before later loads.
   SYMMEM_INLINE void order_loads_before_release() const {
     detail::order_loads_before_release();
   }

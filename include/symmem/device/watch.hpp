@@ -89,17 +89,19 @@ struct Claims {
   std::uint32_t has_unseen_expiry;
 };
 
-}  // namespace detail
-
-/// What a wait needs in order to give up. Obtained from Window::view(); treat it as opaque.
 struct Watch {
-  detail::Health* health;
-  detail::Claims* claims;
+  Health* health;
+  Claims* claims;
   std::uint64_t timeout_ns;
   /// Polls before a wait starts to look at the clock and to give up the core.
   std::uint32_t spins;
   /// Whether more work may be queued behind a wait, and cannot know if it expired.
   bool is_queued;
 };
+
+}  // namespace detail
+
+/// What a wait needs in order to give up. It comes with Window::view(), and is opaque.
+using Watch = detail::Watch;
 
 }  // namespace symmem::device

@@ -36,7 +36,7 @@ class Store:
     def get(self, key: str) -> str | None:
         return self._store.get(key).decode() if self._store.check([key]) else None
 
-    def open_engine(self, job: str, rank: int, size: int, timeout: float) -> _hosts.GlooEngine:
+    def _open_engine(self, job: str, rank: int, size: int, timeout: float) -> _hosts.GlooEngine:
         """Called for a group of CPU tensors that turns out to span hosts."""
         return _hosts.GlooEngine(self._store, job, rank, size, timeout)
 

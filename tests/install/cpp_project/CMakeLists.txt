@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(consumer LANGUAGES CXX)
+project(outside LANGUAGES CXX)
 
 find_package(symmem 999 QUIET)
 if(symmem_FOUND)
@@ -8,5 +8,5 @@ endif()
 # Any earlier release stands for a program that was written against it.
 find_package(symmem 0.0.1 REQUIRED)
 
-add_executable(consumer main.cpp)
-target_link_libraries(consumer PRIVATE symmem::symmem)
+add_executable(program main.cpp)
+target_link_libraries(program PRIVATE symmem::symmem)

@@ -1,4 +1,4 @@
-# Fails if LIBRARY needs more than the C and C++ runtimes, or a sanitizer's, to load.
+# Fails if LIBRARY lacks its SONAME, or needs more than the C and C++ runtimes, or a sanitizer's.
 
 execute_process(COMMAND ${OBJDUMP} --private-headers ${LIBRARY} OUTPUT_VARIABLE headers
                 COMMAND_ERROR_IS_FATAL ANY)
@@ -11,4 +11,8 @@ list(FILTER needed EXCLUDE REGEX
      " (lib(c|m|dl|rt|pthread|stdc\\+\\+|gcc_s|[a-z]+san)|ld-linux.*)\\.so")
 if(needed)
   message(FATAL_ERROR "${LIBRARY} has ${needed}; open such libraries with dlopen instead")
+endif()
+
+if(NOT headers MATCHES "SONAME +${SONAME}\n")
+  message(FATAL_ERROR "${LIBRARY} should have the SONAME ${SONAME}:\n${headers}")
 endif()
