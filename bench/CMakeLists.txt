@@ -1,3 +1,12 @@
+# What bench/compare runs beside the command. It builds the MPI program itself, once for each MPI.
+add_executable(bench_memcpy memcpy.cpp)
+target_link_libraries(bench_memcpy PRIVATE symmem_cli_workloads)
+target_compile_options(bench_memcpy PRIVATE -O3)
+add_executable(bench_nccl nccl_all_reduce.cpp)
+target_link_libraries(bench_nccl PRIVATE symmem_cli_workloads)
+# Only graph replays are timed.
+target_compile_options(bench_nccl PRIVATE -O0)
+
 add_executable(bench_rendezvous rendezvous.cpp)
 target_link_libraries(bench_rendezvous PRIVATE symmem_cli_ranks)
 

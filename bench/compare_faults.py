@@ -18,7 +18,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from compare_mpi import BENCH, LOOPBACK, ComparisonError, Mpi, rivals, run
+from compare.children import ComparisonError, ask
+from compare.mpi import BENCH, LOOPBACK, MPICH, OPEN_MPI, Mpi, find_system_mpi
 
 RANKS = 3
 FAULTS = ("none", "dead", "absent", "count", "type")
@@ -41,15 +42,13 @@ def symmem(program: Path) -> Library:
 
 
 def build_mpi(mpi: Mpi, folder: Path) -> Library:
-    program = str(folder / mpi.suffix)
-    flags = ["-std=c++20", "-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX"]
-    run([mpi.tool("mpicxx"), *flags, str(BENCH / "mpi_faults.cpp"), "-o", program])
-    launcher = [mpi.tool("mpirun"), *mpi.launcher_flags, "-n", str(RANKS)]
+    program = mpi.build("mpi_faults.cpp", folder)
+    launcher = mpi.launch_line(RANKS, len(os.sched_getaffinity(0)))
     return Library(mpi.name, lambda fault: [*launcher, program, fault], has_launcher=True)
 
 
 def gloo(python: str, folder: Path) -> Library:
-    run([python, "-c", "import torch.distributed"])
+    ask(python, "-c", "import torch.distributed")
     script = str(BENCH / "gloo_faults.py")
     return Library(
         "gloo", lambda fault: [python, script, str(folder / fault), fault], has_launcher=False
@@ -146,7 +145,7 @@ def main() -> None:
         folder = Path(name)
         libraries = [symmem(arguments.program.resolve())]
         if arguments.full:
-            libraries += [build_mpi(mpi, folder) for mpi in rivals(RANKS)]
+            libraries += [build_mpi(find_system_mpi(name), folder) for name in (OPEN_MPI, MPICH)]
             libraries.append(gloo(arguments.python, folder))
         for library in libraries:
             compare(library, arguments, folder)

@@ -1,13 +1,16 @@
 // Times an MPI collective on float32 by the rules of `symmem bench`, and prints a line of JSON for
-// each size. Usage: PROGRAM OPERATION BYTES... compare_mpi.py builds and runs it.
+// each size. Usage: PROGRAM [--huge-pages] OPERATION BYTES... bench/compare builds and runs it.
 
+#include <malloc.h>
 #include <mpi.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <limits>
 #include <memory>
 #include <new>
@@ -122,6 +125,26 @@ auto allocate(std::size_t bytes) {
   return std::unique_ptr<float, void (*)(void*)>(static_cast<float*>(memory), std::free);
 }
 
+/// Makes malloc serve the operands, and MPI's temporary buffers, from huge pages that it never
+/// gives back. GLIBC_TUNABLES=glibc.malloc.hugetlb=1 does less, and in glibc 2.36 at times nothing.
+void keep_heap_in_huge_pages(std::size_t largest_operand) {
+  mallopt(M_MMAP_MAX, 0);         // NOLINT(concurrency-mt-unsafe)
+  mallopt(M_TRIM_THRESHOLD, -1);  // NOLINT(concurrency-mt-unsafe)
+  const std::size_t bytes = 5 * largest_operand + (std::size_t{16} << 20);
+  const auto heap = allocate(bytes);
+  // A refusal shows in huge_kib().
+  madvise(heap.get(), bytes, MADV_HUGEPAGE);
+}
+
+/// How much of this process's memory is in transparent huge pages.
+long huge_kib() {
+  std::ifstream rollup("/proc/self/smaps_rollup");
+  for (std::string word; rollup >> word && word != "AnonHugePages:";) continue;
+  long size = 0;
+  rollup >> size;
+  return size;
+}
+
 long count_wrong(const World& world, const Operation& operation, std::span<float> input,
                  std::span<float> output, int count) {
   std::ranges::fill(output, std::numeric_limits<float>::quiet_NaN());
@@ -153,25 +176,31 @@ void measure(const World& world, const Operation& operation, std::size_t bytes) 
   });
   const long wrong = count_wrong(world, operation, input, output, count);
   if (world.rank == 0) {
-    std::printf("{\"ranks\":%d,\"bytes\":%zu,\"time_us\":%.6g,\"wrong\":%ld}\n", world.size,
-                std::max(input.size_bytes(), output.size_bytes()), timing.seconds_per_call * 1e6,
-                wrong);
+    std::printf("{\"ranks\":%d,\"bytes\":%zu,\"time_us\":%.6g,\"wrong\":%ld,\"huge_kib\":%ld}\n",
+                world.size, std::max(input.size_bytes(), output.size_bytes()),
+                timing.seconds_per_call * 1e6, wrong, huge_kib());
   }
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  const std::string_view name = argc > 1 ? argv[1] : "";
-  const auto* operation = std::ranges::find(kOperations, name, &Operation::name);
+  std::vector<std::string> words(argv + 1, argv + argc);
+  const bool wants_huge_pages = std::erase(words, "--huge-pages") > 0;
+  const auto* operation = words.size() < 2
+                              ? kOperations.end()
+                              : std::ranges::find(kOperations, words[0], &Operation::name);
   if (operation == kOperations.end()) {
-    std::fprintf(stderr, "name an operation that compare_mpi.py lists, then sizes in bytes\n");
+    std::fprintf(stderr, "name an operation such as all_reduce, then sizes in bytes\n");
     return 2;
   }
-  const std::vector<std::string> sizes(argv + 2, argv + argc);
+  std::vector<std::size_t> sizes;
+  for (const std::string& word : std::span(words).subspan(1)) sizes.push_back(std::stoull(word));
+
   MPI_Init(&argc, &argv);
   const World world;
   symmem::bench::pin_rank(world.rank, world.size);
-  for (const std::string& size : sizes) measure(world, *operation, std::stoull(size));
+  if (wants_huge_pages) keep_heap_in_huge_pages(std::ranges::max(sizes));
+  for (const std::size_t bytes : sizes) measure(world, *operation, bytes);
   MPI_Finalize();
 }

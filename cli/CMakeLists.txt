@@ -16,15 +16,22 @@ add_library(symmem_cli_ranks STATIC
   graph_timer.cpp job.cpp process_tree.cpp ranks.cpp settings.cpp signal_queue.cpp)
 target_link_libraries(symmem_cli_ranks PUBLIC symmem_selftest)
 target_compile_options(symmem_cli_ranks PRIVATE -O0)
+
+# What a benchmark runs, checks and prints, which is the same for a peer's program.
+add_library(symmem_cli_workloads STATIC
+  bench_flags.cpp bench_printer.cpp json_output.cpp operations.cpp workload.cpp)
+target_link_libraries(symmem_cli_workloads
+  PUBLIC symmem_cli_ranks
+  PRIVATE nlohmann_json::nlohmann_json)
+target_compile_options(symmem_cli_workloads PRIVATE -O0)
 add_subdirectory(${PROJECT_SOURCE_DIR}/bench ${PROJECT_BINARY_DIR}/bench)
 
 # Objects, so that the tests can link the same command against a faulty all-reduce.
 add_library(symmem_cli_objects OBJECT
-  bench.cpp bench_flags.cpp bench_printer.cpp benchmark.cpp check.cpp command_line.cpp
-  info.cpp json_output.cpp main.cpp operations.cpp workload.cpp)
+  bench.cpp benchmark.cpp check.cpp command_line.cpp info.cpp main.cpp)
 target_link_libraries(symmem_cli_objects
-  PUBLIC symmem_cli_ranks
-  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+  PUBLIC symmem_cli_workloads
+  PRIVATE CLI11::CLI11)
 # Only these are in a timed loop. Optimising the rest would double their build time for nothing.
 target_compile_options(symmem_cli_objects PRIVATE -O0)
 set_source_files_properties(benchmark.cpp operations.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -32,8 +32,8 @@ std::size_t count_differences(std::span<const std::byte> actual, const std::byte
 }  // namespace
 
 Workload::Workload(const BenchRequest& request, const selftest::Workbench& workbench,
-                   std::size_t bytes, std::byte* input, std::byte* output)
-    : request_(request), workbench_(workbench) {
+                   std::size_t bytes, std::byte* input, std::byte* output, selftest::Values values)
+    : request_(request), workbench_(workbench), values_(values) {
   const std::size_t input_parts = count(request.operation->input);
   const std::size_t output_parts = count(request.operation->output);
   const std::size_t most_parts = std::max(input_parts, output_parts);
@@ -113,7 +113,8 @@ std::span<std::byte> Workload::part_of(std::span<std::byte> operand, int part) c
 selftest::Inputs Workload::pattern_of(int part) const {
   return {.type = request_.type,
           .count = std::min(part_bytes_ / size_of(request_.type), kPatternElements),
-          .seed = bytes() + part};
+          .seed = bytes() + part,
+          .values = values_};
 }
 
 }  // namespace symmem::cli

@@ -16,7 +16,8 @@ class Workload {
   /// As in nccl-tests, `bytes` is the size of the larger operand, rounded down to equal parts; and
   /// in place, the smaller operand is this rank's part of the larger.
   Workload(const BenchRequest& request, const selftest::Workbench& workbench, std::size_t bytes,
-           std::byte* input, std::byte* output);
+           std::byte* input, std::byte* output,
+           selftest::Values values = selftest::Values::ordinary);
 
   [[nodiscard]] std::size_t bytes() const;
   /// Empty on a rank that sends nothing.
@@ -36,6 +37,7 @@ class Workload {
 
   const BenchRequest& request_;
   const selftest::Workbench& workbench_;
+  selftest::Values values_;
   std::size_t part_bytes_ = 0;
   std::span<std::byte> input_;
   std::span<std::byte> output_;

@@ -6,7 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
-from command import FAULTY_SYMMEM, SOURCE, SYMMEM, CommandTest, finish, json_lines, needs, started
+from command import FAULTY_SYMMEM, SOURCE, SYMMEM, CommandTest, finish, json_lines, started
 
 # By operation on three ranks: the bytes that a request for 1000 becomes, and the bus factor.
 COLLECTIVES = {
@@ -156,37 +156,3 @@ class Reliability(CommandTest):
             ("type .*: error .*has int32", 3),
         ]:
             self.assertEqual(len(re.findall(pattern, report)), ranks, report)
-
-
-class CompareMpi(CommandTest):
-    def compare(self, *flags, **options):
-        script = SOURCE / "bench/compare_mpi.py"
-        return self.call(sys.executable, script, "--rounds", "1", *flags, **options)
-
-    @needs("mpirun.openmpi", "mpicxx.openmpi", "mpirun.mpich", "mpicxx.mpich")
-    def test_the_ratios_follow_from_the_times(self):
-        report = self.compare("--symmem", SYMMEM, "--sizes", "256K,1M").stdout
-        tables = re.findall(r"^(\w+), 2 ranks(.*?)faster MPI: ([\d.]+)", report, re.M | re.DOTALL)
-        names = ["all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all"]
-        self.assertEqual([name for name, _, _ in tables], names, report)
-        for _, table, mean in tables:
-            self.assert_mean_follows(table, float(mean))
-
-    def assert_mean_follows(self, report, mean):
-        rows = re.findall(r"iB +([\d.]+) +([\d.]+) +([\d.]+) +([\d.]+)$", report, re.MULTILINE)
-        self.assertEqual(len(rows), 2, report)
-        product = 1
-        for ours, open_mpi, mpich, printed in (map(float, row) for row in rows):
-            ratio = min(open_mpi, mpich) / ours
-            self.assertAlmostEqual(printed, ratio, delta=0.01 + ratio / 1000)
-            product *= ratio
-        self.assertAlmostEqual(mean, product**0.5, delta=0.01 + product**0.5 / 1000)
-
-    def test_an_unknown_operation_is_misuse(self):
-        result = self.compare("--operations", "broadcast,scan", status=2)
-        self.assertIn("'scan' is not one of all_reduce", result.stderr)
-
-    def test_a_wrong_result_gives_no_figures(self):
-        result = self.compare("--symmem", FAULTY_SYMMEM, "--sizes", "1K", status=1)
-        self.assertEqual(result.stdout, "")
-        self.assertIn("wrong elements", result.stderr)

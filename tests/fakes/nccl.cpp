@@ -2,6 +2,7 @@
 // asked for.
 
 #include <algorithm>
+#include <cstdio>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -296,6 +297,39 @@ Result ncclGroupEnd() {
       });
     });
   });
+}
+
+/// For bench_nccl; the library never calls it. Sums float32 from the last rank to the first.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" Result ncclAllReduce(const void* input, void* output, std::size_t count, int type,
+                                int op, Comm comm, Stream stream) {
+  demand(type == 7 && op == 0 && comm->is_blocking, "the fake sums float32, and blocks");
+  demand(comm->device == fake::device_in_use(), "the communicator's context is current");
+  if (is_sabotaged(__func__)) return kInternalError;
+  const std::size_t bytes = count * sizeof(float);
+  const auto is_in_a_window = [&](const void* data) {
+    return std::ranges::any_of(comm->windows, [&](const auto& entry) {
+      return window_of(entry.second).data == data && window_of(entry.second).bytes >= bytes;
+    });
+  };
+  if (comm->meeting.rank == 0 && is_in_a_window(input) && is_in_a_window(output) &&
+      fake::variable("SYMMEM_FAKE_NCCL_LOG", 0) != 0) {
+    std::printf("NCCL INFO AllReduce [Symmetric]: %zu Bytes -> Kernel Fake nchannels %d\n", bytes,
+                fake::variable("NCCL_SYM_CTAS", 8));
+  }
+  const auto sum = [=, wires = comm->wires, ranks = comm->meeting.size] {
+    std::vector<float> all(count * ranks);
+    std::vector<fake::Wires::Transfer> transfers;
+    for (int peer = 0; peer < ranks; ++peer) {
+      transfers.push_back({true, peer, static_cast<std::byte*>(const_cast<void*>(input)), bytes});
+      transfers.push_back({false, peer, reinterpret_cast<std::byte*>(&all[peer * count]), bytes});
+    }
+    wires->complete(transfers);
+    for (std::size_t at = all.size() - 1; at >= count; --at) all[at - count] += all[at];
+    std::memcpy(output, all.data(), bytes);
+    if (fake::variable("SYMMEM_FAKE_NCCL_WRONG", 0) != 0) *static_cast<float*>(output) += 1;
+  };
+  return fake::run_locked([&] { fake::enqueue(stream, sum); });
 }
 
 Result ncclMemAlloc(void** data, std::size_t bytes) {

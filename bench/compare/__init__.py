@@ -1,0 +1,1 @@
+"""Times symmem in turns with its peers, and judges the ratios against the project's targets."""

@@ -1,0 +1,112 @@
+"""The results as Markdown."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+
+from .results import Comparison, Race, Results, best_times
+from .sizes import format_size
+from .targets import Target
+
+SHARED_GPU = "Ranks share one GPU: this shows protocol overhead and memory efficiency, not NVLink."
+
+
+def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [heading, ["---"] * len(heading), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _format_time(microseconds: float) -> str:
+    return f"{microseconds:,.0f}" if microseconds >= 100 else f"{microseconds:.3g}"
+
+
+def _format_range(sizes: Sequence[int]) -> str:
+    return " to ".join(dict.fromkeys([format_size(min(sizes)), format_size(max(sizes))]))
+
+
+def verdict(results: Results, comparison: Comparison, target: Target) -> str:
+    """A target is plainly met only if every rival ran as it should at every size."""
+    ratios = results.ratios(comparison)
+    if len(ratios) < len(comparison.sizes):
+        return "not measured"
+    if not target.is_met(ratios.values()):
+        return "**missed**"
+    sound = (each for each in results.series_of(comparison.race) if not each.failure)
+    whole = {each.name for each in sound if set(comparison.sizes) <= set(each.times)}
+    lacking = comparison.absent + [name for name in comparison.rivals if name not in whole]
+    return f"met, but without {' and '.join(lacking)}" if lacking else "met"
+
+
+def _summary(results: Results) -> str:
+    rows = []
+    for each in results.comparisons:
+        ratios = results.ratios(each).values()
+        work = [each.suite, each.race.title, _format_range(each.sizes), each.beside]
+        for target in each.targets:
+            figure = f"{target.figure(ratios):.2f}x" if ratios else "-"
+            rows.append([*work, str(target), figure, verdict(results, each, target)])
+        if ratios and not each.targets:
+            mean = f"{statistics.geometric_mean(ratios):.2f}x as a geometric mean"
+            rows.append([*work, "-", mean, "-"])
+    return _table(["Suite", "Work", "Sizes", "Beside", "Target", "Measured", "Verdict"], rows)
+
+
+def _race(results: Results, race: Race) -> list[str]:
+    series = results.series_of(race)
+    sizes = list(best_times(series))
+
+    def row(name: str, cells: dict[int, str]) -> list[str]:
+        return [name, *(cells.get(size, "-") for size in sizes)]
+
+    rows = [
+        row(each.name, {size: _format_time(time) for size, time in best_times([each]).items()})
+        for each in series
+    ]
+    # Suites that differ only in their sizes share a row.
+    ratios: dict[str, dict[int, str]] = {}
+    for each in results.comparisons:
+        if each.race == race:
+            cells = ratios.setdefault(f"**{each.subject} beside {each.beside}**", {})
+            cells |= {size: f"{ratio:.2f}x" for size, ratio in results.ratios(each).items()}
+    rows += [row(name, cells) for name, cells in ratios.items()]
+
+    heading = [format_size(size) for size in sizes]
+    parts = [f"## {race.title}"]
+    if race.device == "gpu" and results.machine.shares_a_gpu(race.ranks):
+        parts.append(SHARED_GPU)
+    parts.append(_table(["Time in µs", *heading], rows))
+    if notes := [row(each.name, each.notes) for each in series if each.notes]:
+        parts.append(_table(["What ran", *heading], notes))
+    return parts
+
+
+def _setting(results: Results) -> str:
+    machine = results.machine
+    hardware = f"{len(machine.cpus)} CPUs of {machine.cpu} ({machine.simd})"
+    if machine.gpus:
+        hardware += f", {len(machine.gpus)} x {machine.gpus[0]['name']}"
+    versions = ", ".join(f"{name}: {version}" for name, version in results.versions.items())
+    return (
+        f"{results.date}. {hardware}, Linux {machine.kernel}. {versions}.\n"
+        f"A time is the slowest rank's, in float32 unless stated. Rounds: {results.rounds}, of "
+        "which the median counts.\nA ratio is the fastest rival's time at that size, over ours."
+    )
+
+
+def render(results: Results) -> str:
+    parts = ["# symmem beside its peers", _setting(results)]
+    if not results.is_complete:
+        parts.append("**The run was cut short, so some times rest on fewer rounds.**")
+    failed = [each for each in results.series if each.failure]
+    if failed:
+        lines = (f"- {each.race.title}: {each.name}: {each.failure}" for each in failed)
+        parts += ["## Failures", "\n".join(lines)]
+    parts += ["## Targets", _summary(results)]
+    for race in results.races():
+        parts += _race(results, race)
+    by_reason: dict[str, list[str]] = {}
+    for what, reason in results.skipped.items():
+        by_reason.setdefault(reason, []).append(what)
+    if by_reason:
+        lines = (f"- {', '.join(names)}: {reason}" for reason, names in by_reason.items())
+        parts += ["## Skipped", "\n".join(lines)]
+    return "\n\n".join(parts) + "\n"
