@@ -18,7 +18,7 @@
 namespace symmem {
 
 /// Combines all ranks' inputs, in rank order, into every rank's output.
-SYMMEM_API Algorithm all_reduce(const Group& group, ConstArrayRef input, ArrayRef output,
+SYMMEM_API Algorithm all_reduce(const Group& group, const ConstArrayRef& input, const ArrayRef& output,
                                 ReduceOp op = ReduceOp::sum, const Options& options = {});
 
 /// The same, into the root's output alone. The others' is ignored, and may be empty.

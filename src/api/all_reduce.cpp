@@ -11,7 +11,7 @@ using detail::CollectiveCall;
 using detail::Operand;
 using detail::Operation;
 
-Algorithm all_reduce(const Group& group, ConstArrayRef input, ArrayRef output, ReduceOp op,
+[[gnu::flatten]] Algorithm all_reduce(const Group& group, const ConstArrayRef& input, const ArrayRef& output, ReduceOp op,
                      const Options& options) {
   return CollectiveCall::run(group, Operation::all_reduce, options, [&](CollectiveCall& call) {
     const Operand from = call.locate(input, "input");

@@ -12,9 +12,12 @@ namespace symmem::detail {
 /// once, into its own lane, and every peer reads them there. A tiny payload shares the flag's line,
 /// so that the whole call costs one line transfer.
 ///
-/// Calls alternate between two halves. A peer's post for one call shows that it has finished the
-/// call before, so the other half is free and no closing barrier is needed.
+/// Calls go round a ring of slots. A peer's post for one call shows that it has finished the call
+/// before, so no closing barrier is needed. Two slots would do; with four, a rank can take a line
+/// back from its readers' caches well before it writes there.
 struct LineMailbox {
+  static constexpr std::uint32_t kSlots = 4;
+
   struct Line {
     std::uint64_t epoch;
     Signature signature;
@@ -22,7 +25,7 @@ struct LineMailbox {
   };
 
   static constexpr std::size_t half_bytes(int /*world_size*/, std::size_t payload_bytes) {
-    return kLinePair + payload_bytes;
+    return kSlots / 2 * (kLinePair + payload_bytes);
   }
 
   /// Posts the signature, which announces whatever was sent before.
@@ -56,6 +59,7 @@ struct LineMailbox {
       }
       if (difference != 0 && dissenter < 0) dissenter = peer;
     }
+    session.machine.prefetch_for_writing(line(session, call.rank, 2));
     if (dissenter < 0) return true;
     session.report_mismatch(
         dissenter, [&](int index) { return line(session, dissenter)->signature.words[index]; });
@@ -118,9 +122,10 @@ struct LineMailbox {
 
  private:
   template <class M>
-  static Line* line(const Session<M>& session, int rank) {
-    const std::size_t half = (session.epoch() & 1) * session.call.layout.mailbox_half_bytes;
-    return reinterpret_cast<Line*>(session.lanes[rank] + LaneLayout::kMailbox + half);
+  static Line* line(const Session<M>& session, int rank, int calls_ahead = 0) {
+    const std::size_t slot = (session.epoch() + calls_ahead) % kSlots;
+    const std::size_t slot_bytes = session.call.layout.mailbox_half_bytes / (kSlots / 2);
+    return reinterpret_cast<Line*>(session.lanes[rank] + LaneLayout::kMailbox + slot * slot_bytes);
   }
 
   static std::byte* long_payload(Line* line) {

@@ -25,8 +25,8 @@ struct alignas(16) Packet {
 };
 
 /// The mailbox for many threads and costly fences. A rank pushes packets into its peers' lanes, so
-/// that data crosses the link once and all polling is local. Halves alternate, and the functions
-/// mean the same, as in LineMailbox. Data is polled for while the signatures are: a wait for data
+/// that data crosses the link once and all polling is local. Calls alternate between two halves, and
+/// the functions mean the same as in LineMailbox. Data is polled for while the signatures are: a wait for data
 /// that a dissenter never sends ends when the mismatch is reported.
 ///
 /// M also provides store_packet(), load_packet(), load_packet_acquire(), workers(), and a `reducer`

@@ -26,7 +26,7 @@ template <class... Parts>
 }
 
 template <class... Parts>
-[[noreturn]] void reject(const Parts&... parts) {
+[[noreturn, gnu::cold, gnu::noinline]] void reject(const Parts&... parts) {
   fail(ErrorCode::invalid_argument, parts...);
 }
 

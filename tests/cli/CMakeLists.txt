@@ -1,7 +1,7 @@
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
 # symmem::all_reduce, as the linker knows it.
-set(symbol _ZN6symmem10all_reduceERKNS_5GroupENS_13BasicArrayRefIKvEENS3_IvEENS_8ReduceOpERKNS_7OptionsE)
+set(symbol _ZN6symmem10all_reduceERKNS_5GroupERKNS_13BasicArrayRefIKvEERKNS3_IvEENS_8ReduceOpERKNS_7OptionsE)
 add_executable(symmem_faulty faulty_all_reduce.cpp)
 target_compile_definitions(symmem_faulty PRIVATE ALL_REDUCE_SYMBOL="${symbol}")
 target_link_libraries(symmem_faulty PRIVATE symmem_cli_objects)

@@ -136,6 +136,7 @@ class ThreadMachine {
     write(&words, to, kKnownWhole ? sizeof(words) : std::min(left, sizeof(words)));
   }
   void prefetch(const std::byte*) const {}
+  void prefetch_for_writing(const void*) const {}
 
   template <class... Arguments>
   void reduce(Arguments... arguments) const {

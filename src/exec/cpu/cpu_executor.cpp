@@ -21,6 +21,12 @@ namespace {
 
 constexpr std::size_t kPayloadBytes = 64 * kKiB;
 
+/// The smallest calls are as short as a few function calls, so they are compiled in one piece.
+[[gnu::flatten]] bool reduce_packet_inlined(const CpuMachine& machine, const Call& call,
+                                            const Remote& remote) {
+  return reduce_packet(machine, call, remote);
+}
+
 #define SYMMEM_ADDRESS(name, threads) name<CpuMachine>,
 constexpr std::array kProtocols{SYMMEM_PROTOCOLS(SYMMEM_ADDRESS)};
 #undef SYMMEM_ADDRESS
@@ -58,8 +64,9 @@ class CpuExecutor final : public Executor {
   bool run(const Call& call, const Remote& remote, int, Stream) override {
     const simd::Stores cold_stores =
         call.bytes > streaming_above_ ? simd::Stores::streaming : simd::Stores::cached;
-    return kProtocols[static_cast<std::size_t>(call.protocol)](
-        CpuMachine(kernels_, call, cold_stores), call, remote);
+    const CpuMachine machine(kernels_, call, cold_stores);
+    if (call.protocol == Protocol::reduce_packet) return reduce_packet_inlined(machine, call, remote);
+    return kProtocols[static_cast<std::size_t>(call.protocol)](machine, call, remote);
   }
 
   bool run(const PadCall& call, Stream) override {

@@ -83,6 +83,15 @@ class CpuMachine : public CpuWaiter {
 
   void prefetch(const std::byte* address) const { __builtin_prefetch(address); }
 
+  void prefetch_for_writing(const void* address) const {
+#ifdef __x86_64__
+    // Without a flag the builtin would prefetch for reading. Older CPUs ignore the instruction.
+    asm volatile("prefetchw (%0)" ::"r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+  }
+
   template <class Work>
   void share_out(std::size_t items, std::size_t /*item_bytes*/, Work work) const {
     for (std::size_t item = 0; item < items; ++item) work(*this, item);
