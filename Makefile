@@ -4,6 +4,7 @@ BUILD_DIR ?= build
 CMAKE_FLAGS ?=
 JOBS ?= $(shell nproc)
 PYTEST_FLAGS ?=
+BENCH_FLAGS ?=
 PREFIX ?= /usr/local
 
 export CMAKE_GENERATOR ?= Ninja
@@ -19,7 +20,7 @@ PYTHON := $(CURDIR)/.tools/venv/bin/python
 HAS_PYTHON := $$(test -f .tools/venv/requirements.txt && echo ON || echo OFF)
 PYTHON_FLAGS := -DSYMMEM_BUILD_PYTHON=$(HAS_PYTHON) -DPython_EXECUTABLE="$(PYTHON)"
 
-.PHONY: build run test wheel simulate test-aarch64 sanitize fuzz lint install clean help
+.PHONY: build run bench test wheel simulate test-aarch64 sanitize fuzz lint install clean help
 # The targets share a build folder; Ninja and CTest supply the parallelism.
 .NOTPARALLEL:
 
@@ -31,6 +32,13 @@ build: ## Build the library and the command, build/bin/symmem
 run: build ## Show the backends, then run a short checked all-reduce sweep
 	"$(BUILD_DIR)/bin/symmem" info
 	"$(BUILD_DIR)/bin/symmem" bench all_reduce -n 2 --sizes 8,1K,16K,256K,4M
+
+bench: ## Compare with MPI and NCCL; writes JSON, a table and plots to build/bench/
+	@scripts/setup.sh build mpi bench
+	@$(CONFIGURE)
+	@$(CMAKE) --build "$(BUILD_DIR)" --target symmem_cli bench_memcpy bench_nccl
+	@PYTHONPATH="$(CURDIR)/.tools/plotting$${PYTHONPATH:+:$$PYTHONPATH}" $(WITH_TOOLS) \
+	  python3 -m bench.compare --programs "$(BUILD_DIR)/bin" --output "$(BUILD_DIR)/bench" $(BENCH_FLAGS)
 
 test: ## Build everything and run the tests
 	@scripts/setup.sh build mpi python

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what this machine lacks. Usage: setup.sh GROUP...
-# The groups are build, mpi, python, aarch64, lint, fuzz, vendors and ccache.
+# The groups are build, mpi, bench, python, aarch64, lint, fuzz, vendors and ccache.
 # On Debian and Ubuntu it uses apt, as root or through sudo, and otherwise unpacks the packages into
 # .tools/. Elsewhere it says what to install.
 set -euo pipefail
@@ -48,6 +48,7 @@ probe() {
       need mpich "MPICH's launcher" has mpirun.mpich
       need libmpich-dev "MPICH's headers" find_installed "include/$(uname -m)-linux-gnu/mpich"
       ;;
+    bench) need python3-pip "pip" python3 -m pip --version ;;
     aarch64)
       need g++-aarch64-linux-gnu "the cross compiler aarch64-linux-gnu-g++" has aarch64-linux-gnu-g++
       need qemu-user "the emulator qemu-aarch64" has qemu-aarch64
@@ -72,7 +73,7 @@ probe() {
       need libclang-rt-dev "clang's libFuzzer" sh -c 'ls "$(clang++ -print-runtime-dir)"/*fuzzer*'
       ;;
     ccache) need ccache "ccache" has ccache ;;
-    *) die "'$1' is not a group of packages; choose from build, mpi, python, aarch64, lint, fuzz, vendors, ccache" ;;
+    *) die "'$1' is not a group of packages; choose from build, mpi, bench, python, aarch64, lint, fuzz, vendors, ccache" ;;
   esac
 }
 
@@ -140,11 +141,39 @@ offer_vendor_libraries() {
   fi
 }
 
+offer_open_mpi_5() {
+  [[ -x $tools/openmpi5/bin/mpirun ]] && return
+  if ! has micromamba; then
+    say "Open MPI 5 will be skipped; it comes from conda-forge, so install micromamba"
+    return
+  fi
+  say "installing Open MPI 5, UCX and UCC from conda-forge into $tools/openmpi5"
+  micromamba create --yes --quiet --prefix "$tools/openmpi5" --override-channels \
+    --channel conda-forge openmpi=5 ucx ucc >/dev/null || say "Open MPI 5 will be skipped"
+}
+
+offer_matplotlib() {
+  local check="import matplotlib; assert matplotlib.__version_info__ >= (3, 7)"
+  PYTHONPATH=$tools/plotting python3 -c "$check" 2>/dev/null && return
+  say "installing matplotlib into $tools/plotting"
+  python3 -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --upgrade \
+    --target "$tools/plotting" "matplotlib>=3.7" || say "the plots will be skipped"
+}
+
+# The peers of `make bench` beyond Debian's MPIs, and what draws its plots. It runs without them.
+offer_bench_tools() {
+  offer_open_mpi_5
+  offer bench "pip (the plots, and NCCL)" || return 0
+  offer_matplotlib
+  if [[ $(nvidia-smi --list-gpus 2>/dev/null) == GPU* ]]; then offer_vendor_libraries; fi
+}
+
 for group in "$@"; do
   case $group in
     mpi) offer mpi MPI || true ;;
     python) if offer python "the Python package"; then install_python_packages; fi ;;
     vendors) offer_vendor_libraries ;;
+    bench) offer_bench_tools ;;
     *) require "$group" ;;
   esac
 done

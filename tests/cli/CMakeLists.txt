@@ -15,7 +15,7 @@ if(TARGET symmem_fake_cuda)
   list(APPEND environment TEST_FAKE_DRIVER_FOLDER=$<TARGET_FILE_DIR:symmem_fake_cuda>
                           TEST_FAKE_NCCL_FOLDER=$<TARGET_FILE_DIR:symmem_fake_nccl>)
 endif()
-foreach(topic bench check docs gpu hosts run usage)
+foreach(topic bench check compare docs gpu hosts run usage)
   add_test(NAME Command.${topic} COMMAND Python3::Interpreter -m unittest --verbose test_${topic}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(Command.${topic} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 300)
