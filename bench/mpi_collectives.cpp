@@ -131,9 +131,10 @@ void keep_heap_in_huge_pages(std::size_t largest_operand) {
   mallopt(M_MMAP_MAX, 0);         // NOLINT(concurrency-mt-unsafe)
   mallopt(M_TRIM_THRESHOLD, -1);  // NOLINT(concurrency-mt-unsafe)
   const std::size_t bytes = 5 * largest_operand + (std::size_t{16} << 20);
-  const auto heap = allocate(bytes);
   // A refusal shows in huge_kib().
-  madvise(heap.get(), bytes, MADV_HUGEPAGE);
+  madvise(allocate(bytes).get(), bytes, MADV_HUGEPAGE);
+  // Takes up the start of that range, which is less than a whole huge page.
+  static const auto padding = allocate(std::size_t{2} << 20);
 }
 
 /// How much of this process's memory is in transparent huge pages.

@@ -24,7 +24,7 @@ target_link_libraries(symmem_cli_workloads
   PUBLIC symmem_cli_ranks
   PRIVATE nlohmann_json::nlohmann_json)
 target_compile_options(symmem_cli_workloads PRIVATE -O0)
-add_subdirectory(${PROJECT_SOURCE_DIR}/bench ${PROJECT_BINARY_DIR}/bench)
+add_subdirectory(${PROJECT_SOURCE_DIR}/bench bench)
 
 # Objects, so that the tests can link the same command against a faulty all-reduce.
 add_library(symmem_cli_objects OBJECT

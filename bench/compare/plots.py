@@ -8,7 +8,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator
 
 from .mpi import MPICH, OPEN_MPI, OPEN_MPI_5
 from .nccl import NCCL
@@ -37,6 +37,8 @@ STYLE = {
     "axes.grid": True,
     "grid.alpha": 0.25,
     "lines.markersize": 4,
+    "legend.fontsize": 9,
+    "legend.handlelength": 3,
     "legend.frameon": False,
 } | dict.fromkeys(
     ["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color", "grid.color"],
@@ -96,12 +98,10 @@ def _draw(results: Results, race: Race, sizes: list[int]) -> Figure:
     ):
         axes.set(xscale="log", yscale="log", ylabel=title)
         axes.set_xticks(ticks, [format_size(size) for size in ticks], rotation=30)
-        axes.xaxis.set_minor_locator(NullLocator())
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
-        # Within one power of ten there may be no major tick to read the scale from.
+        axes.minorticks_off()
         low, high = axes.get_ylim()
-        if high > 20 * low:
-            axes.yaxis.set_minor_locator(NullLocator())
+        axes.yaxis.set_major_locator(LogLocator(subs=[1] if high > 200 * low else [1, 2, 5]))
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.7g}"))
 
     machine = results.machine
     is_gpu = race.device == "gpu"

@@ -57,23 +57,24 @@ def _race(results: Results, race: Race) -> list[str]:
     def row(name: str, cells: dict[int, str]) -> list[str]:
         return [name, *(cells.get(size, "-") for size in sizes)]
 
-    rows = [
-        row(each.name, {size: _format_time(time) for size, time in best_times([each]).items()})
-        for each in series
-    ]
+    rows = []
+    for each in series:
+        medians = {size: _format_time(time) for size, time in best_times([each]).items()}
+        spreads = [max(times) / min(times) for times in each.times.values() if len(times) > 1]
+        rows.append([*row(each.name, medians), f"{max(spreads):.2f}x" if spreads else "-"])
     # Suites that differ only in their sizes share a row.
     ratios: dict[str, dict[int, str]] = {}
-    for each in results.comparisons:
-        if each.race == race:
-            cells = ratios.setdefault(f"**{each.subject} beside {each.beside}**", {})
-            cells |= {size: f"{ratio:.2f}x" for size, ratio in results.ratios(each).items()}
-    rows += [row(name, cells) for name, cells in ratios.items()]
+    for pair in results.comparisons:
+        if pair.race == race:
+            cells = ratios.setdefault(f"**{pair.subject} beside {pair.beside}**", {})
+            cells |= {size: f"{ratio:.2f}x" for size, ratio in results.ratios(pair).items()}
+    rows += [[*row(name, cells), ""] for name, cells in ratios.items()]
 
     heading = [format_size(size) for size in sizes]
     parts = [f"## {race.title}"]
     if race.device == "gpu" and results.machine.shares_a_gpu(race.ranks):
         parts.append(SHARED_GPU)
-    parts.append(_table(["Time in µs", *heading], rows))
+    parts.append(_table(["Time in µs", *heading, "Spread"], rows))
     if notes := [row(each.name, each.notes) for each in series if each.notes]:
         parts.append(_table(["What ran", *heading], notes))
     return parts
@@ -88,7 +89,8 @@ def _setting(results: Results) -> str:
     return (
         f"{results.date}. {hardware}, Linux {machine.kernel}. {versions}.\n"
         f"A time is the slowest rank's, in float32 unless stated. Rounds: {results.rounds}, of "
-        "which the median counts.\nA ratio is the fastest rival's time at that size, over ours."
+        "which the median counts.\nA ratio is the fastest rival's time at that size, over ours.\n"
+        "The spread is the slowest round's time over the fastest's, at the size where that is most."
     )
 
 

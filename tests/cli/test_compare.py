@@ -60,6 +60,7 @@ class Arithmetic(unittest.TestCase):
         self.assertEqual(results.ratios(results.comparisons[0]), {8: 4, 1024: 1})
         table = report.render(results)
         self.assertIn("| 1.99x as a geometric mean | 2.00x | met |", table)
+        self.assertIn("| MPICH | 9 | 10 | 1.22x |", table)
         self.assertIn("| 1.3x at every size | 1.00x | **missed** |", table)
 
     def test_each_kind_of_target_on_both_sides_of_its_bound(self):
