@@ -5,7 +5,7 @@ symmem_add_layer(symmem_core
           multicast_trial.cpp norm.cpp operand.cpp pool.cpp routed_call.cpp routed_collectives.cpp
           split_call.cpp supervisor.cpp tiles.cpp window.cpp window_operations.cpp
           bindings.cpp
-          diagnosis.cpp journal.cpp shrink.cpp
+          diagnosis.cpp journal.cpp shrink.cpp tuning.cpp
           hosts/flows.cpp hosts/forming.cpp hosts/hosts_call.cpp hosts/operations.cpp hosts/relay.cpp
           hosts/splits.cpp hosts/voting.cpp
   USES symmem_exec symmem_memory symmem_network)

@@ -87,6 +87,13 @@ void log_choices(const GroupState& group) {
                  format_duration(*options.timeout), "; lanes ", options.lanes, ", each with ",
                  format_size(geometry.layout.staging_bytes), " of staging; signal pads of ",
                  options.signal_pad_bytes, " bytes");
+  const bool is_tuned = group.tuning.table.find(group.site, group.size) != nullptr;
+  const std::string& path = group.tuning.path;
+  group.log.info("thresholds for ", name_of(group.site), " with ", group.size, " ranks, ",
+                 is_tuned       ? "from " + path
+                 : path.empty() ? "built in"
+                                : concat("built in, as ", path, " has no such row"),
+                 ": ", describe(geometry.thresholds));
   if (options.device.is_cuda()) {
     const std::string& veto = group.space->multicast_veto;
     group.log.info("CUDA device ", options.device.index(), "; at most ", geometry.most_blocks,

@@ -78,10 +78,7 @@ Group Group::from_threads(const ThreadWorld& world, int rank, const GroupOptions
 
 Group Group::subgroup(std::span<const int> ranks) const {
   if (state_->hosts) return Group(detail::form_subgroup(*state_, ranks));
-  GroupOptions options = state_->options;
-  options.nccl_communicator = nullptr;  // It has this group's ranks.
-  return Group(
-      GroupState::form(state_->team->subteam(ranks, detail::resolve_timeout(options)), options));
+  return Group(state_->form_part(ranks, state_->options));
 }
 
 Group Group::local_team() const {

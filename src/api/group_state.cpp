@@ -48,21 +48,30 @@ Duration resolve_timeout(const GroupOptions& options) {
 }
 
 std::shared_ptr<GroupState> GroupState::form(std::unique_ptr<Team> members, GroupOptions chosen,
-                                             std::optional<Topology> layout) {
+                                             std::optional<Topology> layout,
+                                             const GroupState* parent) {
   std::unique_ptr<GroupState> state(
       new GroupState(std::move(members), std::move(chosen), std::move(layout)));
   constexpr std::string_view kAction = "forming the group";
   const nvtx::Range range(state->profiler, kAction);
   const StepOptions step_options{.timeout = state->timeout_};
   std::vector<BackendChoice> candidates;
-  state->team->run_step(kAction, step_options,
-                        [&](Step& step) { candidates = state->agree_on_options(step); });
+  state->team->run_step(kAction, step_options, [&](Step& step) {
+    candidates = state->agree_on_options(step);
+    state->tuning = parent != nullptr ? parent->tuning : agree_on_tuning(step);
+  });
   set_up_first_that_works(
       *state->team, kAction, step_options, candidates,
       [&](Step& step, const BackendChoice& choice) { state->build(step, choice); });
   state->team->watch([supervisor = state->supervisor.get()] { supervisor->tick(); });
   log_choices(*state);
   return {state.release(), destroy};
+}
+
+std::shared_ptr<GroupState> GroupState::form_part(std::span<const int> places,
+                                                  GroupOptions chosen) const {
+  chosen.nccl_communicator = nullptr;  // It has this group's ranks.
+  return form(team->subteam(places, timeout_), std::move(chosen), std::nullopt, this);
 }
 
 GroupState::GroupState(std::unique_ptr<Team> members, GroupOptions chosen,
@@ -102,6 +111,8 @@ void GroupState::build(Step& step, const BackendChoice& choice) {
   pool = std::make_shared<PoolState>(*choice.entry, device, PoolOptions().limit);
 
   executor = Executor::make(step, size, device, options.lanes);
+  site = agree_on_site(step, device);
+  executor->adopt(tuning.thresholds_for(site, size));
   lanes = std::make_unique<Lanes>(step, *team, *allocator, *mapper, device,
                                   executor->geometry().layout, options.lanes);
   pads = std::make_unique<PadArena>(*allocator, *mapper, *team, device, options.signal_pad_bytes);

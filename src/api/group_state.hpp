@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +14,7 @@
 #include "api/hosts/hosts.hpp"
 #include "api/lanes.hpp"
 #include "api/supervisor.hpp"
+#include "api/tuning.hpp"
 #include "backend/choice.hpp"
 #include "bootstrap/team.hpp"
 #include "driver/nvtx.hpp"
@@ -35,9 +37,14 @@ Duration resolve_timeout(const GroupOptions& options);
 /// team of this rank's host, and calls ranks by their places in that.
 class GroupState {
  public:
-  /// Collective. The state outlives its last reference until its queued calls have ended.
+  /// Collective. The state outlives its last reference until its queued calls have ended. A group
+  /// that comes from a `parent` keeps its tuning table, whatever has become of the file.
   static std::shared_ptr<GroupState> form(std::unique_ptr<Team> members, GroupOptions chosen,
-                                          std::optional<Topology> layout = std::nullopt);
+                                          std::optional<Topology> layout = std::nullopt,
+                                          const GroupState* parent = nullptr);
+  /// Collective among those of this host's ranks.
+  [[nodiscard]] std::shared_ptr<GroupState> form_part(std::span<const int> places,
+                                                      GroupOptions chosen) const;
 
   GroupState(const GroupState&) = delete;
   GroupState& operator=(const GroupState&) = delete;
@@ -97,6 +104,8 @@ class GroupState {
   std::unique_ptr<Supervisor> supervisor;
   /// Null on one host.
   std::unique_ptr<Hosts> hosts;
+  Tuning tuning;
+  Site site = Site::host;
 
  private:
   GroupState(std::unique_ptr<Team> members, GroupOptions chosen, std::optional<Topology> layout);

@@ -34,7 +34,6 @@ Group Group::shrink(std::optional<Duration> patience) const {
         {ErrorCode::aborted, detail::concat("rank ", rank(), " is shrinking the group"), rank()});
 
     GroupOptions options = state.options;
-    options.nccl_communicator = nullptr;
     // NVSHMEM's collective calls would wait for the ranks that are lost.
     if (options.backend == Backend::nvshmem) options.backend = Backend::cuda;
 
@@ -44,7 +43,7 @@ Group Group::shrink(std::optional<Duration> patience) const {
       std::optional<Group> formed;
       std::optional<Error> failure;
       try {
-        formed = Group(detail::GroupState::form(state.team->subteam(members, timeout), options));
+        formed = Group(state.form_part(members, options));
       } catch (const Error& error) {
         failure = error;
       }

@@ -36,6 +36,13 @@ LaneLayout lay_out_lane(Device device, int world_size, int most_blocks,
           .staging_bytes = static_cast<std::uint32_t>(staging_bytes(device))};
 }
 
+void Executor::adopt(const Thresholds& thresholds) noexcept {
+  Thresholds& own = geometry_.thresholds = thresholds;
+  for (std::size_t* size : {&own.packet_if_symmetric, &own.packet_otherwise, &own.norm_packet}) {
+    *size = std::min<std::size_t>(*size, geometry_.layout.payload_bytes);
+  }
+}
+
 std::unique_ptr<Executor> Executor::make(Step& step, int ranks, Device device, int lanes) {
   return device.is_cuda() ? make_cuda_executor(step, ranks, device, lanes)
                           : make_cpu_executor(step);

@@ -9,6 +9,7 @@
 
 #include "bootstrap/team.hpp"
 #include "driver/queued_work.hpp"
+#include "exec/thresholds.hpp"
 #include "protocol/call.hpp"
 #include "protocol/pad_operation.hpp"
 
@@ -23,6 +24,8 @@ struct Geometry {
   LaneLayout layout;
   /// The most blocks that can share a row of a norm.
   int most_row_parts = 1;
+  /// Packets that these choose fit the mailbox.
+  Thresholds thresholds = {};
 };
 
 /// Lays out a lane whose mailbox halves have that size.
@@ -46,6 +49,9 @@ class Executor {
   virtual void copy(const std::byte* source, std::byte* destination, std::size_t bytes,
                     Stream stream) = 0;
   virtual void write_value(std::uint32_t* word, std::uint32_t value, Stream stream) = 0;
+
+  /// Before the first call. Sizes that the mailbox cannot hold are lowered.
+  void adopt(const Thresholds& thresholds) noexcept;
 
   [[nodiscard]] const Geometry& geometry() const noexcept { return geometry_; }
   [[nodiscard]] device::detail::Health& health() const noexcept { return *health_; }

@@ -13,10 +13,6 @@
 namespace symmem::detail {
 namespace {
 
-const Thresholds& thresholds(const Geometry& geometry) {
-  return thresholds_for(geometry.on_gpu, geometry.world_size);
-}
-
 /// Where multicast cannot be had, asking for it leaves the choice open.
 bool is_open(const Options& options) {
   return options.algorithm == Algorithm::automatic || options.algorithm == Algorithm::multicast;
@@ -105,7 +101,7 @@ Plan plan_all_reduce(const Geometry& geometry, const Workload& work, const Optio
                : over(Algorithm::multicast, Protocol::multicast_reduce, 1, kAlways);
   }
   const Algorithm algorithm =
-      is_open(options) ? choose_all_reduce(thresholds(geometry), work) : options.algorithm;
+      is_open(options) ? choose_all_reduce(geometry.thresholds, work) : options.algorithm;
   const std::size_t staging = geometry.layout.staging_bytes;
   switch (algorithm) {
     case Algorithm::packet:
@@ -139,7 +135,7 @@ Plan plan_route(const Geometry& geometry, const Workload& work, RouteKind kind,
   const std::size_t slots = kind.is_shared ? 1 : ranks;
   Algorithm algorithm = options.algorithm;
   if (is_open(options)) {
-    const Thresholds& row = thresholds(geometry);
+    const Thresholds& row = geometry.thresholds;
     const bool can_pull = work.symmetric_input && !work.overwrites_input;
     const bool is_small =
         work.bytes <= (can_pull ? row.packet_if_symmetric : row.packet_otherwise) &&
@@ -190,7 +186,7 @@ Plan plan_split_moves(const Geometry& geometry, bool symmetric_input, const Opti
 Plan plan_norm(const Geometry& geometry, const Workload& work, std::size_t rows,
                std::size_t columns, const Options& options) {
   const Algorithm algorithm =
-      is_open(options) ? choose_norm(thresholds(geometry), work) : options.algorithm;
+      is_open(options) ? choose_norm(geometry.thresholds, work) : options.algorithm;
   const std::size_t with_scratch =
       geometry.layout.staging_bytes / (RowScratch::kRows * RowScratch::row_bytes(columns));
   const int blocks = blocks_for(geometry, std::min(rows, with_scratch), options);

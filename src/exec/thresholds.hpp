@@ -2,19 +2,22 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 
 #include <symmem/device/config.hpp>
 
 #include "support/rounding.hpp"
 
 // Which algorithm runs when the caller leaves it open. Sizes are the bytes that one rank gives
-// another.
+// another. A tuning table can replace a row; see tuning_table.hpp.
 namespace symmem::detail {
+
+/// Where a group's ranks run. If any two share a GPU, it is `shared_gpu`.
+enum class Site : std::uint8_t { host, shared_gpu, separate_gpus };
 
 /// The largest sizes at which an algorithm is chosen. Above them, symmetric operands take two_shot
 /// where the operation has it and else one_shot, and ordinary ones take staged.
 struct Thresholds {
-  int up_to_ranks;
   std::size_t packet_if_symmetric;
   std::size_t packet_otherwise;
   /// For an all-reduce whose input is symmetric, by whether its output is too.
@@ -23,12 +26,23 @@ struct Thresholds {
   /// For a symmetric input; an ordinary one goes by packet_otherwise.
   std::size_t norm_packet;
   std::size_t norm_one_shot;
+
+  bool operator==(const Thresholds&) const = default;
+};
+
+struct BuiltInRow {
+  template <class... Sizes>
+  constexpr BuiltInRow(int ranks, Sizes... sizes)
+      : up_to_ranks(ranks), thresholds{static_cast<std::size_t>(sizes)...} {}
+
+  int up_to_ranks;
+  Thresholds thresholds;
 };
 
 inline constexpr std::size_t kAlways = ~std::size_t{0};
 
 // clang-format off
-inline constexpr std::array<Thresholds, 4> kOnHost{{
+inline constexpr std::array<BuiltInRow, 4> kOnHost{{
   //          packet                    one_shot                  norm
   // ranks    symmetric    otherwise    symmetric    otherwise    packet       one_shot
   {2,         2 * kKiB,    32 * kKiB,   0,           kAlways,     2 * kKiB,    kAlways},
@@ -37,18 +51,34 @@ inline constexpr std::array<Thresholds, 4> kOnHost{{
   {kMaxRanks, 256,         1 * kKiB,    0,           2 * kKiB,    1 * kKiB,    2 * kKiB},
 }};
 
-inline constexpr std::array<Thresholds, 4> kOnGpu{{
+inline constexpr std::array<BuiltInRow, 4> kOnSharedGpu{{
   {2,         256 * kKiB,  1 * kMiB,    2 * kMiB,    kAlways,     512 * kKiB,  kAlways},
   {4,         128 * kKiB,  256 * kKiB,  512 * kKiB,  1 * kMiB,    128 * kKiB,  1 * kMiB},
   {8,         64 * kKiB,   128 * kKiB,  256 * kKiB,  512 * kKiB,  32 * kKiB,   1 * kMiB},
   {kMaxRanks, 8 * kKiB,    16 * kKiB,   16 * kKiB,   32 * kKiB,   16 * kKiB,   32 * kKiB},
 }};
+
+// Not measured, but after the crossovers that others publish for NVLink:
+// - one_shot: vLLM's custom all-reduce leaves it at 512 KiB on 4 ranks and 256 KiB on 8, and
+//   PyTorch's IntraNodeComm at 256 KiB. On 2 ranks it moves no more bytes than two_shot. The figure
+//   is doubled where the alternative costs more: staged copies, and the norm trades float32 sums.
+// - packet: FlashInfer's fused all-reduce pushes up to 1 MiB / ranks. Flags double our bytes, so
+//   half of that, unless the alternative is staged. MSCCL++ stops at 16 KiB, but for packets in two
+//   phases, which we do not have.
+inline constexpr std::array<BuiltInRow, 4> kOnSeparateGpus{{
+  {2,         256 * kKiB,  512 * kKiB,  2 * kMiB,    kAlways,     256 * kKiB,  kAlways},
+  {4,         128 * kKiB,  256 * kKiB,  512 * kKiB,  1 * kMiB,    128 * kKiB,  1 * kMiB},
+  {8,         64 * kKiB,   128 * kKiB,  256 * kKiB,  512 * kKiB,  64 * kKiB,   512 * kKiB},
+  {kMaxRanks, 8 * kKiB,    16 * kKiB,   16 * kKiB,   32 * kKiB,   16 * kKiB,   32 * kKiB},
+}};
 // clang-format on
 
-constexpr const Thresholds& thresholds_for(bool on_gpu, int ranks) {
-  const Thresholds* row = (on_gpu ? kOnGpu : kOnHost).data();
+constexpr const Thresholds& built_in_thresholds(Site site, int ranks) {
+  const BuiltInRow* row = site == Site::host         ? kOnHost.data()
+                          : site == Site::shared_gpu ? kOnSharedGpu.data()
+                                                     : kOnSeparateGpus.data();
   while (row->up_to_ranks < ranks) ++row;
-  return *row;
+  return row->thresholds;
 }
 
 }  // namespace symmem::detail

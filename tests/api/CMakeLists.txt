@@ -7,8 +7,10 @@ symmem_add_test(symmem_api_tests
           conformance_test.cpp device_test.cpp experts_test.cpp failure_test.cpp
           graph_test.cpp group_test.cpp lifetime_test.cpp pool_test.cpp registration_test.cpp
           stress_test.cpp window_test.cpp
-          diagnosis_test.cpp limits_test.cpp shrink_test.cpp
+          diagnosis_test.cpp limits_test.cpp shrink_test.cpp tuning_test.cpp
   USES symmem_test_fixture)
+target_compile_definitions(symmem_api_tests PRIVATE
+                           SYMMEM_TUNING_V1="${CMAKE_CURRENT_SOURCE_DIR}/tuning-v1.txt")
 
 if(SYMMEM_NVCC)
   set(user_kernel ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/user_kernel.fatbin)

@@ -128,7 +128,8 @@ TEST_P(Logs, ShowSetUpAndChoicesOnlyWhenAsked) {
     EXPECT_THAT(info, HasSubstr("symmem [tp rank " + std::to_string(member.number()) +
                                 " of 2] backend " + backend + ": named by the options\n"));
     for (const char* part : {member.device().is_cuda() ? "blocks a call" : "SIMD", "timeout 15 s",
-                             "400 bytes is symmetric", "rendezvous took", "aborted the group"}) {
+                             "2 ranks, built in: packet_symmetric", "400 bytes is symmetric",
+                             "rendezvous took", "aborted the group"}) {
       EXPECT_THAT(info, HasSubstr(part));
     }
     EXPECT_THAT(info, Not(HasSubstr("all_reduce")));

@@ -1,5 +1,5 @@
 add_library(symmem_fuzz_target OBJECT target.cpp)
-target_link_libraries(symmem_fuzz_target PUBLIC symmem_bootstrap)
+target_link_libraries(symmem_fuzz_target PUBLIC symmem_exec)
 target_include_directories(symmem_fuzz_target PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_compile_options(symmem_fuzz_target PUBLIC -O0)
 

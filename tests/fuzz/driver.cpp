@@ -42,6 +42,10 @@ std::vector<std::string> valid_inputs() {
            bytes_of({FrameKind::opening, 1, {"step"}})});
   add(Parser::store,
       {R"("n" @ 2 0 "host" "" 0 0)", R"("n" "" 2 0 "host" "" 0 0 @ "n" 2 0 "host" "" 0 0)"});
+  add(Parser::tuning,
+      {"symmem-tuning 1\nkind ranks packet_symmetric packet_ordinary one_shot_symmetric "
+       "one_shot_ordinary norm_packet norm_one_shot\n"
+       "host 2 2K 32K 0 always 100 1.5M # Mine\r\nshared_gpu 72 1 2 3 4 5 6"});
   return inputs;
 }
 

@@ -1,5 +1,5 @@
 // Everything that the library parses: values that people type, launchers' variables, the frames of
-// the bootstrap, and what it finds in a store.
+// the bootstrap, what it finds in a store, and tuning tables.
 
 #include "fuzz/target.hpp"
 
@@ -21,6 +21,7 @@
 #include "bootstrap/socket_transport.hpp"
 #include "bootstrap/step_protocol.hpp"
 #include "bootstrap/store_meeting.hpp"
+#include "exec/tuning_table.hpp"
 #include "support/log.hpp"
 #include "support/text.hpp"
 
@@ -150,12 +151,28 @@ void fuzz_store(std::string_view text) {
   }
 }
 
+void fuzz_tuning(std::string_view text) {
+  std::optional<TuningTable> table;
+  allowing_refusal([&] { table = TuningTable::parse(std::string(text), ""); });
+  if (!table) return;
+  const Thresholds row = {0, 1000, 3 * kMiB, kAlways, text.size(), kAlways - 1};
+  const TuningTable edited = TuningTable::parse(table->text_with(Site::host, 2, row), "");
+  const Thresholds* found = edited.find(Site::host, 2);
+  require(found != nullptr && *found == row, "a row reads back");
+  for (const TuningTable::Row& other : table->rows()) {
+    if (other.site == Site::host && other.ranks == 2) continue;
+    found = edited.find(other.site, other.ranks);
+    require(found != nullptr && *found == other.thresholds, "other rows are kept");
+  }
+}
+
 }  // namespace
 }  // namespace symmem::testing
 
 int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace symmem::testing;
-  constexpr std::array kParsers = {fuzz_values, fuzz_launcher, fuzz_frames, fuzz_store};
+  constexpr std::array kParsers = {fuzz_values, fuzz_launcher, fuzz_frames, fuzz_store,
+                                   fuzz_tuning};
   static_assert(kParsers.size() == static_cast<std::size_t>(Parser::count));
   if (size == 0) return 0;
   kParsers[data[0] % kParsers.size()]({reinterpret_cast<const char*>(data) + 1, size - 1});

@@ -6,7 +6,7 @@
 namespace symmem::testing {
 
 /// An input's first byte picks what reads the rest.
-enum class Parser : std::uint8_t { values, launcher, frames, store, count };
+enum class Parser : std::uint8_t { values, launcher, frames, store, tuning, count };
 
 }  // namespace symmem::testing
 

@@ -29,6 +29,7 @@ struct Applicant {
   std::vector<int> global_ranks;
   /// Gives the engine for host memory; may be collective.
   std::function<std::shared_ptr<Engine>(const std::string& job)> open_engine;
+  const GroupState* parent = nullptr;
 };
 
 std::vector<int> numbers_below(int size) {
@@ -72,7 +73,7 @@ std::shared_ptr<GroupState> form_team(const Applicant& applicant, const Survey& 
     std::shared_ptr<GroupState> group = GroupState::form(
         Team::from_job(concat(survey.job, '/', topology.host()), topology.place_of(topology.rank()),
                        std::move(global_ranks), resolve_timeout(options)),
-        options, topology);
+        options, topology, applicant.parent);
     if (spans_hosts) group->hosts = std::make_unique<Hosts>(*group);
     return group;
   } catch (const Error& error) {
@@ -183,10 +184,7 @@ std::shared_ptr<GroupState> form_subgroup(GroupState& parent, std::span<const in
     if (topology.is_near(rank)) places.push_back(topology.place_of(rank));
     global_ranks.push_back(parent.hosts->global_ranks[rank]);
   }
-  if (places.size() == ranks.size()) {
-    return GroupState::form(parent.team->subteam(places, resolve_timeout(parent.options)),
-                            parent.options);
-  }
+  if (places.size() == ranks.size()) return parent.form_part(places, parent.options);
 
   // The members talk as on the parent's lane 0, where none of them has a transfer outstanding.
   const auto courier = [&](std::span<const Transfer> transfers) {
@@ -205,7 +203,7 @@ std::shared_ptr<GroupState> form_subgroup(GroupState& parent, std::span<const in
   };
   Directory directory = Directory::by_courier(courier, own, static_cast<int>(ranks.size()));
   return form_on_any_hosts({std::move(directory), topology.host(), std::move(global_ranks),
-                            [&](const std::string&) { return parent.hosts->engine; }},
+                            [&](const std::string&) { return parent.hosts->engine; }, &parent},
                            parent.options);
 }
 
