@@ -21,13 +21,14 @@ add_subdirectory(${PROJECT_SOURCE_DIR}/bench ${PROJECT_BINARY_DIR}/bench)
 # Objects, so that the tests can link the same command against a faulty all-reduce.
 add_library(symmem_cli_objects OBJECT
   bench.cpp bench_flags.cpp bench_printer.cpp benchmark.cpp check.cpp command_line.cpp
-  info.cpp json_output.cpp main.cpp operations.cpp workload.cpp)
+  info.cpp json_output.cpp main.cpp operations.cpp workload.cpp
+  tune/command.cpp tune/crossovers.cpp tune/race.cpp tune/table_file.cpp)
 target_link_libraries(symmem_cli_objects
   PUBLIC symmem_cli_ranks
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Only these are in a timed loop. Optimising the rest would double their build time for nothing.
 target_compile_options(symmem_cli_objects PRIVATE -O0)
-set_source_files_properties(benchmark.cpp operations.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(benchmark.cpp operations.cpp tune/race.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 add_executable(symmem_cli)
 target_link_libraries(symmem_cli PRIVATE symmem_cli_objects)

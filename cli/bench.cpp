@@ -1,10 +1,6 @@
-#include <sched.h>
-#include <unistd.h>
-
 #include <cstddef>
 #include <optional>
 
-#include "bench/pinning.hpp"
 #include "bench_printer.hpp"
 #include "benchmark.hpp"
 #include "commands.hpp"
@@ -15,19 +11,8 @@
 namespace symmem::cli {
 namespace {
 
-bool launcher_has_pinned_us() {
-  cpu_set_t ours;
-  cpu_set_t launchers;
-  return ::sched_getaffinity(0, sizeof(ours), &ours) == 0 &&
-         ::sched_getaffinity(::getppid(), sizeof(launchers), &launchers) == 0 &&
-         !CPU_EQUAL(&ours, &launchers);
-}
-
 int bench_on_rank(const Rank& rank, const Placement& placement, const BenchRequest& request) {
-  // Before the group forms, so that its pages are first touched from where the rank will stay.
-  if (placement.gpus == 0 && !(placement.launch && launcher_has_pinned_us())) {
-    bench::pin_rank(rank.number(), placement.ranks);
-  }
+  pin_for_timing(rank, placement);
   const Referee referee(rank);
   const Group group = rank.join(rank.options());
   Benchmark benchmark(request, placement, group, referee);

@@ -22,14 +22,6 @@ void print_cells(const Cells&... cells) {
   ((std::cout << std::setw(kColumnWidth) << cells), ...);
 }
 
-std::string shared_gpu_caveat(const Placement& placement) {
-  return placement.is_time_sliced()
-             ? "The ranks are processes that share a GPU: this measures how it switches between "
-               "them, not the protocol or NVLink."
-             : "The ranks are threads that share a GPU: this measures protocol overhead and "
-               "memory efficiency, not NVLink.";
-}
-
 }  // namespace
 
 BenchPrinter::BenchPrinter(const BenchRequest& request, const Placement& placement)
@@ -37,7 +29,7 @@ BenchPrinter::BenchPrinter(const BenchRequest& request, const Placement& placeme
   if (request.format == Format::table) {
     print_heading();
   } else if (placement.shares_a_gpu()) {
-    say(shared_gpu_caveat(placement));
+    say(placement.shared_gpu_caveat());
   }
 }
 
@@ -66,7 +58,7 @@ void BenchPrinter::print_heading() const {
     std::cout << ", " << name_of(request_.buffers) << " buffers, "
               << (request_.in_place ? "in place" : "out of place");
   }
-  if (placement_.shares_a_gpu()) std::cout << '\n' << shared_gpu_caveat(placement_);
+  if (placement_.shares_a_gpu()) std::cout << '\n' << placement_.shared_gpu_caveat();
   std::cout << "\n\n";
   print_cells("size", "algorithm", "time us", "algbw GB/s", "busbw GB/s");
   if (has_copy_column()) print_cells("copy us");

@@ -45,12 +45,7 @@ Measurement Benchmark::measure(std::size_t bytes) {
   result.algorithm = algorithm ? to_string(*algorithm) : "none";
   if (!operation.moves_data()) return result;
 
-  workload.prepare();
-  // No kernel may wait for a rank whose copies could be waiting for that kernel.
-  referee_.barrier();
-  call();
-  workbench_.synchronize();
-  const std::size_t wrong = workload.count_wrong();
+  const std::size_t wrong = workload.check(referee_, call);
   wrong_here_ += wrong;
   result.wrong = referee_.total(wrong);
   return result;

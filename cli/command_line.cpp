@@ -10,6 +10,7 @@
 #include <symmem/device/config.hpp>
 
 #include "bench_flags.hpp"
+#include "exec/tuning_table.hpp"
 #include "operations.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
@@ -24,6 +25,7 @@ constexpr const char* kExamples = R"(Examples:
   symmem info                     what this machine can do
   symmem check -n 4               test every operation on four ranks
   symmem bench all_reduce -n 2    time a sweep of sizes
+  symmem tune -n 4                find where each algorithm is the fastest
   symmem run -n 4 -- ./program    start four ranks of your own program
 
 'symmem COMMAND --help' lists a command's flags.
@@ -42,6 +44,10 @@ constexpr const char* kBenchExamples = R"(Examples:
   symmem bench all_reduce -n 2 --backend host --sizes 8,16K,4M
   symmem bench all_gather -n 8 --dtype bf16 -b 1K -e 64M -f 4 --json
   mpirun -n 4 symmem bench barrier)";
+
+constexpr const char* kTuneExamples = R"(Examples:
+  symmem tune -n 8 -o tuning.txt
+  SYMMEM_TUNING=tuning.txt symmem run -n 8 -- ./program)";
 
 struct RanksFlags {
   Typed count;
@@ -136,6 +142,7 @@ Request parse_command_line(int argc, const char* const* argv) {
   const std::vector<std::string> program = take_program(arguments);
   RanksFlags ranks;
   BenchFlags bench_flags;
+  Typed output;
   bool json = false;
 
   CLI::App app("Symmetric memory for CPUs and GPUs.", "symmem");
@@ -145,15 +152,21 @@ Request parse_command_line(int argc, const char* const* argv) {
   auto* run = app.add_subcommand("run", "Start N ranks of the program that follows '--'");
   auto* check = app.add_subcommand("check", "Test every operation against a plain loop");
   auto* bench = app.add_subcommand("bench", "Time an operation, and check its results");
+  auto* tune =
+      app.add_subcommand("tune", "Measure where each algorithm is the fastest, and save it");
   app.footer(kExamples);
   run->footer(kRunExamples);
   check->footer(kCheckExamples);
   bench->footer(kBenchExamples);
+  tune->footer(kTuneExamples);
 
   add_value(*run, "-n,--ranks", ranks.count, "N", "How many ranks");
   add_ranks_flags(*check, ranks);
   add_ranks_flags(*bench, ranks);
   add_bench_flags(*bench, bench_flags);
+  add_ranks_flags(*tune, ranks);
+  add_value(*tune, "-o,--output", output, "FILE",
+            "The table to create or update (SYMMEM_TUNING, else symmem-tuning.txt)");
   for (auto* command : {info, check, bench}) {
     add_switch(*command, "--json", json, "Print JSON instead of a table");
   }
@@ -180,7 +193,12 @@ Request parse_command_line(int argc, const char* const* argv) {
     request.format = format;
     return request;
   }
-  if (!run->parsed()) reject("name a command: info, run, check or bench; see 'symmem --help'");
+  if (tune->parsed()) {
+    if (!output) output = detail::environment(detail::kTuningVariable);
+    return TuneRequest{interpret(ranks, arguments), output.value_or("symmem-tuning.txt")};
+  }
+  if (!run->parsed())
+    reject("name a command: info, run, check, bench or tune; see 'symmem --help'");
   if (!ranks.count || program.empty()) {
     reject("run needs ", ranks.count ? "a program" : "a number of ranks",
            ", as in 'symmem run -n 4 -- ./program'");

@@ -8,5 +8,6 @@ namespace symmem::cli {
 int execute(const InfoRequest& request);
 int execute(const CheckRequest& request);
 int execute(const BenchRequest& request);
+int execute(const TuneRequest& request);
 
 }  // namespace symmem::cli

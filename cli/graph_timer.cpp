@@ -21,18 +21,24 @@ GraphTimer::GraphTimer(selftest::Workbench& workbench, const Referee& referee,
       starting_gate_(capture_calls([&] { barrier(workbench.group(), workbench.options()); })) {}
 
 bench::Timing GraphTimer::time(const std::function<void()>& enqueue) {
+  const selftest::Graph graph = prepare(enqueue);
+  std::vector<double> seconds(schedule_.replays);
+  for (double& each : seconds) each = time_once(graph);
+  return {bench::median(seconds), schedule_.calls_per_graph, schedule_.replays};
+}
+
+selftest::Graph GraphTimer::prepare(const std::function<void()>& enqueue) {
   const selftest::Graph graph = capture_calls(enqueue);
   // Capturing may wait for the whole GPU, so no kernel may wait for a rank that is still at it.
   referee_.barrier();
   // A graph's first launch also uploads it.
   enqueue_between_events(graph);
   workbench_.synchronize();
+  return graph;
+}
 
-  std::vector<double> seconds(schedule_.replays);
-  for (double& each : seconds) {
-    each = referee_.slowest(time_replay(graph)) / static_cast<double>(schedule_.calls_per_graph);
-  }
-  return {bench::median(seconds), schedule_.calls_per_graph, schedule_.replays};
+double GraphTimer::time_once(selftest::Graph graph) const {
+  return referee_.slowest(time_replay(graph)) / static_cast<double>(schedule_.calls_per_graph);
 }
 
 GraphTimer::Event GraphTimer::create_event() const {

@@ -29,6 +29,10 @@ class GraphTimer {
   /// the workbench's stream.
   [[nodiscard]] bench::Timing time(const std::function<void()>& enqueue);
 
+  /// The two collective steps of time(), for graphs that take turns. In seconds for one `enqueue`.
+  [[nodiscard]] selftest::Graph prepare(const std::function<void()>& enqueue);
+  [[nodiscard]] double time_once(selftest::Graph graph) const;
+
  private:
   using Event = std::unique_ptr<detail::cu::OpaqueEvent, detail::cu::Result (*)(detail::cu::Event)>;
 

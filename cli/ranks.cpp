@@ -1,5 +1,8 @@
 #include "ranks.hpp"
 
+#include <sched.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
@@ -13,6 +16,7 @@
 #include <symmem/device/config.hpp>
 
 #include "api/group_access.hpp"
+#include "bench/pinning.hpp"
 #include "job.hpp"
 #include "network/topology.hpp"
 #include "settings.hpp"
@@ -43,6 +47,14 @@ void reject_conflicts(const RanksRequest& request, const detail::Launch& launch)
     reject(launch.launcher, " started ", launch.size, " ranks; use at most ", kMaxRanks,
            " on a host");
   }
+}
+
+bool launcher_has_pinned_us() {
+  cpu_set_t ours;
+  cpu_set_t launchers;
+  return ::sched_getaffinity(0, sizeof(ours), &ours) == 0 &&
+         ::sched_getaffinity(::getppid(), sizeof(launchers), &launchers) == 0 &&
+         !CPU_EQUAL(&ours, &launchers);
 }
 
 int run_rank(const Rank& rank, const Body& body) {
@@ -115,6 +127,14 @@ std::string Placement::describe() const {
                 to_string(backend), where, layout);
 }
 
+std::string Placement::shared_gpu_caveat() const {
+  return is_time_sliced()
+             ? "The ranks are processes that share a GPU: this measures how it switches between "
+               "them, not the protocol or NVLink."
+             : "The ranks are threads that share a GPU: this measures protocol overhead and "
+               "memory efficiency, not NVLink.";
+}
+
 Placement place_ranks(const RanksRequest& request, RankKind when_sharing_a_gpu) {
   const Settings settings = read_settings();
   Placement placement = {.launch = detail::detect_launcher(), .arguments = request.arguments};
@@ -155,6 +175,12 @@ Rank::Rank(const Placement& placement, int number, int local_number, Join join)
 
 Group Rank::join_unsplit(const GroupOptions& options) const {
   return is_launched_ ? detail::GroupAccess::from_environment_unsplit(options) : join(options);
+}
+
+void pin_for_timing(const Rank& rank, const Placement& placement) {
+  if (placement.gpus == 0 && !(placement.launch && launcher_has_pinned_us())) {
+    bench::pin_rank(rank.number(), placement.ranks);
+  }
 }
 
 int run_on_ranks(const Placement& placement, const Body& body) {

@@ -11,7 +11,7 @@
 #include "bootstrap/launcher.hpp"
 #include "requests.hpp"
 
-// Where the ranks of `check` and `bench` run, and how they are started.
+// Where the ranks of `check`, `bench` and `tune` run, and how they are started.
 namespace symmem::cli {
 
 struct Placement {
@@ -36,6 +36,8 @@ struct Placement {
   }
   /// "4 ranks as processes on host", then any "; hosts of 2+2, joined by mpi".
   [[nodiscard]] std::string describe() const;
+  /// What times mean if shares_a_gpu().
+  [[nodiscard]] std::string shared_gpu_caveat() const;
 };
 
 /// Settles what the request leaves open. Throws for misuse and for a missing backend.
@@ -62,6 +64,10 @@ class Rank {
   GroupOptions options_;
   Join join_;
 };
+
+/// Gives a CPU rank a CPU of its own. Call it before the group forms, so that its pages are first
+/// touched from where the rank will stay.
+void pin_for_timing(const Rank& rank, const Placement& placement);
 
 /// Runs `body` on every rank, and returns a failing status if any has one. To start processes it
 /// runs this command again as their launcher: CUDA does not survive a plain fork.

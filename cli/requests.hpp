@@ -18,7 +18,7 @@ enum class Format : std::uint8_t { table, json };
 enum class RankKind : std::uint8_t { processes, threads };
 enum class Buffers : std::uint8_t { symmetric, ordinary };
 
-/// The flags that `check` and `bench` share.
+/// The flags that `check`, `bench` and `tune` share.
 struct RanksRequest {
   std::optional<int> count = std::nullopt;
   Backend backend = Backend::automatic;
@@ -61,7 +61,13 @@ struct BenchRequest {
   Format format = Format::table;
 };
 
-using Request = std::variant<TextRequest, InfoRequest, RunRequest, CheckRequest, BenchRequest>;
+struct TuneRequest {
+  RanksRequest ranks = {};
+  std::string path = {};
+};
+
+using Request =
+    std::variant<TextRequest, InfoRequest, RunRequest, CheckRequest, BenchRequest, TuneRequest>;
 
 inline const char* name_of(RankKind kind) {
   return kind == RankKind::threads ? "threads" : "processes";

@@ -80,6 +80,15 @@ void Workload::prepare() const {
   }
 }
 
+std::size_t Workload::check(const Referee& referee, const std::function<void()>& call) const {
+  prepare();
+  // No kernel may wait for a rank whose copies could be waiting for that kernel.
+  referee.barrier();
+  call();
+  workbench_.synchronize();
+  return count_wrong();
+}
+
 std::size_t Workload::count_wrong() const {
   if (is_left_to_root(Root::receives)) return 0;
   const Group& group = workbench_.group();

@@ -1,16 +1,18 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
 
 #include "operations.hpp"
+#include "referee.hpp"
 #include "requests.hpp"
 #include "selftest/reference.hpp"
 #include "selftest/workbench.hpp"
 
 namespace symmem::cli {
 
-/// One rank's operands for one size of a benchmark, and what they must hold. Nothing is collective.
+/// One rank's operands for one size of a benchmark, and what they must hold.
 class Workload {
  public:
   /// As in nccl-tests, `bytes` is the size of the larger operand, rounded down to equal parts; and
@@ -25,10 +27,11 @@ class Workload {
 
   /// Spoils the output and writes a known input.
   void prepare() const;
-  /// Elements of the output that are not what one call after prepare() must leave.
-  [[nodiscard]] std::size_t count_wrong() const;
+  /// Collective. Prepares, makes the call, and counts the wrong elements of this rank's output.
+  [[nodiscard]] std::size_t check(const Referee& referee, const std::function<void()>& call) const;
 
  private:
+  [[nodiscard]] std::size_t count_wrong() const;
   [[nodiscard]] bool is_left_to_root(Root task) const;
   [[nodiscard]] int count(Parts parts) const;
   [[nodiscard]] std::span<std::byte> part_of(std::span<std::byte> operand, int part) const;

@@ -15,13 +15,16 @@ if(TARGET symmem_fake_cuda)
   list(APPEND environment TEST_FAKE_DRIVER_FOLDER=$<TARGET_FILE_DIR:symmem_fake_cuda>
                           TEST_FAKE_NCCL_FOLDER=$<TARGET_FILE_DIR:symmem_fake_nccl>)
 endif()
-foreach(topic bench check docs gpu hosts run usage)
+foreach(topic bench check docs gpu hosts run tune usage)
   add_test(NAME Command.${topic} COMMAND Python3::Interpreter -m unittest --verbose test_${topic}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(Command.${topic} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 300)
 endforeach()
 # Where Python skips every case of a topic, CTest should say so too.
 set_tests_properties(Command.gpu PROPERTIES SKIP_REGULAR_EXPRESSION "OK \\(skipped")
+
+symmem_add_test(symmem_cli_tests SOURCES crossovers_test.cpp ${PROJECT_SOURCE_DIR}/cli/tune/crossovers.cpp)
+target_include_directories(symmem_cli_tests PRIVATE ${PROJECT_SOURCE_DIR})
 
 # Here, since the command starts their ranks.
 add_subdirectory(../docs ../docs)

@@ -19,6 +19,11 @@ FAKE_GPU = {
     "SYMMEM_FAKE_DEVICES": "1",
     "SYMMEM_BACKEND": "",
 }
+FAKE_NCCL = FAKE_GPU | {
+    "LD_LIBRARY_PATH": f"{FAKE_DRIVER}:{os.environ.get('TEST_FAKE_NCCL_FOLDER')}",
+    "SYMMEM_BACKEND": "cuda",
+    "NCCL_MULTI_RANK_GPU_ENABLE": "1",
+}
 SOURCE = Path(__file__).resolve().parents[2]
 WATCHDOG_SECONDS = 120
 

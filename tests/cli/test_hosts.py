@@ -11,7 +11,7 @@ import time
 import unittest
 from pathlib import Path
 
-from command import FAKE_DRIVER, FAKE_GPU, SOURCE, SYMMEM, CommandTest, finish, needs, started
+from command import FAKE_DRIVER, FAKE_NCCL, SOURCE, SYMMEM, CommandTest, finish, needs, started
 
 sys.path.append(str(SOURCE / "bench"))
 from namespaces import network_of, why_unavailable
@@ -20,11 +20,6 @@ LAYOUTS = [[0, 1, 2, 0]]
 if os.environ.get("TEST_LONG"):
     LAYOUTS += [[0, 0, 1, 1], [0, 1, 0, 1], [0, 1, 0, 0], [0, 1, 2, 0, 1, 2]]
 NO_NAMESPACES = why_unavailable()
-FAKE_NCCL = FAKE_GPU | {
-    "LD_LIBRARY_PATH": f"{FAKE_DRIVER}:{os.environ.get('TEST_FAKE_NCCL_FOLDER')}",
-    "SYMMEM_BACKEND": "cuda",
-    "NCCL_MULTI_RANK_GPU_ENABLE": "1",
-}
 # Each size takes a tenth of a second or more.
 ENDLESS_BENCH = [
     "bench",

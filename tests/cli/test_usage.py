@@ -43,6 +43,7 @@ MISUSE = {
     "bench all_reduce --algorithm ring": "packet, one_shot, two_shot, staged",
     "bench all_reduce --algorithm two_shot --buffers ordinary": "needs symmetric buffers",
     "bench all_reduce --max-blocks -1": "--max-blocks: '-1'",
+    "tune -n 1": "use 2 or more",
 }
 
 BAD_VARIABLES = {
@@ -61,6 +62,7 @@ class Usage(CommandTest):
             (["run"], "--ranks"),
             (["check"], "--backend"),
             (["bench"], "--sizes"),
+            (["tune"], "--output"),
         ]:
             with self.subTest(command):
                 self.assertIn(flag, self.symmem(*command, "--help").stdout)

@@ -1,0 +1,124 @@
+#include "cli/tune/race.hpp"
+
+#include <algorithm>
+#include <chrono>
+
+#include <symmem/collectives.hpp>
+#include <symmem/norm.hpp>
+
+#include "api/group_access.hpp"
+#include "api/group_state.hpp"
+#include "bench/host_timing.hpp"
+#include "cli/operations.hpp"
+#include "cli/workload.hpp"
+#include "support/errors.hpp"
+#include "support/text.hpp"
+
+namespace symmem::cli {
+namespace {
+
+constexpr std::size_t kRounds = 7;
+constexpr GraphSchedule kShortGraphs = {.calls_per_graph = 20};
+/// A common hidden size.
+constexpr std::size_t kNormColumns = 4096;
+constexpr DataType kNormType = DataType::bfloat16;
+
+}  // namespace
+
+Race::Race(const Placement& placement, const Group& group, const Referee& referee)
+    : group_(group),
+      referee_(referee),
+      workbench_(group),
+      input_(allocate()),
+      output_(allocate()),
+      normalized_(workbench_.allocate(kLargestSize).data()),
+      weight_(workbench_.allocate(kNormColumns * size_of(kNormType)).data()) {
+  workbench_.fill(weight_, kNormColumns * size_of(kNormType), std::byte{0x3F});
+  if (selftest::has_graphs(group)) {
+    graph_timer_.emplace(workbench_, referee,
+                         placement.is_time_sliced() ? kTimeSlicedRanks : kShortGraphs);
+  }
+}
+
+void Race::run(const Course& course, Heat& heat) {
+  const bool is_norm = course.call == Course::Call::norm;
+  const BenchRequest request = {.operation = &find_operation("all_reduce"),
+                                .type = is_norm ? kNormType : DataType::float32};
+  const Workload workload(request, workbench_, heat.bytes, input_.of(course.input),
+                          output_.of(course.output));
+  const Operands operands = workload.operands();
+  // Without a residual, the norm's residual output is what an all-reduce gives.
+  const RmsNorm norm = {
+      .weight = {weight_, std::min(operands.input.count, kNormColumns), kNormType},
+      .residual_output = operands.output};
+  const ArrayRef normalized(normalized_, operands.input.count, kNormType);
+  const std::size_t mailbox =
+      detail::GroupAccess::state(group_).executor->geometry().layout.payload_bytes;
+
+  std::vector<std::byte> first_normalized;
+  std::vector<Stopwatch> stopwatches(course.algorithms.size());
+  for (std::size_t index = 0; index < stopwatches.size(); ++index) {
+    Options options = operands.options;
+    options.algorithm = course.algorithms[index];
+    if (options.algorithm == Algorithm::packet && heat.bytes > mailbox) continue;
+    const auto call = [&, options] {
+      if (is_norm) {
+        all_reduce_rms_norm(group_, operands.input, normalized, norm, options);
+      } else {
+        all_reduce(group_, operands.input, operands.output, ReduceOp::sum, options);
+      }
+    };
+
+    if (is_norm) workbench_.fill(normalized_, heat.bytes, static_cast<std::byte>(index));
+    std::size_t wrong = workload.check(referee_, call);
+    if (is_norm) {
+      const std::vector<std::byte> bits = workbench_.download(normalized_, heat.bytes);
+      if (first_normalized.empty()) first_normalized = bits;
+      if (bits != first_normalized) ++wrong;
+    }
+    // The total comes through the library under test, so a rank also trusts what it saw itself.
+    if (referee_.total(wrong) + wrong > 0) {
+      detail::fail(ErrorCode::system, to_string(options.algorithm), " gave a wrong result for ",
+                   detail::format_size(heat.bytes),
+                   ", so nothing was saved; 'symmem check' narrows the fault down");
+    }
+    stopwatches[index] = prepare(call, workload.input());
+  }
+
+  heat.seconds.resize(stopwatches.size());
+  for (std::size_t round = 0; round < kRounds; ++round) {
+    for (std::size_t index = 0; index < stopwatches.size(); ++index) {
+      if (stopwatches[index]) heat.seconds[index].push_back(stopwatches[index]());
+    }
+  }
+}
+
+Race::Memory Race::allocate() {
+  const Buffer<std::byte> symmetric = group_.allocate<std::byte>(kLargestSize);
+  group_.rendezvous(symmetric, workbench_.options());
+  return {symmetric, workbench_.allocate(kLargestSize).data()};
+}
+
+Race::Stopwatch Race::prepare(const std::function<void()>& call, std::span<std::byte> input) {
+  if (graph_timer_) {
+    return [this, graph = graph_timer_->prepare(call)] { return graph_timer_->time_once(graph); };
+  }
+  const auto time_batch = [this, call, input](std::size_t calls) {
+    referee_.barrier();
+    const auto start = std::chrono::steady_clock::now();
+    for (std::size_t made = 0; made < calls; ++made) {
+      bench::rewrite(input, made);
+      call();
+    }
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    return referee_.slowest(elapsed.count()) / static_cast<double>(calls);
+  };
+  constexpr double kBatchSeconds = 0.002;
+  std::size_t calls = 1;
+  // The better of two, so that one preemption does not make the batches short.
+  const auto trial = [&] { return std::min({time_batch(calls), time_batch(calls)}); };
+  while (trial() * static_cast<double>(calls) < kBatchSeconds / 2) calls *= 3;
+  return [=] { return time_batch(calls); };
+}
+
+}  // namespace symmem::cli

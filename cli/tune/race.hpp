@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <symmem/group.hpp>
+
+#include "cli/graph_timer.hpp"
+#include "cli/referee.hpp"
+#include "cli/requests.hpp"
+#include "cli/tune/crossovers.hpp"
+#include "selftest/workbench.hpp"
+
+namespace symmem::cli {
+
+/// A call that several algorithms can make.
+struct Course {
+  enum class Call : std::uint8_t { all_reduce, norm };
+
+  Call call;
+  Buffers input;
+  Buffers output;
+  std::vector<Algorithm> algorithms;
+};
+
+/// One rank's share of timing algorithms in turns, by the rules of `symmem bench`. Constructing it
+/// and running are collective, and all ranks get the same times.
+class Race {
+ public:
+  static constexpr std::size_t kLargestSize = std::size_t{8} << 20;
+
+  Race(const Placement& placement, const Group& group, const Referee& referee);
+
+  /// Checks each algorithm's result at the heat's size, then adds rounds to the heat. Throws on all
+  /// ranks if a result is wrong on any.
+  void run(const Course& course, Heat& heat);
+
+ private:
+  /// Collective; gives the slowest rank's seconds for one call.
+  using Stopwatch = std::function<double()>;
+
+  /// One operand's memory, of each kind.
+  struct Memory {
+    Buffer<std::byte> symmetric;
+    std::byte* ordinary = nullptr;
+
+    [[nodiscard]] std::byte* of(Buffers kind) const {
+      return kind == Buffers::symmetric ? symmetric.data() : ordinary;
+    }
+  };
+
+  [[nodiscard]] Memory allocate();
+  [[nodiscard]] Stopwatch prepare(const std::function<void()>& call, std::span<std::byte> input);
+
+  const Group& group_;
+  const Referee& referee_;
+  selftest::Workbench workbench_;
+  Memory input_;
+  Memory output_;
+  std::byte* normalized_;
+  std::byte* weight_;
+  std::optional<GraphTimer> graph_timer_;
+};
+
+}  // namespace symmem::cli
