@@ -28,11 +28,12 @@ class Workload {
 
   /// Spoils the output and writes a known input.
   void prepare() const;
-  /// Collective. Prepares, makes the call, and counts the wrong elements of this rank's output.
+  /// Elements of the output that are not what one call after prepare() must leave.
+  [[nodiscard]] std::size_t count_wrong() const;
+  /// Both of those, around the call. Only this is collective.
   [[nodiscard]] std::size_t check(const Referee& referee, const std::function<void()>& call) const;
 
  private:
-  [[nodiscard]] std::size_t count_wrong() const;
   [[nodiscard]] bool is_left_to_root(Root task) const;
   [[nodiscard]] int count(Parts parts) const;
   [[nodiscard]] std::span<std::byte> part_of(std::span<std::byte> operand, int part) const;
