@@ -5,8 +5,10 @@ With TEST_LONG=1 the conformance suite runs on more layouts.
 
 import json
 import os
+import shutil
 import signal
 import sys
+import tempfile
 import time
 import unittest
 from pathlib import Path
@@ -88,14 +90,18 @@ class Teams(CommandTest):
 
 @unittest.skipUnless(FAKE_DRIVER, "built without nvcc, and so without the fake NCCL")
 class FakeNccl(CommandTest):
-    def test_the_suite_passes(self):
+    def test_the_suite_passes_though_the_tuning_table_vanishes_once_the_group_has_formed(self):
         for layout in LAYOUTS:
-            with self.subTest(layout):
-                teams = {"SYMMEM_TEAMS": ",".join(map(str, layout))}
-                result = self.symmem(
-                    "check", "-n", str(len(layout)), "--json", env=FAKE_NCCL | teams
-                )
-                self.assert_has(json.loads(result.stdout), ok=True, hosts=layout, engine="nccl")
+            with self.subTest(layout), tempfile.TemporaryDirectory() as folder:
+                table = Path(shutil.copy(SOURCE / "tests/api/tuning-v1.txt", folder))
+                teams = {"SYMMEM_TEAMS": ",".join(map(str, layout)), "SYMMEM_TUNING": str(table)}
+                with started(SYMMEM, "check", "-n", str(len(layout)), env=FAKE_NCCL | teams) as job:
+                    heading = job.stdout.readline()
+                    table.unlink()
+                    result = finish(job)
+                sizes = "+".join(str(layout.count(host)) for host in range(max(layout) + 1))
+                self.assertIn(f"hosts of {sizes}, joined by nccl", heading)
+                self.assertEqual(result.returncode, 0, result)
 
     def test_a_failing_call_gives_an_error(self):
         for call in ("ncclGetUniqueId", "ncclCommInitRankConfig", "ncclRecv:3", "ncclGroupEnd:3"):

@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "api/group_access.hpp"
 #include "api/group_state.hpp"
 #include "driver/driver.hpp"
 #include "exec/plan.hpp"
@@ -57,9 +58,11 @@ const Group& HostsCall::solo() const {
   std::optional<Group>& group = hosts_.lanes[options_.lane].solo;
   if (!group) {
     const Device device = group_.options.device;
-    group = Group::from_threads(
-        ThreadWorld(1), 0,
-        {.device = device, .backend = device.is_cuda() ? Backend::cuda : Backend::host});
+    const GroupOptions options{.device = device,
+                               .backend = device.is_cuda() ? Backend::cuda : Backend::host,
+                               .timeout = group_.options.timeout};
+    group = GroupAccess::group_of(GroupState::form(
+        Team::from_threads(Team::make_hub(1), 0, {timeout_}), options, std::nullopt, &group_));
   }
   return *group;
 }
