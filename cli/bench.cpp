@@ -15,8 +15,8 @@ int bench_on_rank(const Rank& rank, const Placement& placement, const BenchReque
   pin_for_timing(rank, placement);
   const Referee referee(rank);
   const Group group = rank.join(rank.options());
-  Benchmark benchmark(request, placement, group, referee);
   const Placement found = placement.as_found_by(group);
+  Benchmark benchmark(request, found, group, referee);
   std::optional<BenchPrinter> printer;
   if (rank.number() == 0) printer.emplace(request, found);
 

@@ -108,12 +108,11 @@ Placement Placement::as_found_by(const Group& group) const {
   Placement found = *this;
   found.hosts.assign(group.hosts().begin(), group.hosts().end());
   found.engine = group.engine();
+  if (found.engine.empty()) {
+    found.is_gpu_shared = detail::GroupAccess::site(group) == detail::Site::shared_gpu;
+    if (gpus > 0 && !found.is_gpu_shared) found.gpus = ranks;
+  }
   return found;
-}
-
-bool Placement::shares_a_gpu() const {
-  // All ranks must come to one answer, and those of other machines may see other GPUs.
-  return gpus > 0 && ranks > gpus && (!launch || launch->several_hosts.empty());
 }
 
 std::string Placement::describe() const {
@@ -153,6 +152,9 @@ Placement place_ranks(const RanksRequest& request, RankKind when_sharing_a_gpu) 
   require_available(placement.backend);
   if (placement.backend != Backend::host) {
     placement.gpus = std::min(device_count(), placement.ranks);
+    // All ranks must come to one answer, and those of other machines may see other GPUs.
+    placement.is_gpu_shared = placement.ranks > placement.gpus &&
+                              (!placement.launch || placement.launch->several_hosts.empty());
   }
 
   const bool is_split = detail::team_label(0).has_value();

@@ -25,12 +25,14 @@ struct Placement {
   std::optional<detail::Launch> launch = std::nullopt;
   std::vector<std::string> arguments = {};
 
+  /// A guess until the group has formed: a launcher may show each rank only its own GPU.
+  bool is_gpu_shared = false;
   /// Known once the group has formed: each rank's host, and what joins those.
   std::vector<int> hosts = {};
   std::string engine = {};
 
   [[nodiscard]] Placement as_found_by(const Group& group) const;
-  [[nodiscard]] bool shares_a_gpu() const;
+  [[nodiscard]] bool shares_a_gpu() const { return is_gpu_shared; }
   [[nodiscard]] bool is_time_sliced() const {
     return shares_a_gpu() && kind == RankKind::processes;
   }

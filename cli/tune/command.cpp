@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "api/group_access.hpp"
-#include "api/group_state.hpp"
 #include "bench/host_timing.hpp"
 #include "cli/commands.hpp"
 #include "cli/ranks.hpp"
@@ -17,6 +16,7 @@
 #include "cli/tune/crossovers.hpp"
 #include "cli/tune/race.hpp"
 #include "cli/tune/table_file.hpp"
+#include "exec/executor.hpp"
 #include "exec/tuning_table.hpp"
 #include "support/text.hpp"
 
@@ -126,21 +126,22 @@ void print_thresholds(const Thresholds& built_in, const Thresholds& tuned) {
   }
 }
 
-int tune_on_rank(const Rank& rank, const Placement& placement, const std::string& path) {
-  pin_for_timing(rank, placement);
+int tune_on_rank(const Rank& rank, const Placement& planned, const std::string& path) {
+  pin_for_timing(rank, planned);
   const Referee referee(rank);
   const Group group = rank.join(rank.options());
   if (selftest::spans_hosts(group)) {
     detail::reject("calls across hosts use no thresholds; tune the ranks of one host");
   }
+  const Placement placement = planned.as_found_by(group);
   const bool reports = rank.number() == 0;
   if (reports) {
     std::cout << "Tuning " << placement.describe() << '\n';
     if (placement.shares_a_gpu()) std::cout << placement.shared_gpu_caveat() << '\n';
   }
 
-  const detail::GroupState& state = detail::GroupAccess::state(group);
-  const Thresholds& built_in = state.executor->geometry().thresholds;
+  const detail::Site site = detail::GroupAccess::site(group);
+  const Thresholds& built_in = detail::GroupAccess::geometry(group).thresholds;
   Thresholds tuned = built_in;
   Race race(placement, group, referee);
   for (const Contest& contest : contests()) {
@@ -149,8 +150,8 @@ int tune_on_rank(const Rank& rank, const Placement& placement, const std::string
   }
   if (reports) {
     print_thresholds(built_in, tuned);
-    save_row(path, state.site, group.size(), tuned);
-    std::cout << "\nSaved the row for " << name_of(state.site) << " with " << group.size()
+    save_row(path, site, group.size(), tuned);
+    std::cout << "\nSaved the row for " << name_of(site) << " with " << group.size()
               << " ranks. To use it, set " << detail::kTuningVariable << '=' << path << std::endl;
   }
   return kSuccess;

@@ -7,10 +7,10 @@
 #include <symmem/norm.hpp>
 
 #include "api/group_access.hpp"
-#include "api/group_state.hpp"
 #include "bench/host_timing.hpp"
 #include "cli/operations.hpp"
 #include "cli/workload.hpp"
+#include "exec/executor.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
@@ -52,8 +52,7 @@ void Race::run(const Course& course, Heat& heat) {
       .weight = {weight_, std::min(operands.input.count, kNormColumns), kNormType},
       .residual_output = operands.output};
   const ArrayRef normalized(normalized_, operands.input.count, kNormType);
-  const std::size_t mailbox =
-      detail::GroupAccess::state(group_).executor->geometry().layout.payload_bytes;
+  const std::size_t mailbox = detail::GroupAccess::geometry(group_).layout.payload_bytes;
 
   std::vector<std::byte> first_normalized;
   std::vector<Stopwatch> stopwatches(course.algorithms.size());

@@ -179,6 +179,14 @@ int local_rank() {
   return detail::launcher_local_rank();
 }
 
+detail::Site detail::GroupAccess::site(const Group& group) noexcept {
+  return state(group).site;
+}
+
+const detail::Geometry& detail::GroupAccess::geometry(const Group& group) noexcept {
+  return state(group).executor->geometry();
+}
+
 void detail::GroupAccess::set_epoch(const Group& group, std::uint64_t epoch) {
   const std::array<LaneHeader, 1> header{{{epoch << kCallShift, 0, epoch << kCallShift}}};
   Lanes& lanes = *state(group).lanes;

@@ -6,9 +6,13 @@
 
 #include <symmem/group.hpp>
 
+#include "exec/thresholds.hpp"
+
 namespace symmem::detail {
 
-/// The way into a Group for the library's free functions, and for tests.
+struct Geometry;
+
+/// The way into a Group for the library's free functions, the command and the tests.
 struct GroupAccess {
   static GroupState& state(const Group& group) noexcept { return *group.state_; }
   static const std::shared_ptr<GroupState>& shared_state(const Group& group) noexcept {
@@ -17,6 +21,9 @@ struct GroupAccess {
   static Group group_of(std::shared_ptr<GroupState> state) noexcept {
     return Group(std::move(state));
   }
+
+  static Site site(const Group& group) noexcept;
+  static const Geometry& geometry(const Group& group) noexcept;
 
   /// Group::from_environment, without regard to SYMMEM_TEAMS on one machine.
   static Group from_environment_unsplit(const GroupOptions& options);

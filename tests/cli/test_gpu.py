@@ -2,7 +2,7 @@
 
 import unittest
 
-from command import FAKE_DRIVER, FAKE_GPU, CommandTest, json_lines
+from command import FAKE_DRIVER, FAKE_GPU, SYMMEM, CommandTest, json_lines
 
 TWO_GPUS = FAKE_GPU | {"SYMMEM_FAKE_DEVICES": "2"}
 
@@ -34,6 +34,12 @@ class Gpu(CommandTest):
         for line in self.bench(*flags.split(), env=TWO_GPUS):
             self.assert_has(line, backend="cuda", ranks_as="processes", shared_gpu=False, wrong=0)
         self.assert_has(line, bytes=65536, algorithm="two_shot")
+
+    def test_ranks_that_each_see_only_their_own_gpu_do_not_count_as_sharing_it(self):
+        program = 'SYMMEM_FAKE_FIRST_DEVICE=$SYMMEM_RANK exec "$0" bench barrier --json'
+        result = self.symmem("run", "-n", "2", "--", "sh", "-c", program, SYMMEM, env=FAKE_GPU)
+        [line] = json_lines(result)
+        self.assert_has(line, shared_gpu=False, calls_per_batch=50)
 
     def test_the_copy_engines_can_be_timed(self):
         for operation in ["all_gather", "reduce_scatter"]:
