@@ -5,13 +5,13 @@
 #include <symmem/backend.hpp>
 
 #include "api/hosts/forming.hpp"
-#include "bootstrap/meeting.hpp"
 #include "commands.hpp"
 #include "driver/driver.hpp"
 #include "json_output.hpp"
 #include "reports.hpp"
 #include "settings.hpp"
 #include "status.hpp"
+#include "support/text.hpp"
 
 namespace symmem::cli {
 namespace {

@@ -12,7 +12,6 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
-#include <random>
 #include <set>
 #include <system_error>
 
@@ -21,6 +20,7 @@
 #include "signal_queue.hpp"
 #include "status.hpp"
 #include "support/errors.hpp"
+#include "support/system.hpp"
 #include "support/unique_fd.hpp"
 
 namespace symmem::cli {
@@ -40,11 +40,6 @@ constexpr int kSignalBase = 128;
 
 void set_variable(const char* name, const std::string& value) {
   if (::setenv(name, value.c_str(), 1) != 0) detail::fail_with_errno("set a variable");
-}
-
-std::string random_job_id() {
-  std::random_device random;
-  return detail::concat(std::hex, random(), random());
 }
 
 /// The child's side of fork. If exec fails, errno goes to `errors`.
@@ -174,7 +169,7 @@ class Job {
   }
 
   Report report_;
-  std::string id_ = random_job_id();
+  std::string id_ = detail::random_id();
   std::vector<detail::UniqueFd> obituaries_;
   SignalQueue signals_;
   ProcessTree tree_;

@@ -129,18 +129,12 @@ constexpr Operation kOperations[] = {
     },
 };
 
-std::string fold(std::string_view name) {
-  std::string key = detail::to_lower(detail::trim(name));
-  std::erase_if(key, [](char letter) { return letter == '_' || letter == '-' || letter == ' '; });
-  return key;
-}
-
 }  // namespace
 
 const Operation& find_operation(std::string_view name) {
   if (name.empty()) detail::reject("bench needs an operation; choose from ", operation_names());
   for (const Operation& operation : kOperations) {
-    if (fold(operation.name) == fold(name)) return operation;
+    if (detail::fold_name(operation.name) == detail::fold_name(name)) return operation;
   }
   detail::reject("'", name, "' is not an operation; choose from ", operation_names());
 }

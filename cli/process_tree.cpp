@@ -6,11 +6,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <filesystem>
-#include <fstream>
 #include <map>
 #include <sstream>
 #include <string>
 #include <system_error>
+
+#include "support/system.hpp"
 
 namespace symmem::cli {
 namespace {
@@ -21,14 +22,8 @@ std::multimap<pid_t, pid_t> living_children_by_parent() {
   for (const auto& entry : std::filesystem::directory_iterator("/proc", no_proc)) {
     pid_t pid = 0;
     if (!(std::istringstream(entry.path().filename().string()) >> pid)) continue;
-    std::ifstream file(entry.path() / "stat");
-    std::string line;
-    if (!std::getline(file, line, '\0')) continue;
-    // The line is "pid (name) state parent ...", and the name may hold any character.
-    std::istringstream fields(line.substr(line.rfind(')') + 1));
-    char state = 0;
-    pid_t parent = 0;
-    if (fields >> state >> parent && state != 'Z') children.emplace(parent, pid);
+    const std::optional<detail::Process> process = detail::find_process(pid);
+    if (process && !process->is_zombie) children.emplace(process->parent, pid);
   }
   return children;
 }

@@ -1,7 +1,5 @@
 #include "settings.hpp"
 
-#include <string>
-
 #include <symmem/backend.hpp>
 
 #include "exec/cpu/simd/kernels.hpp"
@@ -25,24 +23,14 @@ Settings read_settings() {
 }
 
 Backend choose_backend(Backend named) {
-  if (named != Backend::automatic) return named;
-  for (const BackendInfo& info : backends()) {
-    if (info.available && info.backend != Backend::host) return info.backend;
-  }
-  return Backend::host;
+  return named != Backend::automatic ? named : backend_info(Backend::automatic).backend;
 }
 
 void require_available(Backend backend) {
-  // Probing the others would start the CUDA driver in every rank of a CPU job.
-  if (backend == Backend::host) return;
-  std::string reason = "it is not part of this build";
-  for (const BackendInfo& info : backends()) {
-    if (info.backend != backend) continue;
-    if (info.available) return;
-    reason = info.reason;
-  }
+  const BackendInfo info = backend_info(backend);
+  if (info.available) return;
   detail::fail(ErrorCode::unavailable, "the ", to_string(backend),
-               " backend is unavailable: ", reason);
+               " backend is unavailable: ", info.reason);
 }
 
 }  // namespace symmem::cli

@@ -10,9 +10,9 @@
 #include <string_view>
 #include <system_error>
 
-#include "bootstrap/meeting.hpp"
 #include "exec/tuning_table.hpp"
 #include "support/errors.hpp"
+#include "support/system.hpp"
 #include "support/unique_fd.hpp"
 
 namespace symmem::cli {

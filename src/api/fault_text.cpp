@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <string>
 
-#include "bootstrap/meeting.hpp"
 #include "protocol/signature.hpp"
 #include "protocol/split_tables.hpp"
 #include "support/errors.hpp"

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "api/fault_text.hpp"
-#include "bootstrap/meeting.hpp"
 #include "exec/limits.hpp"
 #include "memory/ledger.hpp"
 #include "support/errors.hpp"

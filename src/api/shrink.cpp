@@ -8,9 +8,9 @@
 
 #include "api/fault_text.hpp"
 #include "api/group_state.hpp"
-#include "bootstrap/meeting.hpp"
 #include "bootstrap/roll_call.hpp"
 #include "support/errors.hpp"
+#include "support/text.hpp"
 
 namespace symmem {
 

@@ -20,10 +20,7 @@ Supervisor::Supervisor(Team& team, device::detail::Health& health, Hooks hooks)
 }
 
 void Supervisor::check_is_open(std::string_view action) const {
-  if (is_forked_copy()) {
-    reject(action, ": the group belongs to the process that this one was forked from; ",
-           "form a new group in the child");
-  }
+  if (is_forked_copy()) reject_forked_copy(action);
   if (is_closed_) reject(action, ": the group is closed; form a new one");
 }
 

@@ -6,10 +6,12 @@
 #include <memory>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "bootstrap/deadline.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
+#include "support/wire.hpp"
 
 namespace symmem::detail {
 namespace {

@@ -3,27 +3,13 @@
 #include <atomic>
 #include <functional>
 #include <string_view>
-#include <vector>
 
 #include "bootstrap/team.hpp"
 #include "driver/gpu.hpp"
-#include "support/wire.hpp"
 
 // Rounds of a step for work that may fail on some ranks alone. Each returns on all ranks or throws
 // the same error on all, and leaves the step usable, so that they can catch it and fall back.
 namespace symmem::detail {
-
-/// Every rank's value, by rank.
-template <class T>
-std::vector<T> gather_values(Step& step, const T& value) {
-  std::vector<T> values;
-  for (const Message& message : step.gather({encode(value)})) {
-    T theirs{};
-    decode(message.bytes, theirs);
-    values.push_back(std::move(theirs));
-  }
-  return values;
-}
 
 /// For an action that waits for no peer.
 void together(Step& step, const std::function<void()>& action);

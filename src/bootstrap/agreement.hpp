@@ -2,14 +2,29 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "bootstrap/team.hpp"
 #include "support/errors.hpp"
+#include "support/wire.hpp"
 
+// Rounds of a step in which ranks show each other a value.
 namespace symmem::detail {
 
-/// One round of a step. Unless all ranks give the same `value`, all throw and quote two that
+/// Every rank's value, by rank.
+template <class T>
+std::vector<T> gather_values(Step& step, const T& value) {
+  std::vector<T> values;
+  for (const Message& message : step.gather({encode(value)})) {
+    T theirs{};
+    decode(message.bytes, theirs);
+    values.push_back(std::move(theirs));
+  }
+  return values;
+}
+
+/// Unless all ranks give the same `value`, all throw and quote two that
 /// differ.
 inline void require_agreement(Step& step, std::string_view subject, const std::string& value,
                               std::string_view remedy) {

@@ -1,8 +1,6 @@
 #include "bootstrap/meeting.hpp"
 
 #include <algorithm>
-#include <iomanip>
-#include <random>
 #include <vector>
 
 #include "support/errors.hpp"
@@ -34,25 +32,6 @@ int place_in_subgroup(std::span<const int> ranks, int rank, int size) {
     reject("rank ", rank, " is not in the subgroup that it asks for; only members form it");
   }
   return static_cast<int>(own - ranks.begin());
-}
-
-std::string random_id() {
-  std::random_device source;
-  std::string id;
-  for (int word = 0; word < 4; ++word) {
-    id += concat(std::hex, std::setfill('0'), std::setw(8), source());
-  }
-  return id;
-}
-
-std::string format_ranks(std::span<const int> ranks) {
-  std::string text = ranks.size() == 1 ? "rank" : "ranks";
-  std::string_view separator = " ";
-  for (const int rank : ranks) {
-    text += concat(separator, rank);
-    separator = ", ";
-  }
-  return text;
 }
 
 std::string world_size_terms(int size) {

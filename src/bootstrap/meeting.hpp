@@ -34,11 +34,6 @@ void check_group_name(const std::string& name);
 /// Checks a subgroup's list of ranks, and returns where `rank` is in it.
 int place_in_subgroup(std::span<const int> ranks, int rank, int size);
 
-/// 128 random bits, in hexadecimal.
-std::string random_id();
-
-/// "rank 2", "ranks 2, 3".
-std::string format_ranks(std::span<const int> ranks);
 std::string world_size_terms(int size);
 
 /// Blames the first of `absent`, which must not be empty.

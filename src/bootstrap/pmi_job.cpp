@@ -4,41 +4,17 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdint>
 #include <fstream>
 #include <limits>
 #include <optional>
-#include <sstream>
 #include <vector>
 
 #include "support/errors.hpp"
+#include "support/system.hpp"
 #include "support/text.hpp"
 
 namespace symmem::detail {
 namespace {
-
-struct Process {
-  pid_t id = 0;
-  pid_t parent = 0;
-  std::uint64_t start_time = 0;
-};
-
-std::optional<Process> find_process(pid_t id) {
-  std::ifstream file(concat("/proc/", id, "/stat"));
-  std::string text;
-  if (!std::getline(file, text, '\0')) return std::nullopt;
-
-  // As numbered in proc(5). Field 2, the command in parentheses, may hold any character.
-  constexpr int kParentField = 4;
-  constexpr int kStartTimeField = 22;
-  std::istringstream fields(text.substr(text.rfind(')') + 1));
-  Process process{.id = id};
-  std::string skipped;
-  fields >> skipped >> process.parent;
-  for (int field = kParentField + 1; field < kStartTimeField; ++field) fields >> skipped;
-  if (!(fields >> process.start_time)) return std::nullopt;
-  return process;
-}
 
 /// Nearest first.
 std::vector<Process> find_ancestors() {

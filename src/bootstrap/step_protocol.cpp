@@ -12,7 +12,6 @@
 
 #include "bootstrap/deadline.hpp"
 #include "bootstrap/interruption.hpp"
-#include "bootstrap/meeting.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 

@@ -19,6 +19,7 @@
 #include "bootstrap/deadline.hpp"
 #include "bootstrap/interruption.hpp"
 #include "support/errors.hpp"
+#include "support/system.hpp"
 
 // Each rank writes one key. Nothing in a store shows a value's age, so a value counts only once it
 // repeats a random number that its reader has just drawn: every other rank echoes rank 0's number

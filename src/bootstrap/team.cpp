@@ -20,6 +20,8 @@
 #include "bootstrap/store_meeting.hpp"
 #include "bootstrap/thread_hub.hpp"
 #include "support/errors.hpp"
+#include "support/system.hpp"
+#include "support/text.hpp"
 #include "support/wire.hpp"
 
 namespace symmem::detail {
@@ -38,6 +40,11 @@ Meeting world_meeting(std::string key, int rank, int size, Duration timeout) {
 }
 
 }  // namespace
+
+void reject_forked_copy(std::string_view action) {
+  reject(action, ": the group belongs to the process that this one was forked from; ",
+         "form a new group in the child");
+}
 
 struct Team::State {
   /// Meets the other ranks, in `meeting_hub` if there is one and else over sockets.
@@ -90,9 +97,7 @@ struct Team::State {
   [[nodiscard]] bool is_forked_copy() const noexcept { return ::getpid() != process; }
 
   void check_not_forked(std::string_view action) const {
-    if (!is_forked_copy()) return;
-    reject(action, ": the group belongs to the process that this one was forked from; ",
-           "form a new group in the child");
+    if (is_forked_copy()) reject_forked_copy(action);
   }
 
   pid_t process = ::getpid();

@@ -21,6 +21,9 @@ namespace symmem::detail {
 
 class ThreadHub;
 
+/// For any use of a group in a child of the process that formed it.
+[[noreturn]] void reject_forked_copy(std::string_view action);
+
 struct Message {
   std::string bytes = {};
   /// Reaches peers in other processes as a descriptor of their own.

@@ -3,6 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "support/errors.hpp"
+
 namespace symmem::detail {
 
 /// One of NVIDIA's libraries, found at run time. Closed with this object.
@@ -49,5 +51,18 @@ class VendorLibrary {
   std::string path_;
   std::string problem_;
 };
+
+/// The process's one `Loaded`, whose constructor opens a library and fills in its `info`. It is
+/// never unloaded, as vendors leave threads and exit handlers. If it is unavailable this throws,
+/// and the next call tries again.
+template <class Loaded>
+const Loaded& load_for_good() {
+  static const Loaded* const instance = [] {
+    auto loaded = std::make_unique<Loaded>();
+    if (!loaded->info.available) fail(ErrorCode::unavailable, loaded->info.reason);
+    return loaded.release();
+  }();
+  return *instance;
+}
 
 }  // namespace symmem::detail

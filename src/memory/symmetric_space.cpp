@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "bootstrap/agreement.hpp"
 #include "support/rounding.hpp"
 #include "support/wire.hpp"
 
@@ -39,8 +40,7 @@ std::shared_ptr<const Mapping> SymmetricSpace::find_or_map(
   std::unique_lock lock(mutex_);
   std::shared_ptr<const Mapping> mapping = mapped_[ids].mapping.lock();
   lock.unlock();
-  const auto has_it = [](const Message& message) { return message.bytes == encode(true); };
-  if (std::ranges::all_of(step.gather({encode(mapping != nullptr)}), has_it)) return mapping;
+  if (std::ranges::count(gather_values(step, mapping != nullptr), false) == 0) return mapping;
 
   mapping = mapper_.map(step, segment->memory);
   lock.lock();

@@ -12,6 +12,7 @@
 #include "bootstrap/meeting.hpp"
 #include "network/directory.hpp"
 #include "support/errors.hpp"
+#include "support/system.hpp"
 #include "support/text.hpp"
 #include "support/wire.hpp"
 

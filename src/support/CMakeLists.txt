@@ -1,1 +1,1 @@
-symmem_add_layer(symmem_support SOURCES environment.cpp log.cpp names.cpp quantities.cpp)
+symmem_add_layer(symmem_support SOURCES environment.cpp log.cpp names.cpp quantities.cpp system.cpp)

@@ -25,6 +25,13 @@ inline std::string to_lower(std::string_view text) {
   return lower;
 }
 
+/// Makes "Two-Shot", "two shot" and "two_shot" equal.
+inline std::string fold_name(std::string_view text) {
+  std::string key = to_lower(trim(text));
+  std::erase_if(key, [](char c) { return c == '_' || c == '-' || c == ' '; });
+  return key;
+}
+
 /// Removes `prefix` from the front of `text`, and says whether it was there.
 constexpr bool consume(std::string_view& text, std::string_view prefix) noexcept {
   if (!text.starts_with(prefix)) return false;

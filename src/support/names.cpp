@@ -63,17 +63,12 @@ std::string_view name_of(Enum value, const Name<Enum> (&names)[N]) noexcept {
   return "invalid";
 }
 
-/// Makes "Two-Shot", "two shot" and "two_shot" equal.
-std::string fold(std::string_view text) {
-  std::string key = detail::to_lower(detail::trim(text));
-  std::erase_if(key, [](char c) { return c == '_' || c == '-' || c == ' '; });
-  return key;
-}
-
 template <class Enum, std::size_t N>
 Enum look_up(std::string_view key, const Name<Enum> (&names)[N], std::string_view kind,
              std::string_view text, std::string_view what) {
-  const auto matches = [key](std::string_view spelling) { return fold(spelling) == key; };
+  const auto matches = [key](std::string_view spelling) {
+    return detail::fold_name(spelling) == key;
+  };
   std::string choices;
   for (const auto& name : names) {
     if (!key.empty() && std::ranges::any_of(name.spellings, matches)) return name.value;
@@ -104,22 +99,32 @@ std::string_view to_string(Backend backend) noexcept {
 namespace detail {
 
 DataType parse_data_type(std::string_view text, std::string_view what) {
-  const std::string folded = fold(text);
+  const std::string folded = fold_name(text);
   std::string_view key = folded;
   consume(key, "torch.");
   return look_up(key, kDataTypes, "a data type", text, what);
 }
 
 ReduceOp parse_reduce_op(std::string_view text, std::string_view what) {
-  return look_up(fold(text), kReduceOps, "an operator", text, what);
+  return look_up(fold_name(text), kReduceOps, "an operator", text, what);
 }
 
 Algorithm parse_algorithm(std::string_view text, std::string_view what) {
-  return look_up(fold(text), kAlgorithms, "an algorithm", text, what);
+  return look_up(fold_name(text), kAlgorithms, "an algorithm", text, what);
 }
 
 Backend parse_backend(std::string_view text, std::string_view what) {
-  return look_up(fold(text), kBackends, "a backend", text, what);
+  return look_up(fold_name(text), kBackends, "a backend", text, what);
+}
+
+std::string format_ranks(std::span<const int> ranks) {
+  std::string text = ranks.size() == 1 ? "rank" : "ranks";
+  std::string_view separator = " ";
+  for (const int rank : ranks) {
+    text += concat(separator, rank);
+    separator = ", ";
+  }
+  return text;
 }
 
 }  // namespace detail

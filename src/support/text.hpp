@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -28,6 +29,8 @@ Backend parse_backend(std::string_view text, std::string_view what);
 std::string format_size(std::size_t bytes);
 /// "500 ms", "30 s".
 std::string format_duration(Duration duration);
+/// "rank 2", "ranks 2, 3".
+std::string format_ranks(std::span<const int> ranks);
 
 /// An environment variable; one that is empty or blank counts as unset.
 std::optional<std::string> environment(const char* name);

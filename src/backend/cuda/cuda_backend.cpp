@@ -7,7 +7,7 @@
 #include "backend/cuda/multicast.hpp"
 #include "backend/cuda/virtual_memory.hpp"
 #include "backend/peer_mapping.hpp"
-#include "backend/together.hpp"
+#include "bootstrap/agreement.hpp"
 #include "driver/driver.hpp"
 #include "driver/fatbin.hpp"
 #include "driver/gpu.hpp"

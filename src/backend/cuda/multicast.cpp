@@ -5,6 +5,7 @@
 
 #include "backend/cuda/virtual_memory.hpp"
 #include "backend/together.hpp"
+#include "bootstrap/agreement.hpp"
 #include "driver/driver.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"

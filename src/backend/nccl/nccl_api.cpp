@@ -1,7 +1,5 @@
 #include "backend/nccl/nccl_api.hpp"
 
-#include <memory>
-
 #include "driver/vendor_library.hpp"
 #include "support/errors.hpp"
 
@@ -58,13 +56,7 @@ BackendInfo inspect_library() {
 }
 
 const Api& api() {
-  // Never unloaded: NCCL's threads outlive us. After a throw, the next call tries again.
-  static const Loaded* const instance = [] {
-    auto loaded = std::make_unique<Loaded>();
-    if (!loaded->info.available) fail(ErrorCode::unavailable, loaded->info.reason);
-    return loaded.release();
-  }();
-  return instance->functions;
+  return load_for_good<Loaded>().functions;
 }
 
 std::string format_version(int version) {

@@ -1,7 +1,5 @@
 #include "backend/nvshmem/nvshmem_api.hpp"
 
-#include <memory>
-
 #include "driver/vendor_library.hpp"
 #include "support/errors.hpp"
 
@@ -51,13 +49,7 @@ BackendInfo inspect_library() {
 }
 
 const Api& api() {
-  // Never unloaded: NVSHMEM registers exit handlers. After a throw, the next call tries again.
-  static const Loaded* const instance = [] {
-    auto loaded = std::make_unique<Loaded>();
-    if (!loaded->info.available) fail(ErrorCode::unavailable, loaded->info.reason);
-    return loaded.release();
-  }();
-  return instance->functions;
+  return load_for_good<Loaded>().functions;
 }
 
 void check(int status, const char* function) {

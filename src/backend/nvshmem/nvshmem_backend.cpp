@@ -11,6 +11,7 @@
 #include "backend/cuda/multicast.hpp"
 #include "backend/nvshmem/world.hpp"
 #include "backend/together.hpp"
+#include "bootstrap/agreement.hpp"
 #include "support/errors.hpp"
 
 namespace symmem::detail {
