@@ -4,7 +4,7 @@ symmem_add_layer(symmem_core
           group.cpp group_memory.cpp group_state.cpp lanes.cpp local_operations.cpp messages.cpp
           multicast_trial.cpp norm.cpp operand.cpp pool.cpp routed_call.cpp routed_collectives.cpp
           split_call.cpp supervisor.cpp tiles.cpp window.cpp window_operations.cpp
-          bindings.cpp
+          bindings.cpp buffer.cpp forming.cpp split_collectives.cpp
           diagnosis.cpp journal.cpp shrink.cpp tuning.cpp
           hosts/flows.cpp hosts/forming.cpp hosts/hosts_call.cpp hosts/operations.cpp hosts/relay.cpp
           hosts/splits.cpp hosts/voting.cpp
