@@ -13,7 +13,7 @@ find_package(nlohmann_json 3.9 REQUIRED)
 
 # Starting ranks and timing them, which the programs of bench/ need too.
 add_library(symmem_cli_ranks STATIC
-  graph_timer.cpp job.cpp process_tree.cpp ranks.cpp settings.cpp signal_queue.cpp)
+  graph_timer.cpp ranks.cpp settings.cpp run/job.cpp run/process_tree.cpp run/signal_queue.cpp)
 target_link_libraries(symmem_cli_ranks PUBLIC symmem_selftest)
 target_compile_options(symmem_cli_ranks PRIVATE -O0)
 
@@ -35,7 +35,8 @@ target_link_libraries(symmem_cli_objects
   PRIVATE CLI11::CLI11)
 # Only these are in a timed loop. Optimising the rest would double their build time for nothing.
 target_compile_options(symmem_cli_objects PRIVATE -O0)
-set_source_files_properties(benchmark.cpp operations.cpp tune/race.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(benchmark.cpp operations.cpp tune/race.cpp
+                            PROPERTIES COMPILE_OPTIONS -O3)
 
 add_executable(symmem_cli)
 target_link_libraries(symmem_cli PRIVATE symmem_cli_objects)

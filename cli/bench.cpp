@@ -1,12 +1,12 @@
 #include <cstddef>
 #include <optional>
 
-#include "bench_printer.hpp"
-#include "benchmark.hpp"
-#include "commands.hpp"
-#include "ranks.hpp"
-#include "referee.hpp"
-#include "status.hpp"
+#include "cli/bench_printer.hpp"
+#include "cli/benchmark.hpp"
+#include "cli/commands.hpp"
+#include "cli/ranks.hpp"
+#include "cli/referee.hpp"
+#include "cli/status.hpp"
 
 namespace symmem::cli {
 namespace {

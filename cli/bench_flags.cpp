@@ -1,4 +1,4 @@
-#include "bench_flags.hpp"
+#include "cli/bench_flags.hpp"
 
 #include <algorithm>
 #include <cstddef>
@@ -6,7 +6,7 @@
 #include <sstream>
 #include <vector>
 
-#include "operations.hpp"
+#include "cli/operations.hpp"
 #include "support/ascii.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"

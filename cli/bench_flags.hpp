@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "requests.hpp"
+#include "cli/requests.hpp"
 
 namespace symmem::cli {
 

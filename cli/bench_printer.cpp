@@ -1,4 +1,4 @@
-#include "bench_printer.hpp"
+#include "cli/bench_printer.hpp"
 
 #include <unistd.h>
 
@@ -6,9 +6,9 @@
 #include <iostream>
 #include <string>
 
-#include "json_output.hpp"
-#include "operations.hpp"
-#include "status.hpp"
+#include "cli/json_output.hpp"
+#include "cli/operations.hpp"
+#include "cli/status.hpp"
 #include "support/text.hpp"
 
 namespace symmem::cli {

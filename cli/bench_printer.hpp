@@ -3,9 +3,9 @@
 #include <chrono>
 #include <cstddef>
 
-#include "ranks.hpp"
-#include "reports.hpp"
-#include "requests.hpp"
+#include "cli/ranks.hpp"
+#include "cli/reports.hpp"
+#include "cli/requests.hpp"
 
 namespace symmem::cli {
 

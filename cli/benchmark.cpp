@@ -1,11 +1,11 @@
-#include "benchmark.hpp"
+#include "cli/benchmark.hpp"
 
 #include <algorithm>
 
 #include <symmem/collectives.hpp>
 
 #include "bench/host_timing.hpp"
-#include "workload.hpp"
+#include "cli/workload.hpp"
 
 namespace symmem::cli {
 

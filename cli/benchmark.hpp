@@ -6,12 +6,12 @@
 
 #include <symmem/group.hpp>
 
-#include "graph_timer.hpp"
-#include "operations.hpp"
-#include "ranks.hpp"
-#include "referee.hpp"
-#include "reports.hpp"
-#include "requests.hpp"
+#include "cli/graph_timer.hpp"
+#include "cli/operations.hpp"
+#include "cli/ranks.hpp"
+#include "cli/referee.hpp"
+#include "cli/reports.hpp"
+#include "cli/requests.hpp"
 #include "selftest/workbench.hpp"
 
 namespace symmem::cli {

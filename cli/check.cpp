@@ -3,13 +3,13 @@
 #include <iomanip>
 #include <iostream>
 
-#include "commands.hpp"
-#include "json_output.hpp"
-#include "ranks.hpp"
-#include "referee.hpp"
-#include "reports.hpp"
+#include "cli/commands.hpp"
+#include "cli/json_output.hpp"
+#include "cli/ranks.hpp"
+#include "cli/referee.hpp"
+#include "cli/reports.hpp"
+#include "cli/status.hpp"
 #include "selftest/conformance.hpp"
-#include "status.hpp"
 
 namespace symmem::cli {
 namespace {

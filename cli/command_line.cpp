@@ -1,4 +1,4 @@
-#include "command_line.hpp"
+#include "cli/command_line.hpp"
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -9,9 +9,9 @@
 #include <symmem/backend.hpp>
 #include <symmem/device/config.hpp>
 
-#include "bench_flags.hpp"
+#include "cli/bench_flags.hpp"
+#include "cli/operations.hpp"
 #include "exec/tuning_table.hpp"
-#include "operations.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 

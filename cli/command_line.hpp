@@ -1,6 +1,6 @@
 #pragma once
 
-#include "requests.hpp"
+#include "cli/requests.hpp"
 
 namespace symmem::cli {
 

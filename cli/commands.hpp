@@ -1,6 +1,6 @@
 #pragma once
 
-#include "requests.hpp"
+#include "cli/requests.hpp"
 
 // Each returns the exit status, or throws.
 namespace symmem::cli {

@@ -1,4 +1,4 @@
-#include "graph_timer.hpp"
+#include "cli/graph_timer.hpp"
 
 #include <vector>
 

@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "bench/host_timing.hpp"
+#include "cli/referee.hpp"
 #include "driver/gpu.hpp"
-#include "referee.hpp"
 #include "selftest/workbench.hpp"
 
 namespace symmem::cli {

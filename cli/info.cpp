@@ -5,12 +5,12 @@
 #include <symmem/backend.hpp>
 
 #include "api/hosts/forming.hpp"
-#include "commands.hpp"
+#include "cli/commands.hpp"
+#include "cli/json_output.hpp"
+#include "cli/reports.hpp"
+#include "cli/settings.hpp"
+#include "cli/status.hpp"
 #include "driver/driver.hpp"
-#include "json_output.hpp"
-#include "reports.hpp"
-#include "settings.hpp"
-#include "status.hpp"
 #include "support/text.hpp"
 
 namespace symmem::cli {

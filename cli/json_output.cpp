@@ -1,10 +1,10 @@
-#include "json_output.hpp"
+#include "cli/json_output.hpp"
 
 #include <algorithm>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "operations.hpp"
+#include "cli/operations.hpp"
 
 namespace symmem::cli {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "ranks.hpp"
-#include "reports.hpp"
-#include "requests.hpp"
+#include "cli/ranks.hpp"
+#include "cli/reports.hpp"
+#include "cli/requests.hpp"
 
 // Each prints one JSON object on one line of stdout. Scripts rely on the keys.
 namespace symmem::cli {

@@ -4,11 +4,11 @@
 
 #include <symmem/error.hpp>
 
-#include "command_line.hpp"
-#include "commands.hpp"
-#include "job.hpp"
-#include "settings.hpp"
-#include "status.hpp"
+#include "cli/command_line.hpp"
+#include "cli/commands.hpp"
+#include "cli/run/job.hpp"
+#include "cli/settings.hpp"
+#include "cli/status.hpp"
 
 namespace symmem::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "operations.hpp"
+#include "cli/operations.hpp"
 
 #include "support/ascii.hpp"
 #include "support/errors.hpp"

@@ -1,4 +1,4 @@
-#include "ranks.hpp"
+#include "cli/ranks.hpp"
 
 #include <sched.h>
 #include <unistd.h>
@@ -15,12 +15,12 @@
 #include <symmem/backend.hpp>
 #include <symmem/device/config.hpp>
 
-#include "api/group_access.hpp"
+#include "api/group/group_access.hpp"
 #include "bench/pinning.hpp"
-#include "job.hpp"
+#include "cli/run/job.hpp"
+#include "cli/settings.hpp"
+#include "cli/status.hpp"
 #include "network/topology.hpp"
-#include "settings.hpp"
-#include "status.hpp"
 #include "support/errors.hpp"
 
 namespace symmem::cli {

@@ -8,8 +8,8 @@
 
 #include <symmem/group.hpp>
 
-#include "bootstrap/launcher.hpp"
-#include "requests.hpp"
+#include "bootstrap/launch/launcher.hpp"
+#include "cli/requests.hpp"
 
 // Where the ranks of `check`, `bench` and `tune` run, and how they are started.
 namespace symmem::cli {

@@ -7,7 +7,7 @@
 #include <symmem/collectives.hpp>
 #include <symmem/group.hpp>
 
-#include "ranks.hpp"
+#include "cli/ranks.hpp"
 
 namespace symmem::cli {
 

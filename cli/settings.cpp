@@ -1,4 +1,4 @@
-#include "settings.hpp"
+#include "cli/settings.hpp"
 
 #include <symmem/backend.hpp>
 

@@ -1,4 +1,4 @@
-#include "workload.hpp"
+#include "cli/workload.hpp"
 
 #include <algorithm>
 #include <cstring>

@@ -4,9 +4,9 @@
 #include <functional>
 #include <span>
 
-#include "operations.hpp"
-#include "referee.hpp"
-#include "requests.hpp"
+#include "cli/operations.hpp"
+#include "cli/referee.hpp"
+#include "cli/requests.hpp"
 #include "selftest/reference.hpp"
 #include "selftest/workbench.hpp"
 

@@ -4,8 +4,9 @@ target_include_directories(symmem_reference PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_options(symmem_reference PRIVATE -O3)
 
 symmem_add_layer(symmem_selftest
-  SOURCES all_reduce_rig.cpp all_reduce_section.cpp conformance.cpp expert_section.cpp
-          graph_section.cpp guarded.cpp message_section.cpp norm_section.cpp one_sided_section.cpp
-          routed_cases.cpp routed_section.cpp scene.cpp split_section.cpp stage.cpp tile_section.cpp
-          window_sections.cpp workbench.cpp
+  SOURCES all_reduce_rig.cpp conformance.cpp guarded.cpp routed_cases.cpp scene.cpp stage.cpp
+          workbench.cpp
+          sections/all_reduce.cpp sections/experts.cpp sections/graphs.cpp sections/messages.cpp
+          sections/norm.cpp sections/one_sided.cpp sections/routed.cpp sections/splits.cpp
+          sections/tiles.cpp sections/windows.cpp
   USES symmem_reference symmem_core)

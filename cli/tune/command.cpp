@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "api/group_access.hpp"
+#include "api/group/group_access.hpp"
 #include "bench/host_timing.hpp"
 #include "cli/commands.hpp"
 #include "cli/ranks.hpp"

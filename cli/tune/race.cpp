@@ -6,7 +6,7 @@
 #include <symmem/collectives.hpp>
 #include <symmem/norm.hpp>
 
-#include "api/group_access.hpp"
+#include "api/group/group_access.hpp"
 #include "bench/host_timing.hpp"
 #include "cli/operations.hpp"
 #include "cli/workload.hpp"

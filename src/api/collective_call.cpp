@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "api/fault_text.hpp"
+#include "api/failure/fault_text.hpp"
 #include "api/hosts/hosts_call.hpp"
 #include "driver/gpu.hpp"
 #include "support/errors.hpp"

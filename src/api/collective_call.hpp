@@ -6,10 +6,10 @@
 
 #include <symmem/array_ref.hpp>
 
-#include "api/diagnosis.hpp"
-#include "api/fault_text.hpp"
-#include "api/group_access.hpp"
-#include "api/group_state.hpp"
+#include "api/failure/diagnosis.hpp"
+#include "api/failure/fault_text.hpp"
+#include "api/group/group_access.hpp"
+#include "api/group/group_state.hpp"
 #include "api/operand.hpp"
 #include "exec/plan.hpp"
 #include "protocol/call.hpp"

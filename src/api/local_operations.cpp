@@ -2,9 +2,9 @@
 
 #include <symmem/collectives.hpp>
 
-#include "api/fault_text.hpp"
-#include "api/group_access.hpp"
-#include "api/group_state.hpp"
+#include "api/failure/fault_text.hpp"
+#include "api/group/group_access.hpp"
+#include "api/group/group_state.hpp"
 #include "api/operand.hpp"
 
 namespace symmem {

@@ -1,5 +1,7 @@
 symmem_add_layer(symmem_bootstrap
-  SOURCES abstract_socket.cpp board.cpp board_transport.cpp interruption.cpp launcher.cpp link.cpp
-          meeting.cpp monitor.cpp obituary.cpp pmi_job.cpp roll_call.cpp socket_mesh.cpp
-          socket_transport.cpp step_protocol.cpp store_meeting.cpp team.cpp thread_hub.cpp
+  SOURCES interruption.cpp meeting.cpp step_protocol.cpp store_meeting.cpp team.cpp thread_hub.cpp
+          board/board.cpp board/board_transport.cpp board/monitor.cpp board/roll_call.cpp
+          launch/launcher.cpp launch/obituary.cpp launch/pmi_job.cpp
+          socket/abstract_socket.cpp socket/link.cpp socket/socket_mesh.cpp
+          socket/socket_transport.cpp
   USES symmem_support)

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string_view>
 
-#include "bootstrap/board.hpp"
+#include "bootstrap/board/board.hpp"
 #include "bootstrap/team.hpp"
 #include "bootstrap/transport.hpp"
 

@@ -10,12 +10,12 @@
 
 #include <symmem/device/config.hpp>
 
-#include "bootstrap/board.hpp"
-#include "bootstrap/board_transport.hpp"
-#include "bootstrap/launcher.hpp"
+#include "bootstrap/board/board.hpp"
+#include "bootstrap/board/board_transport.hpp"
+#include "bootstrap/board/monitor.hpp"
+#include "bootstrap/launch/launcher.hpp"
 #include "bootstrap/meeting.hpp"
-#include "bootstrap/monitor.hpp"
-#include "bootstrap/socket_mesh.hpp"
+#include "bootstrap/socket/socket_mesh.hpp"
 #include "bootstrap/step_protocol.hpp"
 #include "bootstrap/store_meeting.hpp"
 #include "bootstrap/thread_hub.hpp"

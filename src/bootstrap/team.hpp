@@ -14,7 +14,7 @@
 #include <symmem/store.hpp>
 #include <symmem/types.hpp>
 
-#include "bootstrap/roll_call.hpp"
+#include "bootstrap/board/roll_call.hpp"
 #include "support/unique_fd.hpp"
 
 namespace symmem::detail {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "bootstrap/launcher.hpp"
+#include "bootstrap/launch/launcher.hpp"
 #include "network/directory.hpp"
 #include "network/engine.hpp"
 

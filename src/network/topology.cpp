@@ -8,8 +8,8 @@
 
 #include <symmem/device/config.hpp>
 
-#include "bootstrap/abstract_socket.hpp"
 #include "bootstrap/meeting.hpp"
+#include "bootstrap/socket/abstract_socket.hpp"
 #include "network/directory.hpp"
 #include "support/errors.hpp"
 #include "support/system.hpp"

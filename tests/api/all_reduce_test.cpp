@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "api/fixture.hpp"
-#include "api/group_access.hpp"
+#include "api/group/group_access.hpp"
 #include "exec/limits.hpp"
 #include "harness/system.hpp"
 

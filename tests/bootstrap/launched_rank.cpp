@@ -3,7 +3,7 @@
 #include <chrono>
 #include <iostream>
 
-#include "bootstrap/launcher.hpp"
+#include "bootstrap/launch/launcher.hpp"
 #include "bootstrap/team.hpp"
 #include "support/errors.hpp"
 

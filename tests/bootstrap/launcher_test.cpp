@@ -1,4 +1,4 @@
-#include "bootstrap/launcher.hpp"
+#include "bootstrap/launch/launcher.hpp"
 
 #include <gtest/gtest.h>
 #include <unistd.h>

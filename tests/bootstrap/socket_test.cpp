@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <vector>
 
-#include "bootstrap/abstract_socket.hpp"
-#include "bootstrap/socket_mesh.hpp"
+#include "bootstrap/socket/abstract_socket.hpp"
+#include "bootstrap/socket/socket_mesh.hpp"
 #include "bootstrap/teams.hpp"
 #include "harness/system.hpp"
 #include "support/errors.hpp"

@@ -23,7 +23,8 @@ endforeach()
 # Where Python skips every case of a topic, CTest should say so too.
 set_tests_properties(Command.gpu PROPERTIES SKIP_REGULAR_EXPRESSION "OK \\(skipped")
 
-symmem_add_test(symmem_cli_tests SOURCES crossovers_test.cpp ${PROJECT_SOURCE_DIR}/cli/tune/crossovers.cpp)
+symmem_add_test(symmem_cli_tests
+  SOURCES crossovers_test.cpp ${PROJECT_SOURCE_DIR}/cli/tune/crossovers.cpp)
 target_include_directories(symmem_cli_tests PRIVATE ${PROJECT_SOURCE_DIR})
 
 # Here, since the command starts their ranks.

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "bootstrap/greeting.hpp"
+#include "bootstrap/socket/greeting.hpp"
 #include "fuzz/target.hpp"
 
 namespace symmem::testing {

@@ -15,10 +15,10 @@
 #include <utility>
 #include <vector>
 
-#include "bootstrap/board.hpp"
-#include "bootstrap/greeting.hpp"
-#include "bootstrap/launcher.hpp"
-#include "bootstrap/socket_transport.hpp"
+#include "bootstrap/board/board.hpp"
+#include "bootstrap/launch/launcher.hpp"
+#include "bootstrap/socket/greeting.hpp"
+#include "bootstrap/socket/socket_transport.hpp"
 #include "bootstrap/step_protocol.hpp"
 #include "bootstrap/store_meeting.hpp"
 #include "exec/tuning_table.hpp"

@@ -13,7 +13,7 @@
 
 #include <symmem/device/config.hpp>
 
-#include "bootstrap/obituary.hpp"
+#include "bootstrap/launch/obituary.hpp"
 #include "harness/shared.hpp"
 #include "harness/system.hpp"
 

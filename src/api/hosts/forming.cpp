@@ -6,8 +6,8 @@
 #include <numeric>
 #include <utility>
 
-#include "api/fault_text.hpp"
-#include "api/group_state.hpp"
+#include "api/failure/fault_text.hpp"
+#include "api/group/group_state.hpp"
 #include "api/hosts/flows.hpp"
 #include "backend/host/host_backend.hpp"
 #include "bootstrap/meeting.hpp"

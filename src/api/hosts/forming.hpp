@@ -5,7 +5,7 @@
 
 #include <symmem/group.hpp>
 
-#include "bootstrap/launcher.hpp"
+#include "bootstrap/launch/launcher.hpp"
 #include "network/topology.hpp"
 
 // How a group forms whose ranks may be on several hosts. The options have their timeout.

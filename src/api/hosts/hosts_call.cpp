@@ -6,8 +6,8 @@
 #include <string>
 #include <utility>
 
-#include "api/group_access.hpp"
-#include "api/group_state.hpp"
+#include "api/group/group_access.hpp"
+#include "api/group/group_state.hpp"
 #include "driver/driver.hpp"
 #include "exec/plan.hpp"
 #include "network/polling.hpp"

@@ -4,7 +4,7 @@
 #include <string>
 #include <tuple>
 
-#include "api/fault_text.hpp"
+#include "api/failure/fault_text.hpp"
 #include "api/hosts/hosts_call.hpp"
 #include "support/errors.hpp"
 

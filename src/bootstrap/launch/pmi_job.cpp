@@ -1,0 +1,61 @@
+#include "bootstrap/launch/pmi_job.hpp"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "support/errors.hpp"
+#include "support/system.hpp"
+#include "support/text.hpp"
+
+namespace symmem::detail {
+namespace {
+
+/// Nearest first.
+std::vector<Process> find_ancestors() {
+  std::vector<Process> ancestors;
+  for (auto next = find_process(::getppid()); next; next = find_process(next->parent)) {
+    ancestors.push_back(*next);
+  }
+  return ancestors;
+}
+
+/// The process that made the socket in PMI_FD, or 0.
+pid_t owner_of_pmi_socket() {
+  const std::optional<std::string> text = environment("PMI_FD");
+  if (!text) return 0;
+  const auto socket = parse_integer(*text, "PMI_FD", 0, std::numeric_limits<int>::max());
+  ucred owner{};
+  socklen_t length = sizeof(owner);
+  ::getsockopt(static_cast<int>(socket), SOL_SOCKET, SO_PEERCRED, &owner, &length);
+  return owner.pid;
+}
+
+bool started_as_rank(const Process& process) {
+  std::ifstream file(concat("/proc/", process.id, "/environ"));
+  for (std::string variable; std::getline(file, variable, '\0');) {
+    if (variable.starts_with("PMI_RANK=")) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::string identify_pmi_job() {
+  const std::vector<Process> ancestors = find_ancestors();
+  auto launcher = std::ranges::find(ancestors, owner_of_pmi_socket(), &Process::id);
+  // A wrapper may have closed the socket, as Python's subprocess does.
+  if (launcher == ancestors.end()) launcher = std::ranges::find_if_not(ancestors, started_as_rank);
+  if (launcher == ancestors.end()) {
+    reject("PMI_RANK is set, but its launcher is not among this process's ancestors in /proc; ",
+           "set PMI_JOBID to a value that only this job's ranks share");
+  }
+  return concat(launcher->id, '@', launcher->start_time);
+}
+
+}  // namespace symmem::detail
