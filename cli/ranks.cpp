@@ -1,4 +1,7 @@
-#include "ranks.hpp"
+#include "cli/ranks.hpp"
+
+#include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -12,11 +15,12 @@
 #include <symmem/backend.hpp>
 #include <symmem/device/config.hpp>
 
-#include "api/group_access.hpp"
-#include "job.hpp"
+#include "api/group/group_access.hpp"
+#include "bench/pinning.hpp"
+#include "cli/run/job.hpp"
+#include "cli/settings.hpp"
+#include "cli/status.hpp"
 #include "network/topology.hpp"
-#include "settings.hpp"
-#include "status.hpp"
 #include "support/errors.hpp"
 
 namespace symmem::cli {
@@ -43,6 +47,14 @@ void reject_conflicts(const RanksRequest& request, const detail::Launch& launch)
     reject(launch.launcher, " started ", launch.size, " ranks; use at most ", kMaxRanks,
            " on a host");
   }
+}
+
+bool launcher_has_pinned_us() {
+  cpu_set_t ours;
+  cpu_set_t launchers;
+  return ::sched_getaffinity(0, sizeof(ours), &ours) == 0 &&
+         ::sched_getaffinity(::getppid(), sizeof(launchers), &launchers) == 0 &&
+         !CPU_EQUAL(&ours, &launchers);
 }
 
 int run_rank(const Rank& rank, const Body& body) {
@@ -96,12 +108,11 @@ Placement Placement::as_found_by(const Group& group) const {
   Placement found = *this;
   found.hosts.assign(group.hosts().begin(), group.hosts().end());
   found.engine = group.engine();
+  if (found.engine.empty()) {
+    found.is_gpu_shared = detail::GroupAccess::site(group) == detail::Site::shared_gpu;
+    if (gpus > 0 && !found.is_gpu_shared) found.gpus = ranks;
+  }
   return found;
-}
-
-bool Placement::shares_a_gpu() const {
-  // All ranks must come to one answer, and those of other machines may see other GPUs.
-  return gpus > 0 && ranks > gpus && (!launch || launch->several_hosts.empty());
 }
 
 std::string Placement::describe() const {
@@ -113,6 +124,14 @@ std::string Placement::describe() const {
   const std::string where = gpus == 0 ? "" : concat(" (", gpus, gpus == 1 ? " GPU)" : " GPUs)");
   return concat(ranks, ranks == 1 ? " rank" : " ranks", " as ", name_of(kind), " on ",
                 to_string(backend), where, layout);
+}
+
+std::string Placement::shared_gpu_caveat() const {
+  return is_time_sliced()
+             ? "The ranks are processes that share a GPU: this measures how it switches between "
+               "them, not the protocol or NVLink."
+             : "The ranks are threads that share a GPU: this measures protocol overhead and "
+               "memory efficiency, not NVLink.";
 }
 
 Placement place_ranks(const RanksRequest& request, RankKind when_sharing_a_gpu) {
@@ -133,6 +152,9 @@ Placement place_ranks(const RanksRequest& request, RankKind when_sharing_a_gpu) 
   require_available(placement.backend);
   if (placement.backend != Backend::host) {
     placement.gpus = std::min(device_count(), placement.ranks);
+    // All ranks must come to one answer, and those of other machines may see other GPUs.
+    placement.is_gpu_shared = placement.ranks > placement.gpus &&
+                              (!placement.launch || placement.launch->several_hosts.empty());
   }
 
   const bool is_split = detail::team_label(0).has_value();
@@ -155,6 +177,12 @@ Rank::Rank(const Placement& placement, int number, int local_number, Join join)
 
 Group Rank::join_unsplit(const GroupOptions& options) const {
   return is_launched_ ? detail::GroupAccess::from_environment_unsplit(options) : join(options);
+}
+
+void pin_for_timing(const Rank& rank, const Placement& placement) {
+  if (placement.gpus == 0 && !(placement.launch && launcher_has_pinned_us())) {
+    bench::pin_rank(rank.number(), placement.ranks);
+  }
 }
 
 int run_on_ranks(const Placement& placement, const Body& body) {

@@ -8,10 +8,10 @@
 
 #include <symmem/group.hpp>
 
-#include "bootstrap/launcher.hpp"
-#include "requests.hpp"
+#include "bootstrap/launch/launcher.hpp"
+#include "cli/requests.hpp"
 
-// Where the ranks of `check` and `bench` run, and how they are started.
+// Where the ranks of `check`, `bench` and `tune` run, and how they are started.
 namespace symmem::cli {
 
 struct Placement {
@@ -25,17 +25,21 @@ struct Placement {
   std::optional<detail::Launch> launch = std::nullopt;
   std::vector<std::string> arguments = {};
 
+  /// A guess until the group has formed: a launcher may show each rank only its own GPU.
+  bool is_gpu_shared = false;
   /// Known once the group has formed: each rank's host, and what joins those.
   std::vector<int> hosts = {};
   std::string engine = {};
 
   [[nodiscard]] Placement as_found_by(const Group& group) const;
-  [[nodiscard]] bool shares_a_gpu() const;
+  [[nodiscard]] bool shares_a_gpu() const { return is_gpu_shared; }
   [[nodiscard]] bool is_time_sliced() const {
     return shares_a_gpu() && kind == RankKind::processes;
   }
   /// "4 ranks as processes on host", then any "; hosts of 2+2, joined by mpi".
   [[nodiscard]] std::string describe() const;
+  /// What times mean if shares_a_gpu().
+  [[nodiscard]] std::string shared_gpu_caveat() const;
 };
 
 /// Settles what the request leaves open. Throws for misuse and for a missing backend.
@@ -62,6 +66,10 @@ class Rank {
   GroupOptions options_;
   Join join_;
 };
+
+/// Gives a CPU rank a CPU of its own. Call it before the group forms, so that its pages are first
+/// touched from where the rank will stay.
+void pin_for_timing(const Rank& rank, const Placement& placement);
 
 /// Runs `body` on every rank, and returns a failing status if any has one. To start processes it
 /// runs this command again as their launcher: CUDA does not survive a plain fork.

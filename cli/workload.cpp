@@ -1,4 +1,4 @@
-#include "workload.hpp"
+#include "cli/workload.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -78,6 +78,15 @@ void Workload::prepare() const {
       workbench_.upload(at, {pattern.data(), size});
     });
   }
+}
+
+std::size_t Workload::check(const Referee& referee, const std::function<void()>& call) const {
+  prepare();
+  // No kernel may wait for a rank whose copies could be waiting for that kernel.
+  referee.barrier();
+  call();
+  workbench_.synchronize();
+  return count_wrong();
 }
 
 std::size_t Workload::count_wrong() const {

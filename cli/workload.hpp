@@ -1,16 +1,18 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
 
-#include "operations.hpp"
-#include "requests.hpp"
+#include "cli/operations.hpp"
+#include "cli/referee.hpp"
+#include "cli/requests.hpp"
 #include "selftest/reference.hpp"
 #include "selftest/workbench.hpp"
 
 namespace symmem::cli {
 
-/// One rank's operands for one size of a benchmark, and what they must hold. Nothing is collective.
+/// One rank's operands for one size of a benchmark, and what they must hold.
 class Workload {
  public:
   /// As in nccl-tests, `bytes` is the size of the larger operand, rounded down to equal parts; and
@@ -28,6 +30,8 @@ class Workload {
   void prepare() const;
   /// Elements of the output that are not what one call after prepare() must leave.
   [[nodiscard]] std::size_t count_wrong() const;
+  /// Both of those, around the call. Only this is collective.
+  [[nodiscard]] std::size_t check(const Referee& referee, const std::function<void()>& call) const;
 
  private:
   [[nodiscard]] bool is_left_to_root(Root task) const;
