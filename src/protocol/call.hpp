@@ -123,6 +123,8 @@ struct Call {
   DataType type;
   ReduceOp op;
   Algorithm algorithm;
+  /// Whether to try BriefExchange. The executor decides.
+  bool is_brief;
   LaneLayout layout;
   device::Watch watch;
   Signature signature;

@@ -10,20 +10,26 @@
 // has then been told why.
 namespace symmem::detail {
 
-/// All ranks `send` any payload, post their signature and compare. `body` must have the word of
-/// Session::agreed() before it touches the caller's memory. The exchange doubles as the opening
-/// barrier, so the check costs no round trip.
+/// What follows a rank's post. `body` must have the word of Session::agreed() before it touches the
+/// caller's memory.
+template <class M, class Body>
+SYMMEM_INLINE bool listen_and_run(Session<M>& session, Body body, bool reads_peers = false) {
+  session.heard_agreement = M::Mailbox::listen(session, reads_peers) && session.owns_lane();
+  if (!body(session)) return false;
+  session.finish();
+  return true;
+}
+
+/// All ranks `send` any payload, post their signature and compare. The exchange doubles as the
+/// opening barrier, so the check costs no round trip.
 template <class M, class Send, class Body>
 SYMMEM_INLINE bool run_with_payload(const M& machine, const Call& call, const Remote& remote,
                                     Send send, Body body, bool reads_peers = false) {
   Session<M> session(machine, call, remote.lanes);
   send(session);
   M::Mailbox::post(session);
-  const std::uint64_t ticket = session.count_start();
-  session.heard_agreement = M::Mailbox::listen(session, reads_peers) && session.owns_lane(ticket);
-  if (!body(session)) return false;
-  session.finish();
-  return true;
+  session.count_start();
+  return listen_and_run(session, body, reads_peers);
 }
 
 /// `body` runs once all ranks have agreed.

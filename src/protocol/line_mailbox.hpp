@@ -69,9 +69,6 @@ struct LineMailbox {
   // The blocks of the call's Route, which are contiguous.
 
   template <class M>
-  static void prefetch_blocks(const M&, const Call&) {}
-
-  template <class M>
   static void send_blocks(const Session<M>& session) {
     const Call& call = session.call;
     if (call.route.sender != kEveryRank && call.route.sender != call.rank) return;

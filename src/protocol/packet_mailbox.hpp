@@ -25,9 +25,9 @@ struct alignas(16) Packet {
 };
 
 /// The mailbox for many threads and costly fences. A rank pushes packets into its peers' lanes, so
-/// that data crosses the link once and all polling is local. Calls alternate between two halves, and
-/// the functions mean the same as in LineMailbox. Data is polled for while the signatures are: a wait for data
-/// that a dissenter never sends ends when the mismatch is reported.
+/// that data crosses the link once and all polling is local. Calls alternate between two halves,
+/// and the functions mean the same as in LineMailbox. Data is polled for while the signatures are:
+/// a wait for data that a dissenter never sends ends when the mismatch is reported.
 ///
 /// M also provides store_packet(), load_packet(), load_packet_acquire(), workers(), and a `reducer`
 /// of eight bytes at a time.
@@ -45,7 +45,7 @@ struct PacketMailbox {
     const M& machine = session.machine;
     const Call& call = session.call;
     if (machine.block() != 0) return;
-    if ((flag(session) + 2) % kScrubEvery < 2) scrub_other_half(session);
+    if (must_scrub(session)) scrub_other_half(session);
     if (session.failed_before()) return;
     const auto packet = [&](int word) {
       return Packet::of(session.signature_word(word), flag(session));
@@ -108,13 +108,6 @@ struct PacketMailbox {
       return false;
     }
     return true;
-  }
-
-  /// Before the session exists, so that the input is on its way while the epoch is.
-  template <class M>
-  static SYMMEM_INLINE void prefetch_blocks(const M& machine, const Call& call) {
-    const std::uint32_t at = first_byte(machine);
-    if (call.input != nullptr && at < call.bytes) machine.prefetch(call.input + at);
   }
 
   template <class M>
@@ -211,6 +204,15 @@ struct PacketMailbox {
   }
 
  private:
+  template <class M>
+  friend class BriefExchange;
+
+  /// One packet from each sender, in a half.
+  struct Column {
+    std::uint32_t first;
+    std::uint32_t step;
+  };
+
   static constexpr std::uint32_t kSignatureBytes = kMaxRanks * kLinePair;
   /// A flag is the epoch's low 32 bits, so a slot left alone for 2^32 calls would match again.
   static constexpr std::uint32_t kScrubEvery = std::uint32_t{1} << 30;
@@ -218,6 +220,10 @@ struct PacketMailbox {
   template <class M>
   static SYMMEM_INLINE std::uint32_t flag(const Session<M>& session) {
     return static_cast<std::uint32_t>(session.epoch());
+  }
+  template <class M>
+  static SYMMEM_INLINE bool must_scrub(const Session<M>& session) {
+    return (flag(session) + 2) % kScrubEvery < 2;
   }
   template <class M>
   static SYMMEM_INLINE int listener(const M& machine) {
@@ -234,21 +240,30 @@ struct PacketMailbox {
   static SYMMEM_INLINE std::uint32_t grid_bytes(const M& machine) {
     return static_cast<std::uint32_t>(machine.blocks() * machine.workers()) * kWordBytes;
   }
-  static SYMMEM_INLINE std::byte* half(const Call& call, std::byte* lane, std::uint32_t flag) {
-    return lane + (LaneLayout::kMailbox + (flag & 1) * call.layout.mailbox_half_bytes);
+  static SYMMEM_INLINE std::uint32_t half_offset(const Call& call, std::uint32_t flag) {
+    return LaneLayout::kMailbox + (flag & 1) * call.layout.mailbox_half_bytes;
+  }
+  static SYMMEM_INLINE Column signature_column(int word) {
+    return {static_cast<std::uint32_t>(word * sizeof(Packet)), kLinePair};
+  }
+  static SYMMEM_INLINE Column payload_column(const Call& call, std::uint32_t at) {
+    return {kSignatureBytes + 2 * at, 2 * call.layout.payload_bytes};
+  }
+  template <class M>
+  static SYMMEM_INLINE Packet* packet_of(const Session<M>& session, std::byte* lane, int sender,
+                                         Column column) {
+    return reinterpret_cast<Packet*>(
+        lane + (half_offset(session.call, flag(session)) + column.first + sender * column.step));
   }
   template <class M>
   static SYMMEM_INLINE Packet* signature_of(const Session<M>& session, std::byte* lane,
                                             int sender) {
-    return reinterpret_cast<Packet*>(half(session.call, lane, flag(session)) + sender * kLinePair);
+    return packet_of(session, lane, sender, signature_column(0));
   }
   template <class M>
   static SYMMEM_INLINE Packet* payload_of(const Session<M>& session, std::byte* lane, int sender,
                                           std::uint32_t at) {
-    const Call& call = session.call;
-    const std::uint32_t slot = static_cast<std::uint32_t>(sender) * call.layout.payload_bytes + at;
-    return reinterpret_cast<Packet*>(half(call, lane, flag(session)) +
-                                     (kSignatureBytes + 2 * slot));
+    return packet_of(session, lane, sender, payload_column(session.call, at));
   }
 
   /// Each rank starts with a different one, to spread the load on the links.
@@ -322,7 +337,7 @@ struct PacketMailbox {
   static SYMMEM_INLINE void scrub_other_half(const Session<M>& session) {
     const M& machine = session.machine;
     const Call& call = session.call;
-    auto* packets = reinterpret_cast<Packet*>(half(call, call.lane, flag(session) + 1));
+    auto* packets = reinterpret_cast<Packet*>(call.lane + half_offset(call, flag(session) + 1));
     const auto count = static_cast<int>(call.layout.mailbox_half_bytes / sizeof(Packet));
     SYMMEM_NO_UNROLL
     for (int index = machine.thread(); index < count; index += machine.threads()) {

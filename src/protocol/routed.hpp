@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <type_traits>
 
+#include "protocol/brief_exchange.hpp"
 #include "protocol/collective.hpp"
 
 // The protocols of every collective that a Route describes. A receiver either reduces its blocks or
@@ -59,19 +62,55 @@ SYMMEM_INLINE std::byte* output_for(const Call& call, int sender) {
   return call.output + static_cast<std::size_t>(sender) * call.route.output_step;
 }
 
+/// Sends the route's blocks through the mailbox, and has `body` take them. If the call is brief,
+/// `use_words` may do that instead; see BriefExchange::run().
+template <class M, class UseWords, class Body>
+SYMMEM_INLINE bool run_packet_route(const M& machine, const Call& call, const Remote& remote,
+                                    UseWords use_words, Body body) {
+  if constexpr (std::is_same_v<typename M::Mailbox, PacketMailbox>) {
+    const BriefExchange<M> brief(machine, call);
+    Session<M> session(machine, call, remote.lanes);
+    if (!brief.can_run(session)) {
+      PacketMailbox::send_blocks(session);
+      PacketMailbox::post(session);
+      session.count_start();
+    } else if (brief.run(session, use_words)) {
+      return true;
+    }
+    return listen_and_run(session, body);
+  } else {
+    return run_with_payload(
+        machine, call, remote, [](Session<M>& session) { M::Mailbox::send_blocks(session); }, body);
+  }
+}
+
 template <class M>
 SYMMEM_INLINE bool reduce_packet(const M& machine, const Call& call, const Remote& remote) {
-  M::Mailbox::prefetch_blocks(machine, call);
-  return run_with_payload(
-      machine, call, remote, [](Session<M>& session) { M::Mailbox::send_blocks(session); },
+  return run_packet_route(
+      machine, call, remote,
+      [&]<int kRanks>(const auto& on, std::uint32_t at, const Words<kRanks>& words) {
+        auto total = on.reducer.start(words.values[0]);
+        SYMMEM_UNROLL
+        for (int rank = 1; rank < kRanks; ++rank) {
+          if (rank < call.world_size) total = on.reducer.add(total, words.values[rank]);
+        }
+        on.template store<1, true>(call.output + at, {on.reducer.finish(total)}, sizeof(Words<1>));
+      },
       [](Session<M>& session) { return M::Mailbox::reduce_blocks(session); });
 }
 
 template <class M>
 SYMMEM_INLINE bool move_packet(const M& machine, const Call& call, const Remote& remote) {
-  M::Mailbox::prefetch_blocks(machine, call);
-  return run_with_payload(
-      machine, call, remote, [](Session<M>& session) { M::Mailbox::send_blocks(session); },
+  return run_packet_route(
+      machine, call, remote,
+      [&]<int kRanks>(const auto& on, std::uint32_t at, const Words<kRanks>& words) {
+        SYMMEM_UNROLL
+        for (int rank = 0; rank < kRanks; ++rank) {
+          if (rank >= call.world_size) break;
+          on.template store<1, true>(output_for(call, rank) + at, {words.values[rank]},
+                                     sizeof(Words<1>));
+        }
+      },
       [&](Session<M>& session) {
         bool ok = session.agreed();
         for (int step = 0; ok && step < sender_count(call); ++step) {

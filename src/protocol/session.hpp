@@ -85,17 +85,21 @@ class Session {
   }
 
   /// Two calls that overlap on a lane, as graphs replayed on two streams can, read one epoch.
-  /// Counting their starts gives the second away. Returns a ticket for owns_lane().
-  [[nodiscard]] SYMMEM_INLINE std::uint64_t count_start() const {
-    if (!M::kQueued || !is_clerk()) return 0;
-    return machine.add_relaxed(&header()->started, share_of_call(machine));
+  /// Counting their starts gives the second away. It is done while the post is on its way.
+  SYMMEM_INLINE void count_start() {
+    if (!M::kQueued || !is_clerk()) return;
+    ticket_ = machine.add_relaxed(&header()->started, share_of_call(machine));
   }
 
-  /// False too if the call may not run at all.
-  [[nodiscard]] SYMMEM_INLINE bool owns_lane(std::uint64_t ticket) const {
+  /// This thread's word on whether no other call overlaps with this one.
+  [[nodiscard]] SYMMEM_INLINE bool is_alone_on_lane() const {
+    return !M::kQueued || !is_clerk() || (ticket_ >> kCallShift) + 1 == start_.epoch;
+  }
+
+  /// Reports it if the call may not run.
+  [[nodiscard]] SYMMEM_INLINE bool owns_lane() const {
     if (start_.has_failed) return settle({Status::stopped, call.rank});
-    if (!M::kQueued || !is_clerk() || (ticket >> kCallShift) + 1 == start_.epoch) return true;
-    return settle({Status::lane_busy, call.rank});
+    return is_alone_on_lane() || settle({Status::lane_busy, call.rank});
   }
 
   /// Meets the same block of every rank. Its accesses so far come before theirs from now on.
@@ -227,6 +231,7 @@ class Session {
   }
 
   Start start_;
+  std::uint64_t ticket_ = 0;
   std::uint32_t phase_ = 0;
 };
 

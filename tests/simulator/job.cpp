@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "protocol/brief_exchange.hpp"
 #include "simulator/machine.hpp"
 #include "simulator/script.hpp"
 #include "support/errors.hpp"
@@ -109,14 +110,22 @@ bool sends_packets(const Launch& launch) {
 }
 
 void run_grid_thread() {
+  constexpr int kWords = detail::Signature::kWords;
   Rank& rank = job.ranks[own_rank()];
-  const Launch& launch = *rank.launch;
+  Launch launch = *rank.launch;
   const int index = scheduler.current() - caller_of(own_rank());
   const int threads = job.shape.threads;
   const bool has_listener = threads > 1 && (sends_packets(launch) || launch.call.parts > 1);
+  // With enough threads, one for each word of the signature.
+  const int listeners = sends_packets(launch) && threads > kWords ? kWords : has_listener ? 1 : 0;
+  if (listeners == kWords &&
+      detail::can_be_brief(launch.call, launch.blocks * (threads - kWords))) {
+    launch.call.is_brief = true;
+    launch.call.watch.spins = own_rank() + rank.step;
+  }
   const Place place{.thread = index % threads,
                     .threads = threads,
-                    .workers = threads - (has_listener ? 1 : 0),
+                    .workers = threads - listeners,
                     .block = index / threads,
                     .blocks = launch.blocks,
                     .world_size = job.shape.ranks,
@@ -233,7 +242,7 @@ Shape choose_shape(Random& random) {
     shape.ranks = random.pick({2, 2, 2, 3, 3, 3, 4, kMostRanks});
     if (shape.on_gpu) {
       shape.most_blocks = random.pick({1, 1, 2, 2, 3});
-      shape.threads = random.pick({1, 2, 2, 3});
+      shape.threads = random.pick({1, 1, 2, 2, 2, 2, 3, 3, 7});
     }
   } while (shape.ranks * (1 + grid_threads(shape)) > kMostThreads);
   // The mailbox's scrub, a packet's flag, and the lane's counters. Scrubs are slow to simulate.

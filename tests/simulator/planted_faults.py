@@ -51,7 +51,7 @@ NOT_ORDERINGS = ("device::barrier(", 'asm("cvt.')
 
 # Faults that no pattern finds: (file, what it does, expression, faulty expression).
 MISTAKES = (
-    ("line_mailbox.hpp", "reuse a slot a call early", "calls_ahead) % kSlots", "calls_ahead) * 0"),
+    ("line_mailbox.hpp", "reuse a slot a call early", "(session.epoch() + calls_ahead) % kSlots", "0"),
     ("packet_mailbox.hpp", "reuse a half a call early", "(flag & 1)", "0"),
     ("collective.hpp", "reuse staging a round early", "call.layout.staging_bytes / 2 - half", "0"),
     (
@@ -92,6 +92,15 @@ MISTAKES = (
         "(static_cast<std::uint32_t>(high >> 32) ^ flag)",
         "0",
     ),
+    ("brief_exchange.hpp", "compare no signatures", "words.values[rank] == word", "true"),
+    (
+        "brief_exchange.hpp",
+        "take packets of any call",
+        "packet.has(flag)",
+        "(packet.has(flag) || !listens)",
+    ),
+    ("brief_exchange.hpp", "publish after a failure", "!session.failed_before()", "true"),
+    ("brief_exchange.hpp", "skip a scrub", "!PacketMailbox::must_scrub(session)", "true"),
     ("packet_mailbox.hpp", "never scrub", "(flag(session) + 2) % kScrubEvery < 2", "false"),
     (
         "packet_mailbox.hpp",

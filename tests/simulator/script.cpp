@@ -132,6 +132,11 @@ Values Writer::sum(const std::vector<Values>& by_rank) {
 }
 
 Algorithm Writer::algorithm(std::initializer_list<Algorithm> choices, bool has_multicast_form) {
+  // Blocks this large are there for the brief exchange.
+  if (shape_.threads > detail::Signature::kWords && *choices.begin() == Algorithm::packet &&
+      !random_.one_in(4)) {
+    return options_.algorithm = Algorithm::packet;
+  }
   const bool uses_switch = has_multicast_form && shape_.on_gpu && random_.one_in(4);
   return options_.algorithm = uses_switch ? Algorithm::multicast : random_.pick(choices);
 }

@@ -11,7 +11,7 @@
 #include "exec/cuda/kernel_set.hpp"
 #include "exec/cuda/pinned_health.hpp"
 #include "exec/executor.hpp"
-#include "protocol/packet_mailbox.hpp"
+#include "protocol/brief_exchange.hpp"
 #include "support/rounding.hpp"
 #include "support/wire.hpp"
 
@@ -59,6 +59,7 @@ class CudaExecutor final : public Executor {
 
   bool run(const Call& call, const Remote& remote, int blocks, Stream stream) override {
     KernelArguments arguments{call, {}, {}, {}};
+    arguments.call.is_brief = can_be_brief(call, std::size_t{kPacketWorkers} * blocks);
     for (int rank = 0; rank < call.world_size; ++rank) {
       arguments.lanes[rank] = remote.lanes[rank];
       arguments.inputs[rank] = remote.inputs[rank];

@@ -81,9 +81,16 @@ struct ThreadAccesses : device::ThisBlock {
     }
   }
 
+  using ThisBlock::add_relaxed;
+  __device__ __forceinline__ std::uint64_t add_relaxed(std::uint64_t* counter,
+                                                       std::uint64_t amount) const {
+    return ThisBlock::add_relaxed(unpooled(counter), amount);
+  }
+
   /// add_relaxed() without the wait for an answer.
   __device__ __forceinline__ void count(std::uint64_t* counter, std::uint64_t amount) const {
-    asm volatile("red.relaxed.sys.global.add.u64 [%0], %1;" ::"l"(counter), "l"(amount) : "memory");
+    asm volatile("red.relaxed.sys.global.add.u64 [%0], %1;" ::"l"(unpooled(counter)), "l"(amount)
+                 : "memory");
   }
 
   __device__ __forceinline__ void prefetch(const std::byte* address) const {
@@ -91,6 +98,12 @@ struct ThreadAccesses : device::ThisBlock {
   }
 
  private:
+  /// The same address. One thread adds to a counter, but the assembler would pool its warp's
+  /// additions, and wait for the answer at once, if it knew that they share the address.
+  __device__ static std::uint64_t* unpooled(std::uint64_t* counter) {
+    return counter + threadIdx.y;
+  }
+
   template <int kCount, bool kKnownWhole>
   __device__ static bool is_whole(const std::byte* at, std::size_t left) {
     return kKnownWhole ||
