@@ -19,7 +19,7 @@ PYTHON := $(CURDIR)/.tools/venv/bin/python
 HAS_PYTHON := $$(test -f .tools/venv/requirements.txt && echo ON || echo OFF)
 PYTHON_FLAGS := -DSYMMEM_BUILD_PYTHON=$(HAS_PYTHON) -DPython_EXECUTABLE="$(PYTHON)"
 
-.PHONY: build run test wheel simulate test-aarch64 sanitize fuzz lint install clean help
+.PHONY: build run test wheel surface simulate test-aarch64 sanitize fuzz lint install clean help
 # The targets share a build folder; Ninja and CTest supply the parallelism.
 .NOTPARALLEL:
 
@@ -40,10 +40,14 @@ test: ## Build everything and run the tests
 	@test $(HAS_PYTHON) = OFF || \
 	  PYTHONPATH="$(abspath $(BUILD_DIR))/python" $(WITH_TOOLS) "$(PYTHON)" -m pytest -q $(PYTEST_FLAGS)
 
-wheel: ## Build the Python package into dist/
+wheel: ## Build the Python package into dist/: the sdist, and the wheel from that
 	@scripts/setup.sh build python
-	@CMAKE_ARGS="$(CMAKE_FLAGS)" $(WITH_TOOLS) "$(PYTHON)" -m pip wheel --quiet --no-deps \
-	  --disable-pip-version-check --no-build-isolation -C build-dir="$(BUILD_DIR)-wheel" -w dist .
+	@CMAKE_ARGS="$(CMAKE_FLAGS)" $(WITH_TOOLS) scripts/build-package.sh "$(BUILD_DIR)-wheel"
+
+surface: ## Record additions to the public surface; refuses to drop anything
+	@scripts/setup.sh build python
+	@$(CONFIGURE) $(PYTHON_FLAGS) --no-warn-unused-cli
+	@$(CMAKE) --build "$(BUILD_DIR)" --target record_surface
 
 simulate: ## Run a million simulated schedules, then the planted faults
 	@scripts/setup.sh build

@@ -40,6 +40,7 @@ probe() {
       need libcli11-dev "CLI11 2.1 or newer" find_installed include/CLI/CLI.hpp
       need nlohmann-json3-dev "nlohmann-json 3.9 or newer" find_installed include/nlohmann/json.hpp
       need python3 "Python 3" has python3
+      need pkg-config "pkg-config" has pkg-config
       ;;
     mpi)
       need openmpi-bin "Open MPI's launcher" has mpirun.openmpi

@@ -17,6 +17,7 @@ add_subdirectory(vendor)
 # These start other programs, which an emulator cannot do.
 if(SYMMEM_BUILD_CLI AND NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(cli)
+  add_subdirectory(surface)
 endif()
 if(SYMMEM_INSTALL AND NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(install)

@@ -28,6 +28,11 @@ add_install_test(ACppProgramBuildsWithPkgConfigAndRuns
   ${CMAKE_CURRENT_SOURCE_DIR}/with_pkg_config.sh ${prefix}/${CMAKE_INSTALL_LIBDIR}
   ${PROJECT_VERSION} ${scratch}/pkg_config_program ${CMAKE_CXX_COMPILER} ${flags})
 
+if(SYMMEM_BUILD_CLI AND CMAKE_CXX_FLAGS STREQUAL "")
+  add_install_test(TheReadmesProgramBuildsInTheCheckout
+    ${CMAKE_CURRENT_SOURCE_DIR}/follow_readme.sh ${PROJECT_BINARY_DIR} ${scratch}/readme)
+endif()
+
 # Builds the project in that folder, with further arguments for CMake, and runs its program.
 function(add_outside_project name folder)
   add_install_test(${name}Builds

@@ -1,10 +1,16 @@
 #!/usr/bin/env bash
 # Installs the package into a fresh environment outside the checkout, and uses it as a user would.
-# Usage: check-wheel.sh WHEEL_OR_URL
+# Usage: check-package.sh WHEEL_OR_URL [SDIST]
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 
 source_dir="$(realpath "$(dirname "$0")/..")"
+if (($# > 1)); then
+  echo "comparing $2 with the files in Git"
+  diff <(tar --list --file "$2" | cut -d / -f 2- | sort) \
+    <({ git -C "$source_dir" ls-files -- ':!.ci' && echo PKG-INFO; } | sort)
+fi
+
 package=$1
 [[ ! -f $package ]] || package=$(realpath "$package")
 scratch=$(mktemp -d)
@@ -20,10 +26,11 @@ symmem check
 awk '/^```/ { inside = $0 == "```python"; next } inside' "$source_dir/README.md" >hello.py
 symmem run -n 4 -- python hello.py
 
-cmake -S "$source_dir/tests/install/consumer" -B consumer --log-level=WARNING \
-  -DCMAKE_PREFIX_PATH="$(python -c 'import symmem; print(symmem.get_prefix())')"
-cmake --build consumer
-symmem run -n 2 -- consumer/consumer
+prefix=$(python -c 'import symmem; print(symmem.get_prefix())')
+cmake -S "$source_dir/tests/install/cpp_project" -B outside --log-level=WARNING \
+  -DCMAKE_PREFIX_PATH="$prefix"
+cmake --build outside
+symmem run -n 2 -- outside/program
 
 # Torch finds the backend through its entry point. The tests' torch saves installing another.
 site_packages='import site; print(site.getsitepackages()[0])'
