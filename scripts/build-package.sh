@@ -14,6 +14,7 @@ rm -rf "$build_dir/sdist"
 mkdir -p "$build_dir/sdist"
 tar --extract --file "$sdist" --strip-components=1 --directory "$build_dir/sdist"
 
-# Laid out as the checkout is, so that ccache knows the objects.
-CCACHE_BASEDIR="$build_dir/sdist" "$python" -m pip wheel --quiet --disable-pip-version-check \
+# The checkout's layout and CMake's name for the compiler, so that ccache knows the objects.
+export CCACHE_BASEDIR="$build_dir/sdist" CXX="${CXX:-c++}"
+"$python" -m pip wheel --quiet --disable-pip-version-check \
   --no-deps --no-build-isolation -C build-dir=build --wheel-dir dist "$build_dir/sdist"
