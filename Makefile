@@ -33,7 +33,7 @@ run: build ## Show the backends, then run a short checked all-reduce sweep
 	"$(BUILD_DIR)/bin/symmem" bench all_reduce -n 2 --sizes 8,1K,16K,256K,4M
 
 test: ## Build everything and run the tests
-	@scripts/setup.sh build mpi python
+	@scripts/setup.sh build mpi python pkg-config
 	@$(CONFIGURE) $(PYTHON_FLAGS) --no-warn-unused-cli
 	@$(CMAKE) --build "$(BUILD_DIR)"
 	@$(WITH_TOOLS) ctest --test-dir "$(BUILD_DIR)" --output-on-failure --no-tests=error --progress

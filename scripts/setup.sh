@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what this machine lacks. Usage: setup.sh GROUP...
-# The groups are build, mpi, python, aarch64, lint, fuzz, vendors, ccache and debootstrap.
+# The groups are the cases of probe() and of the loop at the end.
 # On Debian and Ubuntu it uses apt, as root or through sudo, and otherwise unpacks the packages into
 # .tools/. Elsewhere it says what to install.
 set -euo pipefail
@@ -40,7 +40,6 @@ probe() {
       need libcli11-dev "CLI11 2.1 or newer" find_installed include/CLI/CLI.hpp
       need nlohmann-json3-dev "nlohmann-json 3.9 or newer" find_installed include/nlohmann/json.hpp
       need python3 "Python 3" has python3
-      need pkg-config "pkg-config" has pkg-config
       ;;
     mpi)
       need openmpi-bin "Open MPI's launcher" has mpirun.openmpi
@@ -72,8 +71,8 @@ probe() {
       need clang "clang" has clang++
       need libclang-rt-dev "clang's libFuzzer" sh -c 'ls "$(clang++ -print-runtime-dir)"/*fuzzer*'
       ;;
-    ccache | debootstrap) need "$1" "$1" has "$1" ;;
-    *) die "'$1' is not a group of packages; choose from build, mpi, python, aarch64, lint, fuzz, vendors, ccache, debootstrap" ;;
+    ccache | debootstrap | pkg-config) need "$1" "$1" has "$1" ;;
+    *) die "'$1' is not a group of packages; see $0" ;;
   esac
 }
 
@@ -143,6 +142,7 @@ offer_vendor_libraries() {
 
 for group in "$@"; do
   case $group in
+    pkg-config) offer pkg-config pkg-config || true ;;
     mpi) offer mpi MPI || true ;;
     python) if offer python "the Python package"; then install_python_packages; fi ;;
     vendors) offer_vendor_libraries ;;
