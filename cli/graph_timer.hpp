@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "bench/host_timing.hpp"
+#include "cli/referee.hpp"
 #include "driver/gpu.hpp"
-#include "referee.hpp"
 #include "selftest/workbench.hpp"
 
 namespace symmem::cli {
@@ -28,6 +28,10 @@ class GraphTimer {
   /// Collective. The median over replays of the slowest rank's time for what one `enqueue` puts on
   /// the workbench's stream.
   [[nodiscard]] bench::Timing time(const std::function<void()>& enqueue);
+
+  /// The two collective steps of time(), for graphs that take turns. In seconds for one `enqueue`.
+  [[nodiscard]] selftest::Graph prepare(const std::function<void()>& enqueue);
+  [[nodiscard]] double time_once(selftest::Graph graph) const;
 
  private:
   using Event = std::unique_ptr<detail::cu::OpaqueEvent, detail::cu::Result (*)(detail::cu::Event)>;

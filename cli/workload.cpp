@@ -1,4 +1,4 @@
-#include "workload.hpp"
+#include "cli/workload.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -32,8 +32,8 @@ std::size_t count_differences(std::span<const std::byte> actual, const std::byte
 }  // namespace
 
 Workload::Workload(const BenchRequest& request, const selftest::Workbench& workbench,
-                   std::size_t bytes, std::byte* input, std::byte* output)
-    : request_(request), workbench_(workbench) {
+                   std::size_t bytes, std::byte* input, std::byte* output, selftest::Values values)
+    : request_(request), workbench_(workbench), values_(values) {
   const std::size_t input_parts = count(request.operation->input);
   const std::size_t output_parts = count(request.operation->output);
   const std::size_t most_parts = std::max(input_parts, output_parts);
@@ -80,6 +80,15 @@ void Workload::prepare() const {
   }
 }
 
+std::size_t Workload::check(const Referee& referee, const std::function<void()>& call) const {
+  prepare();
+  // No kernel may wait for a rank whose copies could be waiting for that kernel.
+  referee.barrier();
+  call();
+  workbench_.synchronize();
+  return count_wrong();
+}
+
 std::size_t Workload::count_wrong() const {
   if (is_left_to_root(Root::receives)) return 0;
   const Group& group = workbench_.group();
@@ -113,7 +122,8 @@ std::span<std::byte> Workload::part_of(std::span<std::byte> operand, int part) c
 selftest::Inputs Workload::pattern_of(int part) const {
   return {.type = request_.type,
           .count = std::min(part_bytes_ / size_of(request_.type), kPatternElements),
-          .seed = bytes() + part};
+          .seed = bytes() + part,
+          .values = values_};
 }
 
 }  // namespace symmem::cli

@@ -1,22 +1,25 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
 
-#include "operations.hpp"
-#include "requests.hpp"
+#include "cli/operations.hpp"
+#include "cli/referee.hpp"
+#include "cli/requests.hpp"
 #include "selftest/reference.hpp"
 #include "selftest/workbench.hpp"
 
 namespace symmem::cli {
 
-/// One rank's operands for one size of a benchmark, and what they must hold. Nothing is collective.
+/// One rank's operands for one size of a benchmark, and what they must hold.
 class Workload {
  public:
   /// As in nccl-tests, `bytes` is the size of the larger operand, rounded down to equal parts; and
   /// in place, the smaller operand is this rank's part of the larger.
   Workload(const BenchRequest& request, const selftest::Workbench& workbench, std::size_t bytes,
-           std::byte* input, std::byte* output);
+           std::byte* input, std::byte* output,
+           selftest::Values values = selftest::Values::ordinary);
 
   [[nodiscard]] std::size_t bytes() const;
   /// Empty on a rank that sends nothing.
@@ -27,6 +30,8 @@ class Workload {
   void prepare() const;
   /// Elements of the output that are not what one call after prepare() must leave.
   [[nodiscard]] std::size_t count_wrong() const;
+  /// Both of those, around the call. Only this is collective.
+  [[nodiscard]] std::size_t check(const Referee& referee, const std::function<void()>& call) const;
 
  private:
   [[nodiscard]] bool is_left_to_root(Root task) const;
@@ -36,6 +41,7 @@ class Workload {
 
   const BenchRequest& request_;
   const selftest::Workbench& workbench_;
+  selftest::Values values_;
   std::size_t part_bytes_ = 0;
   std::span<std::byte> input_;
   std::span<std::byte> output_;

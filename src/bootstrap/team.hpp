@@ -14,12 +14,15 @@
 #include <symmem/store.hpp>
 #include <symmem/types.hpp>
 
-#include "bootstrap/roll_call.hpp"
+#include "bootstrap/board/roll_call.hpp"
 #include "support/unique_fd.hpp"
 
 namespace symmem::detail {
 
 class ThreadHub;
+
+/// For any use of a group in a child of the process that formed it.
+[[noreturn]] void reject_forked_copy(std::string_view action);
 
 struct Message {
   std::string bytes = {};
