@@ -11,8 +11,8 @@ using detail::CollectiveCall;
 using detail::Operand;
 using detail::Operation;
 
-[[gnu::flatten]] Algorithm all_reduce(const Group& group, const ConstArrayRef& input, const ArrayRef& output, ReduceOp op,
-                     const Options& options) {
+[[gnu::flatten]] Algorithm all_reduce(const Group& group, const ConstArrayRef& input,
+                                      const ArrayRef& output, ReduceOp op, const Options& options) {
   return CollectiveCall::run(group, Operation::all_reduce, options, [&](CollectiveCall& call) {
     const Operand from = call.locate(input, "input");
     const Operand to = call.locate(output, "output");

@@ -24,6 +24,7 @@ struct Geometry {
   LaneLayout layout;
   /// The most blocks that can share a row of a norm.
   int most_row_parts = 1;
+  bool has_too_few_cores = false;
   /// Packets that these choose fit the mailbox.
   Thresholds thresholds = {};
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -79,6 +80,15 @@ constexpr const Thresholds& built_in_thresholds(Site site, int ranks) {
                                                      : kOnSeparateGpus.data();
   while (row->up_to_ranks < ranks) ++row;
   return row->thresholds;
+}
+
+/// Where ranks take turns on the cores, each barrier costs a round of the scheduler. That outweighs
+/// the packets' extra copies for much longer.
+constexpr Thresholds on_too_few_cores(int ranks) {
+  Thresholds sizes = built_in_thresholds(Site::host, ranks);
+  sizes.packet_if_symmetric = 128 * kKiB / std::max(ranks, 8);
+  sizes.packet_otherwise = std::max(sizes.packet_otherwise, sizes.packet_if_symmetric);
+  return sizes;
 }
 
 }  // namespace symmem::detail

@@ -118,6 +118,7 @@ std::string errors_of_a_short_life(const Member& member) {
 
 TEST_P(Logs, ShowSetUpAndChoicesOnlyWhenAsked) {
   start(2, [](const Member& member) {
+    ::setenv("SYMMEM_TIMEOUT", "15s", 1);
     const auto log_at = [&](const char* level) {
       ::setenv("SYMMEM_LOG", level, 1);
       return errors_of_a_short_life(member);

@@ -12,8 +12,8 @@ decltype(all_reduce) faulty_all_reduce asm("__wrap_" ALL_REDUCE_SYMBOL);
 
 /// Flips the lowest bit of the last float32 on the last rank. The command pools its verdicts in
 /// other types.
-Algorithm faulty_all_reduce(const Group& group, const ConstArrayRef& input, const ArrayRef& output, ReduceOp op,
-                            const Options& options) {
+Algorithm faulty_all_reduce(const Group& group, const ConstArrayRef& input, const ArrayRef& output,
+                            ReduceOp op, const Options& options) {
   const Algorithm algorithm = real_all_reduce(group, input, output, op, options);
   if (output.type == DataType::float32 && output.count > 0 && group.rank() == group.size() - 1) {
     static_cast<std::byte*>(output.data)[(output.count - 1) * sizeof(float)] ^= std::byte{1};

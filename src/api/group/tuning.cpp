@@ -30,9 +30,10 @@ std::string summary_of(const TuningTable& table) {
 
 }  // namespace
 
-const Thresholds& Tuning::thresholds_for(Site site, int ranks) const {
-  const Thresholds* tuned = table.find(site, ranks);
-  return tuned != nullptr ? *tuned : built_in_thresholds(site, ranks);
+Thresholds Tuning::thresholds_for(Site site, const Geometry& geometry) const {
+  const int ranks = geometry.world_size;
+  if (const Thresholds* tuned = table.find(site, ranks)) return *tuned;
+  return geometry.has_too_few_cores ? on_too_few_cores(ranks) : built_in_thresholds(site, ranks);
 }
 
 Tuning agree_on_tuning(Step& step) {

@@ -5,6 +5,7 @@
 #include <symmem/types.hpp>
 
 #include "bootstrap/team.hpp"
+#include "exec/executor.hpp"
 #include "exec/tuning_table.hpp"
 
 // How the ranks of one host come to the same thresholds. Calls across hosts use none, so hosts need
@@ -16,7 +17,7 @@ struct Tuning {
   std::string path;
   TuningTable table;
 
-  [[nodiscard]] const Thresholds& thresholds_for(Site site, int ranks) const;
+  [[nodiscard]] Thresholds thresholds_for(Site site, const Geometry& geometry) const;
 };
 
 /// Collective. Compares whole tables, so that no smaller group can find a row to differ in.

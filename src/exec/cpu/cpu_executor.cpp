@@ -51,11 +51,12 @@ class CpuExecutor final : public Executor {
       CPU_OR(&cores, &cores, &theirs);
     }
     const auto ranks = static_cast<int>(everyones.size());
-    // With more ranks than cores, the rank that is waited for needs this very core.
-    spins_ = CPU_COUNT(&cores) < ranks ? 0 : 2000;
     geometry_ = {false, ranks, 1,
                  lay_out_lane(Device::host(), ranks, 1,
                               LineMailbox::half_bytes(ranks, kPayloadBytes), kPayloadBytes)};
+    geometry_.has_too_few_cores = CPU_COUNT(&cores) < ranks;
+    // The rank that is waited for may need this very core.
+    spins_ = geometry_.has_too_few_cores ? 0 : 2000;
     health_ = std::make_shared<device::detail::Health>();
     // Every rank's input and output pass through the cache.
     streaming_above_ = last_level_cache_bytes() / (2 * everyones.size());
@@ -65,7 +66,8 @@ class CpuExecutor final : public Executor {
     const simd::Stores cold_stores =
         call.bytes > streaming_above_ ? simd::Stores::streaming : simd::Stores::cached;
     const CpuMachine machine(kernels_, call, cold_stores);
-    if (call.protocol == Protocol::reduce_packet) return reduce_packet_inlined(machine, call, remote);
+    if (call.protocol == Protocol::reduce_packet)
+      return reduce_packet_inlined(machine, call, remote);
     return kProtocols[static_cast<std::size_t>(call.protocol)](machine, call, remote);
   }
 

@@ -107,7 +107,9 @@ class CpuMachine : public CpuWaiter {
     return read();
   }
 
-  [[nodiscard]] float sum(float value) const { return value; }
+  [[nodiscard]] float sum(float value) const {
+    return value;
+  }
 
   template <class Work>
   auto with_float(Work work) const {
