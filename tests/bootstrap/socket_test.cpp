@@ -56,13 +56,18 @@ TEST(Sockets, ARankThatWasToldOfAConflictMayTryAgainAtOnce) {
   });
 }
 
+/// Of three ranks. Rank 1 dies after it has waited a while.
+detail::Meeting meeting_that_kills_rank_1(const Rank& rank) {
+  detail::Meeting meeting = meeting_of(rank.number(), 3);
+  meeting.while_waiting = [&rank, turns = 0]() mutable {
+    if (rank.is(1) && ++turns == 60) rank.die();
+  };
+  return meeting;
+}
+
 TEST(Sockets, ARankThatDiesWhileOthersAreAwaitedIsNamed) {
   const auto body = [](const Rank& rank) {
-    detail::Meeting meeting = meeting_of(rank.number(), 3);
-    int turns = 0;
-    meeting.while_waiting = [&] {
-      if (rank.is(1) && ++turns == 60) rank.die();
-    };
+    const detail::Meeting meeting = meeting_that_kills_rank_1(rank);
     rank.meet();
     EXPECT_TRUE(raises([&] { meet_over_sockets(meeting); }, {ErrorCode::peer_lost, 1}));
     EXPECT_TRUE(rank.follows_death_promptly());
@@ -72,11 +77,7 @@ TEST(Sockets, ARankThatDiesWhileOthersAreAwaitedIsNamed) {
 
 TEST(Sockets, ADeathReachesARankThatNeverMetTheDead) {
   const auto body = [](const Rank& rank) {
-    detail::Meeting meeting = meeting_of(rank.number(), 3);
-    int turns = 0;
-    meeting.while_waiting = [&] {
-      if (rank.is(1) && ++turns == 60) rank.die();
-    };
+    const detail::Meeting meeting = meeting_that_kills_rank_1(rank);
     rank.meet();
     if (rank.is(2)) {
       wait_until([&] { return rank.follows_death_promptly(); });
