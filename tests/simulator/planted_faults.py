@@ -51,7 +51,12 @@ NOT_ORDERINGS = ("device::barrier(", 'asm("cvt.')
 
 # Faults that no pattern finds: (file, what it does, expression, faulty expression).
 MISTAKES = (
-    ("line_mailbox.hpp", "reuse a slot a call early", "calls_ahead) % kSlots", "calls_ahead) * 0"),
+    (
+        "line_mailbox.hpp",
+        "reuse a slot a call early",
+        "(session.epoch() + calls_ahead) % kSlots",
+        "0",
+    ),
     ("packet_mailbox.hpp", "reuse a half a call early", "(flag & 1)", "0"),
     ("collective.hpp", "reuse staging a round early", "call.layout.staging_bytes / 2 - half", "0"),
     (
