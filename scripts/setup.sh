@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Installs what this machine lacks. Usage: setup.sh GROUP...
-# The groups are build, mpi, bench, python, aarch64, lint, fuzz, vendors, ccache and debootstrap.
 # On Debian and Ubuntu it uses apt, as root or through sudo, and otherwise unpacks the packages into
 # .tools/. Elsewhere it says what to install.
 set -euo pipefail
 scripts="$(dirname "$0")"
 source "$scripts/environment.sh"
+
+groups="build mpi bench python aarch64 lint fuzz vendors ccache debootstrap pkg-config"
 
 say() {
   echo "setup: $*" >&2
@@ -72,8 +73,8 @@ probe() {
       need clang "clang" has clang++
       need libclang-rt-dev "clang's libFuzzer" sh -c 'ls "$(clang++ -print-runtime-dir)"/*fuzzer*'
       ;;
-    ccache | debootstrap) need "$1" "$1" has "$1" ;;
-    *) die "'$1' is not a group of packages; choose from build, mpi, bench, python, aarch64, lint, fuzz, vendors, ccache, debootstrap" ;;
+    ccache | debootstrap | pkg-config) need "$1" "$1" has "$1" ;;
+    *) die "'$1' is not a group of packages; choose from $groups" ;;
   esac
 }
 
@@ -170,6 +171,7 @@ offer_bench_tools() {
 
 for group in "$@"; do
   case $group in
+    pkg-config) offer pkg-config pkg-config || true ;;
     mpi) offer mpi MPI || true ;;
     python) if offer python "the Python package"; then install_python_packages; fi ;;
     vendors) offer_vendor_libraries ;;

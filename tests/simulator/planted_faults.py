@@ -97,6 +97,15 @@ MISTAKES = (
         "(static_cast<std::uint32_t>(high >> 32) ^ flag)",
         "0",
     ),
+    ("brief_exchange.hpp", "compare no signatures", "words.values[rank] == word", "true"),
+    (
+        "brief_exchange.hpp",
+        "take packets of any call",
+        "packet.has(flag)",
+        "(packet.has(flag) || !listens)",
+    ),
+    ("brief_exchange.hpp", "publish after a failure", "!session.failed_before()", "true"),
+    ("brief_exchange.hpp", "skip a scrub", "!PacketMailbox::must_scrub(session)", "true"),
     ("packet_mailbox.hpp", "never scrub", "(flag(session) + 2) % kScrubEvery < 2", "false"),
     (
         "packet_mailbox.hpp",
