@@ -19,7 +19,7 @@
 #include <symmem/symmem.hpp>
 
 #include "bench/program.hpp"
-#include "cli/graph_timer.hpp"
+#include "cli/bench/graph_timer.hpp"
 #include "cli/ranks.hpp"
 #include "cli/referee.hpp"
 #include "driver/driver.hpp"

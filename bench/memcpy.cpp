@@ -8,10 +8,10 @@
 
 #include <symmem/symmem.hpp>
 
-#include "bench/host_timing.hpp"
-#include "bench/pinning.hpp"
 #include "bench/program.hpp"
-#include "cli/bench_flags.hpp"
+#include "cli/bench/flags.hpp"
+#include "cli/bench/host_timing.hpp"
+#include "cli/bench/pinning.hpp"
 #include "cli/ranks.hpp"
 #include "cli/referee.hpp"
 #include "support/text.hpp"

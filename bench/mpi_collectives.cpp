@@ -19,8 +19,8 @@
 #include <string_view>
 #include <vector>
 
-#include "host_timing.hpp"
-#include "pinning.hpp"
+#include "cli/bench/host_timing.hpp"
+#include "cli/bench/pinning.hpp"
 
 namespace {
 

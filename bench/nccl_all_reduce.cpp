@@ -14,10 +14,10 @@
 
 #include "backend/nccl/nccl_api.hpp"
 #include "bench/program.hpp"
-#include "cli/bench_flags.hpp"
-#include "cli/bench_printer.hpp"
-#include "cli/graph_timer.hpp"
-#include "cli/workload.hpp"
+#include "cli/bench/flags.hpp"
+#include "cli/bench/graph_timer.hpp"
+#include "cli/bench/printer.hpp"
+#include "cli/bench/workload.hpp"
 #include "driver/vendor_library.hpp"
 #include "support/text.hpp"
 

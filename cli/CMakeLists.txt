@@ -13,29 +13,29 @@ find_package(nlohmann_json 3.9 REQUIRED)
 
 # Starting ranks and timing them, which the programs of bench/ need too.
 add_library(symmem_cli_ranks STATIC
-  graph_timer.cpp ranks.cpp settings.cpp run/job.cpp run/process_tree.cpp run/signal_queue.cpp)
+  ranks.cpp settings.cpp bench/graph_timer.cpp run/job.cpp run/process_tree.cpp run/signal_queue.cpp)
 target_link_libraries(symmem_cli_ranks PUBLIC symmem_selftest)
 target_compile_options(symmem_cli_ranks PRIVATE -O0)
 
 # What a benchmark runs, checks and prints, which is the same for a peer's program.
 add_library(symmem_cli_workloads STATIC
-  bench_flags.cpp bench_printer.cpp json_output.cpp operations.cpp workload.cpp)
+  json_output.cpp bench/flags.cpp bench/operations.cpp bench/printer.cpp bench/workload.cpp)
 target_link_libraries(symmem_cli_workloads
   PUBLIC symmem_cli_ranks
   PRIVATE nlohmann_json::nlohmann_json)
 target_compile_options(symmem_cli_workloads PRIVATE -O0)
-add_subdirectory(${PROJECT_SOURCE_DIR}/bench bench)
+add_subdirectory(${PROJECT_SOURCE_DIR}/bench programs)
 
 # Objects, so that the tests can link the same command against a faulty all-reduce.
 add_library(symmem_cli_objects OBJECT
-  bench.cpp benchmark.cpp check.cpp command_line.cpp info.cpp main.cpp
+  check.cpp command_line.cpp info.cpp main.cpp bench/benchmark.cpp bench/command.cpp
   tune/command.cpp tune/crossovers.cpp tune/race.cpp tune/table_file.cpp)
 target_link_libraries(symmem_cli_objects
   PUBLIC symmem_cli_workloads
   PRIVATE CLI11::CLI11)
 # Only these are in a timed loop. Optimising the rest would double their build time for nothing.
 target_compile_options(symmem_cli_objects PRIVATE -O0)
-set_source_files_properties(benchmark.cpp operations.cpp tune/race.cpp
+set_source_files_properties(bench/benchmark.cpp bench/operations.cpp tune/race.cpp
                             PROPERTIES COMPILE_OPTIONS -O3)
 
 add_executable(symmem_cli)

@@ -9,8 +9,8 @@
 #include <symmem/backend.hpp>
 #include <symmem/device/config.hpp>
 
-#include "cli/bench_flags.hpp"
-#include "cli/operations.hpp"
+#include "cli/bench/flags.hpp"
+#include "cli/bench/operations.hpp"
 #include "exec/tuning_table.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"

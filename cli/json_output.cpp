@@ -4,7 +4,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "cli/operations.hpp"
+#include "cli/bench/operations.hpp"
 
 namespace symmem::cli {
 namespace {

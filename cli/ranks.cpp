@@ -16,7 +16,7 @@
 #include <symmem/device/config.hpp>
 
 #include "api/group/group_access.hpp"
-#include "bench/pinning.hpp"
+#include "cli/bench/pinning.hpp"
 #include "cli/run/job.hpp"
 #include "cli/settings.hpp"
 #include "cli/status.hpp"

@@ -9,7 +9,7 @@
 #include <symmem/backend.hpp>
 #include <symmem/types.hpp>
 
-#include "bench/host_timing.hpp"
+#include "cli/bench/host_timing.hpp"
 
 // What the commands find, before it becomes a table or JSON.
 namespace symmem::cli {

@@ -43,6 +43,7 @@ class Mpi:
         program = str(folder / f"{Path(source).stem}-{self.name.replace(' ', '')}")
         # -O3 is what symmem's copy of the timing loop gets. The macros leave out the C++ bindings.
         flags = ["-std=c++20", "-O3", "-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX"]
+        flags += [f"-I{BENCH.parent}"]
         ask(self.compiler, *flags, str(BENCH / source), "-o", program, environment=self.environment)
         return program
 

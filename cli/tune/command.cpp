@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "api/group/group_access.hpp"
-#include "bench/host_timing.hpp"
+#include "cli/bench/host_timing.hpp"
 #include "cli/commands.hpp"
 #include "cli/ranks.hpp"
 #include "cli/referee.hpp"

@@ -7,9 +7,9 @@
 #include <symmem/norm.hpp>
 
 #include "api/group/group_access.hpp"
-#include "bench/host_timing.hpp"
-#include "cli/operations.hpp"
-#include "cli/workload.hpp"
+#include "cli/bench/host_timing.hpp"
+#include "cli/bench/operations.hpp"
+#include "cli/bench/workload.hpp"
 #include "exec/executor.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"

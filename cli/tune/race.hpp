@@ -9,7 +9,7 @@
 
 #include <symmem/group.hpp>
 
-#include "cli/graph_timer.hpp"
+#include "cli/bench/graph_timer.hpp"
 #include "cli/referee.hpp"
 #include "cli/requests.hpp"
 #include "cli/tune/crossovers.hpp"

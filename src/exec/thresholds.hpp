@@ -54,7 +54,7 @@ inline constexpr std::array<BuiltInRow, 4> kOnHost{{
 
 inline constexpr std::array<BuiltInRow, 4> kOnSharedGpu{{
   {2,         256 * kKiB,  1 * kMiB,    2 * kMiB,    kAlways,     512 * kKiB,  kAlways},
-  {4,         128 * kKiB,  256 * kKiB,  512 * kKiB,  1 * kMiB,    128 * kKiB,  1 * kMiB},
+  {4,         128 * kKiB,  256 * kKiB,  1 * kMiB,    kAlways,     128 * kKiB,  kAlways},
   {8,         64 * kKiB,   128 * kKiB,  256 * kKiB,  512 * kKiB,  32 * kKiB,   1 * kMiB},
   {kMaxRanks, 8 * kKiB,    16 * kKiB,   16 * kKiB,   32 * kKiB,   16 * kKiB,   32 * kKiB},
 }};

@@ -1,4 +1,4 @@
-#include "cli/bench_printer.hpp"
+#include "cli/bench/printer.hpp"
 
 #include <unistd.h>
 
@@ -6,8 +6,8 @@
 #include <iostream>
 #include <string>
 
+#include "cli/bench/operations.hpp"
 #include "cli/json_output.hpp"
-#include "cli/operations.hpp"
 #include "cli/status.hpp"
 #include "support/text.hpp"
 

@@ -1,4 +1,4 @@
-#include "cli/graph_timer.hpp"
+#include "cli/bench/graph_timer.hpp"
 
 #include <vector>
 
@@ -18,7 +18,14 @@ GraphTimer::GraphTimer(selftest::Workbench& workbench, const Referee& referee,
       context_(cu::Gpu::get(workbench.group().device().index())),
       start_(create_event()),
       stop_(create_event()),
-      starting_gate_(capture_calls([&] { barrier(workbench.group(), workbench.options()); })) {}
+      starting_gate_(capture_calls([&] { barrier(workbench.group(), workbench.options()); })) {
+  // A graph's first launch also uploads it, and the driver does the ranks' uploads in one order.
+  // One that is queued behind a gate would hold up a peer's first launch of that gate.
+  referee_.barrier();
+  workbench_.replay(starting_gate_);
+  workbench_.synchronize();
+  referee_.barrier();
+}
 
 bench::Timing GraphTimer::time(const std::function<void()>& enqueue) {
   const selftest::Graph graph = prepare(enqueue);

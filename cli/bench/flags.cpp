@@ -1,4 +1,4 @@
-#include "cli/bench_flags.hpp"
+#include "cli/bench/flags.hpp"
 
 #include <algorithm>
 #include <cstddef>
@@ -6,7 +6,7 @@
 #include <sstream>
 #include <vector>
 
-#include "cli/operations.hpp"
+#include "cli/bench/operations.hpp"
 #include "support/ascii.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"

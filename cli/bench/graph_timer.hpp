@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "bench/host_timing.hpp"
+#include "cli/bench/host_timing.hpp"
 #include "cli/referee.hpp"
 #include "driver/gpu.hpp"
 #include "selftest/workbench.hpp"

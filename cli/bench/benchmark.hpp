@@ -6,8 +6,8 @@
 
 #include <symmem/group.hpp>
 
-#include "cli/graph_timer.hpp"
-#include "cli/operations.hpp"
+#include "cli/bench/graph_timer.hpp"
+#include "cli/bench/operations.hpp"
 #include "cli/ranks.hpp"
 #include "cli/referee.hpp"
 #include "cli/reports.hpp"

@@ -1,11 +1,11 @@
-#include "cli/benchmark.hpp"
+#include "cli/bench/benchmark.hpp"
 
 #include <algorithm>
 
 #include <symmem/collectives.hpp>
 
-#include "bench/host_timing.hpp"
-#include "cli/workload.hpp"
+#include "cli/bench/host_timing.hpp"
+#include "cli/bench/workload.hpp"
 
 namespace symmem::cli {
 

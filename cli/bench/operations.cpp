@@ -1,4 +1,4 @@
-#include "cli/operations.hpp"
+#include "cli/bench/operations.hpp"
 
 #include "support/ascii.hpp"
 #include "support/errors.hpp"

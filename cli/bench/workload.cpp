@@ -1,4 +1,4 @@
-#include "cli/workload.hpp"
+#include "cli/bench/workload.hpp"
 
 #include <algorithm>
 #include <cstring>

@@ -1,8 +1,8 @@
 #include <cstddef>
 #include <optional>
 
-#include "cli/bench_printer.hpp"
-#include "cli/benchmark.hpp"
+#include "cli/bench/benchmark.hpp"
+#include "cli/bench/printer.hpp"
 #include "cli/commands.hpp"
 #include "cli/ranks.hpp"
 #include "cli/referee.hpp"

@@ -4,7 +4,7 @@
 #include <functional>
 #include <span>
 
-#include "cli/operations.hpp"
+#include "cli/bench/operations.hpp"
 #include "cli/referee.hpp"
 #include "cli/requests.hpp"
 #include "selftest/reference.hpp"
