@@ -18,8 +18,9 @@
 namespace symmem {
 
 /// Combines all ranks' inputs, in rank order, into every rank's output.
-SYMMEM_API Algorithm all_reduce(const Group& group, const ConstArrayRef& input, const ArrayRef& output,
-                                ReduceOp op = ReduceOp::sum, const Options& options = {});
+SYMMEM_API Algorithm all_reduce(const Group& group, const ConstArrayRef& input,
+                                const ArrayRef& output, ReduceOp op = ReduceOp::sum,
+                                const Options& options = {});
 
 /// The same, into the root's output alone. The others' is ignored, and may be empty.
 SYMMEM_API Algorithm reduce(const Group& group, ConstArrayRef input, ArrayRef output, int root,
