@@ -246,8 +246,17 @@ def test_inductors_own_rewrites_run_on_symmem_once_installed(world):
     once = rank_order_sum(inputs + 1)
     results, [code] = run_and_get_code(torch.compile(layers, fullgraph=True), own)
     assert len(re.findall(r"(?m)^[^#\n']*symm_mem\.one_shot_all_reduce", code)) == 3, code
-    assert "= empty_strided_p2p(" in code, code
     assert_equal(results, ((once + 1) * 2, rank_order_sum(inputs)))
+
+    # Its own symmetric buffers could neither change in size nor be results that the caller keeps.
+    @torch.compile(fullgraph=True, dynamic=True)
+    def with_operand(x):
+        x = x + 1
+        return x, torch.ops.symm_mem.one_shot_all_reduce(x, "sum", name)
+
+    batches = [world.inputs(count) for count in (64, 64, 96)]
+    results = [with_operand(batch[world.rank].clone()) for batch in batches]
+    assert_equal(results, [(batch[world.rank] + 1, rank_order_sum(batch + 1)) for batch in batches])
 
 
 def define_peek():

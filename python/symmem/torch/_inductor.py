@@ -1,10 +1,11 @@
-"""Makes the symmetric buffers of torch's compiler work on every device and release."""
+"""Keeps the symmetric buffers of torch's compiler for the operations that need them, anywhere."""
 
 import random
 from typing import Any
 
-from torch._inductor import ir
+from torch._inductor import comm_lowering, ir
 from torch._inductor.codegen import wrapper
+from torch._inductor.virtualized import V
 
 # An id names a buffer for the life of the process, so it must not follow the user's seed.
 _ids = random.SystemRandom()
@@ -14,6 +15,18 @@ def _is_symmetric(buffer: Any) -> bool:
     return buffer.node is not None and isinstance(
         buffer.node.get_output_spec(), ir.CommBufferLayout
     )
+
+
+def _leave_collectives_operands() -> None:
+    """Ours take ordinary memory, which may have a dynamic shape and may be a graph's output."""
+    realize = comm_lowering.realize_as_comm_buffer
+
+    def realize_for_others(*args: Any, **kwargs: Any) -> None:
+        namespace = getattr(V.graph.current_node.target, "namespace", None)
+        if namespace not in ("symm_mem", "_c10d_functional"):
+            realize(*args, **kwargs)
+
+    setattr(comm_lowering, "realize_as_comm_buffer", realize_for_others)  # noqa: B010
 
 
 def _never_compute_in_place() -> None:
@@ -46,6 +59,7 @@ def _allocate_on_the_cpu_too() -> None:
 
 
 def adapt() -> None:
+    _leave_collectives_operands()
     _never_compute_in_place()
     _allocate_on_the_cpu_too()
     if hasattr(wrapper, "random"):
