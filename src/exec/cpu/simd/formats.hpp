@@ -73,7 +73,8 @@ struct BFloat16Format {
     const Halves kept = lanes_as<std::uint16_t>(even >> 16 | (odd & kUpper));
     const Halves dropped = lanes_as<std::uint16_t>((even & ~kUpper) | odd << 16);
     // An odd last bit tips a tie over the half-way mark, and changes no other case.
-    const Halves rounded = (dropped | (kept & 1)) > 0x8000 ? kept + 1 : kept;
+    const auto past_half = lanes_as<std::int16_t>((dropped | (kept & 1)) ^ 0x8000);
+    const Halves rounded = kept - lanes_as<std::uint16_t>(past_half > 0);  // True is -1.
     // Truncation cannot hide a NaN: it is either a widened input or has the quiet bit.
     return with_canonical_nans(rounded, kept, kInfinity);
   }

@@ -76,13 +76,32 @@ template <std::size_t Count>
   }
 }
 
+/// Widening and rounding fill the CPU's window, which then holds few loads of other cores' lines.
+/// Prefetching this far ahead keeps as many on their way as a plain sum does.
+constexpr std::size_t kPrefetchBytes = 1024;
+
+template <class Fold, class Sources>
+[[gnu::always_inline]] inline void prefetch(const Sources& sources, std::size_t offset,
+                                            std::size_t bytes) {
+  if constexpr (sizeof(typename Fold::Total) > kVectorBytes) {
+    for (const std::byte* source : sources) {
+      for (std::size_t at = 0; at < bytes; at += kLineBytes)
+        __builtin_prefetch(source + offset + at);
+    }
+  }
+}
+
 /// Steps of Count vectors from `offset` to `end`. Given arrays instead of spans, the pointers stay
 /// in registers and the loops over them vanish.
 template <class Fold, std::size_t Count, class Sources, class Destinations>
 [[gnu::always_inline]] inline void run_steps(Sources sources, Destinations destinations,
                                              std::size_t offset, std::size_t end, Stores stores) {
   static_assert(Count % kVectorsPerLine == 0);
+  prefetch<Fold>(sources, offset, end - offset < kPrefetchBytes ? end - offset : kPrefetchBytes);
   for (; offset < end; offset += Count * kVectorBytes) {
+    if (offset + kPrefetchBytes < end) {
+      prefetch<Fold>(sources, offset + kPrefetchBytes, Count * kVectorBytes);
+    }
     Raw results[Count];
     fold_vectors<Fold, Count>(sources, offset, ReadWhole{}, results);
 #pragma GCC unroll 2
