@@ -13,7 +13,6 @@ from torch._higher_order_ops.auto_functionalize import (
     auto_functionalized_v2,
     auto_functionalized_v2_dense,
 )
-from torch._inductor import comm_lowering, ir, lowering
 from torch._inductor.utils import run_and_get_code
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -261,6 +260,9 @@ def test_inductors_own_rewrites_run_on_symmem_once_installed(world):
 
 def define_peek():
     """A user's operation, which needs its operand in symmetric memory."""
+    # Importing these starts CUDA, which the process that forks the ranks must not do.
+    from torch._inductor import comm_lowering, ir, lowering
+
     library = torch.library.Library("user", "DEF")
     library.define("peek(Tensor input, str group_name) -> Tensor")
 
