@@ -155,7 +155,13 @@ TEST_P(Exits, OfAllRanksByAKillLeaveNothingThatHasAName) {
     EXPECT_GT(after.size(), before.size());
     for (const std::string& file : after) {
       const bool is_nameless = !file.starts_with('/') || file.ends_with(" (deleted)");
-      EXPECT_TRUE(before.contains(file) || is_nameless || file.starts_with("/dev/nvidia")) << file;
+      // NVSHMEM makes these for ranks that share a GPU; the manual says that they can be left.
+      const bool is_nvshmems =
+          GetParam().backend == Backend::nvshmem && device_count() < member.size() &&
+          (file.starts_with("/dev/shm/mps_shm_") || file.starts_with("/dev/shm/cuda.shm."));
+      EXPECT_TRUE(before.contains(file) || is_nameless || file.starts_with("/dev/nvidia") ||
+                  is_nvshmems)
+          << file;
     }
     member.meet();
     member.die();

@@ -29,3 +29,9 @@ target_include_directories(symmem_cli_tests PRIVATE ${PROJECT_SOURCE_DIR})
 
 # Here, since the command starts their ranks.
 add_subdirectory(../docs ../docs)
+
+# The first graphs that threads launch on a real GPU must not hold each other up.
+add_test(NAME Command.TimesBarriersOnAGpu
+         COMMAND ${PROJECT_SOURCE_DIR}/tests/docs/with_gpu.sh $<TARGET_FILE:symmem_cli> bench barrier
+                 -n 2 --backend cuda)
+set_tests_properties(Command.TimesBarriersOnAGpu PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
