@@ -22,9 +22,9 @@
 #include "cli/bench/graph_timer.hpp"
 #include "cli/ranks.hpp"
 #include "cli/referee.hpp"
-#include "driver/driver.hpp"
-#include "driver/gpu.hpp"
 #include "exec/cuda/kernel_set.hpp"
+#include "runtime/cuda/driver.hpp"
+#include "runtime/cuda/gpu.hpp"
 #include "selftest/workbench.hpp"
 #include "support/text.hpp"
 

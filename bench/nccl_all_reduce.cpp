@@ -18,7 +18,7 @@
 #include "cli/bench/graph_timer.hpp"
 #include "cli/bench/printer.hpp"
 #include "cli/bench/workload.hpp"
-#include "driver/vendor_library.hpp"
+#include "runtime/vendor_library.hpp"
 #include "support/text.hpp"
 
 namespace symmem::bench {

@@ -4,13 +4,13 @@
 
 #include <symmem/backend.hpp>
 
-#include "api/hosts/forming.hpp"
 #include "cli/commands.hpp"
 #include "cli/json_output.hpp"
 #include "cli/reports.hpp"
 #include "cli/settings.hpp"
 #include "cli/status.hpp"
-#include "driver/driver.hpp"
+#include "group/hosts/forming.hpp"
+#include "runtime/cuda/driver.hpp"
 #include "support/text.hpp"
 
 namespace symmem::cli {

@@ -15,11 +15,11 @@
 #include <symmem/backend.hpp>
 #include <symmem/device/config.hpp>
 
-#include "api/group/group_access.hpp"
 #include "cli/bench/pinning.hpp"
 #include "cli/run/job.hpp"
 #include "cli/settings.hpp"
 #include "cli/status.hpp"
+#include "group/group_access.hpp"
 #include "network/topology.hpp"
 #include "support/errors.hpp"
 

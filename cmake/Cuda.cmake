@@ -51,7 +51,7 @@ function(symmem_compile_cuda output source)
   if(SYMMEM_WARNINGS_AS_ERRORS)
     set(strictness -Werror all-warnings)
   endif()
-  cmake_path(GET source FILENAME name)
+  cmake_path(GET output FILENAME name)
   add_custom_command(
     OUTPUT ${output}
     COMMAND ${SYMMEM_NVCC} -std=c++20 -O3 --fmad=false ${strictness} ${ARGN}

@@ -39,7 +39,7 @@ set_target_properties(_core _torch_ops PROPERTIES UNITY_BUILD "${unity}")
 if(SYMMEM_BUILD_TESTS AND NOT SKBUILD)
   symmem_add_extension(_conformance ${PROJECT_SOURCE_DIR}/tests/python/conformance.cpp
                        $<TARGET_OBJECTS:symmem_selftest>)
-  target_link_libraries(_conformance PRIVATE symmem_reference symmem_driver)
+  target_link_libraries(_conformance PRIVATE symmem_reference symmem_runtime)
 endif()
 foreach(library nanobind-static nanobind-static-abi3)
   if(TARGET ${library})

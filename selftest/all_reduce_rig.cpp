@@ -42,7 +42,7 @@ std::string describe(const AllReduceCase& call) {
 }
 
 AllReduceRig::AllReduceRig(Workbench& bench, std::size_t capacity) : bench_(&bench) {
-  const std::size_t bytes = capacity + 2 * Guarded::kGuardBytes + kShifts * sizeof(std::uint64_t);
+  const std::size_t bytes = capacity + 2 * Guarded::kGuardBytes + kShifts * 16;
   for (auto& region : ordinary_) region = bench.allocate(bytes);
   for (auto& buffer : symmetric_) {
     buffer = bench.group().allocate<std::byte>(bytes, bench.stream());

@@ -31,6 +31,7 @@ Verdict compare(std::span<const std::byte> actual, std::span<const std::byte> ex
   }
   if (actual.empty() || std::memcmp(actual.data(), expected.data(), actual.size()) == 0) return {};
 
+  element_size = std::min(element_size, sizeof(std::uint64_t));
   const std::size_t count = actual.size() / element_size;
   std::size_t first = 0;
   std::size_t wrong = 0;

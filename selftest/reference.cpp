@@ -11,48 +11,66 @@
 namespace symmem::selftest {
 namespace {
 
-float widen(BFloat16 value) {
-  return std::bit_cast<float>(std::uint32_t{value.bits} << 16);
-}
+using detail::NarrowFloat;
 
-float widen(Float16 value) {
-  const std::uint32_t exponent = (value.bits >> 10) & 0x1F;
-  const std::uint32_t fraction = value.bits & 0x3FF;
-  const std::uint32_t wide_exponent = exponent == 0x1F ? 0xFF : exponent + (127 - 15);
-  const float magnitude = exponent == 0
-                              ? static_cast<float>(fraction) * 0x1p-24F
-                              : std::bit_cast<float>(wide_exponent << 23 | fraction << 13);
-  return (value.bits & 0x8000) != 0 ? -magnitude : magnitude;
-}
+/// The bit fields of a real number. An integer has no exponent.
+struct Layout {
+  int width;
+  int exponent_bits;
+
+  [[nodiscard]] constexpr int fraction_bits() const { return width - 1 - exponent_bits; }
+  [[nodiscard]] constexpr int bias() const { return (1 << (exponent_bits - 1)) - 1; }
+  [[nodiscard]] constexpr std::uint64_t sign() const { return std::uint64_t{1} << (width - 1); }
+  [[nodiscard]] constexpr std::uint64_t fraction() const { return (sign() >> exponent_bits) - 1; }
+  /// With under five bits, the top exponent is spent on numbers too, and only its last is a NaN.
+  [[nodiscard]] constexpr bool has_infinity() const { return exponent_bits >= 5; }
+  /// The first magnitude that is not finite.
+  [[nodiscard]] constexpr std::uint64_t infinity() const {
+    return sign() - 1 - (has_infinity() ? fraction() : 0);
+  }
+};
 
 template <class T>
-T widen(T value) {
-  return value;
-}
+constexpr Layout kLayoutOf = {8 * sizeof(T), detail::info_of(*kDataTypeOf<T>).exponent_bits};
 
-/// `bits` without its last `dropped` bits, rounded to nearest even.
-std::uint32_t round_off(std::uint32_t bits, int dropped) {
-  const std::uint32_t kept = bits >> dropped;
-  const std::uint32_t rest = bits - (kept << dropped);
-  const std::uint32_t half = 1U << (dropped - 1);
-  return kept + static_cast<std::uint32_t>(rest > half || (rest == half && kept % 2 == 1));
-}
-
-std::uint32_t float16_magnitude(float magnitude) {
-  if (magnitude >= 0x1p16F) return 0x7C00;
-  if (magnitude < 0x1p-14F) return static_cast<std::uint32_t>(std::nearbyint(magnitude * 0x1p24F));
-  return round_off(std::bit_cast<std::uint32_t>(magnitude) - ((127U - 15) << 23), 13);
+template <class T>
+auto widen(T value) {
+  if constexpr (NarrowFloat<T>) {
+    constexpr Layout kLayout = kLayoutOf<T>;
+    static const std::vector<float> magnitudes = [&] {
+      std::vector<float> all(kLayout.sign(), std::numeric_limits<float>::quiet_NaN());
+      for (std::uint64_t bits = 0; bits < kLayout.infinity(); ++bits) {
+        const auto exponent = static_cast<int>(bits >> kLayout.fraction_bits());
+        const auto digits =
+            (bits & kLayout.fraction()) + (exponent > 0 ? kLayout.fraction() + 1 : 0);
+        all[bits] = std::ldexp(static_cast<float>(digits),
+                               std::max(exponent, 1) - kLayout.bias() - kLayout.fraction_bits());
+      }
+      if (kLayout.has_infinity()) all[kLayout.infinity()] = std::numeric_limits<float>::infinity();
+      return all;
+    }();
+    const float magnitude = magnitudes[value.bits & (kLayout.sign() - 1)];
+    return (value.bits & kLayout.sign()) != 0 ? -magnitude : magnitude;
+  } else {
+    return value;
+  }
 }
 
 template <class T, class Wide>
 T narrow(Wide value) {
-  if constexpr (std::is_same_v<T, Float16>) {
-    if (std::isnan(value)) return {0x7FFF};
-    const std::uint32_t sign = std::signbit(value) ? 0x8000 : 0;
-    return {static_cast<std::uint16_t>(sign | float16_magnitude(std::fabs(value)))};
-  } else if constexpr (std::is_same_v<T, BFloat16>) {
-    if (std::isnan(value)) return {0x7FFF};
-    return {static_cast<std::uint16_t>(round_off(std::bit_cast<std::uint32_t>(value), 16))};
+  if constexpr (NarrowFloat<T>) {
+    using Bits = decltype(T::bits);
+    constexpr Layout kLayout = kLayoutOf<T>;
+    if (std::isnan(value)) return {static_cast<Bits>(kLayout.sign() - 1)};
+    const double magnitude = std::min(std::fabs(double{value}), 0x1p128);
+    const int exponent = std::max(std::ilogb(magnitude), 1 - kLayout.bias());
+    // Rounded to nearest even. A carry out of the digits goes into the exponent.
+    const auto digits = static_cast<std::uint64_t>(
+        std::nearbyint(std::ldexp(magnitude, kLayout.fraction_bits() - exponent)));
+    const std::uint64_t bits = (exponent + kLayout.bias() - 1) * (kLayout.fraction() + 1) + digits;
+    const std::uint64_t largest = kLayout.infinity() - (sizeof(T) == 1 ? 1 : 0);
+    return {
+        static_cast<Bits>((std::signbit(value) ? kLayout.sign() : 0) | std::min(bits, largest))};
   } else if constexpr (std::is_same_v<T, float>) {
     return std::isnan(value) ? std::bit_cast<float>(~std::uint32_t{0} >> 1) : value;
   } else if constexpr (std::is_same_v<T, double>) {
@@ -60,6 +78,12 @@ T narrow(Wide value) {
   } else {
     return value;
   }
+}
+
+bool combine(bool left, bool right, ReduceOp op) {
+  if (op == ReduceOp::bit_xor) return left != right;
+  const bool is_or = op == ReduceOp::sum || op == ReduceOp::max || op == ReduceOp::bit_or;
+  return is_or ? left || right : left && right;
 }
 
 template <std::floating_point T>
@@ -150,22 +174,11 @@ constexpr std::uint64_t mix(std::uint64_t value) {
   return value ^ (value >> 31);
 }
 
-/// The bit fields of an element. An integer has no exponent.
-struct Layout {
-  int width;
-  int exponent_bits;
-
-  [[nodiscard]] constexpr int fraction_bits() const { return width - 1 - exponent_bits; }
-  [[nodiscard]] constexpr std::uint64_t sign() const { return std::uint64_t{1} << (width - 1); }
-  [[nodiscard]] constexpr std::uint64_t fraction() const { return (sign() >> exponent_bits) - 1; }
-  [[nodiscard]] constexpr std::uint64_t infinity() const { return sign() - 1 - fraction(); }
-};
-
 std::uint64_t ordinary_bits(Layout layout, std::uint64_t random) {
   if (layout.exponent_bits == 0) return random;
   // Magnitudes from 2^-12 to 2^4: so far apart that even float32 sums of 16-bit values round.
-  const std::uint64_t bias = (std::uint64_t{1} << (layout.exponent_bits - 1)) - 1;
-  const std::uint64_t exponent = bias - 12 + (random >> 56) % 16;
+  const std::uint64_t least = std::max(layout.bias() - 12, 0);
+  const std::uint64_t exponent = least + (random >> 56) % (layout.bias() + 4 - least);
   return (random & (layout.sign() | layout.fraction())) | exponent << layout.fraction_bits();
 }
 
@@ -201,19 +214,20 @@ std::uint64_t special_bits(Layout layout, std::uint64_t theme, std::uint64_t ran
   return random;
 }
 
-template <class Bits, int kExponentBits>
+template <class T>
 std::vector<std::byte> generate_as(const Inputs& inputs, int rank) {
-  constexpr Layout kLayout = {8 * sizeof(Bits), kExponentBits};
+  constexpr Layout kLayout = kLayoutOf<T>;
   const std::uint64_t common = mix(inputs.seed);
   const std::uint64_t own = mix(common ^ mix(rank));
-  std::vector<std::byte> result(inputs.count * sizeof(Bits));
-  for (std::size_t index = 0; index < inputs.count; ++index) {
+  std::vector<std::byte> result(inputs.count * size_of(inputs.type));
+  for (std::size_t index = 0; index < result.size() / sizeof(T); ++index) {
     const std::uint64_t random = mix(own + index);
-    const auto bits = static_cast<Bits>(
-        inputs.values == Values::special    ? special_bits(kLayout, mix(common + index), random)
-        : inputs.values == Values::summable ? summable_bits(kLayout, random)
-                                            : ordinary_bits(kLayout, random));
-    std::memcpy(&result[index * sizeof(Bits)], &bits, sizeof(Bits));
+    const std::uint64_t bits = inputs.type == DataType::boolean ? random & 1
+                               : inputs.values == Values::special
+                                   ? special_bits(kLayout, mix(common + index), random)
+                               : inputs.values == Values::summable ? summable_bits(kLayout, random)
+                                                                   : ordinary_bits(kLayout, random);
+    std::memcpy(&result[index * sizeof(T)], &bits, sizeof(T));
   }
   return result;
 }
@@ -221,33 +235,15 @@ std::vector<std::byte> generate_as(const Inputs& inputs, int rank) {
 }  // namespace
 
 std::vector<std::byte> generate(const Inputs& inputs, int rank) {
-  switch (inputs.type) {
-    case DataType::float32: return generate_as<std::uint32_t, 8>(inputs, rank);
-    case DataType::float64: return generate_as<std::uint64_t, 11>(inputs, rank);
-    case DataType::float16: return generate_as<std::uint16_t, 5>(inputs, rank);
-    case DataType::bfloat16: return generate_as<std::uint16_t, 8>(inputs, rank);
-    case DataType::int8:
-    case DataType::uint8: return generate_as<std::uint8_t, 0>(inputs, rank);
-    case DataType::int32: return generate_as<std::uint32_t, 0>(inputs, rank);
-    case DataType::int64: return generate_as<std::uint64_t, 0>(inputs, rank);
-  }
-  throw std::invalid_argument("not a DataType");
+  return detail::visit_scalar(inputs.type,
+                              [&]<class T>(T) { return generate_as<T>(inputs, rank); });
 }
 
 std::vector<std::byte> reduce(std::span<const std::vector<std::byte>> ranks, DataType type,
                               ReduceOp op, std::span<const int> hosts) {
-  if (!is_defined(type, op)) throw std::invalid_argument("a bitwise operator needs integers");
-  switch (type) {
-    case DataType::float32: return reduce_as<float>(ranks, op, hosts);
-    case DataType::float64: return reduce_as<double>(ranks, op, hosts);
-    case DataType::float16: return reduce_as<Float16>(ranks, op, hosts);
-    case DataType::bfloat16: return reduce_as<BFloat16>(ranks, op, hosts);
-    case DataType::int8: return reduce_as<std::int8_t>(ranks, op, hosts);
-    case DataType::uint8: return reduce_as<std::uint8_t>(ranks, op, hosts);
-    case DataType::int32: return reduce_as<std::int32_t>(ranks, op, hosts);
-    case DataType::int64: return reduce_as<std::int64_t>(ranks, op, hosts);
-  }
-  throw std::invalid_argument("not a DataType");
+  if (!has_operator(type, op)) throw std::invalid_argument("the type lacks that operator");
+  if (type == DataType::boolean) return reduce_as<bool>(ranks, op, hosts);
+  return detail::visit_scalar(type, [&]<class T>(T) { return reduce_as<T>(ranks, op, hosts); });
 }
 
 std::vector<std::byte> expected_reduction(const Inputs& inputs, std::span<const int> hosts,
@@ -260,13 +256,15 @@ std::vector<std::byte> expected_reduction(const Inputs& inputs, std::span<const 
 }
 
 std::vector<float> to_floats(std::span<const std::byte> elements, DataType type) {
-  if (type == DataType::float16) return widen_all<Float16>(elements);
-  return type == DataType::bfloat16 ? widen_all<BFloat16>(elements) : widen_all<float>(elements);
+  return detail::visit_scalar(type, [&]<class T>(T) {
+    return widen_all<std::conditional_t<NarrowFloat<T>, T, float>>(elements);
+  });
 }
 
 std::vector<std::byte> from_floats(std::span<const float> values, DataType type) {
-  if (type == DataType::float16) return narrow_all<Float16>(values);
-  return type == DataType::bfloat16 ? narrow_all<BFloat16>(values) : narrow_all<float>(values);
+  return detail::visit_scalar(type, [&]<class T>(T) {
+    return narrow_all<std::conditional_t<NarrowFloat<T>, T, float>>(values);
+  });
 }
 
 }  // namespace symmem::selftest

@@ -8,21 +8,19 @@
 
 #include <symmem/types.hpp>
 
+#include "support/arithmetic.hpp"
+
 // What a reduction must give, bit for bit, as plain scalar loops that share no code with the
 // library; and inputs to try it on.
 namespace symmem::selftest {
 
-inline constexpr std::array kDataTypes = {DataType::float32,  DataType::float64, DataType::float16,
-                                          DataType::bfloat16, DataType::int8,    DataType::uint8,
-                                          DataType::int32,    DataType::int64};
-inline constexpr std::array kReduceOps = {ReduceOp::sum,    ReduceOp::avg,    ReduceOp::product,
-                                          ReduceOp::min,    ReduceOp::max,    ReduceOp::bit_and,
-                                          ReduceOp::bit_or, ReduceOp::bit_xor};
-
-/// False for a bitwise operator on floats.
-constexpr bool is_defined(DataType type, ReduceOp op) noexcept {
-  return !is_floating(type) || op < ReduceOp::bit_and;
-}
+inline constexpr auto kDataTypes = [] {
+  std::array<DataType, detail::kTypeCount> types{};
+  for (std::size_t row = 0; row < types.size(); ++row) types[row] = detail::kTypes[row].type;
+  return types;
+}();
+using detail::has_operator;
+using detail::kReduceOps;
 
 enum class Values : std::uint8_t {
   /// Finite, and of mixed sign and magnitude, so that a sum depends on its order.
@@ -44,10 +42,11 @@ struct Inputs {
 /// One rank's elements. An element depends on the seed, the rank and its index, not on the count.
 std::vector<std::byte> generate(const Inputs& inputs, int rank);
 
-/// Combines equally long arrays in their order. 16-bit floats accumulate in float32 and round once,
+/// Combines equally long arrays in their order. Narrow floats accumulate in float32 and round once,
 /// after avg has divided. Integers wrap, and their avg rounds toward zero. min and max propagate
-/// NaN and put -0 below +0. A NaN result has sign 0 and every other bit 1. Given each
-/// array's host, it combines those of each host first, and then the hosts' totals.
+/// NaN and put -0 below +0. 8-bit floats saturate, and bools add with "or". A NaN result has sign 0
+/// and every other bit 1. Given each array's host, it combines those of each host first, and then
+/// the hosts' totals.
 std::vector<std::byte> reduce(std::span<const std::vector<std::byte>> ranks, DataType type,
                               ReduceOp op, std::span<const int> hosts = {});
 
@@ -55,7 +54,7 @@ std::vector<std::byte> reduce(std::span<const std::vector<std::byte>> ranks, Dat
 std::vector<std::byte> expected_reduction(const Inputs& inputs, std::span<const int> hosts,
                                           ReduceOp op);
 
-/// Between float and float32, float16 or bfloat16, rounding to nearest even.
+/// Between float and a floating type that is no wider, rounding to nearest even.
 std::vector<float> to_floats(std::span<const std::byte> elements, DataType type);
 std::vector<std::byte> from_floats(std::span<const float> values, DataType type);
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <new>
 
-#include "driver/driver.hpp"
-#include "driver/gpu.hpp"
+#include "runtime/cuda/driver.hpp"
+#include "runtime/cuda/gpu.hpp"
 
 namespace symmem::selftest {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <symmem/symmem.hpp>
 
-#include "driver/cuda_types.hpp"
+#include "runtime/cuda/cuda_types.hpp"
 
 namespace symmem::selftest {
 

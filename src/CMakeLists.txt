@@ -1,18 +1,19 @@
 add_subdirectory(support)
 add_subdirectory(bootstrap)
-add_subdirectory(driver)
+add_subdirectory(runtime)
 add_subdirectory(backend)
 add_subdirectory(network)
 add_subdirectory(memory)
 add_subdirectory(exec)
+add_subdirectory(group)
+add_subdirectory(operations)
 add_subdirectory(api)
 
 # What users link. Public functions are defined in these layers, and pull in the others.
-add_library(symmem SHARED $<TARGET_OBJECTS:symmem_core> $<TARGET_OBJECTS:symmem_backend>
-                          $<TARGET_OBJECTS:symmem_support>)
+add_library(symmem SHARED $<TARGET_OBJECTS:symmem_core> $<TARGET_OBJECTS:symmem_operations>
+                          $<TARGET_OBJECTS:symmem_backend> $<TARGET_OBJECTS:symmem_support>)
 add_library(symmem::symmem ALIAS symmem)
-target_link_libraries(symmem PRIVATE symmem_exec symmem_memory symmem_network
-                             PUBLIC $<BUILD_INTERFACE:Threads::Threads>)
+target_link_libraries(symmem PRIVATE symmem_group PUBLIC $<BUILD_INTERFACE:Threads::Threads>)
 target_include_directories(symmem INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(symmem INTERFACE cxx_std_20)
 # Never unloaded: its threads and fork handler may outlive a dlclose.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cli/bench/operations.hpp"
+#include "support/arithmetic.hpp"
 #include "support/ascii.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
@@ -76,9 +77,11 @@ Buffers parse_buffers(const std::string& text) {
 }
 
 void reject_conflicts(const BenchRequest& request) {
-  if (is_floating(request.type) && request.reduce_op >= ReduceOp::bit_and) {
-    reject("--op ", to_string(request.reduce_op), " needs integers, not ", to_string(request.type),
-           "; try --dtype int32");
+  if (!detail::has_operator(request.type, request.reduce_op)) {
+    const bool is_bitwise = detail::is_bitwise(request.reduce_op);
+    reject("--op ", to_string(request.reduce_op),
+           is_bitwise ? " needs integers, not " : " is not defined for ", to_string(request.type),
+           "; try --dtype ", is_bitwise ? "int32" : "float32");
   }
   const bool reads_peers = request.algorithm == Algorithm::one_shot ||
                            request.algorithm == Algorithm::two_shot ||

@@ -4,7 +4,7 @@
 
 #include <symmem/collectives.hpp>
 
-#include "driver/driver.hpp"
+#include "runtime/cuda/driver.hpp"
 
 namespace symmem::cli {
 

@@ -6,7 +6,7 @@
 
 #include "cli/bench/host_timing.hpp"
 #include "cli/referee.hpp"
-#include "driver/gpu.hpp"
+#include "runtime/cuda/gpu.hpp"
 #include "selftest/workbench.hpp"
 
 namespace symmem::cli {

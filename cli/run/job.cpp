@@ -15,7 +15,7 @@
 #include <set>
 #include <system_error>
 
-#include "bootstrap/launch/obituary.hpp"
+#include "bootstrap/launch/exit_notice.hpp"
 #include "cli/run/process_tree.hpp"
 #include "cli/run/signal_queue.hpp"
 #include "cli/status.hpp"
@@ -137,7 +137,7 @@ class Job {
     const pid_t pid = ::waitpid(which, &outcome, WNOHANG);
     if (pid <= 0) return false;
     const auto rank = running_.extract(pid);
-    if (rank) obituaries_.push_back(detail::announce_end(id_, rank.mapped()));
+    if (rank) exit_notices_.push_back(detail::announce_end(id_, rank.mapped()));
     if (rank && outcome != 0 && !ending_) record_failure(rank.mapped(), outcome);
     return true;
   }
@@ -170,7 +170,7 @@ class Job {
 
   Report report_;
   std::string id_ = detail::random_id();
-  std::vector<detail::UniqueFd> obituaries_;
+  std::vector<detail::UniqueFd> exit_notices_;
   SignalQueue signals_;
   ProcessTree tree_;
   std::map<pid_t, int> running_;

@@ -7,7 +7,6 @@
 #include <string_view>
 #include <vector>
 
-#include "api/group/group_access.hpp"
 #include "cli/bench/host_timing.hpp"
 #include "cli/commands.hpp"
 #include "cli/ranks.hpp"
@@ -18,6 +17,7 @@
 #include "cli/tune/table_file.hpp"
 #include "exec/executor.hpp"
 #include "exec/tuning_table.hpp"
+#include "group/group_access.hpp"
 #include "support/text.hpp"
 
 namespace symmem::cli {

@@ -6,11 +6,11 @@
 #include <symmem/collectives.hpp>
 #include <symmem/norm.hpp>
 
-#include "api/group/group_access.hpp"
 #include "cli/bench/host_timing.hpp"
 #include "cli/bench/operations.hpp"
 #include "cli/bench/workload.hpp"
 #include "exec/executor.hpp"
+#include "group/group_access.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 

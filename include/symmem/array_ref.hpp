@@ -66,7 +66,8 @@ struct BasicArrayRef {
 using ArrayRef = BasicArrayRef<void>;
 using ConstArrayRef = BasicArrayRef<const void>;
 
-/// What operations that only move data take: an ArrayRef, or an array of any plain type, as bytes.
+/// What operations that only move data take: an ArrayRef, or an array of any other plain type, as
+/// bytes.
 template <class Void>
 struct BasicDataRef : BasicArrayRef<Void> {
   BasicDataRef() = default;

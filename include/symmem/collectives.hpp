@@ -11,9 +11,9 @@
 
 // Every rank makes the same calls in the same order on a lane. On the host a call blocks; on a GPU
 // it is enqueued on `options.stream`, and may be captured in a graph. Each returns the algorithm
-// that ran. Below, W is the number of ranks, and blocks lie in rank order.
+// that ran. Below, W is the number of ranks, and shards lie in rank order.
 //
-// An output does not overlap the input, except in place: where this rank's own block is the same
+// An output does not overlap the input, except in place: where this rank's own shard is the same
 // memory in both.
 namespace symmem {
 
@@ -26,11 +26,11 @@ SYMMEM_API Algorithm all_reduce(const Group& group, const ConstArrayRef& input,
 SYMMEM_API Algorithm reduce(const Group& group, ConstArrayRef input, ArrayRef output, int root,
                             ReduceOp op = ReduceOp::sum, const Options& options = {});
 
-/// The input has W blocks, and rank r gets the reduction of all ranks' block r.
+/// The input has W shards, and rank r gets the reduction of all ranks' shard r.
 SYMMEM_API Algorithm reduce_scatter(const Group& group, ConstArrayRef input, ArrayRef output,
                                     ReduceOp op = ReduceOp::sum, const Options& options = {});
 
-/// Block r of every output is rank r's input.
+/// Shard r of every output is rank r's input.
 SYMMEM_API Algorithm all_gather(const Group& group, ConstDataRef input, DataRef output,
                                 const Options& options = {});
 
@@ -39,7 +39,7 @@ SYMMEM_API Algorithm all_gather(const Group& group, ConstDataRef input, DataRef 
 SYMMEM_API Algorithm gather(const Group& group, ConstDataRef input, DataRef output, int root,
                             const Options& options = {});
 
-/// Rank r's output is block r of the root's input. The others' input may be empty, so it is read in
+/// Rank r's output is shard r of the root's input. The others' input may be empty, so it is read in
 /// place only if the options ask for one_shot.
 SYMMEM_API Algorithm scatter(const Group& group, ConstDataRef input, DataRef output, int root,
                              const Options& options = {});
@@ -47,11 +47,11 @@ SYMMEM_API Algorithm scatter(const Group& group, ConstDataRef input, DataRef out
 SYMMEM_API Algorithm broadcast(const Group& group, DataRef data, int root,
                                const Options& options = {});
 
-/// Block s of rank r's output is block r of rank s's input.
+/// Shard s of rank r's output is shard r of rank s's input.
 SYMMEM_API Algorithm all_to_all(const Group& group, ConstDataRef input, DataRef output,
                                 const Options& options = {});
 
-/// The same with packed blocks of the given numbers of elements, by rank. What one rank sends must
+/// The same with packed shards of the given numbers of elements, by rank. What one rank sends must
 /// be what the other expects. Not in place. For counts on the device, see experts.hpp.
 SYMMEM_API Algorithm all_to_all(const Group& group, ConstArrayRef input,
                                 std::span<const std::size_t> send_counts, ArrayRef output,
@@ -61,7 +61,7 @@ SYMMEM_API Algorithm all_to_all(const Group& group, ConstArrayRef input,
 /// Completes once every rank has entered it; what they wrote before is then visible.
 SYMMEM_API Algorithm barrier(const Group& group, const Options& options = {});
 
-// Matrices. A block is one of W equal parts along an axis.
+// Matrices. A shard is one of W equal parts along an axis.
 
 SYMMEM_API Algorithm all_gather(const Group& group, const ConstMatrixRef& input,
                                 const MatrixRef& output, Axis axis, const Options& options = {});
@@ -75,8 +75,8 @@ SYMMEM_API Algorithm all_to_all(const Group& group, const ConstMatrixRef& input,
                                 const MatrixRef& output, Axis scatter_axis, Axis gather_axis,
                                 const Options& options = {});
 
-/// Cuts the input along `axis` into blocks that end at `ends`, and reduces block i onto `roots[i]`.
-/// `outputs` are this rank's blocks, in order.
+/// Cuts the input along `axis` into shards that end at `ends`, and reduces shard i onto `roots[i]`.
+/// `outputs` are this rank's shards, in order.
 SYMMEM_API Algorithm reduce_scatter(const Group& group, const ConstMatrixRef& input, Axis axis,
                                     std::span<const std::size_t> ends, std::span<const int> roots,
                                     std::span<const MatrixRef> outputs, ReduceOp op = ReduceOp::sum,

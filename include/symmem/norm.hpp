@@ -18,7 +18,7 @@ struct RmsNorm {
   ConstArrayRef residual = {};
   /// Gets the sum with the residual, before it is normalised.
   ArrayRef residual_output = {};
-  /// uint8. Gets the result divided by `scale`, as saturated fp8 (e4m3).
+  /// float8_e4m3, or its bytes as uint8. Gets the result divided by `scale`, saturated.
   ArrayRef fp8_output = {};
   /// One float32, in the memory of the group's device; 1 if absent.
   ConstArrayRef scale = {};

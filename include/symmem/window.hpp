@@ -18,7 +18,7 @@
 namespace symmem {
 namespace detail {
 class GroupState;
-struct SharedBlock;
+struct WindowState;
 
 template <class T>
 concept Word = std::same_as<T, std::uint32_t> || std::same_as<T, std::uint64_t>;
@@ -72,14 +72,14 @@ class SYMMEM_API WindowBase {
   template <class>
   friend class symmem::Window;
 
-  WindowBase(std::shared_ptr<GroupState> group, std::shared_ptr<const SharedBlock> block,
+  WindowBase(std::shared_ptr<GroupState> group, std::shared_ptr<const WindowState> state,
              Bytes local) noexcept;
 
   [[nodiscard]] std::byte* peer_data(int rank) const;
   [[nodiscard]] std::byte* multicast_data() const noexcept;
   [[nodiscard]] const Bytes& bytes() const noexcept { return local_; }
   [[nodiscard]] WindowBase with_bytes(Bytes local) const noexcept {
-    return {group_, block_, std::move(local)};
+    return {group_, state_, std::move(local)};
   }
   [[nodiscard]] device::Signals signals(const Options& options) const;
 
@@ -96,7 +96,7 @@ class SYMMEM_API WindowBase {
 
   std::shared_ptr<GroupState> group_;
   Bytes local_;
-  std::shared_ptr<const SharedBlock> block_;
+  std::shared_ptr<const WindowState> state_;
 };
 
 }  // namespace detail

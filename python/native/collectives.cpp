@@ -255,22 +255,22 @@ void bind_collectives(nb::module_& module) {
   define(module, "reduce", py_reduce, "The same, into the root's output alone.", group, input,
          output, "root"_a, op);
   define(module, "reduce_scatter", py_reduce_scatter,
-         "Rank r gets the reduction of block r: of the flat input, or along axis 0 or 1.", group,
+         "Rank r gets the reduction of shard r: of the flat input, or along axis 0 or 1.", group,
          input, output, op, "axis"_a = nb::none());
   define(module, "all_gather", py_all_gather,
-         "Block r of the output, flat or along axis 0 or 1, is rank r's input.", group, input,
+         "Shard r of the output, flat or along axis 0 or 1, is rank r's input.", group, input,
          output, "axis"_a = nb::none());
-  define(module, "gather", py_rooted<gather>, "Block r of the root's output is rank r's input.",
+  define(module, "gather", py_rooted<gather>, "Shard r of the root's output is rank r's input.",
          group, input, output, "root"_a);
-  define(module, "scatter", py_rooted<scatter>, "Rank r gets block r of the root's input.", group,
+  define(module, "scatter", py_rooted<scatter>, "Rank r gets shard r of the root's input.", group,
          input, output, "root"_a);
   define(module, "broadcast", py_broadcast, "Gives every rank the root's data.", group, "data"_a,
          "root"_a);
   define(module, "all_to_all", py_all_to_all,
-         "Block s of rank r is block r of rank s. `axes` are those that cut the input and output.",
+         "Shard s of rank r is shard r of rank s. `axes` are those that cut the input and output.",
          group, input, output, "axes"_a = nb::none());
   define(module, "all_to_all_v", py_all_to_all_v,
-         "The same with packed blocks of the given numbers of elements.", group, input,
+         "The same with packed shards of the given numbers of elements.", group, input,
          "send_counts"_a, output, "receive_counts"_a);
   define(module, "tile_reduce", py_tile_reduce,
          "Reduces the matrix `inputs[i]` onto `roots[i]`; `outputs` are this rank's, in order.",

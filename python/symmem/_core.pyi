@@ -467,7 +467,7 @@ def reduce_scatter(
     max_blocks: int | None = 0,
 ) -> str:
     """
-    Rank r gets the reduction of block r: of the flat input, or along axis 0 or 1.
+    Rank r gets the reduction of shard r: of the flat input, or along axis 0 or 1.
     """
 
 def all_gather(
@@ -482,7 +482,7 @@ def all_gather(
     algorithm: str | None = "auto",
     max_blocks: int | None = 0,
 ) -> str:
-    """Block r of the output, flat or along axis 0 or 1, is rank r's input."""
+    """Shard r of the output, flat or along axis 0 or 1, is rank r's input."""
 
 def gather(
     group: Group,
@@ -496,7 +496,7 @@ def gather(
     algorithm: str | None = "auto",
     max_blocks: int | None = 0,
 ) -> str:
-    """Block r of the root's output is rank r's input."""
+    """Shard r of the root's output is rank r's input."""
 
 def scatter(
     group: Group,
@@ -510,7 +510,7 @@ def scatter(
     algorithm: str | None = "auto",
     max_blocks: int | None = 0,
 ) -> str:
-    """Rank r gets block r of the root's input."""
+    """Rank r gets shard r of the root's input."""
 
 def broadcast(
     group: Group,
@@ -538,7 +538,7 @@ def all_to_all(
     max_blocks: int | None = 0,
 ) -> str:
     """
-    Block s of rank r is block r of rank s. `axes` are those that cut the input and output.
+    Shard s of rank r is shard r of rank s. `axes` are those that cut the input and output.
     """
 
 def all_to_all_v(
@@ -554,7 +554,7 @@ def all_to_all_v(
     algorithm: str | None = "auto",
     max_blocks: int | None = 0,
 ) -> str:
-    """The same with packed blocks of the given numbers of elements."""
+    """The same with packed shards of the given numbers of elements."""
 
 def tile_reduce(
     group: Group,

@@ -42,7 +42,7 @@ AllReduceCase sum_of(DataType type, std::size_t count, Route route) {
 void add_arithmetic(Cases& cases, const std::vector<Route>& routes, Values values) {
   for (const DataType type : kDataTypes) {
     for (const ReduceOp op : kReduceOps) {
-      if (!is_defined(type, op)) continue;
+      if (!has_operator(type, op)) continue;
       const std::size_t turn = cases.size();
       AllReduceCase call = sum_of(type, 601 + turn % 64, rotate(routes, turn));
       call.op = op;

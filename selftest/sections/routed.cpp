@@ -110,7 +110,7 @@ class RoutedTrials {
     const std::size_t turn = trials_.size() * 2654435761U >> 8;
     call.type = rotate(kDataTypes, turn);
     call.op = rotate(kReduceOps, turn / 8);
-    if (turn / 64 % 2 == 0 || !is_defined(call.type, call.op)) call.op = ReduceOp::sum;
+    if (turn / 64 % 2 == 0 || !has_operator(call.type, call.op)) call.op = ReduceOp::sum;
     call.root = turn / 128 % ranks_;
     call.shift = turn % 3 / 2;
     const std::size_t count = bytes == 0 ? 0 : std::max<std::size_t>(bytes / size_of(call.type), 1);

@@ -94,9 +94,10 @@ void check_tiles(Workbench& bench, Depth depth, SectionResult& section) {
       for (const Axis axis : {Axis::rows, Axis::columns}) {
         for (const bool is_by_offsets : {false, true}) {
           const std::size_t turn = trials.size();
+          const DataType type = rotate(kDataTypes, turn / 3);
+          const ReduceOp op = rotate(std::array{ReduceOp::sum, ReduceOp::avg, ReduceOp::max}, turn);
           trials.push_back(strips_trial(
-              {is_by_offsets, axis, placement, rotate(kDataTypes, turn / 3),
-               rotate(std::array{ReduceOp::sum, ReduceOp::avg, ReduceOp::max}, turn),
+              {is_by_offsets, axis, placement, type, has_operator(type, op) ? op : ReduceOp::sum,
                turn % 7 < 3 ? equal : uneven,
                rotate(std::array<std::size_t, 3>{1, 64, 301}, turn / 2), turn % 5, turn % 11 / 6},
               algorithm));

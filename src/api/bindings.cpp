@@ -1,8 +1,7 @@
 #include "api/bindings.hpp"
 
-#include "api/collective_call.hpp"
-#include "api/hosts/operations.hpp"
-#include "driver/gpu.hpp"
+#include "group/collective_call.hpp"
+#include "operations/barrier/calls.hpp"
 
 namespace symmem::detail {
 
@@ -26,9 +25,7 @@ void barrier_over(const Group& group, std::size_t count, std::uint64_t digest,
                   const Options& options) {
   CollectiveCall::run(group, Operation::barrier, options, [&](CollectiveCall& call) {
     if (count > kMostElements) reject(count, " elements overflow the size of memory");
-    const SignatureFields fields{.type = DataType::uint8, .count = count, .shape = digest};
-    return call.spans_hosts() ? barrier_across_hosts(call, fields)
-                              : call.launch(fields, {Algorithm::packet, Protocol::meet});
+    return launch_barrier(call, {.type = DataType::uint8, .count = count, .shape = digest});
   });
 }
 
@@ -37,10 +34,7 @@ void rendezvous_implicitly(const Group& group, const void* address, const Option
   if (GroupAccess::state(group).space->addresses.find(address, unshared) != nullptr) return;
   const std::optional<Buffer<std::byte>> buffer = find_in_allocator(address);
   if (!buffer) return;
-  if (group.device().is_cuda()) {
-    const cu::ContextScope scope(cu::Gpu::get(group.device().index()));
-    if (cu::capture_id(options.stream) != 0) return;
-  }
+  if (GroupAccess::state(group).runtime().capture_of(options.stream) != 0) return;
   group.rendezvous(*buffer, options);
 }
 

@@ -13,7 +13,7 @@
 #include "backend/nvshmem/nvshmem_backend.hpp"
 #include "backend/together.hpp"
 #include "bootstrap/agreement.hpp"
-#include "driver/driver.hpp"
+#include "runtime/cuda/driver.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 

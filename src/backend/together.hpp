@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "bootstrap/team.hpp"
-#include "driver/gpu.hpp"
+#include "runtime/cuda/gpu.hpp"
 
 // Rounds of a step for work that may fail on some ranks alone. Each returns on all ranks or throws
 // the same error on all, and leaves the step usable, so that they can catch it and fall back.

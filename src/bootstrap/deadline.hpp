@@ -11,7 +11,7 @@ namespace symmem::detail {
 inline constexpr std::chrono::milliseconds kPollInterval{5};
 
 /// How long a rank that has given up keeps trying to tell the others why.
-inline constexpr std::chrono::seconds kFarewellTime{1};
+inline constexpr std::chrono::seconds kFlushTime{1};
 
 class Deadline {
  public:

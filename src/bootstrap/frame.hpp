@@ -14,7 +14,7 @@ namespace symmem::detail {
 inline constexpr std::size_t kMaxMessageBytes = std::size_t{16} << 20;
 
 enum class FrameKind : std::uint8_t {
-  greeting,      ///< The first frame each way on a socket.
+  handshake,     ///< The first frame each way on a socket.
   opening,       ///< The sender has arrived at the step; carries the step's name.
   data,          ///< The sender's part of a gather.
   closing,       ///< The sender's body has returned.
@@ -23,7 +23,7 @@ enum class FrameKind : std::uint8_t {
 
 /// What one rank sends to another.
 struct Frame {
-  FrameKind kind = FrameKind::greeting;
+  FrameKind kind = FrameKind::handshake;
   /// Counts a team's steps. Step 0 forms the team.
   std::uint64_t step = 0;
   Message message = {};

@@ -34,21 +34,21 @@ Error current_error() {
 
 class RunningStep final : public Step {
  public:
-  RunningStep(StepChannel& channel, std::string_view name, const StepOptions& options)
-      : transport_(*channel.transport),
-        board_(channel.board),
-        rank_(channel.rank),
-        number_(channel.step),
+  RunningStep(StepContext& context, std::string_view name, const StepOptions& options)
+      : transport_(*context.transport),
+        control_(context.control),
+        rank_(context.rank),
+        number_(context.step),
         name_(name),
         options_(options) {
-    for (int rank = 0; rank < board_.size(); ++rank) {
+    for (int rank = 0; rank < control_.size(); ++rank) {
       if (rank != rank_) peers_.push_back(rank);
     }
   }
 
   void run(const std::function<void(Step&)>& body) {
     guarded([&] {
-      if (board_.is_gone(rank_)) raise_loss({rank_});
+      if (control_.is_gone(rank_)) raise_loss({rank_});
       body(*this);
     });
     guarded([&] { exchange(FrameKind::closing, {}); });
@@ -150,10 +150,10 @@ class RunningStep final : public Step {
 
   std::vector<int> gone_ranks() {
     std::vector<int> ranks;
-    if (board_.is_gone(rank_)) ranks.push_back(rank_);
+    if (control_.is_gone(rank_)) ranks.push_back(rank_);
     for (const int peer : peers_) {
-      if (transport_.has_hung_up(peer)) board_.mark_died(peer);
-      if (board_.is_gone(peer)) ranks.push_back(peer);
+      if (transport_.has_hung_up(peer)) control_.mark_died(peer);
+      if (control_.is_gone(peer)) ranks.push_back(peer);
     }
     return ranks;
   }
@@ -180,7 +180,7 @@ class RunningStep final : public Step {
   }
 
   std::vector<Message> take_messages(FrameKind kind, const Message& own) {
-    std::vector<Message> messages(static_cast<std::size_t>(board_.size()));
+    std::vector<Message> messages(static_cast<std::size_t>(control_.size()));
     messages[rank_] = own;
     for (const int peer : peers_) {
       Frame frame = std::move(transport_.inbox(peer).front());
@@ -243,9 +243,9 @@ class RunningStep final : public Step {
   [[noreturn]] void raise_loss(const std::vector<int>& gone) {
     // An announced error holds the first cause, and ranks often leave because another has died.
     const int cause = std::ranges::max(gone, {}, [&](int rank) {
-      return std::pair(board_.failure_of(rank).has_value(), board_.has_died(rank));
+      return std::pair(control_.failure_of(rank).has_value(), control_.has_died(rank));
     });
-    const Error error = board_.why_gone(cause);
+    const Error error = control_.why_gone(cause);
     Cancellation verdict =
         make_cancellation(error.code(), error.rank() == Error::kNoRank ? cause : error.rank(),
                           concat(name_, ": ", error.what()));
@@ -275,13 +275,13 @@ class RunningStep final : public Step {
   void cancel(const Cancellation& verdict) {
     if (!verdict_ && !is_open_) pass_over_skipped_steps();
     for (const int peer : peers_) transport_.send(peer, verdict.frame(number_));
-    if (verdict.is_fatal) board_.mark_failed(rank_, verdict.error());
+    if (verdict.is_fatal) control_.mark_failed(rank_, verdict.error());
 
     // Nothing is sent between steps, so a cancellation behind a long message must get out now.
     const auto needs_more = [&](int peer) {
-      return !transport_.is_flushed(peer) && !board_.is_gone(peer) && !cancellation_from(peer);
+      return !transport_.is_flushed(peer) && !control_.is_gone(peer) && !cancellation_from(peer);
     };
-    const Deadline deadline(std::min<Duration>(kFarewellTime, options_.timeout));
+    const Deadline deadline(std::min<Duration>(kFlushTime, options_.timeout));
     while (std::ranges::any_of(peers_, needs_more) && !deadline.has_passed()) {
       transport_.progress(kPollInterval);
       receive();
@@ -300,7 +300,7 @@ class RunningStep final : public Step {
   }
 
   Transport& transport_;
-  const Board& board_;
+  const ControlPage& control_;
   int rank_;
   std::uint64_t& number_;
   std::string_view name_;
@@ -315,9 +315,9 @@ class RunningStep final : public Step {
 
 }  // namespace
 
-void run_step(StepChannel& channel, std::string_view name, const StepOptions& options,
+void run_step(StepContext& context, std::string_view name, const StepOptions& options,
               const std::function<void(Step&)>& body) {
-  RunningStep(channel, name, options).run(body);
+  RunningStep(context, name, options).run(body);
 }
 
 }  // namespace symmem::detail

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string_view>
 
-#include "bootstrap/board/board.hpp"
+#include "bootstrap/shm/control_page.hpp"
 #include "bootstrap/team.hpp"
 #include "bootstrap/transport.hpp"
 
@@ -20,16 +20,16 @@
 namespace symmem::detail {
 
 /// One rank's end of a team's steps.
-struct StepChannel {
+struct StepContext {
   Transport* transport;
-  const Board& board;
+  const ControlPage& control;
   int rank;
   /// The number of the current or next step. Frames of earlier steps are stale.
   std::uint64_t step = 0;
 };
 
-/// See Team::run_step. One call at a time for each channel.
-void run_step(StepChannel& channel, std::string_view name, const StepOptions& options,
+/// See Team::run_step. One call at a time for each context.
+void run_step(StepContext& context, std::string_view name, const StepOptions& options,
               const std::function<void(Step&)>& body);
 
 }  // namespace symmem::detail

@@ -146,7 +146,7 @@ class StoreMeeting {
       const std::vector<int> absent = absent_from(roster);
       if (const std::optional<Error> conflict = find_conflict(roster)) {
         // Only ranks on the roster believe it, so give the others a moment to get there.
-        if (!farewell) farewell.emplace(kFarewellTime);
+        if (!farewell) farewell.emplace(kFlushTime);
         if (absent.empty() || is_late || farewell->has_passed()) throw Error(*conflict);
       }
       if (absent.empty()) return job_of(roster);

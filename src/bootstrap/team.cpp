@@ -10,11 +10,11 @@
 
 #include <symmem/device/config.hpp>
 
-#include "bootstrap/board/board.hpp"
-#include "bootstrap/board/board_transport.hpp"
-#include "bootstrap/board/monitor.hpp"
 #include "bootstrap/launch/launcher.hpp"
 #include "bootstrap/meeting.hpp"
+#include "bootstrap/shm/control_page.hpp"
+#include "bootstrap/shm/monitor.hpp"
+#include "bootstrap/shm/shm_transport.hpp"
 #include "bootstrap/socket/socket_mesh.hpp"
 #include "bootstrap/step_protocol.hpp"
 #include "bootstrap/store_meeting.hpp"
@@ -52,46 +52,48 @@ struct Team::State {
                                     const std::shared_ptr<ThreadHub>& meeting_hub = {}) {
     std::unique_ptr<Team> team(new Team(std::make_unique<State>(meeting, meeting_hub)));
     team->run_step(kJoinStep, {.timeout = meeting.timeout},
-                   [&](Step& step) { team->state_->share_board(step); });
-    if (!meeting_hub) team->state_->use_board_for_frames();
+                   [&](Step& step) { team->state_->share_control_page(step); });
+    if (!meeting_hub) team->state_->use_shm_for_frames();
     return team;
   }
 
   State(const Meeting& meeting, std::shared_ptr<ThreadHub> meeting_hub)
       : hub(std::move(meeting_hub)),
         global_ranks(static_cast<std::size_t>(meeting.size)),
-        board(Board::in_memory(meeting.size)),
+        control(ControlPage::in_memory(meeting.size)),
         transport(hub ? hub->meet(meeting) : meet_over_sockets(meeting)),
-        channel{transport.get(), board, meeting.rank},
-        roll_call(board, meeting.rank) {
+        context{transport.get(), control, meeting.rank},
+        membership(control, meeting.rank) {
     std::iota(global_ranks.begin(), global_ranks.end(), 0);
   }
 
-  /// Replaces the private board that this first step began with by rank 0's, and starts to watch.
-  void share_board(Step& step) {
+  /// Replaces the private control page that this first step began with by rank 0's, and starts to
+  /// watch.
+  void share_control_page(Step& step) {
     Message offer;
-    if (channel.rank == 0) {
+    if (context.rank == 0) {
       offer.bytes = random_id();
       if (hub) {
-        offer.object = std::make_shared<Board>(board);
+        offer.object = std::make_shared<ControlPage>(control);
       } else {
-        offer.descriptor = std::make_shared<const UniqueFd>(Board::create_file(board.size()));
+        offer.descriptor =
+            std::make_shared<const UniqueFd>(ControlPage::create_file(control.size()));
       }
     }
     offer = step.gather(offer).front();
     id = offer.bytes;
-    board = hub ? *std::static_pointer_cast<Board>(offer.object)
-                : Board::in_file(*offer.descriptor, board.size());
+    control = hub ? *std::static_pointer_cast<ControlPage>(offer.object)
+                  : ControlPage::in_file(*offer.descriptor, control.size());
 
     std::vector<int> sockets(global_ranks.size());
-    for (int peer = 0; peer < board.size(); ++peer) {
+    for (int peer = 0; peer < control.size(); ++peer) {
       sockets[peer] = transport->hangup_descriptor(peer);
     }
-    monitor = std::make_unique<Monitor>(board, channel.rank, std::move(sockets));
+    monitor = std::make_unique<Monitor>(control, context.rank, std::move(sockets));
   }
 
-  void use_board_for_frames() {
-    channel.transport = &board_transport.emplace(*transport, board, channel.rank);
+  void use_shm_for_frames() {
+    context.transport = &shm_transport.emplace(*transport, control, context.rank);
   }
 
   [[nodiscard]] bool is_forked_copy() const noexcept { return ::getpid() != process; }
@@ -105,13 +107,13 @@ struct Team::State {
   /// Random, so that the subteams of different teams never meet.
   std::string id;
   std::vector<int> global_ranks;
-  Board board;
+  ControlPage control;
   std::unique_ptr<Transport> transport;
-  std::optional<BoardTransport> board_transport;
+  std::optional<ShmTransport> shm_transport;
   std::mutex step_mutex;
-  StepChannel channel;
-  std::mutex roll_call_mutex;
-  RollCall roll_call;
+  StepContext context;
+  std::mutex membership_mutex;
+  Membership membership;
   /// Last, since it polls the transport's sockets.
   std::unique_ptr<Monitor> monitor;
 };
@@ -171,8 +173,8 @@ std::unique_ptr<Team> Team::from_threads(const std::shared_ptr<ThreadHub>& hub, 
 
 std::unique_ptr<Team> Team::subteam(std::span<const int> ranks, Duration timeout) const {
   state_->check_not_forked(kJoinStep);
-  const Board& board = state_->board;
-  if (board.has_left(rank())) reject("a closed group has no subgroups; form them before closing");
+  const ControlPage& control = state_->control;
+  if (control.has_left(rank())) reject("a closed group has no subgroups; form them before closing");
 
   std::vector<int> members(ranks.begin(), ranks.end());
   std::ranges::sort(members);
@@ -180,7 +182,7 @@ std::unique_ptr<Team> Team::subteam(std::span<const int> ranks, Duration timeout
 
   const auto check_members = [&] {
     for (int index = 0; index < std::ssize(ranks); ++index) {
-      if (!board.has_died(ranks[index]) && !board.has_left(ranks[index])) continue;
+      if (!control.has_died(ranks[index]) && !control.has_left(ranks[index])) continue;
       throw Error(ErrorCode::peer_lost,
                   concat(kJoinStep, ": rank ", index, " (rank ", ranks[index],
                          " of the parent group) has died or left; leave it out of the subgroup"),
@@ -199,17 +201,17 @@ std::unique_ptr<Team> Team::subteam(std::span<const int> ranks, Duration timeout
   return team;
 }
 
-RollCall::Outcome Team::call_roll(bool says_yes, Duration timeout) {
-  const std::scoped_lock lock(state_->roll_call_mutex);
-  return state_->roll_call.take(says_yes, timeout);
+Membership::Outcome Team::agree_on_members(bool says_yes, Duration timeout) {
+  const std::scoped_lock lock(state_->membership_mutex);
+  return state_->membership.take(says_yes, timeout);
 }
 
 int Team::rank() const noexcept {
-  return state_->channel.rank;
+  return state_->context.rank;
 }
 
 int Team::size() const noexcept {
-  return state_->board.size();
+  return state_->control.size();
 }
 
 std::span<const int> Team::global_ranks() const noexcept {
@@ -224,33 +226,33 @@ void Team::run_step(std::string_view name, const StepOptions& options,
                     const std::function<void(Step&)>& body) {
   state_->check_not_forked(name);
   const std::scoped_lock lock(state_->step_mutex);
-  detail::run_step(state_->channel, name, options, body);
+  detail::run_step(state_->context, name, options, body);
 }
 
 bool Team::is_gone(int rank) const noexcept {
-  return state_->board.is_gone(rank);
+  return state_->control.is_gone(rank);
 }
 
 bool Team::has_died(int rank) const noexcept {
-  return state_->board.has_died(rank);
+  return state_->control.has_died(rank);
 }
 
 Error Team::why_gone(int rank) const {
-  return state_->board.why_gone(rank);
+  return state_->control.why_gone(rank);
 }
 
 std::optional<Error> Team::failure_of(int rank) const {
-  return state_->board.failure_of(rank);
+  return state_->control.failure_of(rank);
 }
 
 void Team::announce_failure(const Error& error) noexcept {
-  if (!state_->is_forked_copy()) state_->board.mark_failed(rank(), error);
+  if (!state_->is_forked_copy()) state_->control.mark_failed(rank(), error);
 }
 
 void Team::leave() noexcept {
   if (state_->is_forked_copy()) return;
-  // First, so that no peer takes the end of the lifeline or of a socket for a death.
-  state_->board.mark_left(rank());
+  // First, so that no peer takes the end of the liveness lock or of a socket for a death.
+  state_->control.mark_left(rank());
   if (state_->monitor) state_->monitor->stop();
 }
 
@@ -260,7 +262,7 @@ void Team::watch(std::function<void()> tick) {
 }
 
 std::byte* Team::notes(int rank) const noexcept {
-  return state_->board.notes(rank);
+  return state_->control.notes(rank);
 }
 
 }  // namespace symmem::detail

@@ -14,7 +14,7 @@
 #include <symmem/store.hpp>
 #include <symmem/types.hpp>
 
-#include "bootstrap/board/roll_call.hpp"
+#include "bootstrap/shm/membership.hpp"
 #include "support/unique_fd.hpp"
 
 namespace symmem::detail {
@@ -72,8 +72,8 @@ class Team {
                                             const JoinOptions& options);
   /// Collective among `ranks` alone. Works after a failure or a death in this team.
   [[nodiscard]] std::unique_ptr<Team> subteam(std::span<const int> ranks, Duration timeout) const;
-  /// See RollCall::take. It too works after a failure or a death.
-  RollCall::Outcome call_roll(bool says_yes, Duration timeout);
+  /// See Membership::take. It too works after a failure or a death.
+  Membership::Outcome agree_on_members(bool says_yes, Duration timeout);
 
   /// Leaves; never waits for a peer. In a forked child it leaves the parent's membership alone.
   ~Team();

@@ -132,7 +132,7 @@ std::shared_ptr<ThreadHub::Room> ThreadHub::enter(const Meeting& meeting) {
     } else if (room->is_present[meeting.rank]) {
       room->error = duplicate_error(meeting.rank);
     }
-    room->farewell = Deadline(kFarewellTime);
+    room->farewell = Deadline(kFlushTime);
   }
   room->is_present[meeting.rank] = true;
   ++room->arrivals;

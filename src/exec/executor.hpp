@@ -8,10 +8,10 @@
 #include <symmem/types.hpp>
 
 #include "bootstrap/team.hpp"
-#include "driver/queued_work.hpp"
 #include "exec/thresholds.hpp"
 #include "protocol/call.hpp"
 #include "protocol/pad_operation.hpp"
+#include "runtime/queued_work.hpp"
 
 namespace symmem::detail {
 
@@ -42,33 +42,38 @@ class Executor {
   virtual ~Executor() = default;
 
   /// False if the call has already failed; the Health then says why.
-  [[nodiscard]] virtual bool run(const Call& call, const Remote& remote, int blocks,
-                                 Stream stream) = 0;
+  [[nodiscard]] virtual bool run(const Protocol& protocol, const Call& call, const Remote& remote,
+                                 int blocks, Stream stream) = 0;
   [[nodiscard]] virtual bool run(const PadCall& call, Stream stream) = 0;
   /// Takes the rejected call's place in the lane's order.
   virtual void count_rejection(const LaneHeader* lane, std::uint32_t* counter, Stream stream) = 0;
-  virtual void copy(const std::byte* source, std::byte* destination, std::size_t bytes,
-                    Stream stream) = 0;
-  virtual void write_value(std::uint32_t* word, std::uint32_t value, Stream stream) = 0;
+  /// The Runtime's, counted among the queued calls.
+  void copy(const std::byte* source, std::byte* destination, std::size_t bytes, Stream stream);
+  void write_value(std::uint32_t* word, std::uint32_t value, Stream stream);
 
   /// Before the first call. Sizes that the mailbox cannot hold are lowered.
   void adopt(const Thresholds& thresholds) noexcept;
 
+  [[nodiscard]] const Runtime& runtime() const noexcept { return runtime_; }
   [[nodiscard]] const Geometry& geometry() const noexcept { return geometry_; }
   [[nodiscard]] device::detail::Health& health() const noexcept { return *health_; }
   /// Polls before a wait starts to look at the clock.
   [[nodiscard]] std::uint32_t spins() const noexcept { return spins_; }
   /// The calls that have been enqueued; null if calls run at once.
-  [[nodiscard]] const std::shared_ptr<cu::QueuedWork>& queued() const noexcept { return queued_; }
+  [[nodiscard]] const std::shared_ptr<QueuedWork>& queued() const noexcept { return queued_; }
 
  protected:
+  explicit Executor(const Runtime& runtime) noexcept : runtime_(runtime) {}
+
+  const Runtime& runtime_;
   Geometry geometry_ = {};
   std::shared_ptr<device::detail::Health> health_;
   std::uint32_t spins_ = 0;
-  std::shared_ptr<cu::QueuedWork> queued_;
+  std::shared_ptr<QueuedWork> queued_;
 };
 
 std::unique_ptr<Executor> make_cpu_executor(Step& step);
-std::unique_ptr<Executor> make_cuda_executor(Step& step, int ranks, Device device, int lanes);
+/// Defined by the vendor's folder that the build takes.
+std::unique_ptr<Executor> make_gpu_executor(Step& step, int ranks, Device device, int lanes);
 
 }  // namespace symmem::detail

@@ -12,7 +12,7 @@ inline constexpr int kMostLanes = 64;
 /// The scratch for one row of a norm fits the smallest staging area.
 inline constexpr std::size_t kMostNormColumns = 32768;
 
-inline constexpr std::size_t kLandingBytes = 8 * kMiB;
+inline constexpr std::size_t kCopyEngineBytes = 8 * kMiB;
 
 /// A lane's staging area. On the host it and the chunk that it mirrors fit a core's own cache.
 constexpr std::size_t staging_bytes(Device device) noexcept {

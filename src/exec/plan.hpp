@@ -5,11 +5,11 @@
 #include <symmem/types.hpp>
 
 #include "exec/executor.hpp"
-#include "protocol/protocol_list.hpp"
+#include "protocol/protocol.hpp"
 
-// How a call is run. Every input is in the call's signature or the same on all ranks, so ranks
-// that agree on the call agree on the plan. Each function throws invalid_argument if the options
-// force an algorithm that cannot do the work.
+// What each family's plan.hpp chooses its algorithm with. Every input is in the call's signature or
+// the same on all ranks, so ranks that agree on the call agree on the plan. A family's planner
+// throws invalid_argument if the options force an algorithm that cannot do the work.
 namespace symmem::detail {
 
 struct Workload {
@@ -24,35 +24,30 @@ struct Workload {
   bool overwrites_input = false;
 };
 
-struct RouteKind {
-  bool reduces;
-  /// As in Route.
-  bool is_shared;
-  /// Whether blocks are contiguous and adjacent on every rank.
-  bool is_flat;
-  bool has_copy_engine_form;
-};
-
 struct Plan {
   Algorithm algorithm;
-  Protocol protocol;
+  const Protocol* protocol;
   int blocks = 1;
   std::size_t piece_bytes = 0;
   int parts = 1;
 };
 
-Plan plan_all_reduce(const Geometry& geometry, const Workload& work, const Options& options);
+/// Whether the library chooses. Where multicast cannot be had, asking for it leaves the choice
+/// open.
+bool is_open(const Options& options);
 
-/// For `copy_engine`, the plan is that of reducing one landing area's worth.
-Plan plan_route(const Geometry& geometry, const Workload& work, RouteKind kind,
-                const Options& options);
+/// Spreads `bytes` evenly over `owners` ranks' blocks, in as few rounds of `round_bytes` as can be.
+Plan spread(Plan plan, const Geometry& geometry, const Options& options, std::size_t bytes,
+            std::size_t owners, std::size_t round_bytes);
+Plan plan_packets(const Protocol* protocol, const Geometry& geometry, std::size_t bytes,
+                  const Options& options);
+std::size_t round_down_to_lines(std::size_t bytes);
 
-/// The half that moves the rows. It knows no sizes.
-Plan plan_split_moves(const Geometry& geometry, bool symmetric_input, const Options& options);
-
-/// The work's bytes count whole octets.
-Plan plan_norm(const Geometry& geometry, const Workload& work, std::size_t rows,
-               std::size_t columns, const Options& options);
+void require_symmetric(bool is_symmetric, Algorithm algorithm, const char* operand);
+void require_fits_mailbox(const Geometry& geometry, std::size_t bytes);
+/// Throws unless it is an enumerator.
+void check_algorithm(Algorithm algorithm);
+[[noreturn]] void reject_algorithm(Algorithm algorithm);
 
 /// Enough for that many independent items, within the call's limit.
 int blocks_for(const Geometry& geometry, std::size_t items, const Options& options);

@@ -148,7 +148,7 @@ TuningTable TuningTable::read(const std::string& path) {
   const auto refuse = [&](const std::string& cause) {
     reject("cannot read '", path, "': ", cause, "; name a file that `symmem tune` wrote");
   };
-  // Opening a pipe must not wait for its writer.
+  // Opening a fifo must not wait for its writer.
   const UniqueFd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   struct stat status = {};
   if (!file || ::fstat(file.get(), &status) != 0) refuse(std::generic_category().message(errno));

@@ -28,8 +28,8 @@ struct Region {
 /// Finds the Region that holds a local address. Safe from several threads.
 class AddressMap {
  public:
-  /// A block lies inside a segment, and is found first.
-  enum class Layer : std::uint8_t { block, segment };
+  /// An allocation lies inside a segment, and is found first.
+  enum class Layer : std::uint8_t { allocation, segment };
 
   /// One thread's recent answers, so that a call on familiar memory takes no lock.
   class Cache {

@@ -11,11 +11,11 @@
 
 namespace symmem::detail {
 
-/// The free ranges of one segment. Neighbours merge at once, so the list depends on which blocks
+/// The free ranges of one segment. Neighbours merge at once, so the list depends on which extents
 /// are free and not on the order in which they were freed.
 class FreeList {
  public:
-  struct Block {
+  struct Extent {
     std::size_t offset;
     /// Where work on its earlier contents may still be queued.
     std::vector<Stream> streams;
@@ -24,20 +24,21 @@ class FreeList {
   explicit FreeList(std::size_t bytes) : ranges_{{0, Range{bytes, {}}}} {}
 
   /// The start of the first range that is large enough.
-  std::optional<Block> take(std::size_t bytes) {
+  std::optional<Extent> take(std::size_t bytes) {
     const auto found = std::ranges::find_if(
         ranges_, [&](const auto& entry) { return entry.second.bytes >= bytes; });
     if (found == ranges_.end()) return std::nullopt;
-    Block block{found->first, found->second.streams};
+    Extent extent{found->first, found->second.streams};
     auto rest = ranges_.extract(found);
     rest.key() += bytes;
     rest.mapped().bytes -= bytes;
     if (rest.mapped().bytes != 0) ranges_.insert(std::move(rest));
-    return block;
+    return extent;
   }
 
-  void give_back(Block block, std::size_t bytes) {
-    const auto added = ranges_.emplace(block.offset, Range{bytes, std::move(block.streams)}).first;
+  void give_back(Extent extent, std::size_t bytes) {
+    const auto added =
+        ranges_.emplace(extent.offset, Range{bytes, std::move(extent.streams)}).first;
     merge_with_next(added);
     if (added != ranges_.begin()) merge_with_next(std::prev(added));
   }

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <utility>
 
-#include "memory/device_write.hpp"
 #include "protocol/lane.hpp"
+#include "runtime/runtime.hpp"
 #include "support/rounding.hpp"
 
 namespace symmem::detail {
@@ -57,7 +57,7 @@ PadArena::Draft PadArena::prepare(Step& step, std::span<std::byte* const> buffer
   std::memcpy(&image[tables_offset_ + table_bytes], draft.pad.peers.data(), table_bytes);
   std::byte* own = chunk.peers[team_.rank()] + offset;
   // No peer signals before the step has ended, which it does after this write on every rank.
-  write_now(device_, own, image);
+  Runtime::of(device_).copy_now(image.data(), own, image.size());
   draft.pad.buffer_table = reinterpret_cast<std::byte* const*>(own + tables_offset_);
   draft.pad.pad_table = reinterpret_cast<std::uint32_t* const*>(own + tables_offset_ + table_bytes);
   return draft;

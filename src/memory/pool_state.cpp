@@ -11,23 +11,23 @@
 namespace symmem::detail {
 namespace {
 
-constexpr std::size_t kBlockAlignment = 512;
-constexpr std::size_t kLargestSmallBlock = kMiB;
+constexpr std::size_t kExtentAlignment = 512;
+constexpr std::size_t kLargestSmallExtent = kMiB;
 constexpr std::size_t kSegmentMultiple = 2 * kMiB;
-constexpr std::size_t kLargestBlock = std::size_t{1} << 56;
+constexpr std::size_t kLargestExtent = std::size_t{1} << 56;
 
 void check_size(std::size_t bytes) {
-  if (bytes <= kLargestBlock) return;
+  if (bytes <= kLargestExtent) return;
   fail(ErrorCode::out_of_memory, "cannot allocate ", format_size(bytes), "; ask for less");
 }
 
-PoolSegment::Use use_for(std::size_t block_bytes) {
-  return block_bytes <= kLargestSmallBlock ? PoolSegment::Use::small_blocks
-                                           : PoolSegment::Use::large_blocks;
+PoolSegment::Use use_for(std::size_t extent_bytes) {
+  return extent_bytes <= kLargestSmallExtent ? PoolSegment::Use::small_extents
+                                             : PoolSegment::Use::large_extents;
 }
 
-std::size_t block_bytes_for(std::size_t bytes) {
-  return round_up(std::max<std::size_t>(bytes, 1), kBlockAlignment);
+std::size_t extent_bytes_for(std::size_t bytes) {
+  return round_up(std::max<std::size_t>(bytes, 1), kExtentAlignment);
 }
 
 SegmentId next_segment_id() {
@@ -54,9 +54,7 @@ PoolState::PoolState(const BackendEntry& backend, Device device, std::size_t lim
       device_(device),
       allocator_(backend.make_allocator(device)),
       limit_(limit) {
-  if (!device.is_cuda()) return;
-  gpu_ = &cu::Gpu::get(device.index());
-  frees_ = std::make_unique<cu::QueuedWork>(*gpu_);
+  if (device.is_cuda()) frees_ = std::make_unique<QueuedWork>(Runtime::of(device));
 }
 
 PoolState::~PoolState() {
@@ -65,12 +63,12 @@ PoolState::~PoolState() {
 
 std::shared_ptr<Allocation> PoolState::allocate(std::size_t bytes, Stream stream) {
   check_size(bytes);
-  const std::size_t block_bytes = block_bytes_for(bytes);
-  std::optional<Found> cached = take_cached(block_bytes);
-  Found found = cached ? std::move(*cached) : grow(block_bytes);
+  const std::size_t extent_bytes = extent_bytes_for(bytes);
+  std::optional<Found> cached = take_cached(extent_bytes);
+  Found found = cached ? std::move(*cached) : grow(extent_bytes);
   auto allocation = std::make_shared<Allocation>(shared_from_this(), std::move(found.segment),
-                                                 found.block.offset, bytes, stream);
-  follow(found.block.streams, stream);
+                                                 found.extent.offset, bytes, stream);
+  follow(found.extent.streams, stream);
   if (!cached) announce_growth();
   return allocation;
 }
@@ -120,36 +118,36 @@ void PoolState::observe_growth(const std::shared_ptr<const std::function<void()>
   growth_observers_.push_back(observer);
 }
 
-std::optional<PoolState::Found> PoolState::take_cached(std::size_t block_bytes) {
-  const PoolSegment::Use use = use_for(block_bytes);
+std::optional<PoolState::Found> PoolState::take_cached(std::size_t extent_bytes) {
+  const PoolSegment::Use use = use_for(extent_bytes);
   const std::scoped_lock lock(mutex_);
   for (const std::shared_ptr<PoolSegment>& segment : segments_) {
     if (segment->use_ != use && segment->use_ != PoolSegment::Use::reserved) continue;
     if (segment->is_quarantined_) continue;
-    if (std::optional<FreeList::Block> block = segment->free_.take(block_bytes)) {
+    if (std::optional<FreeList::Extent> extent = segment->free_.take(extent_bytes)) {
       ++statistics_.cache_hits;
-      return take(segment, std::move(*block), block_bytes);
+      return take(segment, std::move(*extent), extent_bytes);
     }
   }
   return std::nullopt;
 }
 
-PoolState::Found PoolState::take(const std::shared_ptr<PoolSegment>& segment, FreeList::Block block,
-                                 std::size_t block_bytes) {
-  segment->used_bytes_ += block_bytes;
-  statistics_.used_bytes += block_bytes;
+PoolState::Found PoolState::take(const std::shared_ptr<PoolSegment>& segment,
+                                 FreeList::Extent extent, std::size_t extent_bytes) {
+  segment->used_bytes_ += extent_bytes;
+  statistics_.used_bytes += extent_bytes;
   statistics_.peak_used_bytes = std::max(statistics_.peak_used_bytes, statistics_.used_bytes);
   ++statistics_.allocations;
-  return {segment, std::move(block)};
+  return {segment, std::move(extent)};
 }
 
-PoolState::Found PoolState::grow(std::size_t block_bytes) {
+PoolState::Found PoolState::grow(std::size_t extent_bytes) {
   const std::scoped_lock growing(growth_mutex_);
-  const std::shared_ptr<PoolSegment> segment = make_segment(block_bytes, use_for(block_bytes));
-  segment->free_.take(block_bytes);
+  const std::shared_ptr<PoolSegment> segment = make_segment(extent_bytes, use_for(extent_bytes));
+  segment->free_.take(extent_bytes);
   const std::scoped_lock lock(mutex_);
   add(segment);
-  return take(segment, {0, {}}, block_bytes);
+  return take(segment, {0, {}}, extent_bytes);
 }
 
 void PoolState::add(const std::shared_ptr<PoolSegment>& segment) {
@@ -234,35 +232,32 @@ void PoolState::release(Segments segments) noexcept {
   }
 }
 
-/// Waiting on the GPU, and not passing over a block that is busy, keeps the choice independent of
+/// Waiting on the GPU, and not passing over an extent that is busy, keeps the choice independent of
 /// timing.
 void PoolState::follow(const std::vector<Stream>& earlier, Stream stream) {
-  if (earlier.empty()) return;
-  const cu::ContextScope scope(*gpu_);
   for (Stream other : earlier) frees_->follow({other, 0}, stream);
 }
 
 void PoolState::free(const Allocation& allocation) noexcept {
-  const std::size_t block_bytes = block_bytes_for(allocation.size);
+  const std::size_t extent_bytes = extent_bytes_for(allocation.size);
   PoolSegment& segment = *allocation.segment;
   std::unique_lock lock(mutex_, std::defer_lock);
   try {
-    FreeList::Block block{allocation.offset, {}};
+    FreeList::Extent extent{allocation.offset, {}};
     if (frees_) {
-      const cu::ContextScope scope(*gpu_);
       // Where one handle names each thread's own stream, the mark must cover the earlier ones too.
       frees_->follow({allocation.stream, 0}, allocation.stream);
       frees_->mark({allocation.stream, 0}, allocation.stream);
-      block.streams.push_back(allocation.stream);
+      extent.streams.push_back(allocation.stream);
     }
     lock.lock();
-    segment.free_.give_back(std::move(block), block_bytes);
+    segment.free_.give_back(std::move(extent), extent_bytes);
   } catch (const std::exception&) {
-    segment.quarantine();  // Nothing says when the block is safe to reuse.
+    segment.quarantine();  // Nothing says when the extent is safe to reuse.
     if (!lock) lock.lock();
   }
-  segment.used_bytes_ -= block_bytes;
-  statistics_.used_bytes -= block_bytes;
+  segment.used_bytes_ -= extent_bytes;
+  statistics_.used_bytes -= extent_bytes;
 }
 
 }  // namespace symmem::detail

@@ -12,20 +12,20 @@
 #include <symmem/pool.hpp>
 
 #include "backend/backend.hpp"
-#include "driver/queued_work.hpp"
 #include "memory/attachments.hpp"
 #include "memory/free_list.hpp"
+#include "runtime/queued_work.hpp"
 
 namespace symmem::detail {
 
 using SegmentId = std::uint64_t;
 
-/// A segment that a pool hands out in blocks.
+/// A segment that a pool hands out in extents.
 class PoolSegment {
  public:
-  /// Small blocks have segments of their own, so that one that lives long pins no large segment.
+  /// Small extents have segments of their own, so that one that lives long pins no large segment.
   /// A reserved segment takes both kinds, and goes only when memory is short or at a trim.
-  enum class Use : std::uint8_t { small_blocks, large_blocks, reserved };
+  enum class Use : std::uint8_t { small_extents, large_extents, reserved };
 
   PoolSegment(std::shared_ptr<Segment> segment, Use use);
 
@@ -49,7 +49,7 @@ class PoolSegment {
 
 class PoolState;
 
-/// A block in use. It returns to its pool when destroyed.
+/// An extent in use. It returns to its pool when destroyed.
 class Allocation {
  public:
   Allocation(std::shared_ptr<PoolState> owner, std::shared_ptr<PoolSegment> within, std::size_t at,
@@ -64,12 +64,12 @@ class Allocation {
   /// As requested.
   const std::size_t size;
   Stream stream;
-  /// Run before the block can be handed out again.
+  /// Run before the extent can be handed out again.
   Attachments on_free;
 };
 
-/// A caching allocator. Its choices depend only on the sizes asked for and on which blocks are
-/// free, so ranks that allocate alike get the same blocks.
+/// A caching allocator. Its choices depend only on the sizes asked for and on which extents are
+/// free, so ranks that allocate alike get the same extents.
 class PoolState : public std::enable_shared_from_this<PoolState> {
  public:
   using Segments = std::vector<std::shared_ptr<PoolSegment>>;
@@ -78,7 +78,7 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   ~PoolState();
 
   [[nodiscard]] std::shared_ptr<Allocation> allocate(std::size_t bytes, Stream stream);
-  /// Makes sure of an unused segment of that size, from which blocks of any size can come.
+  /// Makes sure of an unused segment of that size, from which extents of any size can come.
   void reserve(std::size_t bytes);
   void trim();
   void set_limit(std::size_t bytes);
@@ -97,13 +97,13 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
 
   struct Found {
     std::shared_ptr<PoolSegment> segment;
-    FreeList::Block block;
+    FreeList::Extent extent;
   };
 
-  std::optional<Found> take_cached(std::size_t block_bytes);
-  Found take(const std::shared_ptr<PoolSegment>& segment, FreeList::Block block,
-             std::size_t block_bytes);
-  Found grow(std::size_t block_bytes);
+  std::optional<Found> take_cached(std::size_t extent_bytes);
+  Found take(const std::shared_ptr<PoolSegment>& segment, FreeList::Extent extent,
+             std::size_t extent_bytes);
+  Found grow(std::size_t extent_bytes);
   std::shared_ptr<PoolSegment> make_segment(std::size_t bytes, PoolSegment::Use use);
   void add(const std::shared_ptr<PoolSegment>& segment);
   void announce_growth();
@@ -117,10 +117,9 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   Backend backend_;
   Device device_;
   std::unique_ptr<Allocator> allocator_;
-  const cu::Gpu* gpu_ = nullptr;
-  std::unique_ptr<cu::QueuedWork> frees_;
+  std::unique_ptr<QueuedWork> frees_;
 
-  /// One thread grows the pool at a time, without holding up those that find a cached block.
+  /// One thread grows the pool at a time, without holding up those that find a cached extent.
   std::mutex growth_mutex_;
   /// Never held while a segment is made or released: both are slow, and the latter calls groups.
   mutable std::mutex mutex_;

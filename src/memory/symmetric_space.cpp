@@ -29,7 +29,7 @@ Region SymmetricSpace::join(Step& step, const std::shared_ptr<PoolSegment>& segm
     region.peers.push_back(region.mapping->peers[rank] + offsets[rank]);
   }
   const bool lie_alike = std::ranges::count(offsets, offset) == std::ssize(offsets);
-  if (region.mapping->multicast != nullptr && lie_alike && multicast_veto.empty()) {
+  if (region.mapping->multicast != nullptr && lie_alike && no_multicast_reason.empty()) {
     region.multicast = region.mapping->multicast + offset;
   }
   return region;

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "backend/backend.hpp"
-#include "driver/queued_work.hpp"
 #include "memory/address_map.hpp"
 #include "memory/pool_state.hpp"
+#include "runtime/queued_work.hpp"
 
 namespace symmem::detail {
 
@@ -19,7 +19,7 @@ namespace symmem::detail {
 class SymmetricSpace {
  public:
   /// `queued` is the group's work on a GPU; null on the host.
-  SymmetricSpace(Mapper& mapper, std::shared_ptr<cu::QueuedWork> queued) noexcept
+  SymmetricSpace(Mapper& mapper, std::shared_ptr<QueuedWork> queued) noexcept
       : mapper_(mapper), queued_(std::move(queued)) {}
 
   /// Collective. Joins a range of every rank, and gives it a Location that none has had. The
@@ -35,7 +35,7 @@ class SymmetricSpace {
 
   AddressMap addresses;
   /// Why the group uses no multicast address, even where a mapping has one; empty if it does.
-  std::string multicast_veto;
+  std::string no_multicast_reason;
 
  private:
   struct Mapped {
@@ -47,7 +47,7 @@ class SymmetricSpace {
                                              const std::shared_ptr<PoolSegment>& segment);
 
   Mapper& mapper_;
-  std::shared_ptr<cu::QueuedWork> queued_;
+  std::shared_ptr<QueuedWork> queued_;
   Location next_location_ = kOrdinaryMemory;
   std::mutex mutex_;
   /// By every rank's segment.

@@ -78,8 +78,8 @@ Directory Directory::in_team(const std::shared_ptr<Team>& team, Duration timeout
           }};
 }
 
-Directory Directory::by_courier(Courier courier, int rank, int size) {
-  return {rank, size, [=, courier = std::move(courier)](const std::string& own) {
+Directory Directory::by_transfers(Transferer transfer_all, int rank, int size) {
+  return {rank, size, [=, transfer_all = std::move(transfer_all)](const std::string& own) {
             constexpr std::size_t kSlot = kRecordBytes + sizeof(std::uint64_t);
             std::string table(kSlot * size, '\0');
             auto* slots = reinterpret_cast<std::byte*>(table.data());
@@ -94,8 +94,8 @@ Directory Directory::by_courier(Courier courier, int rank, int size) {
               to_first.push_back({inward, peer, slots + kSlot * other, kSlot});
               from_first.push_back({outward, peer, slots, table.size()});
             }
-            courier(to_first);
-            courier(from_first);
+            transfer_all(to_first);
+            transfer_all(from_first);
             std::vector<std::string> records(size);
             for (int peer = 0; peer < size; ++peer) {
               decode(std::string_view(table).substr(kSlot * peer, kSlot), records[peer]);
@@ -106,7 +106,7 @@ Directory Directory::by_courier(Courier courier, int rank, int size) {
 
 Directory Directory::on_engine(const std::shared_ptr<Engine>& engine, int size, int tag,
                                Duration timeout) {
-  const auto courier = [=](std::span<const Transfer> wanted) {
+  const auto transfer_all = [=](std::span<const Transfer> wanted) {
     if (wanted.empty()) return;
     // Through a copy, which the engine may keep. The sends all have one source.
     const bool sends = wanted.front().direction == Direction::send;
@@ -135,7 +135,7 @@ Directory Directory::on_engine(const std::shared_ptr<Engine>& engine, int size, 
       std::copy_n(transfers[index].data, bytes, wanted[index].data);
     }
   };
-  return by_courier(courier, engine->traits.address, size);
+  return by_transfers(transfer_all, engine->traits.address, size);
 }
 
 void Directory::together(const std::function<void()>& action) const {

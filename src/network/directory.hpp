@@ -17,12 +17,12 @@ namespace symmem::detail {
 struct Directory {
   static constexpr std::size_t kRecordBytes = 1024;
   /// Completes transfers of host memory between the directory's ranks, or throws.
-  using Courier = std::function<void(std::span<const Transfer>)>;
+  using Transferer = std::function<void(std::span<const Transfer>)>;
 
   /// The store must outlive it, and `job` be new to the store.
   static Directory in_store(Store& store, std::string job, int rank, int size, Duration timeout);
   static Directory in_team(const std::shared_ptr<Team>& team, Duration timeout);
-  static Directory by_courier(Courier courier, int rank, int size);
+  static Directory by_transfers(Transferer transfer_all, int rank, int size);
   /// Of all the ranks of an engine for host memory.
   static Directory on_engine(const std::shared_ptr<Engine>& engine, int size, int tag,
                              Duration timeout);

@@ -55,9 +55,9 @@ class SYMMEM_API Engine {
       : traits(engine_traits), next_tag_(first_tag) {}
   virtual ~Engine() = default;
 
-  /// `channel` is the tag of this rank's receives; one thread at a time uses it. `memory` owns what
+  /// `queue` is the tag of this rank's receives; one thread at a time uses it. `memory` owns what
   /// the transfers touch, and is kept for as long as they might, if need be for ever.
-  virtual std::unique_ptr<Batch> start(int channel, std::span<const Transfer> transfers,
+  virtual std::unique_ptr<Batch> start(int queue, std::span<const Transfer> transfers,
                                        std::shared_ptr<const void> memory) = 0;
 
   /// The first of `count` tags that this rank has not used.

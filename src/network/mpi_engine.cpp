@@ -180,7 +180,7 @@ class MpiEngine final : public Engine {
   MpiEngine(Library& library, int rank)
       : Engine({"mpi", rank}, kFirstGroupTag), library_(library) {}
 
-  std::unique_ptr<Batch> start(int /*channel*/, std::span<const Transfer> transfers,
+  std::unique_ptr<Batch> start(int /*queue*/, std::span<const Transfer> transfers,
                                std::shared_ptr<const void> memory) override {
     return std::make_unique<MpiBatch>(library_, transfers, std::move(memory));
   }

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "backend/nccl/nccl_api.hpp"
-#include "driver/driver.hpp"
-#include "driver/gpu.hpp"
 #include "network/polling.hpp"
+#include "runtime/cuda/driver.hpp"
+#include "runtime/cuda/gpu.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 #include "support/wire.hpp"
@@ -19,15 +19,15 @@
 namespace symmem::detail::nccl {
 namespace {
 
-/// NCCL has no tags, so each channel is a non-blocking communicator with a stream of its own.
+/// NCCL has no tags, so each queue is a non-blocking communicator with a stream of its own.
 /// Such a communicator takes one call at a time, and batches therefore queue here.
-class Channel {
+class Queue {
  public:
-  explicit Channel(const cu::Gpu& gpu) noexcept : gpu_(gpu) {}
-  Channel(const Channel&) = delete;
-  Channel& operator=(const Channel&) = delete;
+  explicit Queue(const cu::Gpu& gpu) noexcept : gpu_(gpu) {}
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
 
-  ~Channel() {
+  ~Queue() {
     if (::getpid() != process_) return;  // A forked child has none of NCCL's threads.
     // A send is complete once NCCL's proxy thread has the data, and an abort would drop that.
     // ncclCommDestroy would flush it, but may wait for a peer.
@@ -147,21 +147,21 @@ class Channel {
 
 class NcclBatch final : public Batch {
  public:
-  NcclBatch(Channel& channel, std::span<const Transfer> transfers)
-      : channel_(channel), size_(transfers.size()), number_(channel.submit(transfers)) {}
+  NcclBatch(Queue& queue, std::span<const Transfer> transfers)
+      : queue_(queue), size_(transfers.size()), number_(queue.submit(transfers)) {}
   NcclBatch(const NcclBatch&) = delete;
   NcclBatch& operator=(const NcclBatch&) = delete;
   ~NcclBatch() override {
-    if (channel_.finished() < number_) channel_.abort();
+    if (queue_.finished() < number_) queue_.abort();
   }
 
   BatchState poll() override {
-    channel_.advance();
-    return channel_.finished() >= number_ ? BatchState{size_} : BatchState{0, channel_.failure()};
+    queue_.advance();
+    return queue_.finished() >= number_ ? BatchState{size_} : BatchState{0, queue_.failure()};
   }
 
  private:
-  Channel& channel_;
+  Queue& queue_;
   std::size_t size_;
   std::uint64_t number_;
 };
@@ -169,21 +169,21 @@ class NcclBatch final : public Batch {
 struct NcclEngine final : Engine {
   explicit NcclEngine(int rank) : Engine({"nccl", rank, false}, 0) {}
 
-  std::unique_ptr<Batch> start(int channel, std::span<const Transfer> transfers,
+  std::unique_ptr<Batch> start(int queue, std::span<const Transfer> transfers,
                                std::shared_ptr<const void> /*memory*/) override {
-    return std::make_unique<NcclBatch>(channels[channel], transfers);
+    return std::make_unique<NcclBatch>(queues[queue], transfers);
   }
 
-  std::deque<Channel> channels;
+  std::deque<Queue> queues;
 };
 
 }  // namespace
 
-std::shared_ptr<Engine> make_engine(const Directory& directory, Device device, int channels,
+std::shared_ptr<Engine> make_engine(const Directory& directory, Device device, int queues,
                                     Duration timeout) {
   const auto engine = std::make_shared<NcclEngine>(directory.rank);
   const cu::Gpu& gpu = cu::Gpu::get(device.index());
-  for (int channel = 0; channel < channels; ++channel) {
+  for (int queue = 0; queue < queues; ++queue) {
     UniqueId id{};
     // NCCL would wait in vain for a rank that lacks the library.
     directory.together([&] {
@@ -197,7 +197,7 @@ std::shared_ptr<Engine> make_engine(const Directory& directory, Device device, i
     });
     decode(directory.gather(encode(id)).front(), id);
     directory.together([&] {
-      engine->channels.emplace_back(gpu).open(id, directory.rank, directory.size, timeout);
+      engine->queues.emplace_back(gpu).open(id, directory.rank, directory.size, timeout);
     });
   }
   return engine;

@@ -9,8 +9,8 @@
 
 namespace symmem::detail::nccl {
 
-/// Collective. An engine for the device's memory, with tags from 0 to `channels` - 1.
-std::shared_ptr<Engine> make_engine(const Directory& directory, Device device, int channels,
+/// Collective. An engine for the device's memory, with tags from 0 to `queues` - 1.
+std::shared_ptr<Engine> make_engine(const Directory& directory, Device device, int queues,
                                     Duration timeout);
 
 }  // namespace symmem::detail::nccl

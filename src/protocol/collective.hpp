@@ -41,12 +41,6 @@ SYMMEM_INLINE bool run_collective(const M& machine, const Call& call, const Remo
       [&](Session<M>& session) { return session.agreed() && body(session); }, true);
 }
 
-/// The barrier: signatures alone.
-template <class M>
-SYMMEM_INLINE bool meet(const M& machine, const Call& call, const Remote& remote) {
-  return run_collective(machine, call, remote, [](Session<M>&) { return true; });
-}
-
 /// Up to `most` of `total` bytes, from `start`; empty past the end.
 struct Piece {
   SYMMEM_INLINE Piece(std::size_t start, std::size_t most, std::size_t total)

@@ -5,10 +5,12 @@
 
 #include <symmem/device/config.hpp>
 
+#include "protocol/signature.hpp"
+
 // A lane is one rank's symmetric scratch for one sequence of collectives:
 //
-//   LaneHeader | mailbox, two halves | barrier flags | pipes | pipes' buffers | tables |
-//   landing | staging
+//   LaneHeader | mailbox, two halves | barrier flags | fifos | fifos' buffers | tables |
+//   copy engines' area | staging
 namespace symmem::detail {
 
 /// Two cache lines: CPUs fetch lines in pairs, so writers keep this far apart.
@@ -37,6 +39,19 @@ struct alignas(kLinePair) LaneHeader {
   std::uint32_t messages_rejected = 0;
 };
 
+/// This rank's end of one fifo to and from one peer. A fifo has two halves of buffer in its
+/// receiver's lane, and its counters never wrap.
+struct Fifo {
+  // Written by the peer as a sender.
+  alignas(kLinePair) std::uint64_t posted;
+  Signature signatures[2];
+  // Written by the peer as a receiver.
+  alignas(kLinePair) std::uint64_t acknowledged;
+  // This rank's own.
+  alignas(kLinePair) std::uint64_t sent;
+  std::uint64_t taken;
+};
+
 /// Where one thread's words lie in a payload. They are apart, so that a warp's are side by side.
 struct PayloadSlot {
   std::uint32_t first;
@@ -45,6 +60,8 @@ struct PayloadSlot {
   [[nodiscard]] SYMMEM_INLINE std::uint32_t of(int word) const { return first + word * step; }
 };
 
+inline constexpr std::size_t kTableBytes = std::size_t{256} << 10;
+
 /// Offsets from the start of a lane; the same on every rank.
 struct LaneLayout {
   static constexpr std::uint32_t kMailbox = sizeof(LaneHeader);
@@ -52,15 +69,16 @@ struct LaneLayout {
   /// The most data that a rank can post in one call.
   std::uint32_t payload_bytes;
   std::uint32_t flags;
-  std::uint32_t pipes;
+  std::uint32_t fifos;
   /// Per pair of ranks and direction.
-  std::uint32_t pipe_count;
+  std::uint32_t fifo_count;
   /// Everything before this starts as zeros.
-  std::uint32_t pipe_buffers;
-  std::uint32_t pipe_half_bytes;
+  std::uint32_t fifo_buffers;
+  std::uint32_t fifo_half_bytes;
+  /// kTableBytes, for what a call leaves to the next.
   std::uint32_t tables;
   /// For copy engines, which write even after a failure. No peer ever reads it.
-  std::uint32_t landing;
+  std::uint32_t copy_engine_area;
   std::uint32_t staging;
   std::uint32_t staging_bytes;
 };

@@ -19,11 +19,11 @@ enum class Announces : std::uint8_t {
 /// One block's part in one collective: the call's epoch, its waits, and its barriers.
 ///
 /// Beyond device::Machine, M provides:
-///   Mailbox      how signatures and small payloads arrive: LineMailbox or PacketMailbox
+///   Mailbox      how signatures and small payloads arrive: CacheLineMailbox or LLMailbox
 ///   kPushFlags   whether a sender writes a flag to each receiver, or one that all read
 ///   kQueued      whether calls run after the host has returned, where it cannot keep two apart
 ///   kSyncEndsLoads  whether sync() waits for the values of the block's loads
-///   kSplitsRows  whether Call::parts can exceed one, with greet_parts() and sum_over_parts()
+///   kSplitsRows  whether Call::parts can exceed one, with start_cluster() and sum_over_parts()
 ///   kMulticast   whether it has the multicast_* operations and fence_alias()
 ///   reduce(), copy(), load(), store(), count()     the inner loops
 ///   read_once(), share_out(), scan(), sum(), with_float()  what the block's threads do together
@@ -87,13 +87,13 @@ class Session {
   /// Two calls that overlap on a lane, as graphs replayed on two streams can, read one epoch.
   /// Counting their starts gives the second away. It is done while the post is on its way.
   SYMMEM_INLINE void count_start() {
-    if (!M::kQueued || !is_clerk()) return;
+    if (!M::kQueued || !keeps_counters()) return;
     ticket_ = machine.add_relaxed(&header()->started, share_of_call(machine));
   }
 
   /// This thread's word on whether no other call overlaps with this one.
   [[nodiscard]] SYMMEM_INLINE bool is_alone_on_lane() const {
-    return !M::kQueued || !is_clerk() || (ticket_ >> kCallShift) + 1 == start_.epoch;
+    return !M::kQueued || !keeps_counters() || (ticket_ >> kCallShift) + 1 == start_.epoch;
   }
 
   /// Reports it if the call may not run.
@@ -142,7 +142,7 @@ class Session {
 
   /// Ends a call that succeeded. All threads have read the epoch: they have met since.
   SYMMEM_INLINE void finish() const {
-    if (!is_clerk()) return;
+    if (!keeps_counters()) return;
     if (machine.blocks() == 1) {
       machine.store_relaxed(&header()->finished, start_.epoch << kCallShift);
     } else {
@@ -160,7 +160,7 @@ class Session {
   static constexpr std::uint64_t kPhaseMask = (std::uint64_t{1} << kCallShift) - 1;
 
   /// The thread that keeps the lane's counters: the last, which has the least data to look after.
-  [[nodiscard]] SYMMEM_INLINE bool is_clerk() const {
+  [[nodiscard]] SYMMEM_INLINE bool keeps_counters() const {
     return machine.thread() == machine.threads() - 1;
   }
 

@@ -35,12 +35,14 @@ struct SignatureFields {
   std::uint64_t shape = 0;
 };
 
-inline constexpr int kRejectedShift = 36;
+static_assert(kTypeCount <= 64, "a signature has six bits for the type");
+
+inline constexpr int kRejectedShift = 38;
 
 inline Signature pack(const SignatureFields& fields) noexcept {
   const auto at = [](auto value, int shift) { return static_cast<std::uint64_t>(value) << shift; };
-  return {{at(fields.operation, 0) | at(fields.type, 6) | at(fields.op, 10) |
-               at(fields.algorithm, 14) | at(fields.blocks, 18) | at(fields.root, 28) |
+  return {{at(fields.operation, 0) | at(fields.type, 6) | at(fields.op, 12) |
+               at(fields.algorithm, 16) | at(fields.blocks, 20) | at(fields.root, 30) |
                at(fields.rejected, kRejectedShift),
            fields.count, fields.input, fields.output, fields.shape}};
 }
@@ -50,11 +52,11 @@ inline SignatureFields unpack(const Signature& signature) noexcept {
     return signature.words[0] >> from & ((std::uint64_t{1} << (to - from)) - 1);
   };
   return {.operation = static_cast<Operation>(bits(0, 6)),
-          .type = static_cast<DataType>(bits(6, 10)),
-          .op = static_cast<ReduceOp>(bits(10, 14)),
-          .algorithm = static_cast<Algorithm>(bits(14, 18)),
-          .blocks = static_cast<int>(bits(18, 28)),
-          .root = static_cast<int>(bits(28, kRejectedShift)),
+          .type = static_cast<DataType>(bits(6, 12)),
+          .op = static_cast<ReduceOp>(bits(12, 16)),
+          .algorithm = static_cast<Algorithm>(bits(16, 20)),
+          .blocks = static_cast<int>(bits(20, 30)),
+          .root = static_cast<int>(bits(30, kRejectedShift)),
           .rejected = static_cast<std::uint32_t>(bits(kRejectedShift, 64)),
           .count = signature.words[1],
           .input = signature.words[2],

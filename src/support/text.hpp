@@ -25,6 +25,9 @@ ReduceOp parse_reduce_op(std::string_view text, std::string_view what);
 Algorithm parse_algorithm(std::string_view text, std::string_view what);
 Backend parse_backend(std::string_view text, std::string_view what);
 
+/// Throws for an operator that the type lacks, and names those that it has.
+[[noreturn]] void reject_operator(DataType type, ReduceOp op);
+
 /// "8 B", "16 KiB", "1.5 MiB".
 std::string format_size(std::size_t bytes);
 /// "500 ms", "30 s".

@@ -30,6 +30,6 @@ if(SYMMEM_NVCC)
 
   add_test(NAME MulticastKernels.HaveMultimemInstructionsBetweenAliasFences
     COMMAND ${CMAKE_COMMAND} -DNVCC=${SYMMEM_NVCC} -DSOURCE_DIR=${PROJECT_SOURCE_DIR}
-            -DPTX=${CMAKE_CURRENT_BINARY_DIR}/moving.ptx
+            -DPTX=${CMAKE_CURRENT_BINARY_DIR}/kernels.ptx
             -P ${CMAKE_CURRENT_SOURCE_DIR}/check_multicast_ptx.cmake)
 endif()

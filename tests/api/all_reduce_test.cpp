@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "api/fixture.hpp"
-#include "api/group/group_access.hpp"
 #include "exec/limits.hpp"
+#include "group/group_access.hpp"
 #include "harness/system.hpp"
 
 namespace symmem::testing {

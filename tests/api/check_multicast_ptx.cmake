@@ -1,11 +1,19 @@
 # Without an NVSwitch the multicast kernels cannot run, so this reads what nvcc makes of them.
 # Takes NVCC, SOURCE_DIR and PTX, the file to write.
 
-execute_process(
-  COMMAND ${NVCC} -std=c++20 -O3 -ptx -arch=compute_90 -I${SOURCE_DIR}/include -I${SOURCE_DIR}/src
-          -o ${PTX} ${SOURCE_DIR}/src/exec/cuda/moving.cu
-  COMMAND_ERROR_IS_FATAL ANY)
-file(READ ${PTX} ptx)
+foreach(family common barrier all_reduce routed)
+  set(header operations/${family}/protocol.hpp)
+  if(family STREQUAL common)
+    set(header protocol/common.hpp)
+  endif()
+  execute_process(
+    COMMAND ${NVCC} -std=c++20 -O3 -ptx -arch=compute_90 -I${SOURCE_DIR}/include -I${SOURCE_DIR}/src
+            -DSYMMEM_FAMILY=${family} -DSYMMEM_FAMILY_HEADER=<${header}>
+            -o ${PTX} ${SOURCE_DIR}/src/exec/cuda/kernels.cu
+    COMMAND_ERROR_IS_FATAL ANY)
+  file(READ ${PTX} part)
+  string(APPEND ptx "${part}")
+endforeach()
 
 # Each further argument is a regular expression that the kernel's body must match.
 function(expect_in protocol)
@@ -34,4 +42,4 @@ expect_in(multicast_reduce ${sums} ${flag} "${fence}.*${sum}.*${fence}")
 expect_in(multicast_all_reduce ${sums} ${flag} "${fence}.*${sum}.*${store}.*${fence}")
 expect_in(multicast_gather ${flag} "${fence}.*${store}.*${fence}")
 expect_in(multicast_probe ${sums} "${fence}.*${sum}.*${store}.*${fence}")
-expect_in(meet multimem.st.relaxed.sys.global.b64)
+expect_in(exchange_signatures multimem.st.relaxed.sys.global.b64)

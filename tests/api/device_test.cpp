@@ -7,8 +7,8 @@
 
 #include "api/fixture.hpp"
 #include "api/user_kernel.hpp"
-#include "driver/driver.hpp"
-#include "driver/gpu.hpp"
+#include "runtime/cuda/driver.hpp"
+#include "runtime/cuda/gpu.hpp"
 
 namespace symmem::testing {
 namespace {

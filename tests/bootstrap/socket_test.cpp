@@ -123,10 +123,10 @@ bool is_dropped_unanswered(const UniqueFd& socket) {
   return ::poll(&event, 1, 10'000) == 1 && ::recv(socket.get(), &byte, 1, 0) <= 0;
 }
 
-std::string greeting(const std::string& key, int rank) {
+std::string handshake(const std::string& key, int rank) {
   const std::string message = detail::encode(key, std::string(SYMMEM_VERSION), rank, 2,
                                              detail::world_size_terms(2), std::string());
-  return detail::encode(detail::FrameKind::greeting, std::uint64_t{0}, message);
+  return detail::encode(detail::FrameKind::handshake, std::uint64_t{0}, message);
 }
 
 /// `visit` gets the name of rank 0's socket, and the meeting's key. Rank 1 comes after it.
@@ -151,8 +151,8 @@ TEST(Sockets, OtherJobsAndRubbishGetNoAnswer) {
       return detail::encode(kind, std::uint64_t{0}, message);
     };
     for (const std::string& bytes :
-         {greeting("another job", 1), greeting(key, -1), greeting(key, 1000),
-          frame(detail::FrameKind::greeting, "cut"), frame(detail::FrameKind::data, key),
+         {handshake("another job", 1), handshake(key, -1), handshake(key, 1000),
+          frame(detail::FrameKind::handshake, "cut"), frame(detail::FrameKind::data, key),
           std::string(100, '\xff'), std::string(100, '\0')}) {
       EXPECT_TRUE(is_dropped_unanswered(call(name, bytes))) << ::testing::PrintToString(bytes);
     }
@@ -170,7 +170,7 @@ TEST(Sockets, SilentConnectionsDoNotKeepRanksOut) {
 TEST(Sockets, AnotherUserGetsNoAnswerEvenWithTheKey) {
   meet_after([](const std::string& name, const std::string& key) {
     if (!become_nobody()) GTEST_SKIP() << "only root can act as a second user";
-    EXPECT_TRUE(is_dropped_unanswered(call(name, greeting(key, 1))));
+    EXPECT_TRUE(is_dropped_unanswered(call(name, handshake(key, 1))));
     EXPECT_FALSE(detail::connect_to(name)) << "a caller checks the listener's user too";
   });
 }

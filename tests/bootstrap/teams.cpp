@@ -39,7 +39,7 @@ void gather(Team& team, const std::string& text, const detail::StepOptions& opti
 }
 
 void expect_working(Team& team, const std::string& label) {
-  team.run_step("roll call", {kPatience}, [&](Step& step) {
+  team.run_step("vote", {kPatience}, [&](Step& step) {
     const auto messages = step.gather({label + std::to_string(team.rank())});
     ASSERT_EQ(std::ssize(messages), team.size());
     for (int rank = 0; rank < team.size(); ++rank) {

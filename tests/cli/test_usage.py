@@ -37,7 +37,7 @@ MISUSE = {
     "bench all_reduce -b 1M -e 1K": "no larger than -e",
     "bench all_reduce -b 0": "cannot grow from 0",
     "bench all_reduce -f 1": "-f: '1'",
-    "bench all_reduce --dtype complex64": "choose from float32",
+    "bench all_reduce --dtype int4": "choose from float32",
     "bench all_reduce --op bit_or": "needs integers",
     "bench all_reduce --buffers pinned": "symmetric or ordinary",
     "bench all_reduce --algorithm ring": "packet, one_shot, two_shot, staged",

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "bootstrap/socket/greeting.hpp"
+#include "bootstrap/socket/handshake.hpp"
 #include "fuzz/target.hpp"
 
 namespace symmem::testing {
@@ -35,7 +35,7 @@ std::vector<std::string> valid_inputs() {
   const std::string opening = bytes_of({FrameKind::opening, 0, {"step"}});
   const std::string data = detail::encode(7, std::vector<std::string>{"a", "bc"});
   add(Parser::frames,
-      {bytes_of(detail::Greeting{"key", SYMMEM_VERSION, 1, 2, "terms"}.frame()),
+      {bytes_of(detail::Handshake{"key", SYMMEM_VERSION, 1, 2, "terms"}.frame()),
        opening + bytes_of({FrameKind::data, 0, {data}}) + bytes_of({FrameKind::closing}),
        opening + bytes_of(detail::Cancellation{ErrorCode::timeout, 1, "late", true}.frame(0)),
        bytes_of(detail::Cancellation{.is_early = true}.frame(0)) +

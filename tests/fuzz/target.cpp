@@ -15,9 +15,9 @@
 #include <utility>
 #include <vector>
 
-#include "bootstrap/board/board.hpp"
 #include "bootstrap/launch/launcher.hpp"
-#include "bootstrap/socket/greeting.hpp"
+#include "bootstrap/shm/control_page.hpp"
+#include "bootstrap/socket/handshake.hpp"
 #include "bootstrap/socket/socket_transport.hpp"
 #include "bootstrap/step_protocol.hpp"
 #include "bootstrap/store_meeting.hpp"
@@ -99,17 +99,17 @@ std::pair<Link, UniqueFd> link_with(std::string_view bytes) {
 /// The bytes are all that a peer sends: first as a stranger, then as a member in a step.
 void fuzz_frames(std::string_view bytes) {
   if (const std::optional<Frame> frame = link_with(bytes).first.receive(8192)) {
-    const Greeting greeting = Greeting::in(*frame).value_or(Greeting{.size = 1});
-    require(greeting.rank >= 0 && greeting.rank < greeting.size && greeting.size <= kMaxRanks,
-            "a greeting's rank is in its group");
+    const Handshake handshake = Handshake::in(*frame).value_or(Handshake{.size = 1});
+    require(handshake.rank >= 0 && handshake.rank < handshake.size && handshake.size <= kMaxRanks,
+            "a handshake's rank is in its group");
   }
   auto [link, peer] = link_with(bytes);
   SocketTransport transport(2);
   transport.attach(1, std::move(link));
-  const Board board = Board::in_memory(2);
-  StepChannel channel{&transport, board, 0};
+  const ControlPage control = ControlPage::in_memory(2);
+  StepContext context{&transport, control, 0};
   allowing_refusal([&] {
-    run_step(channel, "step", {.position = 1}, [](Step& step) {
+    run_step(context, "step", {.position = 1}, [](Step& step) {
       int number = 0;
       std::vector<std::string> texts;
       decode(step.gather({}).back().bytes, number, texts);

@@ -13,7 +13,7 @@
 
 #include <symmem/device/config.hpp>
 
-#include "bootstrap/launch/obituary.hpp"
+#include "bootstrap/launch/exit_notice.hpp"
 #include "harness/shared.hpp"
 #include "harness/system.hpp"
 

@@ -47,7 +47,7 @@ TEST_F(Dispatch, OnlyBitwiseOperatorsOnFloatsAreAbsent) {
     for (const DataType type : selftest::kDataTypes) {
       for (const ReduceOp op : selftest::kReduceOps) {
         const Reducer reducer{level, type, op};
-        EXPECT_EQ(reducer.function() != nullptr, selftest::is_defined(type, op));
+        EXPECT_EQ(reducer.function() != nullptr, selftest::has_operator(type, op));
       }
     }
   }

@@ -81,7 +81,7 @@ std::vector<Reducer> reducers_of(const Kernels* level) {
   std::vector<Reducer> reducers;
   for (const DataType type : selftest::kDataTypes) {
     for (const ReduceOp op : selftest::kReduceOps) {
-      if (selftest::is_defined(type, op)) reducers.push_back({level, type, op});
+      if (selftest::has_operator(type, op)) reducers.push_back({level, type, op});
     }
   }
   return reducers;

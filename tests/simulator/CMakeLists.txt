@@ -5,8 +5,9 @@ if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU" OR "${CMAKE_CXX_FLAGS};${options}" M
   return()
 endif()
 
+file(GLOB families CONFIGURE_DEPENDS families/*.cpp)
 add_library(simulator_engine OBJECT
-  collective_steps.cpp exchange_steps.cpp job.cpp machine.cpp main.cpp memory.cpp
+  ${families} job.cpp machine.cpp main.cpp memory.cpp
   plain_accesses.cpp scheduler.cpp script.cpp)
 target_include_directories(simulator_engine PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(simulator_engine PUBLIC symmem_exec)
@@ -32,11 +33,12 @@ endif()
 set(script ${CMAKE_CURRENT_SOURCE_DIR}/planted_faults.py)
 set(copy ${CMAKE_CURRENT_BINARY_DIR}/planted)
 file(GLOB originals CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/protocol/*.hpp
+                                      ${PROJECT_SOURCE_DIR}/src/operations/*/*.hpp
                                       ${PROJECT_SOURCE_DIR}/include/symmem/device/*.hpp)
-add_custom_command(OUTPUT ${copy}/protocol/protocols.hpp
+add_custom_command(OUTPUT ${copy}/protocol/session.hpp
                    COMMAND Python3::Interpreter ${script} plant ${copy}
                    DEPENDS ${script} ${originals})
-add_simulator(simulator_planted ${copy}/protocol/protocols.hpp)
+add_simulator(simulator_planted ${copy}/protocol/session.hpp)
 target_include_directories(simulator_planted BEFORE PRIVATE ${copy})
 set_source_files_properties(kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(simulator_planted PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

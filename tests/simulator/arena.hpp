@@ -13,7 +13,7 @@ inline constexpr int kMulticastRank = kMostRanks;
 inline constexpr std::size_t kRankBytes = detail::kMiB;
 
 /// Offsets in a rank's memory.
-inline constexpr std::size_t kClaimsAt = 0;
+inline constexpr std::size_t kFaultFlagsAt = 0;
 inline constexpr std::size_t kHealthAt = 128;
 inline constexpr std::size_t kPadsAt = detail::kKiB;
 inline constexpr std::size_t kWindowAt = 2 * detail::kKiB;

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "protocol/brief_exchange.hpp"
+#include "exec/program.hpp"
+#include "protocol/common.hpp"
+#include "protocol/ll_fast_path.hpp"
 #include "simulator/machine.hpp"
 #include "simulator/script.hpp"
 #include "support/errors.hpp"
@@ -13,7 +15,7 @@
 namespace symmem::sim {
 namespace {
 
-using detail::Protocol;
+namespace protocols = detail::protocols;
 using device::detail::FaultSlot;
 using device::detail::Health;
 
@@ -104,9 +106,7 @@ void run_monitor() {
 }
 
 bool sends_packets(const Launch& launch) {
-  const Protocol protocol = launch.call.protocol;
-  return launch.kernel == Kernel::protocol &&
-         (protocol == Protocol::reduce_packet || protocol == Protocol::move_packet);
+  return launch.kernel == Kernel::protocol && launch.protocol->threads == detail::kPacketThreads;
 }
 
 void run_grid_thread() {
@@ -119,8 +119,8 @@ void run_grid_thread() {
   // With enough threads, one for each word of the signature.
   const int listeners = sends_packets(launch) && threads > kWords ? kWords : has_listener ? 1 : 0;
   if (listeners == kWords &&
-      detail::can_be_brief(launch.call, launch.blocks * (threads - kWords))) {
-    launch.call.is_brief = true;
+      detail::suits_fast_path(launch.call, launch.blocks * (threads - kWords))) {
+    launch.call.uses_fast_path = true;
     launch.call.watch.spins = own_rank() + rank.step;
   }
   const Place place{.thread = index % threads,
@@ -171,7 +171,7 @@ bool run_launch(Rank& rank, const Launch& launch) {
   if (rank.refused != 0) {
     check_failure(rank);
   } else if (launch.kernel == Kernel::protocol) {
-    ++job.tally->launches.at(static_cast<std::size_t>(launch.call.protocol));
+    ++job.tally->launches.at(launch.protocol->index);
   }
   return rank.refused == 0;
 }
@@ -203,7 +203,7 @@ void take_turn(Rank& rank, const Step& step) {
   for (const Launch& launch : turn.launches) {
     if (rank.has_failed && !job.shape.on_gpu) break;
     // The probe is made while a group forms, and is never queued behind a failure.
-    if (rank.has_failed && launch.call.protocol == Protocol::multicast_probe) continue;
+    if (rank.has_failed && launch.protocol == &protocols::multicast_probe) continue;
     if (!run_launch(rank, launch) && !std::exchange(rank.has_failed, true)) {
       memory.abandon_operands(own_rank());
     }

@@ -16,7 +16,7 @@ struct Tally {
   std::uint64_t exact_operations = 0;
   std::uint64_t failed_operations = 0;
   /// Launches that succeeded, by protocol.
-  std::array<std::uint64_t, 32> launches = {};
+  std::array<std::uint64_t, 64> launches = {};
 };
 
 /// Runs the schedule that the seed stands for. Returns what went wrong, if anything did.

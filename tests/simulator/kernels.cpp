@@ -1,7 +1,8 @@
 // The shipped protocols on the simulated machines. See plain_accesses.cpp for how it is compiled.
 
+#include "exec/program.hpp"
+#include "operations/protocols.hpp"
 #include "protocol/pad_operation.hpp"
-#include "protocol/protocols.hpp"
 #include "simulator/machine.hpp"
 #include "simulator/script.hpp"
 
@@ -72,14 +73,14 @@ bool gather_late(const M& machine, const Call& call, const Remote& remote) {
 
 template <class M>
 bool run_on(const M& machine, const Launch& launch) {
-#define SYMMEM_ADDRESS(name, threads) detail::name<M>,
+#define SYMMEM_ADDRESS(name, ...) detail::name<M>,
   static constexpr std::array kProtocols{SYMMEM_PROTOCOLS(SYMMEM_ADDRESS)};
 #undef SYMMEM_ADDRESS
   const Addresses lanes = on_all_ranks(kLaneAt);
   const Remote remote{{lanes.data(), 0}, {launch.inputs.data(), 0}, {launch.outputs.data(), 0}};
   if (launch.kernel == Kernel::gather_late) return gather_late(machine, launch.call, remote);
   if (launch.kernel != Kernel::protocol) return use_window(machine, launch);
-  return kProtocols[static_cast<std::size_t>(launch.call.protocol)](machine, launch.call, remote);
+  return kProtocols[launch.protocol->index](machine, launch.call, remote);
 }
 
 }  // namespace

@@ -14,12 +14,14 @@ static_assert(std::is_same_v<Machine<false>::Mailbox, CpuMachine::Mailbox> &&
                     CpuMachine::kSplitsRows || CpuMachine::kMulticast),
               "Machine<false> must have the traits of CpuMachine");
 
-void Crew::copy(const std::byte* from, std::byte* to, std::size_t bytes, detail::Reuse) const {
+void ThreadGroup::copy(const std::byte* from, std::byte* to, std::size_t bytes,
+                       detail::Reuse) const {
   if (from != to) sum(&from, 1, Name::own, &to, 1, Name::own, bytes);
 }
 
-void Crew::sum(const std::byte* const* from, int sources, Name from_name, std::byte* const* to,
-               int destinations, Name to_name, std::size_t bytes) const {
+void ThreadGroup::sum(const std::byte* const* from, int sources, Name from_name,
+                      std::byte* const* to, int destinations, Name to_name,
+                      std::size_t bytes) const {
   constexpr std::size_t kBatch = 64;
   const std::size_t count = bytes / sizeof(float);
   const std::size_t share = (member + Random(position_of(to[0])).below(size)) % size;

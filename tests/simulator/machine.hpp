@@ -6,15 +6,15 @@
 #include <cstring>
 #include <type_traits>
 
-#include "protocol/line_mailbox.hpp"
-#include "protocol/packet_mailbox.hpp"
+#include "protocol/cache_line_mailbox.hpp"
+#include "protocol/ll_mailbox.hpp"
 #include "simulator/memory.hpp"
 
 namespace symmem::sim {
 
 /// Some of a block's threads, which copy and sum float32 together. Which takes what differs from
 /// one range to the next, as it may on a GPU.
-struct Crew {
+struct ThreadGroup {
   int member;
   int size;
 
@@ -148,9 +148,9 @@ class ThreadMachine {
   template <class Work>
   void share_out(std::size_t items, std::size_t item_bytes, Work work) const {
     const bool side_by_side = (items + item_bytes / sizeof(float)) % 2 == 0;
-    const Crew crew = side_by_side ? Crew{0, 1} : whole_block();
-    const int crews = threads() / crew.size;
-    for (std::size_t item = thread() / crew.size; item < items; item += crews) work(crew, item);
+    const ThreadGroup group = side_by_side ? ThreadGroup{0, 1} : whole_block();
+    const int groups = threads() / group.size;
+    for (std::size_t item = thread() / group.size; item < items; item += groups) work(group, item);
   }
   template <class Work>
   auto with_float(Work work) const {
@@ -163,7 +163,7 @@ class ThreadMachine {
 
   std::int64_t scan(std::int64_t value, std::int64_t& total) const;
   [[nodiscard]] float sum(float value) const { return sum_over_parts(value, 1); }
-  void greet_parts() const {}
+  void start_cluster() const {}
   [[nodiscard]] float sum_over_parts(float value, int parts) const;
   template <class Read>
   auto read_once(Read read_value) const {
@@ -185,7 +185,7 @@ class ThreadMachine {
   static void read(const std::byte* from, void* to, std::size_t bytes);
   static void write(const void* from, std::byte* to, std::size_t bytes);
   static Meeting& meeting(int first_thread, bool spans_blocks);
-  [[nodiscard]] Crew whole_block() const { return {thread(), threads()}; }
+  [[nodiscard]] ThreadGroup whole_block() const { return {thread(), threads()}; }
   [[nodiscard]] std::array<std::byte*, kMostRanks> members(const std::byte* multicast) const;
   /// Waits for all threads of a cluster of `parts` blocks, and returns what each gave.
   const Gift* exchange(Gift gift, int parts, bool orders_memory) const;
@@ -199,7 +199,7 @@ template <bool kOnGpu>
 struct Machine : ThreadMachine {
   using ThreadMachine::ThreadMachine;
 
-  using Mailbox = std::conditional_t<kOnGpu, detail::PacketMailbox, detail::LineMailbox>;
+  using Mailbox = std::conditional_t<kOnGpu, detail::LLMailbox, detail::CacheLineMailbox>;
   static constexpr bool kPushFlags = kOnGpu;
   static constexpr bool kQueued = kOnGpu;
   static constexpr bool kSyncEndsLoads = kOnGpu;

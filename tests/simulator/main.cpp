@@ -4,7 +4,7 @@
 
 #include <symmem/error.hpp>
 
-#include "protocol/protocol_list.hpp"
+#include "exec/program.hpp"
 #include "simulator/job.hpp"
 #include "simulator/planted.hpp"
 #include "support/text.hpp"
@@ -18,16 +18,14 @@ enum ExitStatus : std::uint8_t { passed, schedule_failed, bad_usage, not_covered
 constexpr std::uint64_t kEnoughToCover = 1000;
 
 ExitStatus check_coverage(const Tally& tally) {
-#define SYMMEM_NAME(name, threads) #name,
-  constexpr std::array kNames{SYMMEM_PROTOCOLS(SYMMEM_NAME)};
-#undef SYMMEM_NAME
-  for (std::size_t protocol = 0; protocol < kNames.size(); ++protocol) {
-    // These two touch no flag and meet no peer, so no schedule can change what they do.
-    const bool is_local = protocol == static_cast<std::size_t>(detail::Protocol::fold_arrays) ||
-                          protocol == static_cast<std::size_t>(detail::Protocol::convert_array);
-    if (is_local || tally.launches.at(protocol) != 0) continue;
-    std::cout << kNames[protocol] << " never ran; give it a step in Writer\n";
-    return not_covered;
+  for (const detail::Module& family : detail::all_modules()) {
+    for (const detail::Protocol* protocol : family.protocols) {
+      // These two touch no flag and meet no peer, so no schedule can change what they do.
+      const bool is_local = protocol->name == "fold_arrays" || protocol->name == "convert_array";
+      if (is_local || tally.launches.at(protocol->index) != 0) continue;
+      std::cout << protocol->name << " never ran; give it a step in tests/simulator/families\n";
+      return not_covered;
+    }
   }
   return passed;
 }

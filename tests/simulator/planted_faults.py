@@ -15,8 +15,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 SOURCES = {
     path.relative_to(ROOT / top): path.read_text()
-    for top, folder in (("src", "protocol"), ("include", "symmem/device"))
-    for path in sorted((ROOT / top / folder).glob("*.hpp"))
+    for top, folder in (("src", "protocol"), ("src", "operations"), ("include", "symmem/device"))
+    for path in sorted((ROOT / top / folder).rglob("*.hpp"))
+    # The rest of a family runs on the host.
+    if folder != "operations" or "SYMMEM_INLINE" in path.read_text()
 }
 # These define the orderings, for which the simulator's machine stands in.
 PRIMITIVES = {"atomics.hpp", "machine.hpp", "multimem.hpp"}
@@ -52,27 +54,27 @@ NOT_ORDERINGS = ("device::barrier(", 'asm("cvt.')
 # Faults that no pattern finds: (file, what it does, expression, faulty expression).
 MISTAKES = (
     (
-        "line_mailbox.hpp",
+        "cache_line_mailbox.hpp",
         "reuse a slot a call early",
         "(session.epoch() + calls_ahead) % kSlots",
         "0",
     ),
-    ("packet_mailbox.hpp", "reuse a half a call early", "(flag & 1)", "0"),
+    ("ll_mailbox.hpp", "reuse a half a call early", "(flag & 1)", "0"),
     ("collective.hpp", "reuse staging a round early", "call.layout.staging_bytes / 2 - half", "0"),
     (
-        "norm.hpp",
+        "rms_norm/protocol.hpp",
         "reuse the sums a row early",
         "RowScratch::even_sums + RowScratch::odd_sums - sums",
         "sums",
     ),
     (
-        "messages.hpp",
-        "reuse a pipe's half a piece early",
+        "messages/protocol.hpp",
+        "reuse a fifo's half a piece early",
         "machine.load_acquire(&own.acknowledged) + 2",
         "machine.load_acquire(&own.acknowledged) + 3",
     ),
-    ("messages.hpp", "give a pipe one half", "count % 2", "0"),
-    ("routed.hpp", "overwrite input that peers read", "call.route.overwrites_input", "false"),
+    ("messages/protocol.hpp", "give a fifo one half", "count % 2", "0"),
+    ("routed/protocol.hpp", "overwrite input that peers read", "call.route.overwrites_input", "false"),
     (
         "signals.hpp",
         "reuse a slot before it is taken",
@@ -80,35 +82,35 @@ MISTAKES = (
         "machine.store_release(flag, 1), true",
     ),
     (
-        "line_mailbox.hpp",
+        "cache_line_mailbox.hpp",
         "compare epochs by order",
         "session.machine.load_acquire(&theirs->epoch) == session.epoch()",
         "session.machine.load_acquire(&theirs->epoch) >= session.epoch()",
     ),
     (
-        "packet_mailbox.hpp",
+        "ll_mailbox.hpp",
         "compare flags by order",
         "packets[word].has(flag(session))",
         "(packets[word].low >> 32 >= flag(session) && packets[word].high >> 32 >= flag(session))",
     ),
     (
-        "packet_mailbox.hpp",
+        "ll_mailbox.hpp",
         "trust half a packet",
         "(static_cast<std::uint32_t>(high >> 32) ^ flag)",
         "0",
     ),
-    ("brief_exchange.hpp", "compare no signatures", "words.values[rank] == word", "true"),
+    ("ll_fast_path.hpp", "compare no signatures", "words.values[rank] == word", "true"),
     (
-        "brief_exchange.hpp",
+        "ll_fast_path.hpp",
         "take packets of any call",
         "packet.has(flag)",
         "(packet.has(flag) || !listens)",
     ),
-    ("brief_exchange.hpp", "publish after a failure", "!session.failed_before()", "true"),
-    ("brief_exchange.hpp", "skip a scrub", "!PacketMailbox::must_scrub(session)", "true"),
-    ("packet_mailbox.hpp", "never scrub", "(flag(session) + 2) % kScrubEvery < 2", "false"),
+    ("ll_fast_path.hpp", "publish after a failure", "!session.failed_before()", "true"),
+    ("ll_fast_path.hpp", "skip a scrub", "!LLMailbox::must_scrub(session)", "true"),
+    ("ll_mailbox.hpp", "never scrub", "(flag(session) + 2) % kScrubEvery < 2", "false"),
     (
-        "packet_mailbox.hpp",
+        "ll_mailbox.hpp",
         "scrub only one half",
         "scrub_other_half(session)",
         "flag(session) % 2 == 0 ? void() : scrub_other_half(session)",
@@ -135,7 +137,7 @@ MISTAKES = (
         "false",
     ),
     (
-        "messages.hpp",
+        "messages/protocol.hpp",
         "send after a failure",
         "!device::detail::may_publish(machine, call.watch)",
         "false",
@@ -203,7 +205,7 @@ def find_faults() -> list[Fault]:
         if file.name not in PRIMITIVES:
             faults += find_orderings(file, text)
     for name, action, expression, faulty in MISTAKES:
-        (file,) = (file for file in SOURCES if file.name == name)
+        (file,) = (file for file in SOURCES if f"/{file}".endswith(f"/{name}"))
         start = SOURCES[file].find(expression)
         if start < 0:
             sys.exit(f"{file} no longer has `{expression}`; update MISTAKES")

@@ -7,10 +7,6 @@
 
 namespace symmem::sim {
 
-using detail::kLinePair;
-using detail::Plan;
-using detail::Protocol;
-
 Addresses on_all_ranks(std::size_t offset) {
   Addresses all;
   for (int rank = 0; rank < kMostRanks; ++rank) all[rank] = address(rank, offset);
@@ -27,11 +23,11 @@ std::vector<Step> write_script(const Shape& shape, Random& random) {
 detail::LaneLayout layout_for(const Shape& shape) {
   constexpr std::size_t kPayloadBytes = 320;
   const std::size_t half = shape.on_gpu
-                               ? detail::PacketMailbox::half_bytes(shape.ranks, kPayloadBytes)
-                               : detail::LineMailbox::half_bytes(shape.ranks, kPayloadBytes);
+                               ? detail::LLMailbox::half_bytes(shape.ranks, kPayloadBytes)
+                               : detail::CacheLineMailbox::half_bytes(shape.ranks, kPayloadBytes);
   detail::LaneLayout layout =
       detail::lay_out_lane(Device::host(), shape.ranks, shape.most_blocks, half, kPayloadBytes);
-  layout.pipe_half_bytes = kLinePair;
+  layout.fifo_half_bytes = kLinePair;
   layout.staging_bytes = 16 * detail::kKiB;
   return layout;
 }
@@ -47,68 +43,80 @@ Step Writer::any_step() {
   first_buffer_ = random_.below(2);
   options_.max_blocks = random_.below(shape_.most_blocks + 1);
   // Both parts of a barrier's flag can wrap at once.
-  if (shape_.finished_calls >> 32 != 0 && random_.one_in(4)) return gather_late();
+  if (shape_.finished_calls >> 32 != 0 && random_.one_in(2)) return gather_late();
   const int roll = random_.below(100);
-  if (roll < 22) return all_reduce();
-  if (roll < 48) return routed();
-  if (roll < 64) return norm();
-  if (roll < 73) return messages();
-  if (roll < 83) return window();
-  if (roll < 87) return splits();
-  if (roll < 91) return experts();
+  // The families with most algorithms come up more often.
+  if (roll < 15) return all_reduce();
+  if (roll < 34) return routed();
+  if (roll < 43) return rms_norm();
+#define SYMMEM_ROW(family, ...) &Writer::family,
+  if (roll < 91) return (this->*random_.pick({SYMMEM_OPERATIONS(SYMMEM_ROW)}))();
+#undef SYMMEM_ROW
   if (roll < 93) return gather_late();
   if (roll < 95) return mismatch();
   if (roll < 96) return expiry();
-  return roll < 98 && shape_.on_gpu ? multicast_probe() : barrier();
+  return shape_.on_gpu ? multicast_probe() : barrier();
 }
 
-Step Writer::barrier() {
-  Step step{"barrier"};
-  const Plan plan{algorithm({Algorithm::packet}, true), Protocol::meet};
-  for (int rank = 0; rank < ranks_; ++rank) launch(step, rank, plan);
-  return step;
-}
-
-Step Writer::window() {
-  Step step{"window"};
-  const Kernel kernel =
-      random_.pick({Kernel::signal, Kernel::window_barrier, Kernel::set_word, Kernel::add_to_word});
-  const int blocks = random_.between(1, shape_.most_blocks);
-  const std::size_t count = random_.between(1, 6);
-  const std::vector<Values> inputs = values_by_rank(blocks * count);
-  const std::size_t data = fresh_window(blocks * count * sizeof(float));
-  const std::size_t words = fresh_window(blocks * sizeof(std::uint64_t));
+Step Writer::gather_late() {
+  Step step{"gather_late"};
+  const std::size_t count = random_.pick({1, 3}) * kLineFloats + 1;
+  const std::vector<Values> inputs = values_by_rank(count);
+  Values all;
+  for (const Values& own : inputs) all.insert(all.end(), own.begin(), own.end());
   for (int rank = 0; rank < ranks_; ++rank) {
-    Launch& run = launch(step, rank, {{}, {}, blocks}, buffer(0), buffer(1), count * sizeof(float));
-    run.kernel = kernel;
-    run.inputs = on_all_ranks(data);
-    run.outputs = on_all_ranks(words);
+    const Plan plan{Algorithm::staged, &protocols::move_staged, 1, kLinePair};
+    launch(step, rank, plan, buffer(0), buffer(1), count * sizeof(float)).kernel =
+        Kernel::gather_late;
     step.turns[rank].operands = {contents(address(rank, buffer(0)), inputs[rank])};
-    step.turns[rank].results = {contents(run.call.output, inputs[(rank + ranks_ - 1) % ranks_])};
+    step.turns[rank].results = {contents(address(rank, buffer(1)), all)};
   }
   return step;
 }
 
-/// On the CPU, the two blocks are two of the caller's threads.
-Step Writer::expiry() {
-  Step step{.name = "expiry", .must_fail = true};
-  const int blocks = shape_.on_gpu ? shape_.most_blocks : 2;
-  for (int rank = 0; rank < ranks_; ++rank)
-    launch(step, rank, {{}, {}, blocks}).kernel = Kernel::expire;
+/// Between two barriers each rank has the switch sum a vector for all, and checks its own.
+Step Writer::multicast_probe() {
+  Step step{"multicast_probe"};
+  constexpr std::size_t kCount = 4;
+  constexpr std::size_t kBytes = kCount * sizeof(float);
+  const std::vector<Values> inputs = values_by_rank(kCount);
+  const std::size_t output = fresh_window(ranks_ * kBytes);
+  const std::size_t input = fresh_window(kBytes);
+  const Plan meeting{Algorithm::packet, &protocols::exchange_signatures};
+  for (int rank = 0; rank < ranks_; ++rank) {
+    const std::size_t own = output + rank * kBytes;
+    launch(step, rank, meeting);
+    detail::Call& call =
+        launch(step, rank, {Algorithm::multicast, &protocols::multicast_probe}, 0, 0, kBytes).call;
+    call.input = address(kMulticastRank, input);
+    call.output = address(kMulticastRank, own);
+    launch(step, rank, meeting);
+    step.turns[rank].operands = {contents(address(rank, input), inputs[rank])};
+    step.turns[rank].results = {contents(address(rank, own), sum(inputs))};
+  }
   return step;
 }
 
 Step Writer::mismatch() {
   const auto collective = [&] {
-    return (this->*random_.pick({&Writer::all_reduce, &Writer::routed, &Writer::norm}))();
+    return (this->*random_.pick({&Writer::all_reduce, &Writer::routed, &Writer::rms_norm}))();
   };
   Step step = collective();
   ++variant_;
-  const int dissenter = random_.below(ranks_);
-  step.turns[dissenter] = std::move(collective().turns[dissenter]);
+  const int mismatched = random_.below(ranks_);
+  step.turns[mismatched] = std::move(collective().turns[mismatched]);
   step.name = "mismatch";
   step.must_fail = true;
   return step;
+}
+
+/// How many elements to give: few enough for the mailbox, whole vectors for the switch, and
+/// otherwise often enough to fill `lines` more than twice.
+std::size_t Writer::count_for(Algorithm algorithm, int lines) {
+  if (algorithm == Algorithm::packet) return random_.below(random_.pick({5, 17}));
+  const int count =
+      random_.below(random_.pick({8, kLineFloats * lines, kLineFloats * lines * 5 / 2}));
+  return algorithm == Algorithm::multicast ? count / 4 * 4 : count;
 }
 
 Values Writer::values(std::size_t count) {
@@ -132,7 +140,7 @@ Values Writer::sum(const std::vector<Values>& by_rank) {
 }
 
 Algorithm Writer::algorithm(std::initializer_list<Algorithm> choices, bool has_multicast_form) {
-  // Blocks this large are there for the brief exchange.
+  // Blocks this large are there for the LL fast path.
   if (shape_.threads > detail::Signature::kWords && *choices.begin() == Algorithm::packet &&
       !random_.one_in(4)) {
     return options_.algorithm = Algorithm::packet;
@@ -179,12 +187,13 @@ Launch& Writer::launch(Step& step, int rank, const Plan& plan, std::size_t input
   call.rank = rank;
   call.world_size = ranks_;
   call.parts = plan.parts;
-  call.protocol = plan.protocol;
+  added.protocol = plan.protocol;
   call.operation = detail::Operation::all_reduce;
   call.algorithm = plan.algorithm;
   call.layout = geometry_.layout;
   call.watch = {address<device::detail::Health>(rank, kHealthAt),
-                address<device::detail::Claims>(rank, kClaimsAt), kTimeoutNs, 0, shape_.on_gpu};
+                address<device::detail::FaultFlags>(rank, kFaultFlagsAt), kTimeoutNs, 0,
+                shape_.on_gpu};
   call.signature = detail::pack(
       {.algorithm = plan.algorithm, .blocks = plan.blocks, .count = bytes, .shape = variant_});
   return added;

@@ -45,6 +45,7 @@ Addresses on_all_ranks(std::size_t offset);
 
 struct Launch {
   Kernel kernel;
+  const detail::Protocol* protocol;
   int blocks;
   detail::Call call;
   Addresses inputs;

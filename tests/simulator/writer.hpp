@@ -4,10 +4,22 @@
 #include <cstdint>
 #include <vector>
 
-#include "exec/plan.hpp"
+#include "operations/all_reduce/plan.hpp"
+#include "operations/all_to_all_v/plan.hpp"
+#include "operations/protocols.hpp"
+#include "operations/rms_norm/plan.hpp"
+#include "operations/routed/plan.hpp"
 #include "simulator/script.hpp"
 
 namespace symmem::sim {
+
+using detail::kEveryRank;
+using detail::kLinePair;
+using detail::Plan;
+using detail::Splits;
+namespace protocols = detail::protocols;
+
+using Table = std::vector<std::int64_t>;
 
 /// Small whole numbers, so that sums are exact in any order.
 using Values = std::vector<float>;
@@ -31,22 +43,21 @@ class Writer {
   static constexpr std::size_t kScale = 64;
   static constexpr int kBuffers = 8;
 
-  // In collective_steps.cpp.
-  Step all_reduce();
-  Step routed();
-  Step gather_late();
-  Step norm();
-  Step multicast_probe();
-  // In exchange_steps.cpp.
-  Step messages();
-  Step splits();
-  Step experts();
-  // In script.cpp.
-  Step barrier();
-  Step window();
+  static constexpr int kLineFloats = kLinePair / sizeof(float);
+  /// More rows than any step has.
+  static constexpr std::int64_t kRoom = 500;
+
+  // Each is in families/.
+#define SYMMEM_ROW(family, ...) Step family();
+  SYMMEM_OPERATIONS(SYMMEM_ROW)
+#undef SYMMEM_ROW
   Step expiry();
+  Step gather_late();
+  Step multicast_probe();
   Step mismatch();
 
+  std::size_t count_for(Algorithm algorithm, int lines);
+  static void append_row(Values& to, const Values& from, std::size_t row, std::size_t columns);
   Values values(std::size_t count);
   std::vector<Values> values_by_rank(std::size_t count);
   static Values sum(const std::vector<Values>& by_rank);

@@ -162,8 +162,10 @@ void expect_names(Parser parse, std::initializer_list<std::string_view> names) {
 }
 
 TEST(Names, EveryValuePrintsAndReadsBack) {
-  expect_names<DataType>(parse_data_type, {"float32", "float64", "float16", "bfloat16", "int8",
-                                           "uint8", "int32", "int64"});
+  expect_names<DataType>(parse_data_type,
+                         {"float32", "float64", "float16", "bfloat16", "int8", "uint8", "int32",
+                          "int64", "bool", "int16", "uint16", "uint32", "uint64", "complex64",
+                          "complex128", "float8_e4m3fn", "float8_e5m2"});
   expect_names<ReduceOp>(parse_reduce_op,
                          {"sum", "avg", "product", "min", "max", "bit_and", "bit_or", "bit_xor"});
   expect_names<Algorithm>(parse_algorithm, {"auto", "packet", "one_shot", "two_shot", "staged",

@@ -15,6 +15,7 @@ ENTRY_HEADERS = ("symmem/symmem.hpp", "symmem/device.hpp", "symmem/allocator.h")
 INTERNAL = "@internal"
 DIRECTIVE = r"^#(?:.*\\\n)*.*"
 DECORATION = r'\[\[nodiscard\]\]|\b(SYMMEM_API|inline)\b|__attribute__\(\(visibility\(""\)\)\)'
+TABLE = r"SYMMEM_\w+\(SYMMEM_ROW\)"
 TEMPLATE = r"(?:template <[^>]*> )?"
 
 
@@ -121,12 +122,20 @@ def inherit_from_details(members):
                 members[f"{scope}::{match[1]}"] |= {it for it in inherited if match[3] not in it}
 
 
+def data_types(folder):
+    """What the table of types declares, since its macro is not expanded here."""
+    text = (folder / "symmem/types.hpp").read_text(encoding="utf-8")
+    for value, (name, element) in enumerate(re.findall(r"^  X\((\w+), +(\S+),", text, re.M)):
+        yield f"symmem::DataType: {name} = {value}"
+        yield f"symmem: template <> constexpr std::optional<DataType> kDataTypeOf<{element}>"
+
+
 def list_cpp(_build=None, folder=INCLUDE):
     members = defaultdict(set)
-    entries = {f"#include <{name}>" for name in ENTRY_HEADERS}
+    entries = {f"#include <{name}>" for name in ENTRY_HEADERS} | {*data_types(folder)}
     for text in read_headers(folder):
         entries |= {f"#define {name}" for name in macros(text)}
-        code = re.sub(rf"(?m)({INTERNAL}\s*)?{DIRECTIVE}|{DECORATION}", "", text)
+        code = re.sub(rf"(?m)({INTERNAL}\s*)?{DIRECTIVE}|{DECORATION}|{TABLE}", "", text)
         collect(" ".join(code.split()).replace("( ", "("), "", members)
     inherit_from_details(members)
     for scope, heads in members.items():

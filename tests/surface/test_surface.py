@@ -16,6 +16,7 @@ BREAKS = (
     ("window.hpp", "void barrier(int channel = 0,", "void barrier(int channel = 1,", "barrier"),
     ("pool.hpp", "void trim() const;", "void trim(int most) const;", "trim"),
     ("pool.hpp", "  void trim() const;", " private:\n  void trim() const;", "trim"),
+    ("types.hpp", "X(int8, ", "X(sint8, ", "int8 = 4"),
     ("types.hpp", "{ set, add }", "{ add, set }", "Update: set = 0"),
     ("types.hpp", "  int lane = 0;", "  int priority = 0;\n  int lane = 0;", "int lane"),
     ("symmem.hpp", "#include <symmem/norm.hpp>", "", "all_reduce_rms_norm"),

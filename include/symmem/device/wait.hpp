@@ -11,7 +11,7 @@ namespace symmem::device {
 /// Whether a wait of this rank has failed the group. One local load.
 template <Machine M>
 SYMMEM_INLINE bool has_failed(const M& machine, const Watch& watch) {
-  return machine.load_relaxed(&watch.claims->fatal) != 0;
+  return machine.load_relaxed(&watch.fault_flags->fatal) != 0;
 }
 
 namespace detail {
@@ -29,8 +29,8 @@ struct Outcome {
 /// Work that follows a failure, or a wait that expired unseen, has no valid data to give its peers.
 template <Machine M>
 SYMMEM_INLINE bool may_publish(const M& machine, const Watch& watch) {
-  return (machine.load_relaxed(&watch.claims->fatal) |
-          machine.load_relaxed(&watch.claims->has_unseen_expiry)) == 0;
+  return (machine.load_relaxed(&watch.fault_flags->fatal) |
+          machine.load_relaxed(&watch.fault_flags->has_unseen_expiry)) == 0;
 }
 
 /// The lowest rank that is gone and for which `needed(rank)` holds, or kNobody.
@@ -46,8 +46,9 @@ SYMMEM_INLINE int find_gone(const M& machine, const Watch& watch, Needed needed)
   return kNobody;
 }
 
-/// The one waiting loop. It polls `ready()`, which depends on `peer`, until the deadline, the
-/// group's failure, or the loss of that peer or of another rank for which `needed(rank)` holds.
+/// The waiting loop of every protocol and kernel. It polls `ready()`, which depends on `peer`,
+/// until the deadline, the group's failure, or the loss of that peer or of another rank for which
+/// `needed(rank)` holds.
 template <Machine M, class Ready, class Needed>
 SYMMEM_INLINE Outcome wait_for(const M& machine, const Watch& watch, int peer, Ready ready,
                                Needed needed) {
@@ -90,12 +91,15 @@ SYMMEM_INLINE Outcome wait_for(const M& machine, const Watch& watch, int peer, R
 /// fail the group.
 template <Machine M>
 SYMMEM_INLINE void report(const M& machine, const Watch& watch, const Fault& fault) {
-  const bool expired_signal = fault.status == Status::timeout &&
-                              fault.operation <= Operation::wait_until &&
-                              fault.operation != Operation::window_barrier;
+  const bool expired_signal =
+      fault.status == Status::timeout &&
+      (fault.operation == Operation::wait || fault.operation == Operation::signal ||
+       fault.operation == Operation::wait_until);
   FaultSlot& slot = expired_signal ? watch.health->expired_signal : watch.health->fatal;
-  std::uint32_t* claim = expired_signal ? &watch.claims->expired_signal : &watch.claims->fatal;
-  if (expired_signal && watch.is_queued) machine.store_relaxed(&watch.claims->has_unseen_expiry, 1);
+  std::uint32_t* claim =
+      expired_signal ? &watch.fault_flags->expired_signal : &watch.fault_flags->fatal;
+  if (expired_signal && watch.is_queued)
+    machine.store_relaxed(&watch.fault_flags->has_unseen_expiry, 1);
   if (!machine.replace_acquire(claim, 0, 1)) return;
   // The host clears `written` once it has raised an expiry; until then later ones add nothing.
   if (machine.load_acquire(&slot.written) == 0) {

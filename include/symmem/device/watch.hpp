@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include <symmem/device/config.hpp>
+#include <symmem/device/operations.hpp>
 
 namespace symmem::device {
 
@@ -18,33 +19,6 @@ enum class Status : std::uint32_t {
   lane_busy,     ///< Two kernels ran on one lane at once.
   out_of_range,  ///< A kernel named a peer or channel that does not exist.
   bad_counts,    ///< Splits or expert indices in device memory were unusable.
-};
-
-enum class Operation : std::uint8_t {
-  wait,
-  signal,
-  window_barrier,
-  wait_until,
-  update,
-  barrier,
-  all_reduce,
-  reduce,
-  reduce_scatter,
-  tile_reduce,
-  all_gather,
-  gather,
-  scatter,
-  broadcast,
-  all_to_all,
-  all_to_all_vdev,
-  all_to_all_vdev_2d,
-  all_to_all_vdev_2d_offset,
-  dispatch,
-  combine,
-  all_reduce_rms_norm,
-  send,
-  receive,
-  send_receive,
 };
 
 /// What ranks must agree on about a collective call.
@@ -82,7 +56,7 @@ struct Health {
 
 /// Elects the one writer of each FaultSlot. It is in device memory, since atomics on host memory
 /// are not available on every GPU.
-struct Claims {
+struct FaultFlags {
   std::uint32_t fatal;
   std::uint32_t expired_signal;
   /// Set by an expiry in queued work, until the host has raised it and nothing is queued any more.
@@ -91,7 +65,7 @@ struct Claims {
 
 struct Watch {
   Health* health;
-  Claims* claims;
+  FaultFlags* fault_flags;
   std::uint64_t timeout_ns;
   /// Polls before a wait starts to look at the clock and to give up the core.
   std::uint32_t spins;

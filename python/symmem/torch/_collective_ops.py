@@ -194,9 +194,9 @@ def _reduce_scatter_offset(
         all(start <= end <= length for start, end in bounds),
         f"the offsets are {offsets}; use ends that rise from 0 to at most {length}",
     )
-    blocks = [input.narrow(dim, start, end - start) for start, end in bounds]
-    roots = dst_ranks if dst_ranks is not None else [i % ranks for i in range(len(blocks))]
-    _core.tile_reduce(call.group, blocks, roots, out, red_op)
+    shards = [input.narrow(dim, start, end - start) for start, end in bounds]
+    roots = dst_ranks if dst_ranks is not None else [i % ranks for i in range(len(shards))]
+    _core.tile_reduce(call.group, shards, roots, out, red_op)
 
 
 _NORM = "Tensor input, Tensor weight, float epsilon, str group_name"

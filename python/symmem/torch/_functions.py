@@ -60,7 +60,7 @@ def reduce_scatter_offset(
     dst_ranks: list[int] | None = None,
     red_op: str = "sum",
 ) -> None:
-    """Cuts a matrix into blocks that end at `offsets`, and reduces each onto its rank."""
+    """Cuts a matrix into shards that end at `offsets`, and reduces each onto its rank."""
     name = group if isinstance(group, str) else group.group_name
     torch.ops.symmem.nccl_reduce_scatter_offset(input, out, name, dim, offsets, dst_ranks, red_op)
 

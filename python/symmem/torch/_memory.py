@@ -125,7 +125,7 @@ def _allocate(nbytes: int, device: torch.device) -> _core.Buffer:
 def empty(
     *size: Any, dtype: torch.dtype | None = None, device: _devices.DeviceLike | None = None
 ) -> torch.Tensor:
-    """An uninitialised tensor in symmetric memory. Local; it reuses freed blocks."""
+    """An uninitialised tensor in symmetric memory. Local; it reuses freed memory."""
     if len(size) == 1 and isinstance(size[0], Sequence):
         size = tuple(size[0])
     dtype = dtype or torch.get_default_dtype()

@@ -5,12 +5,11 @@
 #include <memory>
 
 #include "backend/cuda/multicast.hpp"
-#include "backend/cuda/virtual_memory.hpp"
+#include "backend/cuda/vmm.hpp"
 #include "backend/peer_mapping.hpp"
 #include "bootstrap/agreement.hpp"
-#include "driver/driver.hpp"
-#include "driver/fatbin.hpp"
-#include "driver/gpu.hpp"
+#include "runtime/cuda/driver.hpp"
+#include "runtime/cuda/gpu.hpp"
 #include "support/errors.hpp"
 #include "support/wire.hpp"
 
@@ -103,7 +102,7 @@ class CudaMapper final : public Mapper {
 
 BackendInfo require_gpu(BackendInfo info) {
   if (info.reason.empty()) info.reason = cu::driver_status().problem;
-  if (info.reason.empty() && !cu::fatbins()) {
+  if (info.reason.empty() && SYMMEM_HAS_KERNELS == 0) {
     info.reason = "symmem was built without GPU kernels; put nvcc on PATH and build it again";
   }
   info.available = info.reason.empty();

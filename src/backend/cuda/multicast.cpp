@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <vector>
 
-#include "backend/cuda/virtual_memory.hpp"
+#include "backend/cuda/vmm.hpp"
 #include "backend/together.hpp"
 #include "bootstrap/agreement.hpp"
-#include "driver/driver.hpp"
+#include "runtime/cuda/driver.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 

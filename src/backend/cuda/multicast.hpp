@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "backend/backend.hpp"
-#include "driver/gpu.hpp"
+#include "runtime/cuda/gpu.hpp"
 
 // Multicast addresses. Each `why_no_multicast` gives a reason for people, or "" if there is none.
 namespace symmem::detail::cu {

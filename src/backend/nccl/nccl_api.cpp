@@ -1,6 +1,6 @@
 #include "backend/nccl/nccl_api.hpp"
 
-#include "driver/vendor_library.hpp"
+#include "runtime/vendor_library.hpp"
 #include "support/errors.hpp"
 
 namespace symmem::detail::nccl {

@@ -8,7 +8,7 @@
 
 #include "backend/cuda/cuda_backend.hpp"
 #include "backend/cuda/multicast.hpp"
-#include "backend/cuda/virtual_memory.hpp"
+#include "backend/cuda/vmm.hpp"
 #include "backend/nccl/communicator.hpp"
 #include "backend/together.hpp"
 #include "support/errors.hpp"
@@ -28,7 +28,7 @@ std::vector<std::byte*> read_peer_pointers(const cu::Gpu& gpu, WindowHandle wind
                                            int size) {
   // Without symmetric memory, the handle points to something else, on the host.
   Window228 contents{};
-  if (cu::Gpu::can_reach(window)) gpu.copy_now(&contents, window, sizeof(contents));
+  if (gpu.can_reach(window)) gpu.copy_now(window, &contents, sizeof(contents));
   if (contents.rank != rank || contents.peer_index != rank || contents.stride_in_4_gib == 0) {
     fail_without_symmetric_memory();
   }

@@ -4,7 +4,7 @@
 
 #include "backend/backend.hpp"
 #include "backend/nccl/nccl_api.hpp"
-#include "driver/gpu.hpp"
+#include "runtime/cuda/gpu.hpp"
 
 namespace symmem::detail {
 

@@ -51,7 +51,7 @@ class Arena::Hold {
   }
 
  private:
-  void write(std::uint8_t value) const { arena_.gpu_.copy_now(mark_, &value, sizeof(value)); }
+  void write(std::uint8_t value) const { arena_.gpu_.copy_now(&value, mark_, sizeof(value)); }
 
   Arena& arena_;
   std::byte* mark_;
@@ -68,7 +68,7 @@ Arena::Arena(const cu::Gpu& gpu, std::byte* base, std::size_t capacity, int pe, 
       end_(table_bytes_ + capacity),
       pe_(pe),
       pes_(pes) {
-  gpu_.copy_now(base_, std::vector<std::byte>(table_bytes_).data(), table_bytes_);
+  gpu_.zero_now(base_, table_bytes_);
 }
 
 std::size_t Arena::available() {
@@ -114,7 +114,7 @@ std::size_t Arena::find_room(std::size_t bytes) const noexcept {
 
 void Arena::reclaim() {
   std::vector<std::uint8_t> table(table_bytes_);
-  gpu_.copy_now(table.data(), base_, table.size());
+  gpu_.copy_now(base_, table.data(), table.size());
   std::erase_if(extents_, [&](const auto& entry) {
     const std::uint8_t* row = &table[row_of(entry.first)];
     return entry.second.is_freed && std::count(row, row + pes_, 0) == pes_;

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "backend/backend.hpp"
-#include "driver/gpu.hpp"
+#include "runtime/cuda/gpu.hpp"
 #include "support/rounding.hpp"
 
 namespace symmem::detail::nvshmem {

@@ -15,7 +15,7 @@ namespace symmem::detail {
 namespace {
 
 // The kind, the step and the message's length. Every version of the library must keep this layout,
-// so that ranks of different versions can greet each other and report the difference.
+// so that ranks of different versions can shake hands and report the difference.
 constexpr std::size_t kHeaderBytes = sizeof(FrameKind) + 2 * sizeof(std::uint64_t);
 
 struct alignas(cmsghdr) ControlBuffer {

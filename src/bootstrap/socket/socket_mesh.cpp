@@ -16,35 +16,35 @@
 
 #include "bootstrap/deadline.hpp"
 #include "bootstrap/interruption.hpp"
-#include "bootstrap/launch/obituary.hpp"
+#include "bootstrap/launch/exit_notice.hpp"
 #include "bootstrap/socket/abstract_socket.hpp"
-#include "bootstrap/socket/greeting.hpp"
+#include "bootstrap/socket/handshake.hpp"
 #include "bootstrap/socket/link.hpp"
 #include "bootstrap/socket/socket_transport.hpp"
 #include "support/errors.hpp"
 
-// Every rank listens under its own number and calls the ranks below it. The caller greets first; it
-// is answered only if it knows the key, and no descriptor is sent before both have greeted.
+// Every rank listens under its own number and calls the ranks below it. The caller speaks first; it
+// is answered only if it knows the key, and no descriptor is sent before the handshake is over.
 namespace symmem::detail {
 namespace {
 
 /// Beyond this the oldest silent connection is dropped. If that was a rank's, it calls again.
 constexpr std::size_t kMaxHandshakes = kMaxRanks + 8;
-constexpr std::size_t kMaxGreetingBytesBesideKey = 8192;
+constexpr std::size_t kMaxHandshakeBytesBesideKey = 8192;
 /// Short, since a death must be raised within a second.
 constexpr std::chrono::milliseconds kFarewellAfterDeath{250};
 constexpr std::chrono::milliseconds kLookForEndsEvery{50};
 
-/// A connection whose other end has not greeted yet.
-struct Handshake {
+/// A connection whose other end has sent no handshake yet.
+struct Connection {
   Link link;
   /// Whom this rank called; nothing if it was called.
   std::optional<int> callee;
 };
 
 struct Arrival {
+  Connection connection;
   Handshake handshake;
-  Greeting greeting;
 };
 
 class MeshBuilder {
@@ -76,7 +76,7 @@ class MeshBuilder {
 
     while (true) {
       call_ranks_below(own_.rank);
-      arrivals_ = await_greetings();
+      arrivals_ = await_handshakes();
       // Before admitting anyone: a rank that has cancelled may be back with its next attempt.
       check_attached_peers();
       for (; !arrivals_.empty(); arrivals_.pop_front()) admit(arrivals_.front());
@@ -100,19 +100,19 @@ class MeshBuilder {
 
   void call_ranks_below(int limit) {
     for (const int rank : unreached_below(limit)) {
-      const auto is_called = [&](const Handshake& other) { return other.callee == rank; };
-      if (std::ranges::any_of(handshakes_, is_called)) continue;
+      const auto is_called = [&](const Connection& other) { return other.callee == rank; };
+      if (std::ranges::any_of(connections_, is_called)) continue;
       if (UniqueFd socket = connect_to(socket_name(own_.key, rank))) {
-        handshakes_.push_back({Link(std::move(socket)), rank});
-        handshakes_.back().link.send(own_.frame());
+        connections_.push_back({Link(std::move(socket)), rank});
+        connections_.back().link.send(own_.frame());
       }
     }
   }
 
-  void sleep_until_called_or_greeted() const {
+  void sleep_until_contacted() const {
     std::vector<pollfd> sockets{{listener_.get(), POLLIN, 0}};
-    for (const Handshake& handshake : handshakes_) {
-      sockets.push_back({handshake.link.descriptor(), POLLIN, 0});
+    for (const Connection& connection : connections_) {
+      sockets.push_back({connection.link.descriptor(), POLLIN, 0});
     }
     ::poll(sockets.data(), sockets.size(), kPollInterval.count());
   }
@@ -122,39 +122,40 @@ class MeshBuilder {
     for (int left = kMaxRanks; listener_ && left > 0; --left) {
       UniqueFd socket = accept_from(listener_);
       if (!socket) break;
-      handshakes_.push_back({Link(std::move(socket)), std::nullopt});
+      connections_.push_back({Link(std::move(socket)), std::nullopt});
     }
   }
 
-  /// The members of this meeting that have greeted since the last call. Drops strangers.
-  std::list<Arrival> await_greetings() {
-    sleep_until_called_or_greeted();
+  /// The members of this meeting whose handshake has come since the last call. Drops strangers.
+  std::list<Arrival> await_handshakes() {
+    sleep_until_contacted();
     accept_callers();
 
     std::list<Arrival> arrivals;
-    for (Handshake& handshake : std::exchange(handshakes_, {})) {
-      handshake.link.flush();
-      const auto frame = handshake.link.receive(own_.key.size() + kMaxGreetingBytesBesideKey);
+    for (Connection& connection : std::exchange(connections_, {})) {
+      connection.link.flush();
+      const auto frame = connection.link.receive(own_.key.size() + kMaxHandshakeBytesBesideKey);
       if (!frame) {
-        if (!handshake.link.has_ended()) handshakes_.push_back(std::move(handshake));
-      } else if (auto greeting = Greeting::in(*frame); greeting && greeting->key == own_.key) {
-        arrivals.push_back({std::move(handshake), std::move(*greeting)});
+        if (!connection.link.has_ended()) connections_.push_back(std::move(connection));
+      } else if (auto handshake = Handshake::in(*frame); handshake && handshake->key == own_.key) {
+        arrivals.push_back({std::move(connection), std::move(*handshake)});
       }
     }
-    while (handshakes_.size() > kMaxHandshakes) {
-      handshakes_.erase(std::ranges::find(handshakes_, std::optional<int>(), &Handshake::callee));
+    while (connections_.size() > kMaxHandshakes) {
+      connections_.erase(
+          std::ranges::find(connections_, std::optional<int>(), &Connection::callee));
     }
     return arrivals;
   }
 
   void answer(Arrival& arrival) {
-    if (!arrival.handshake.callee) arrival.handshake.link.send(own_.frame());
-    reached_.set(arrival.greeting.rank);
-    largest_size_ = std::max(largest_size_, arrival.greeting.size);
+    if (!arrival.connection.callee) arrival.connection.link.send(own_.frame());
+    reached_.set(arrival.handshake.rank);
+    largest_size_ = std::max(largest_size_, arrival.handshake.size);
   }
 
   void admit(Arrival& arrival) {
-    const Greeting& other = arrival.greeting;
+    const Handshake& other = arrival.handshake;
     const bool is_duplicate = reached_[other.rank];
     answer(arrival);
     if (!other.refusal.empty()) throw Cancellation::in({.message = {other.refusal}}).error();
@@ -166,7 +167,7 @@ class MeshBuilder {
       raise_conflict(disagreement_error(own_.rank, own_.terms, other.rank, other.terms));
     }
     if (is_duplicate) raise_conflict(duplicate_error(other.rank));
-    transport_->attach(other.rank, std::move(arrival.handshake.link));
+    transport_->attach(other.rank, std::move(arrival.connection.link));
   }
 
   void check_attached_peers() {
@@ -198,12 +199,12 @@ class MeshBuilder {
   }
 
   [[noreturn]] void raise_conflict(const Error& error) {
-    farewell_ = kFarewellTime;
+    farewell_ = kFlushTime;
     throw error;
   }
 
-  /// Tells the ranks that this one has greeted, which would take a bare hang-up for its death. They
-  /// may still be connecting, or already be in the first step.
+  /// Tells the ranks that have this one's handshake, which would take a bare hang-up for its death.
+  /// They may still be connecting, or already be in the first step.
   void cancel(const Error& error) {
     Cancellation cancellation = Cancellation::of(error);
     if (error.rank() == Error::kNoRank) {
@@ -214,9 +215,9 @@ class MeshBuilder {
     for (int peer = 0; peer < own_.size; ++peer) {
       if (transport_->is_attached(peer)) transport_->send(peer, frame);
     }
-    for (Arrival& arrival : std::exchange(arrivals_, {})) arrival.handshake.link.send(frame);
-    for (Handshake& handshake : handshakes_) {
-      if (handshake.callee) handshake.link.send(frame);
+    for (Arrival& arrival : std::exchange(arrivals_, {})) arrival.connection.link.send(frame);
+    for (Connection& connection : connections_) {
+      if (connection.callee) connection.link.send(frame);
     }
   }
 
@@ -225,14 +226,15 @@ class MeshBuilder {
   void spread(const Error& error) {
     own_.refusal = Cancellation::of(error).frame(0).message.bytes;
     // Earlier calls went out without the refusal.
-    handshakes_.remove_if([](const Handshake& handshake) { return handshake.callee.has_value(); });
+    connections_.remove_if(
+        [](const Connection& connection) { return connection.callee.has_value(); });
     const Deadline deadline(std::min(*farewell_, meeting_.timeout));
     // Ranks that know already, and are back. They call again once these connections close.
     std::vector<Arrival> next_attempts;
     while (!unreached_below(largest_size_).empty() && !deadline.has_passed()) {
       call_ranks_below(largest_size_);
-      for (Arrival& arrival : await_greetings()) {
-        if (reached_[arrival.greeting.rank] && arrival.greeting.refusal.empty()) {
+      for (Arrival& arrival : await_handshakes()) {
+        if (reached_[arrival.handshake.rank] && arrival.handshake.refusal.empty()) {
           next_attempts.push_back(std::move(arrival));
         } else {
           answer(arrival);
@@ -242,15 +244,15 @@ class MeshBuilder {
   }
 
   const Meeting& meeting_;
-  Greeting own_;
+  Handshake own_;
   /// The largest world size that any rank has claimed.
   int largest_size_;
   std::unique_ptr<SocketTransport> transport_;
   UniqueFd listener_;
-  std::list<Handshake> handshakes_;
-  /// Those that have greeted and are not admitted yet.
+  std::list<Connection> connections_;
+  /// Those whose handshake has come and are not admitted yet.
   std::list<Arrival> arrivals_;
-  /// The ranks that have exchanged greetings with this one.
+  /// The ranks that have exchanged handshakes with this one.
   std::bitset<kMaxRanks> reached_;
   /// How long to spread a conflict or a death that this rank has found for itself.
   std::optional<Duration> farewell_;

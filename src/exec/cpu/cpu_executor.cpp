@@ -11,7 +11,7 @@
 
 #include "exec/cpu/cpu_machine.hpp"
 #include "exec/executor.hpp"
-#include "protocol/protocols.hpp"
+#include "exec/program.hpp"
 #include "support/errors.hpp"
 #include "support/rounding.hpp"
 #include "support/wire.hpp"
@@ -20,16 +20,6 @@ namespace symmem::detail {
 namespace {
 
 constexpr std::size_t kPayloadBytes = 64 * kKiB;
-
-/// The smallest calls are as short as a few function calls, so they are compiled in one piece.
-[[gnu::flatten]] bool reduce_packet_inlined(const CpuMachine& machine, const Call& call,
-                                            const Remote& remote) {
-  return reduce_packet(machine, call, remote);
-}
-
-#define SYMMEM_ADDRESS(name, threads) name<CpuMachine>,
-constexpr std::array kProtocols{SYMMEM_PROTOCOLS(SYMMEM_ADDRESS)};
-#undef SYMMEM_ADDRESS
 
 std::size_t last_level_cache_bytes() {
   const long bytes = ::sysconf(_SC_LEVEL3_CACHE_SIZE);
@@ -40,7 +30,7 @@ std::size_t last_level_cache_bytes() {
 
 class CpuExecutor final : public Executor {
  public:
-  explicit CpuExecutor(Step& step) : kernels_(simd::select_level()) {
+  explicit CpuExecutor(Step& step) : Executor(host_runtime()), kernels_(simd::select_level()) {
     cpu_set_t cores;
     if (::sched_getaffinity(0, sizeof(cores), &cores) != 0)
       std::memset(&cores, 0xFF, sizeof(cores));
@@ -53,7 +43,7 @@ class CpuExecutor final : public Executor {
     const auto ranks = static_cast<int>(everyones.size());
     geometry_ = {false, ranks, 1,
                  lay_out_lane(Device::host(), ranks, 1,
-                              LineMailbox::half_bytes(ranks, kPayloadBytes), kPayloadBytes)};
+                              CacheLineMailbox::half_bytes(ranks, kPayloadBytes), kPayloadBytes)};
     geometry_.has_too_few_cores = CPU_COUNT(&cores) < ranks;
     // The rank that is waited for may need this very core.
     spins_ = geometry_.has_too_few_cores ? 0 : 2000;
@@ -62,13 +52,11 @@ class CpuExecutor final : public Executor {
     streaming_above_ = last_level_cache_bytes() / (2 * everyones.size());
   }
 
-  bool run(const Call& call, const Remote& remote, int, Stream) override {
+  bool run(const Protocol& protocol, const Call& call, const Remote& remote, int, Stream) override {
     const simd::Stores cold_stores =
         call.bytes > streaming_above_ ? simd::Stores::streaming : simd::Stores::cached;
     const CpuMachine machine(kernels_, call, cold_stores);
-    if (call.protocol == Protocol::reduce_packet)
-      return reduce_packet_inlined(machine, call, remote);
-    return kProtocols[static_cast<std::size_t>(call.protocol)](machine, call, remote);
+    return protocol.run_on_cpu(machine, call, remote);
   }
 
   bool run(const PadCall& call, Stream) override {
@@ -91,14 +79,6 @@ class CpuExecutor final : public Executor {
 
   void count_rejection(const LaneHeader*, std::uint32_t* counter, Stream) override {
     device::ThisBlock{}.add_relaxed(counter, 1);
-  }
-
-  void copy(const std::byte* source, std::byte* destination, std::size_t bytes, Stream) override {
-    std::memmove(destination, source, bytes);
-  }
-
-  void write_value(std::uint32_t* word, std::uint32_t value, Stream) override {
-    device::ThisBlock{}.store_release(word, value);
   }
 
  private:

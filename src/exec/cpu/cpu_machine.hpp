@@ -10,7 +10,7 @@
 
 #include "bootstrap/interruption.hpp"
 #include "exec/cpu/simd/kernels.hpp"
-#include "protocol/line_mailbox.hpp"
+#include "protocol/cache_line_mailbox.hpp"
 
 namespace symmem::detail {
 
@@ -33,7 +33,7 @@ class CpuWaiter : public device::ThisBlock {
 /// where there are several.
 class CpuMachine : public CpuWaiter {
  public:
-  using Mailbox = LineMailbox;
+  using Mailbox = CacheLineMailbox;
   static constexpr bool kPushFlags = false;
   static constexpr bool kQueued = false;
   static constexpr bool kSyncEndsLoads = false;

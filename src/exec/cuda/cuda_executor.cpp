@@ -6,12 +6,13 @@
 #include <type_traits>
 #include <vector>
 
-#include "driver/driver.hpp"
 #include "exec/cuda/kernel_abi.hpp"
 #include "exec/cuda/kernel_set.hpp"
 #include "exec/cuda/pinned_health.hpp"
 #include "exec/executor.hpp"
-#include "protocol/brief_exchange.hpp"
+#include "protocol/ll_fast_path.hpp"
+#include "runtime/cuda/driver.hpp"
+#include "support/arithmetic.hpp"
 #include "support/rounding.hpp"
 #include "support/wire.hpp"
 
@@ -40,32 +41,37 @@ int agree_on_most_blocks(Step& step, const cu::Gpu& gpu, int lanes) {
 class CudaExecutor final : public Executor {
  public:
   CudaExecutor(Step& step, int ranks, Device device, int lanes)
-      : gpu_(cu::Gpu::get(device.index())) {
+      : Executor(Runtime::of(device)), gpu_(cu::Gpu::get(device.index())) {
     const cu::ContextScope scope(gpu_);
     kernels_ = &KernelSet::of(gpu_);
     health_ = make_pinned_health();
-    queued_ = std::make_shared<cu::QueuedWork>(gpu_);
+    queued_ = std::make_shared<QueuedWork>(gpu_);
     spins_ = 256;
     const int blocks = agree_on_most_blocks(step, gpu_, lanes);
     const std::size_t payload = std::max(std::bit_floor(2 * kMiB / std::max(ranks, 2)), 64 * kKiB);
     geometry_ = {
         true, ranks, blocks,
-        lay_out_lane(device, ranks, blocks, PacketMailbox::half_bytes(ranks, payload), payload)};
+        lay_out_lane(device, ranks, blocks, LLMailbox::half_bytes(ranks, payload), payload)};
     const auto has_clusters = [](const Message& message) { return message.bytes == encode(true); };
     if (std::ranges::all_of(step.gather({encode(kernels_->has_sm90_launches())}), has_clusters)) {
       geometry_.most_row_parts = kMostRowParts;
     }
   }
 
-  bool run(const Call& call, const Remote& remote, int blocks, Stream stream) override {
+  bool run(const Protocol& protocol, const Call& call, const Remote& remote, int blocks,
+           Stream stream) override {
     KernelArguments arguments{call, {}, {}, {}};
-    arguments.call.is_brief = can_be_brief(call, std::size_t{kPacketWorkers} * blocks);
+    // The kernels know only scalars.
+    arguments.call.type = scalar_type(call.type);
+    arguments.call.op = scalar_operator(call.type, call.op);
+    arguments.call.uses_fast_path = protocol.threads == kPacketThreads &&
+                                    suits_fast_path(call, std::size_t{kPacketWorkers} * blocks);
     for (int rank = 0; rank < call.world_size; ++rank) {
       arguments.lanes[rank] = remote.lanes[rank];
       arguments.inputs[rank] = remote.inputs[rank];
       arguments.outputs[rank] = remote.outputs[rank];
     }
-    Kernel kernel = kernels_->protocol(call);
+    Kernel kernel = kernels_->protocol(protocol, arguments.call);
     if (call.parts > 1) kernel.threads = kernel.threads / call.parts + kListenerThreads;
     kernel.blocks_per_cluster = call.parts;
     launch({call.lane, 0}, kernel, blocks, stream, arguments);
@@ -75,9 +81,9 @@ class CudaExecutor final : public Executor {
   /// Barriers on one channel are ordered. Signals and waits must not be: a wait may be enqueued
   /// before the signal that the peer needs in order to answer it.
   bool run(const PadCall& call, Stream stream) override {
-    const cu::QueuedWork::Key sequence = call.operation == Operation::window_barrier
-                                             ? cu::QueuedWork::Key{call.signals.pads, call.channel}
-                                             : own_sequence(stream);
+    const QueuedWork::Key sequence = call.operation == Operation::window_barrier
+                                         ? QueuedWork::Key{call.signals.pads, call.channel}
+                                         : QueuedWork::Key{gpu_.identify(stream), -1};
     launch(sequence, kernels_->pad_operation(), 1, stream, call);
     return true;
   }
@@ -86,29 +92,9 @@ class CudaExecutor final : public Executor {
     launch({lane, 0}, kernels_->count_rejection(), 1, stream, counter);
   }
 
-  void copy(const std::byte* source, std::byte* destination, std::size_t bytes,
-            Stream stream) override {
-    const cu::ContextScope scope(gpu_);
-    SYMMEM_CU(cuMemcpyAsync, cu::address(destination), cu::address(source), bytes, stream);
-    queued_->mark(own_sequence(stream), stream);
-  }
-
-  void write_value(std::uint32_t* word, std::uint32_t value, Stream stream) override {
-    const cu::ContextScope scope(gpu_);
-    SYMMEM_CU(cuStreamWriteValue32, stream, cu::address(word), value, 0);
-    queued_->mark(own_sequence(stream), stream);
-  }
-
  private:
-  /// A sequence that only this stream belongs to.
-  static cu::QueuedWork::Key own_sequence(Stream stream) {
-    static thread_local const char this_thread = 0;
-    const bool is_per_thread = cu::address(stream) == cu::kStreamPerThread;
-    return {is_per_thread ? static_cast<const void*>(&this_thread) : stream, -1};
-  }
-
   template <class Argument>
-  void launch(cu::QueuedWork::Key sequence, Kernel kernel, int blocks, Stream stream,
+  void launch(QueuedWork::Key sequence, Kernel kernel, int blocks, Stream stream,
               Argument& argument) {
     void* pointer = const_cast<std::remove_const_t<Argument>*>(&argument);
     const cu::ContextScope scope(gpu_);
@@ -116,7 +102,7 @@ class CudaExecutor final : public Executor {
     cu::LaunchAttribute attributes[2];
     unsigned attribute_count = 0;
     // Outside a graph, the event after each kernel would keep the next from starting early anyway.
-    if (cu::capture_id(stream) != 0) {
+    if (gpu_.capture_of(stream) != 0) {
       attributes[attribute_count++] = {cu::kLaunchProgrammaticSerialization, {1}};
     }
     if (kernel.blocks_per_cluster > 1) {
@@ -139,7 +125,7 @@ class CudaExecutor final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> make_cuda_executor(Step& step, int ranks, Device device, int lanes) {
+std::unique_ptr<Executor> make_gpu_executor(Step& step, int ranks, Device device, int lanes) {
   return std::make_unique<CudaExecutor>(step, ranks, device, lanes);
 }
 

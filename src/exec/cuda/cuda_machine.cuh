@@ -4,10 +4,10 @@
 #include <cstdint>
 
 #include "exec/cuda/cluster_exchange.cuh"
-#include "exec/cuda/crew.cuh"
 #include "exec/cuda/multicast_accesses.cuh"
 #include "exec/cuda/reducers.cuh"
-#include "protocol/packet_mailbox.hpp"
+#include "exec/cuda/thread_group.cuh"
+#include "protocol/ll_mailbox.hpp"
 
 namespace symmem::detail {
 
@@ -15,7 +15,7 @@ namespace symmem::detail {
 template <class AnyReducer, int kThreads>
 struct CudaMachine : MulticastAccesses {
   using Reducer = AnyReducer;
-  using Mailbox = PacketMailbox;
+  using Mailbox = LLMailbox;
   static constexpr bool kPushFlags = true;
   static constexpr bool kQueued = true;
   static constexpr bool kSplitsRows = kThreads == kRowThreads;
@@ -30,27 +30,28 @@ struct CudaMachine : MulticastAccesses {
 
   template <class... Arguments>
   __device__ __forceinline__ void reduce(Arguments... arguments) const {
-    Crew<Reducer>{reducer, threadIdx.x, kThreads}.reduce(arguments...);
+    ThreadGroup<Reducer>{reducer, threadIdx.x, kThreads}.reduce(arguments...);
   }
 
   __device__ __forceinline__ void copy(const std::byte* from, std::byte* to, std::size_t bytes,
                                        Reuse reuse) const {
-    Crew<Reducer>{reducer, threadIdx.x, kThreads}.copy(from, to, bytes, reuse);
+    ThreadGroup<Reducer>{reducer, threadIdx.x, kThreads}.copy(from, to, bytes, reuse);
   }
 
-  /// Calls `work(crew, item)` for each item. Short items are worked on side by side, by small
-  /// crews.
+  /// Calls `work(group, item)` for each item. Short items are worked on side by side, by small
+  /// groups.
   template <class Work>
   __device__ __forceinline__ void share_out(std::size_t items, std::size_t item_bytes,
                                             Work work) const {
     constexpr std::uint32_t kBytesPerThread = 4 * kVectorBytes;
     std::uint32_t size = kThreads;
-    std::uint32_t crews = 1;
-    for (; size > 2 && crews < items && size * kBytesPerThread > item_bytes; size /= 2) crews *= 2;
-    const Crew<Reducer> crew{reducer, threadIdx.x & (size - 1), size};
+    std::uint32_t groups = 1;
+    for (; size > 2 && groups < items && size * kBytesPerThread > item_bytes; size /= 2)
+      groups *= 2;
+    const ThreadGroup<Reducer> group{reducer, threadIdx.x & (size - 1), size};
 #pragma unroll 1
-    for (std::size_t item = threadIdx.x * crews / kThreads; item < items; item += crews) {
-      work(crew, item);
+    for (std::size_t item = threadIdx.x * groups / kThreads; item < items; item += groups) {
+      work(group, item);
     }
   }
 
@@ -84,7 +85,7 @@ struct CudaMachine : MulticastAccesses {
   }
 
   /// Comes first in a block that is one of several parts.
-  __device__ __forceinline__ void greet_parts() const {
+  __device__ __forceinline__ void start_cluster() const {
     exchange().start();
   }
 

@@ -4,9 +4,9 @@
 #include <mutex>
 #include <string>
 
-#include "driver/driver.hpp"
-#include "driver/fatbin.hpp"
 #include "exec/cuda/kernel_abi.hpp"
+#include "runtime/cuda/driver.hpp"
+#include "support/arithmetic.hpp"
 #include "support/errors.hpp"
 
 namespace symmem::detail {
@@ -37,7 +37,6 @@ const KernelSet& KernelSet::of(const cu::Gpu& gpu) {
 }
 
 KernelSet::KernelSet(const cu::Gpu& gpu) {
-  const cu::Fatbins fatbins = cu::fatbins().value_or(cu::Fatbins{});
   cu::Module module = nullptr;
   // Looking a kernel up loads it, also when the driver loads lazily.
   const auto load = [&](const std::string& name, int threads) {
@@ -45,30 +44,23 @@ KernelSet::KernelSet(const cu::Gpu& gpu) {
     SYMMEM_CU(cuModuleGetFunction, &kernel.function, module, ("symmem_" + name).c_str());
     return kernel;
   };
-  bool has_sums = true;
-  bool has_any = true;
-  const auto add = [&](const std::string& name, int threads) {
-    Variants& variants = protocols_.emplace_back();
-    if (has_any) variants.any = load(name + "_any", threads);
-    if (!has_sums) return;
-    for (const DataType type : {DataType::float32, DataType::float16, DataType::bfloat16}) {
-      variants.sums[static_cast<std::size_t>(type)] =
-          load(concat(name, '_', to_string(type)), threads);
+  for (const Module& family : all_modules()) {
+    module = load_module(gpu, family.image);
+    for (const Protocol* protocol : family.protocols) {
+      const auto load_variant = [&](std::string_view variant) {
+        return load(concat(protocol->name, '_', variant), protocol->threads);
+      };
+      Variants& variants = protocols_.emplace_back();
+      if (protocol->variants != KernelVariants::floating) variants.any = load_variant("any");
+      if (protocol->variants == KernelVariants::moving) continue;
+      for (const DataType type : kModelFloats) {
+        variants.sums[static_cast<std::size_t>(type)] = load_variant(to_string(type));
+      }
     }
-  };
-#define SYMMEM_ADD(name, threads) add(#name, threads);
-  module = load_module(gpu, fatbins.reducing);
-  SYMMEM_REDUCING_PROTOCOLS(SYMMEM_ADD)
-  module = load_module(gpu, fatbins.floating);
-  has_any = false;
-  SYMMEM_FLOAT_PROTOCOLS(SYMMEM_ADD)
-  module = load_module(gpu, fatbins.moving);
-  has_any = true;
-  has_sums = false;
-  SYMMEM_MOVING_PROTOCOLS(SYMMEM_ADD)
-#undef SYMMEM_ADD
-  pad_operation_ = load("pad_operation", kPadThreads);
-  count_rejection_ = load("count_rejection", 1);
+    if (&family != all_modules().data()) continue;
+    pad_operation_ = load("pad_operation", kPadThreads);
+    count_rejection_ = load("count_rejection", 1);
+  }
 
   // Code for an older GPU lacks the instructions, and an older driver cannot capture such a launch.
   int architecture = 0;
@@ -78,8 +70,8 @@ KernelSet::KernelSet(const cu::Gpu& gpu) {
   has_sm90_launches_ = architecture >= 90 && driver_version >= 12030;
 }
 
-Kernel KernelSet::protocol(const Call& call) const noexcept {
-  const Variants& variants = protocols_[static_cast<std::size_t>(call.protocol)];
+Kernel KernelSet::protocol(const Protocol& protocol, const Call& call) const noexcept {
+  const Variants& variants = protocols_[protocol.index];
   const Kernel sum = variants.sums[static_cast<std::size_t>(call.type)];
   return call.op == ReduceOp::sum && sum.function != nullptr ? sum : variants.any;
 }

@@ -4,8 +4,9 @@
 #include <cstddef>
 #include <vector>
 
-#include "driver/gpu.hpp"
+#include "exec/program.hpp"
 #include "protocol/call.hpp"
+#include "runtime/cuda/gpu.hpp"
 
 namespace symmem::detail {
 
@@ -22,7 +23,7 @@ class KernelSet {
   /// Loads them on first use, for the life of the process. Needs the GPU's context to be current.
   static const KernelSet& of(const cu::Gpu& gpu);
 
-  [[nodiscard]] Kernel protocol(const Call& call) const noexcept;
+  [[nodiscard]] Kernel protocol(const Protocol& protocol, const Call& call) const noexcept;
   [[nodiscard]] Kernel pad_operation() const noexcept { return pad_operation_; }
   [[nodiscard]] Kernel count_rejection() const noexcept { return count_rejection_; }
 
@@ -32,13 +33,13 @@ class KernelSet {
  private:
   struct Variants {
     /// By DataType; null where there is none.
-    std::array<Kernel, static_cast<std::size_t>(DataType::int64) + 1> sums;
+    std::array<Kernel, kTypeCount> sums;
     Kernel any;
   };
 
   explicit KernelSet(const cu::Gpu& gpu);
 
-  /// By Protocol.
+  /// By Protocol::index.
   std::vector<Variants> protocols_;
   Kernel pad_operation_;
   Kernel count_rejection_;

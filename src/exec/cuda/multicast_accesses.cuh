@@ -6,7 +6,7 @@
 #include <symmem/device.hpp>
 
 #include "exec/cuda/thread_accesses.cuh"
-#include "protocol/small_floats.hpp"
+#include "protocol/conversions.hpp"
 
 namespace symmem::detail {
 

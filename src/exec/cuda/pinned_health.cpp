@@ -5,7 +5,7 @@
 #include <new>
 #include <vector>
 
-#include "driver/driver.hpp"
+#include "runtime/cuda/driver.hpp"
 
 namespace symmem::detail {
 namespace {

@@ -6,7 +6,8 @@
 
 #include <symmem/types.hpp>
 
-#include "protocol/small_floats.hpp"
+#include "protocol/conversions.hpp"
+#include "support/arithmetic.hpp"
 
 // Reductions of eight bytes at a time: start() with rank 0's, add() each later rank's, finish().
 namespace symmem::detail {
@@ -14,16 +15,16 @@ namespace symmem::detail {
 /// The elements of one word, each in the type that it is accumulated in.
 template <class T>
 struct Elements {
-  static constexpr bool kHalf = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
   static constexpr int kCount = sizeof(std::uint64_t) / sizeof(T);
-  using Wide = std::conditional_t<kHalf, float, T>;
+  using Wide = std::conditional_t<NarrowFloat<T>, float, T>;
 
   __device__ __forceinline__ static Elements widen(std::uint64_t word) {
-    if constexpr (kHalf) {
+    if constexpr (NarrowFloat<T>) {
       Elements wide;
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
-        wide.values[i] = detail::widen(T{static_cast<std::uint16_t>(word >> (16 * i))});
+        wide.values[i] =
+            detail::widen(T{static_cast<decltype(T::bits)>(word >> (8 * sizeof(T) * i))});
       }
       return wide;
     } else {
@@ -33,17 +34,17 @@ struct Elements {
 
   /// Rounds to nearest even. The conversions give the canonical NaN by themselves.
   __device__ __forceinline__ std::uint64_t narrow() const {
-    if constexpr (kHalf) {
+    if constexpr (NarrowFloat<T>) {
       T rounded[kCount];
-      detail::narrow(values[0], values[1], rounded);
-      detail::narrow(values[2], values[3], rounded + 2);
+#pragma unroll
+      for (int i = 0; i < kCount; i += 2) detail::narrow(values[i], values[i + 1], rounded + i);
       return bits_as<std::uint64_t>(rounded);
     } else {
       Elements result = *this;
       if constexpr (std::is_floating_point_v<T>) {
-        constexpr std::uint64_t kCanonicalNan = ~std::uint64_t{0} >> (65 - 8 * sizeof(T));
+        using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
 #pragma unroll
-        for (T& value : result.values) value = isnan(value) ? bits_as<T>(+kCanonicalNan) : value;
+        for (T& value : result.values) value = isnan(value) ? bits_as<T>(~Bits{0} >> 1) : value;
       }
       return bits_as<std::uint64_t>(result);
     }
@@ -70,8 +71,10 @@ __device__ __forceinline__ T combine(ReduceOp op, T a, T b) {
       case ReduceOp::bit_and: return a & b;
       case ReduceOp::bit_or: return a | b;
       case ReduceOp::bit_xor: return a ^ b;
-      default: return static_cast<T>(static_cast<Unsigned>(a) + static_cast<Unsigned>(b));
+      case ReduceOp::sum:
+      case ReduceOp::avg: break;
     }
+    return static_cast<T>(static_cast<Unsigned>(a) + static_cast<Unsigned>(b));
   }
 }
 
@@ -105,7 +108,7 @@ struct FloatSum {
 class AnyReduction {
  public:
   struct Accumulator {
-    std::uint64_t words[2];
+    std::uint64_t words[4];
   };
   static constexpr bool kUnrolled = false;
 
@@ -113,7 +116,7 @@ class AnyReduction {
       : type_(type), op_(op), ranks_(ranks) {}
 
   __device__ int element_bytes() const {
-    return visit(type_, [](auto zero) { return static_cast<int>(sizeof(zero)); });
+    return visit_scalar(type_, [](auto zero) { return static_cast<int>(sizeof(zero)); });
   }
   __device__ Accumulator start(std::uint64_t word) const { return start(type_, word); }
   __device__ Accumulator add(Accumulator total, std::uint64_t word) const {
@@ -124,41 +127,40 @@ class AnyReduction {
   }
 
  private:
-  template <class Visitor>
-  __device__ __forceinline__ static auto visit(DataType type, Visitor visitor) {
-    switch (type) {
-      case DataType::float32: return visitor(float{});
-      case DataType::float64: return visitor(double{});
-      case DataType::float16: return visitor(Float16{});
-      case DataType::bfloat16: return visitor(BFloat16{});
-      case DataType::int8: return visitor(std::int8_t{});
-      case DataType::uint8: return visitor(std::uint8_t{});
-      case DataType::int32: return visitor(std::int32_t{});
-      default: return visitor(std::int64_t{});
-    }
+  /// An Accumulator has room for the elements of any type.
+  template <class T>
+  __device__ __forceinline__ static Accumulator erase_type(const Elements<T>& elements) {
+    static_assert(sizeof(elements) <= sizeof(Accumulator));
+    Accumulator total{};
+    memcpy(&total, &elements, sizeof(elements));
+    return total;
+  }
+
+  template <class T>
+  __device__ __forceinline__ static Elements<T> elements_of(const Accumulator& total) {
+    Elements<T> elements;
+    memcpy(&elements, &total, sizeof(elements));
+    return elements;
   }
 
   __device__ __noinline__ static Accumulator start(DataType type, std::uint64_t word) {
-    return visit(type, [&](auto zero) {
-      return bits_as<Accumulator>(Elements<decltype(zero)>::widen(word));
-    });
+    return visit_scalar(type, [&]<class T>(T) { return erase_type(Elements<T>::widen(word)); });
   }
 
   __device__ __noinline__ static Accumulator add(DataType type, ReduceOp op, Accumulator total,
                                                  std::uint64_t word) {
-    return visit(type, [&](auto zero) {
-      return bits_as<Accumulator>(combine(op, bits_as<Elements<decltype(zero)>>(total), word));
-    });
+    return visit_scalar(
+        type, [&]<class T>(T) { return erase_type(combine(op, elements_of<T>(total), word)); });
   }
 
   __device__ __noinline__ static std::uint64_t finish(DataType type, int divisor,
                                                       Accumulator total) {
-    return visit(type, [&](auto zero) {
-      using Typed = Elements<decltype(zero)>;
-      auto elements = bits_as<Typed>(total);
+    return visit_scalar(type, [&]<class T>(T) {
+      Elements<T> elements = elements_of<T>(total);
       if (divisor != 1) {
 #pragma unroll
-        for (auto& value : elements.values) value /= static_cast<typename Typed::Wide>(divisor);
+        for (auto& value : elements.values)
+          value /= static_cast<typename Elements<T>::Wide>(divisor);
       }
       return elements.narrow();
     });

@@ -5,8 +5,8 @@
 
 #include <symmem/device.hpp>
 
-#include "exec/cuda/crew.cuh"
-#include "protocol/packet_mailbox.hpp"
+#include "exec/cuda/thread_group.cuh"
+#include "protocol/ll_mailbox.hpp"
 
 namespace symmem::detail {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "driver/driver.hpp"
+#include "runtime/cuda/driver.hpp"
 
 // The fake driver's exports, declared from the library's own list so that the two cannot differ.
 namespace symmem::fake {

@@ -6,7 +6,7 @@
 
 #include "exec/cpu/cpu_machine.hpp"
 #include "fakes/bookkeeping.hpp"
-#include "protocol/packet_mailbox.hpp"
+#include "protocol/ll_mailbox.hpp"
 
 namespace symmem::fake {
 
@@ -46,7 +46,7 @@ class Block : public detail::CpuMachine {
     CpuMachine loops;
   };
 
-  using Mailbox = detail::PacketMailbox;
+  using Mailbox = detail::LLMailbox;
   static constexpr bool kPushFlags = true;
   static constexpr bool kQueued = true;
   static constexpr bool kMulticast = true;

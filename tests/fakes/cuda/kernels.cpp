@@ -10,8 +10,8 @@
 #include "fakes/cuda/block.hpp"
 #include "fakes/cuda/memory.hpp"
 #include "fakes/cuda/streams.hpp"
+#include "operations/protocols.hpp"
 #include "protocol/pad_operation.hpp"
-#include "protocol/protocols.hpp"
 #include "support/errors.hpp"
 
 namespace symmem::fake {
@@ -34,11 +34,10 @@ struct Launch {
 /// One block of a launch, with its own copy of the parameters.
 using Body = std::function<void(Position)>;
 
-template <Protocol kProtocol, auto kRun>
+template <auto kRun>
 Body protocol_kernel(const Launch& launch) {
   const auto& arguments = launch.parameter<KernelArguments>(0);
   const Call& call = arguments.call;
-  demand(call.protocol == kProtocol, "a kernel gets a call for its own protocol");
   demand(!launch.sum_of || (call.type == launch.sum_of && call.op == ReduceOp::sum),
          "a specialised kernel gets the reduction that it was built for");
   for (int rank = 0; rank < call.world_size; ++rank) {
@@ -46,7 +45,7 @@ Body protocol_kernel(const Launch& launch) {
                   std::size_t{call.layout.staging} + call.layout.staging_bytes);
   }
   demand_access(launch.device, call.watch.health, sizeof(*call.watch.health));
-  demand_access(launch.device, call.watch.claims, sizeof(*call.watch.claims));
+  demand_access(launch.device, call.watch.fault_flags, sizeof(*call.watch.fault_flags));
   // Blocks here cannot wait for each other, so of those that share a row the first does it all.
   return [arguments](Position at) {
     Call whole = arguments.call;
@@ -78,8 +77,8 @@ struct Kernel {
 
 constexpr Kernel kKernels[] = {
 // NOLINTBEGIN(bugprone-macro-parentheses): `name` is a template.
-#define SYMMEM_ENTRY(name, threads) \
-  {"symmem_" #name "_", threads, protocol_kernel<Protocol::name, name<Block>>},
+#define SYMMEM_ENTRY(name, threads, ...) \
+  {"symmem_" #name "_", threads, protocol_kernel<name<Block>>},
     // NOLINTEND(bugprone-macro-parentheses)
     SYMMEM_PROTOCOLS(SYMMEM_ENTRY)
 #undef SYMMEM_ENTRY
@@ -103,7 +102,7 @@ LoadedKernel find_kernel(std::string_view name, int device) {
   for (const Kernel& kernel : kKernels) {
     const bool reduces = kernel.name.ends_with('_');
     if (name == concat(kernel.name, reduces ? "any" : "")) return {&kernel, std::nullopt, device};
-    for (auto type : {DataType::float32, DataType::float16, DataType::bfloat16}) {
+    for (auto type : kModelFloats) {
       if (reduces && name == concat(kernel.name, to_string(type))) {
         return {&kernel, type, device};
       }

@@ -7,6 +7,8 @@
 
 #include <symmem/types.hpp>
 
+#include "support/arithmetic.hpp"
+
 // The CPU's inner loops, built once per instruction set and picked at run time.
 namespace symmem::detail::simd {
 
@@ -23,13 +25,10 @@ using ReduceFunction = void (*)(std::span<const std::byte* const> sources,
 using CopyFunction = void (*)(const std::byte* source, std::byte* destination, std::size_t bytes,
                               Stores stores);
 
-inline constexpr std::size_t kTypeCount = static_cast<std::size_t>(DataType::int64) + 1;
-inline constexpr std::size_t kOpCount = static_cast<std::size_t>(ReduceOp::bit_xor) + 1;
-
 struct Kernels {
   std::string_view name;
-  /// By DataType, then ReduceOp; null for a bitwise operator on floats.
-  ReduceFunction reduce[kTypeCount][kOpCount];
+  /// By DataType, then ReduceOp; null for an operator that the type lacks.
+  ReduceFunction reduce[kTypeCount][kReduceOps.size()];
   CopyFunction copy;
 };
 

@@ -13,26 +13,27 @@ namespace {
 
 template <class Format, ReduceOp Op>
 struct Reduction {
-  using Lane = typename Format::Lane;
+  using Number = typename Format::Number;
   using Total = typename Format::Wide;
-  static constexpr bool kIsHot = std::is_floating_point_v<Lane> && Op == ReduceOp::sum;
-  static constexpr bool kUsesFloats = std::is_floating_point_v<Lane> || Op == ReduceOp::avg;
+  static constexpr bool kIsHot =
+      std::is_floating_point_v<Number> && sizeof(Total) <= 2 * kVectorBytes && Op == ReduceOp::sum;
+  static constexpr bool kUsesFloats = std::is_floating_point_v<Number> || Op == ReduceOp::avg;
 
   [[gnu::always_inline]] static Total start(Raw first) { return Format::widen(first); }
 
   [[gnu::always_inline]] static Total add(Total total, Raw next) {
     const Total wide = Format::widen(next);
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (std::size_t i = 0; i < sizeof(Total) / kVectorBytes; ++i) {
-      total.parts[i] = combine<Op, Lane>(total.parts[i], wide.parts[i]);
+      total.parts[i] = combine<Op, Number>(total.parts[i], wide.parts[i]);
     }
     return total;
   }
 
   [[gnu::always_inline]] static Raw finish(Total total, [[maybe_unused]] std::size_t count) {
     if constexpr (Op == ReduceOp::avg) {
-#pragma GCC unroll 2
-      for (Vector<Lane>& part : total.parts) part = divide<Lane>(part, count);
+#pragma GCC unroll 4
+      for (Vector<Number>& part : total.parts) part = divide<Number>(part, count);
     }
     return Format::narrow(total);
   }
@@ -61,7 +62,7 @@ void reduce(SourceList sources, DestinationList destinations, std::size_t bytes,
 }
 
 /// Any fold of one source of bytes is a copy; this one is marked for unrolling.
-struct Copy : Reduction<NativeFormat<std::uint8_t>, ReduceOp::bit_or> {
+struct Copy : Reduction<FormatOf<std::uint8_t>, ReduceOp::bit_or> {
   static constexpr bool kIsHot = true;
 };
 
@@ -69,33 +70,35 @@ void copy(const std::byte* source, std::byte* destination, std::size_t bytes, St
   run<Copy>(std::array{source}, std::array{destination}, bytes, stores);
 }
 
-template <class Format, ReduceOp... Ops>
-constexpr void add_operators(Kernels& kernels, DataType type) {
-  auto& row = kernels.reduce[static_cast<std::size_t>(type)];
-  ((row[static_cast<std::size_t>(Ops)] = reduce<Reduction<Format, Ops>>), ...);
+/// Types whose bits an operator treats alike share a loop.
+template <class T, ReduceOp kOp>
+constexpr ReduceFunction loop_for() {
+  if constexpr (is_bitwise(kOp)) {
+    return reduce<Reduction<FormatOf<std::uint8_t>, kOp>>;
+  } else if constexpr (kOp == ReduceOp::sum || kOp == ReduceOp::product) {
+    return reduce<Reduction<FormatOf<Wrapping<T>>, kOp>>;
+  } else {
+    return reduce<Reduction<FormatOf<T>, kOp>>;
+  }
 }
 
-template <class Format>
-constexpr void add_type(Kernels& kernels, DataType type) {
-  add_operators<Format, ReduceOp::sum, ReduceOp::avg, ReduceOp::product, ReduceOp::min,
-                ReduceOp::max>(kernels, type);
-  // Bitwise operators ignore where elements end, so all integer types share one set.
-  if (!is_floating(type)) {
-    add_operators<NativeFormat<std::uint8_t>, ReduceOp::bit_and, ReduceOp::bit_or,
-                  ReduceOp::bit_xor>(kernels, type);
+template <DataType kType, class T, std::size_t kIndex = 0>
+constexpr void add_operators(Kernels& kernels) {
+  if constexpr (kIndex < kReduceOps.size()) {
+    constexpr ReduceOp kOp = kReduceOps[kIndex];
+    if constexpr (has_operator(kType, kOp)) {
+      kernels.reduce[static_cast<std::size_t>(kType)][static_cast<std::size_t>(kOp)] =
+          loop_for<Scalar<T>, scalar_operator(kType, kOp)>();
+    }
+    add_operators<kType, T, kIndex + 1>(kernels);
   }
 }
 
 constexpr Kernels make_kernels(std::string_view name) {
   Kernels kernels{name, {}, copy};
-  add_type<NativeFormat<float>>(kernels, DataType::float32);
-  add_type<NativeFormat<double>>(kernels, DataType::float64);
-  add_type<Float16Format>(kernels, DataType::float16);
-  add_type<BFloat16Format>(kernels, DataType::bfloat16);
-  add_type<NativeFormat<std::int8_t>>(kernels, DataType::int8);
-  add_type<NativeFormat<std::uint8_t>>(kernels, DataType::uint8);
-  add_type<NativeFormat<std::int32_t>>(kernels, DataType::int32);
-  add_type<NativeFormat<std::int64_t>>(kernels, DataType::int64);
+#define SYMMEM_ROW(type, T, ...) add_operators<DataType::type, T>(kernels);
+  SYMMEM_DATA_TYPES(SYMMEM_ROW)
+#undef SYMMEM_ROW
   return kernels;
 }
 

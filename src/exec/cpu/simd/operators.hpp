@@ -20,7 +20,7 @@ Vector<T> minimum(Vector<T> a, Vector<T> b) {
   if constexpr (std::is_floating_point_v<T>) {
     // The two orders differ only for two zeros or a NaN, and then give one operand each. Their OR
     // is -0 if either is, and a NaN if either is.
-    return lanes_as<T>(to_raw(a < b ? a : b) | to_raw(b < a ? b : a));
+    return cast_to<T>(to_raw(a < b ? a : b) | to_raw(b < a ? b : a));
   } else {
     return a < b ? a : b;
   }
@@ -38,9 +38,9 @@ Vector<T> maximum(Vector<T> a, Vector<T> b) {
 template <ReduceOp Op, class T>
 Vector<T> combine(Vector<T> a, Vector<T> b) {
   if constexpr (Op == ReduceOp::sum || Op == ReduceOp::avg) {
-    return lanes_as<T>(lanes_as<Wrapping<T>>(a) + lanes_as<Wrapping<T>>(b));
+    return cast_to<T>(cast_to<Wrapping<T>>(a) + cast_to<Wrapping<T>>(b));
   } else if constexpr (Op == ReduceOp::product) {
-    return lanes_as<T>(lanes_as<Wrapping<T>>(a) * lanes_as<Wrapping<T>>(b));
+    return cast_to<T>(cast_to<Wrapping<T>>(a) * cast_to<Wrapping<T>>(b));
   } else if constexpr (Op == ReduceOp::min) {
     return minimum<T>(a, b);
   } else if constexpr (Op == ReduceOp::max) {
@@ -61,11 +61,12 @@ Vector<T> divide(Vector<T> sum, std::size_t count) {
     return sum / static_cast<T>(count);
   } else {
     // No level divides integers, but a quotient in a type with bits to spare truncates exactly.
-    using Real = std::conditional_t<sizeof(T) == 1, float, double>;
-    T lanes[kVectorBytes / sizeof(T)];
-    std::memcpy(lanes, &sum, sizeof(lanes));
-    for (T& lane : lanes) lane = static_cast<T>(static_cast<Real>(lane) / static_cast<Real>(count));
-    std::memcpy(&sum, lanes, sizeof(lanes));
+    using Real = std::conditional_t<sizeof(T) <= 2, float, double>;
+    T elements[kVectorBytes / sizeof(T)];
+    std::memcpy(elements, &sum, sizeof(elements));
+    for (T& element : elements)
+      element = static_cast<T>(static_cast<Real>(element) / static_cast<Real>(count));
+    std::memcpy(&sum, elements, sizeof(elements));
     return sum;
   }
 }

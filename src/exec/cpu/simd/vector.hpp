@@ -38,7 +38,7 @@ struct FloatPair {
 };
 
 template <class T, class From>
-[[gnu::always_inline]] inline Vector<T> lanes_as(From vector) {
+[[gnu::always_inline]] inline Vector<T> cast_to(From vector) {
   return std::bit_cast<Vector<T>>(vector);
 }
 

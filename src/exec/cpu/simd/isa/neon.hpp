@@ -47,8 +47,8 @@ inline void fence_streams() {
 
 inline FloatPair widen_float16(Raw raw) {
   const auto halves = std::bit_cast<float16x8_t>(raw);
-  return {{lanes_as<float>(vcvt_f32_f16(vget_low_f16(halves))),
-           lanes_as<float>(vcvt_high_f32_f16(halves))}};
+  return {{cast_to<float>(vcvt_f32_f16(vget_low_f16(halves))),
+           cast_to<float>(vcvt_high_f32_f16(halves))}};
 }
 
 inline Raw narrow_float16(FloatPair wide) {

@@ -24,8 +24,8 @@ inline void stream_line(std::byte* to, const Raw* line) {
   }
 }
 
-// SSE2 has no float16 conversions. These work on one float16 in the low half of each 32-bit lane,
-// and are calls because this level is rarely run and they would be most of its code.
+// SSE2 has no float16 conversions. These work on one float16 in the low half of each 32-bit
+// element, and are calls because this level is rarely run and they would be most of its code.
 
 using Words = Vector<std::uint32_t>;
 using Ints = Vector<std::int32_t>;
@@ -36,30 +36,30 @@ constexpr std::int32_t kRebias = (127 - 15) << 23;
 constexpr int kExtraBits = 13;
 
 [[gnu::noinline]] inline Vector<float> from_float16(Words half) {
-  const Ints magnitude = lanes_as<std::int32_t>(half & 0x7FFF);
+  const Ints magnitude = cast_to<std::int32_t>(half & 0x7FFF);
   const Ints normal = (magnitude << kExtraBits) + kRebias;
   const Ints subnormal =
-      lanes_as<std::int32_t>(__builtin_convertvector(magnitude, Vector<float>) * 0x1p-24F);
+      cast_to<std::int32_t>(__builtin_convertvector(magnitude, Vector<float>) * 0x1p-24F);
   const Ints finite = magnitude < 0x0400 ? subnormal : normal;
   const Ints bits = magnitude < 0x7C00 ? finite : normal + kRebias;
-  return lanes_as<float>(lanes_as<std::uint32_t>(bits) | (half & 0x8000) << 16);
+  return cast_to<float>(cast_to<std::uint32_t>(bits) | (half & 0x8000) << 16);
 }
 
 [[gnu::noinline]] inline Words to_float16(Vector<float> value) {
-  const Words bits = lanes_as<std::uint32_t>(value) & 0x7FFFFFFF;
-  const Vector<float> magnitude = lanes_as<float>(bits);
+  const Words bits = cast_to<std::uint32_t>(value) & 0x7FFFFFFF;
+  const Vector<float> magnitude = cast_to<float>(bits);
   const Words normal = (bits - kRebias + 0xFFF + (bits >> kExtraBits & 1)) >> kExtraBits;
   // The last place of 0.5 is float16's least subnormal, so the adder does the rounding.
   const Words subnormal =
-      lanes_as<std::uint32_t>(magnitude + 0.5F) - std::bit_cast<std::uint32_t>(0.5F);
+      cast_to<std::uint32_t>(magnitude + 0.5F) - std::bit_cast<std::uint32_t>(0.5F);
   const Words finite = magnitude < 0x1p-14F ? subnormal : normal;
   const Words infinite_or_nan = magnitude >= 0x1p16F ? Words{} + 0x7C00 : Words{} + 0x7FFF;
   return (magnitude < 0x1p16F ? finite : infinite_or_nan) |
-         (lanes_as<std::uint32_t>(value) >> 16 & 0x8000);
+         (cast_to<std::uint32_t>(value) >> 16 & 0x8000);
 }
 
 inline FloatPair widen_float16(Raw raw) {
-  const Words pairs = lanes_as<std::uint32_t>(raw);
+  const Words pairs = cast_to<std::uint32_t>(raw);
   return {{from_float16(pairs), from_float16(pairs >> 16)}};
 }
 

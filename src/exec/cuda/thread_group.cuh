@@ -1,0 +1,155 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "exec/cuda/reducers.cuh"
+#include "protocol/call.hpp"
+
+// The GPU's inner loops. Sources and destinations are functions from an index to a pointer.
+namespace symmem::detail {
+
+inline constexpr std::uint32_t kVectorBytes = sizeof(ulonglong2);
+
+__device__ __forceinline__ std::uint64_t load_element(const std::byte* from, int bytes) {
+  switch (bytes) {
+    case 1: return *reinterpret_cast<const std::uint8_t*>(from);
+    case 2: return *reinterpret_cast<const std::uint16_t*>(from);
+    case 4: return *reinterpret_cast<const std::uint32_t*>(from);
+    default: return *reinterpret_cast<const std::uint64_t*>(from);
+  }
+}
+
+__device__ __forceinline__ void store_element(std::byte* to, std::uint64_t value, int bytes) {
+  switch (bytes) {
+    case 1: *reinterpret_cast<std::uint8_t*>(to) = static_cast<std::uint8_t>(value); break;
+    case 2: *reinterpret_cast<std::uint16_t*>(to) = static_cast<std::uint16_t>(value); break;
+    case 4: *reinterpret_cast<std::uint32_t*>(to) = static_cast<std::uint32_t>(value); break;
+    default: *reinterpret_cast<std::uint64_t*>(to) = value;
+  }
+}
+
+__device__ __forceinline__ std::uintptr_t number_of(const void* pointer) {
+  return reinterpret_cast<std::uintptr_t>(pointer);
+}
+
+/// Some of a block's threads, which go through a range of bytes together and never synchronise.
+template <class Reducer>
+struct ThreadGroup {
+  Reducer reducer;
+  std::uint32_t member;
+  std::uint32_t size;
+
+  /// In rank order.
+  template <class Source, class Destination>
+  __device__ __forceinline__ void reduce(Source source, int sources, Destination destination,
+                                         int destinations, std::size_t bytes, Reuse) const {
+    // Vectors wherever all pointers are aligned alike; single elements for the rest.
+    const std::uintptr_t first = number_of(source(0));
+    std::uintptr_t skew = 0;
+#pragma unroll 1
+    for (int i = 1; i < sources; ++i) skew |= first ^ number_of(source(i));
+#pragma unroll 1
+    for (int i = 0; i < destinations; ++i) skew |= first ^ number_of(destination(i));
+    const std::size_t to_boundary = -first % kVectorBytes;
+    const std::size_t head = skew % kVectorBytes != 0 || to_boundary > bytes ? bytes : to_boundary;
+    const std::size_t body = (bytes - head) / kVectorBytes * kVectorBytes;
+
+    // Each shape keeps eight loads in flight per thread.
+    if constexpr (std::is_same_v<Reducer, Passthrough>) {
+      vectors<1, 8>(source, sources, destination, destinations, head, head + body);
+    } else if constexpr (!Reducer::kUnrolled) {
+      vectors<4, 1>(source, sources, destination, destinations, head, head + body);
+    } else if (sources <= 2) {
+      vectors<2, 4>(source, sources, destination, destinations, head, head + body);
+    } else if (sources <= 4) {
+      vectors<4, 2>(source, sources, destination, destinations, head, head + body);
+    } else {
+      vectors<8, 1>(source, sources, destination, destinations, head, head + body);
+    }
+
+    const int element = reducer.element_bytes();
+#pragma unroll 1
+    for (std::size_t index = member * element; index < bytes - body; index += size * element) {
+      const std::size_t at = index < head ? index : index + body;
+      Accumulator total{};
+#pragma unroll 1
+      for (int i = 0; i < sources; ++i) {
+        total = accumulate(i, total, load_element(source(i) + at, element));
+      }
+      const std::uint64_t result = reducer.finish(total);
+#pragma unroll 1
+      for (int i = 0; i < destinations; ++i) store_element(destination(i) + at, result, element);
+    }
+  }
+
+  __device__ __forceinline__ void copy(const std::byte* from, std::byte* to, std::size_t bytes,
+                                       Reuse reuse) const {
+    if (from == to) return;
+    const std::uintptr_t bits = number_of(from) | number_of(to) | bytes | sizeof(std::uint64_t);
+    ThreadGroup<Passthrough>{Passthrough(static_cast<int>(bits & -bits)), member, size}.reduce(
+        [&](int) { return from; }, 1, [&](int) { return to; }, 1, bytes, reuse);
+  }
+
+ private:
+  using Accumulator = typename Reducer::Accumulator;
+
+  /// Each thread loads `kDepth` vectors from `kBatch` sources before it uses any. With a depth
+  /// above one, a single batch covers all sources.
+  template <int kBatch, int kDepth, class Source, class Destination>
+  __device__ __forceinline__ void vectors(Source source, int sources, Destination destination,
+                                          int destinations, std::size_t begin,
+                                          std::size_t end) const {
+    const std::uint32_t stride = size * kVectorBytes;
+#pragma unroll 1
+    for (std::size_t at = begin + member * kVectorBytes; at < end; at += kDepth * stride) {
+      const auto left = static_cast<std::uint32_t>(min(end - at, std::size_t{kDepth * stride}));
+      Accumulator low[kDepth] = {};
+      Accumulator high[kDepth] = {};
+#pragma unroll 1
+      for (int first = 0; first < (kDepth > 1 ? 1 : sources); first += kBatch) {
+        ulonglong2 loaded[kDepth][kBatch] = {};
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) {
+          if (first + i >= sources) break;
+          const std::byte* from = source(first + i) + at;
+#pragma unroll
+          for (int d = 0; d < kDepth; ++d) {
+            if (d * stride >= left) break;
+            loaded[d][i] = __ldcg(reinterpret_cast<const ulonglong2*>(from + d * stride));
+          }
+        }
+#pragma unroll
+        for (int d = 0; d < kDepth; ++d) {
+#pragma unroll
+          for (int i = 0; i < kBatch; ++i) {
+            if (first + i >= sources) break;
+            low[d] = accumulate(first + i, low[d], loaded[d][i].x);
+            high[d] = accumulate(first + i, high[d], loaded[d][i].y);
+          }
+        }
+      }
+      ulonglong2 results[kDepth];
+#pragma unroll
+      for (int d = 0; d < kDepth; ++d) {
+        results[d] = {reducer.finish(low[d]), reducer.finish(high[d])};
+      }
+#pragma unroll 1
+      for (int i = 0; i < destinations; ++i) {
+        std::byte* to = destination(i) + at;
+#pragma unroll
+        for (int d = 0; d < kDepth; ++d) {
+          if (d * stride >= left) break;
+          __stcg(reinterpret_cast<ulonglong2*>(to + d * stride), results[d]);
+        }
+      }
+    }
+  }
+
+  __device__ __forceinline__ Accumulator accumulate(int index, Accumulator total,
+                                                    std::uint64_t word) const {
+    return index == 0 ? reducer.start(word) : reducer.add(total, word);
+  }
+};
+
+}  // namespace symmem::detail

@@ -1,0 +1,8 @@
+symmem_add_layer(symmem_group
+  SOURCES collective_call.cpp forming.cpp group_state.cpp lanes.cpp multicast_probe.cpp operand.cpp
+          tuning.cpp
+          failure/diagnosis.cpp failure/fault_text.cpp failure/flight_record.cpp
+          failure/supervisor.cpp
+          hosts/comparison.cpp hosts/flows.cpp hosts/forming.cpp hosts/hierarchical.cpp
+          hosts/hosts_call.cpp
+  USES symmem_exec symmem_memory symmem_network)

@@ -1,0 +1,171 @@
+// The slow paths of a collective call.
+
+#include "group/collective_call.hpp"
+
+#include <string>
+
+#include "group/failure/fault_text.hpp"
+#include "group/hosts/hosts_call.hpp"
+#include "support/errors.hpp"
+
+namespace symmem::detail {
+namespace {
+
+bool is_message(Operation operation) {
+  return scope_of(operation) == Scope::pair;
+}
+
+Traffic traffic_of(Operation operation) {
+  return is_message(operation) ? Traffic::message : Traffic::collective;
+}
+
+std::string describe_device(Device device) {
+  return device.is_cuda() ? concat("CUDA device ", device.index()) : "the host";
+}
+
+}  // namespace
+
+void CollectiveCall::check_group() const {
+  const std::string_view action = name_of(work.operation);
+  if (is_message(work.operation)) {
+    group_.supervisor->check(action);  // Two ranks need no others.
+  } else if (!group_.supervisor->is_healthy()) {
+    group_.supervisor->check_all_present(action);
+  }
+  if (group_.drift.needs_audit()) group_.audit(action);
+  // On the host an expiry belongs to the thread that waited.
+  if (!group_.options.device.is_cuda()) return;
+  try {
+    group_.supervisor->check_expiry(action);
+  } catch (const Error& error) {
+    count_and_throw(error);
+  }
+}
+
+void CollectiveCall::check_reachable(const Operand& operand, const char* name) const {
+  if (!group_.runtime().can_reach(operand.data)) {
+    reject("the ", name, " is not memory that ", describe_device(group_.options.device),
+           " can reach; copy it to the device first");
+  }
+  if (!group_.runtime().can_reach(operand.data + operand.bytes - 1)) {
+    reject("the ", name, "'s ", operand.bytes,
+           " bytes pass the end of its memory; check the count");
+  }
+}
+
+void CollectiveCall::copy(const std::byte* source, std::byte* destination,
+                          std::size_t bytes) const {
+  if (bytes == 0 || source == destination) return;
+  try {
+    group_.executor->copy(source, destination, bytes, options_.stream);
+  } catch (const Error& error) {
+    fail_group(error);
+    throw_failure();
+  }
+}
+
+Algorithm CollectiveCall::across_hosts(const std::function<void(HostsCall&)>& body) {
+  check_algorithm(options_.algorithm);
+  if (group_.runtime().capture_of(options_.stream) != 0) {
+    reject(
+        "a call across hosts cannot be captured in a graph; end the capture first, or capture "
+        "calls on local_team() alone");
+  }
+  has_launched_ = true;
+  try {
+    HostsCall call(group_, options_, traffic_of(work.operation));
+    body(call);
+    call.drain();
+    return Algorithm::staged;
+  } catch (const Error& error) {
+    group_.supervisor->fail(prefixed(name_of(work.operation), error));
+  }
+  throw_failure();
+}
+
+Algorithm CollectiveCall::across_hosts(SignatureFields fields,
+                                       const std::function<void(HostsCall&)>& body) {
+  fields.operation = work.operation;
+  return across_hosts([&](HostsCall& call) {
+    lane_->record->note_collective(pack({.operation = fields.operation,
+                                         .type = fields.type,
+                                         .op = fields.op,
+                                         .count = fields.count}));
+    call.agree(fields);
+    body(call);
+  });
+}
+
+/// Nobody can tell any more whether the lane's calls pair up.
+void CollectiveCall::fail_group(const Error& error) const {
+  group_.supervisor->fail(
+      {error.code(), concat("rank ", rank(), " could not enqueue a call: ", error.what()), rank()});
+}
+
+void CollectiveCall::throw_failure() const {
+  const std::string_view action = name_of(work.operation);
+  group_.supervisor->check(action);
+  // The thread that failed the group first has yet to write why.
+  group_.supervisor->fail({ErrorCode::aborted, "a wait on another thread failed the group"});
+  group_.supervisor->check(action);
+  __builtin_unreachable();
+}
+
+void CollectiveCall::count_and_throw(const Error& error) const {
+  Lanes& lanes = *group_.lanes;
+  const bool has_lane = options_.lane >= 0 && options_.lane < lanes.count();
+  try {
+    // Without a valid lane, the peers may be making this call on any.
+    for (int lane = 0; lane < lanes.count(); ++lane) {
+      if (has_lane && lane != options_.lane) continue;
+      if (spans_hosts()) {
+        ++group_.hosts->lanes[lane].rejected[static_cast<std::size_t>(traffic_of(work.operation))];
+        if (!is_message(work.operation)) continue;
+      }
+      LaneHeader* header = lanes[lane].header();
+      group_.executor->count_rejection(
+          header, is_message(work.operation) ? &header->messages_rejected : &header->rejected,
+          options_.stream);
+    }
+  } catch (const Error& uncounted) {
+    fail_group(uncounted);
+  }
+  throw prefixed(name_of(work.operation), error);
+}
+
+void CollectiveCall::reject_options() const {
+  if (options_.max_blocks < 0) {
+    reject("max_blocks is ", options_.max_blocks, "; use a positive number, or 0 for no limit");
+  }
+  reject("lane ", options_.lane, " does not exist; use 0 to ", group_.lanes->count() - 1,
+         ", or raise GroupOptions::lanes");
+}
+
+void CollectiveCall::reject_busy_lane() const {
+  reject("another thread is in a call on lane ", options_.lane,
+         "; give each thread a lane of its own");
+}
+
+void CollectiveCall::reject_operand(const ConstArrayRef& array, const char* name) const {
+  const std::size_t element = size_of(array.type);
+  if (element == 0)
+    reject("the ", name, "'s type, ", static_cast<int>(array.type), ", is not a DataType");
+  if (array.count > kMostElements) {
+    reject("the ", name, "'s ", array.count,
+           " elements overflow the limit of 2^48; check the count");
+  }
+  if (array.data == nullptr) reject("the ", name, " is null, but has ", array.count, " elements");
+  if (array.device && *array.device != group_.options.device) {
+    reject("the ", name, " is on ", describe_device(*array.device), ", but the group works on ",
+           describe_device(group_.options.device), "; copy it there first");
+  }
+  reject("the ", name, " is not aligned to the ", info_of(array.type).alignment, " bytes of ",
+         to_string(array.type));
+}
+
+void CollectiveCall::reject_overrun(const Operand& operand, std::size_t room, const char* name) {
+  reject("the ", name, "'s ", operand.bytes, " bytes pass the end of its buffer, which has ", room,
+         " from there; check the count");
+}
+
+}  // namespace symmem::detail

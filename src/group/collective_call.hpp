@@ -1,0 +1,200 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+#include <symmem/array_ref.hpp>
+
+#include "exec/plan.hpp"
+#include "group/failure/diagnosis.hpp"
+#include "group/failure/fault_text.hpp"
+#include "group/group_access.hpp"
+#include "group/group_state.hpp"
+#include "group/operand.hpp"
+#include "protocol/call.hpp"
+#include "protocol/signature.hpp"
+
+namespace symmem::detail {
+
+class HostsCall;
+
+/// One rank's side of one collective: it holds the lane, looks operands up, and launches protocols.
+/// What every call runs is inlined by force: left to the compiler, it costs nanoseconds.
+class CollectiveCall {
+ public:
+  /// `body(call)` checks the arguments, then launches. If it throws before that, the call counts as
+  /// rejected, so that this rank's next call is never paired with a peer's current one.
+  template <class Body>
+  static auto run(const Group& group, Operation operation, const Options& options, Body body) {
+    CollectiveCall call(GroupAccess::state(group), operation, options);
+    if (!call.group_.supervisor->is_healthy() || call.group_.drift.needs_audit())
+      call.check_group();
+    try {
+      call.begin();
+      return body(call);
+    } catch (const Error& error) {
+      if (call.has_launched_) throw;
+      call.count_and_throw(error);
+    }
+  }
+
+  CollectiveCall(const CollectiveCall&) = delete;
+  CollectiveCall& operator=(const CollectiveCall&) = delete;
+  [[gnu::always_inline]] ~CollectiveCall() {
+    // Release: hands the lane's state to whichever thread calls next.
+    if (lane_ != nullptr) lane_->is_busy.store(false, std::memory_order_release);
+  }
+
+  [[nodiscard]] const Geometry& geometry() const noexcept { return group_.executor->geometry(); }
+  [[nodiscard]] const Options& options() const noexcept { return options_; }
+  [[nodiscard]] int rank() const noexcept { return group_.world_rank; }
+  [[nodiscard]] std::size_t ranks() const noexcept {
+    return static_cast<std::size_t>(group_.world_size);
+  }
+  [[nodiscard]] const GroupState& group() const noexcept { return group_; }
+  /// If so, launch() would meet this host's ranks alone; see across_hosts().
+  [[nodiscard]] bool spans_hosts() const noexcept { return group_.hosts != nullptr; }
+  [[nodiscard]] bool has_multicast() const noexcept {
+    return lane_->multicast != nullptr && group_.space->no_multicast_reason.empty();
+  }
+
+  /// `name` is for errors. An empty operand passes for symmetric, wherever it points.
+  [[nodiscard]] Operand locate(const ConstArrayRef& array, const char* name) const {
+    Operand operand = locate_start(array, name);
+    if (array.count == 0) operand = {operand.data, 0, kOrdinaryMemory, lane_->peers, nullptr, true};
+    return operand;
+  }
+
+  /// The same, for an operand that may be empty on some ranks and not on others.
+  [[nodiscard]] Operand locate_start(const ConstArrayRef& array, const char* name) const {
+    const TypeInfo type = info_of(array.type);
+    const std::size_t element = type.size;
+    const auto address = reinterpret_cast<std::uintptr_t>(array.data);
+    if (element == 0 || array.count > kMostElements) reject_operand(array, name);
+    if (array.count != 0 && (address == 0 || (address & (type.alignment - 1)) != 0 ||
+                             (array.device && *array.device != group_.options.device))) {
+      reject_operand(array, name);
+    }
+    Operand operand{static_cast<std::byte*>(const_cast<void*>(array.data)),
+                    array.count * element,
+                    kOrdinaryMemory,
+                    lane_->peers,
+                    nullptr,
+                    false};
+    const Region* region = group_.space->addresses.find(array.data, lane_->addresses);
+    if (region == nullptr) {
+      // Asking the driver is slow, and an array that knows its device has been checked already.
+      if (group_.options.device.is_cuda() && array.count != 0 && !array.device) {
+        check_reachable(operand, name);
+      }
+      return operand;
+    }
+    const auto offset = static_cast<std::size_t>(operand.data - region->local);
+    if (operand.bytes > region->size - offset) reject_overrun(operand, region->size - offset, name);
+    operand.location = region->location + offset;
+    operand.peers = {region->peers.data(), offset};
+    if (region->multicast != nullptr) operand.multicast = region->multicast + offset;
+    operand.is_symmetric = true;
+    return operand;
+  }
+
+  /// The operand covers the matrix from its first element to its last.
+  [[nodiscard]] Tile locate(const ConstMatrixRef& matrix, const char* name) const {
+    return {locate(extent_of(matrix, name), name), matrix};
+  }
+
+  /// Runs a protocol on `work` and `remote`. The fields' operation, algorithm and blocks are filled
+  /// in here. Returns the algorithm.
+  [[gnu::always_inline]] Algorithm launch(SignatureFields fields, const Plan& plan) {
+    fields.operation = work.operation;
+    fields.algorithm = plan.algorithm;
+    fields.blocks = plan.blocks;
+    work.signature = pack(fields);
+    work.type = fields.type;
+    work.op = fields.op;
+    lane_->record->note_collective(work.signature);
+    if (group_.log.wants(LogLevel::debug)) log_call(group_, options_.lane, work, plan);
+    launch_unsigned(plan);
+    return plan.algorithm;
+  }
+
+  /// Runs a protocol that meets only senders and receivers, and records it with that peer and size.
+  void launch_for_pair(int peer, std::size_t bytes, const Plan& plan) {
+    lane_->record->note_aside(work.operation, peer, bytes);
+    if (group_.log.wants(LogLevel::debug)) log_call(group_, options_.lane, work, plan);
+    launch_unsigned(plan);
+  }
+
+  /// For a protocol that does not meet all ranks.
+  void launch_unsigned(const Plan& plan) {
+    has_launched_ = true;
+    work.algorithm = plan.algorithm;
+    work.piece_bytes = plan.piece_bytes;
+    work.parts = plan.parts;
+    work.multicast_lane = plan.algorithm == Algorithm::multicast ? lane_->multicast : nullptr;
+    try {
+      if (group_.executor->run(*plan.protocol, work, remote, plan.blocks, options_.stream)) return;
+    } catch (const Error& error) {
+      fail_group(error);
+    }
+    throw_failure();
+  }
+
+  /// Completes `body`, and fails the group if it throws. Returns the algorithm.
+  Algorithm across_hosts(const std::function<void(HostsCall&)>& body);
+  /// The same, once all ranks have agreed on the fields.
+  Algorithm across_hosts(SignatureFields fields, const std::function<void(HostsCall&)>& body);
+
+  /// A copy between two launches.
+  void copy(const std::byte* source, std::byte* destination, std::size_t bytes) const;
+
+  Call work;
+  Remote remote;
+
+ private:
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): begin() and the body fill the rest.
+  CollectiveCall(GroupState& group, Operation operation, const Options& options) noexcept
+      : group_(group),
+        options_(options),
+        range_(group.profiler, group.profiler != nullptr ? name_of(operation) : "") {
+    work.operation = operation;
+  }
+
+  [[gnu::always_inline]] void begin() {
+    if (options_.lane < 0 || options_.lane >= group_.lanes->count() || options_.max_blocks < 0) {
+      reject_options();
+    }
+    Lane& lane = (*group_.lanes)[options_.lane];
+    // Acquire: pairs with the destructor.
+    if (lane.is_busy.exchange(true, std::memory_order_acquire)) reject_busy_lane();
+    lane_ = &lane;
+    work.watch = group_.watch(options_);
+    work.layout = geometry().layout;
+    work.rank = group_.rank;
+    work.world_size = group_.size;
+    work.lane = lane.own;
+    work.input = work.output = nullptr;
+    work.bytes = 0;
+    remote = {lane.peers, lane.peers, lane.peers};
+  }
+
+  void check_group() const;
+  void check_reachable(const Operand& operand, const char* name) const;
+  void fail_group(const Error& error) const;
+  [[noreturn]] void throw_failure() const;
+  [[noreturn]] void count_and_throw(const Error& error) const;
+  [[noreturn]] void reject_options() const;
+  [[noreturn]] void reject_busy_lane() const;
+  [[noreturn]] void reject_operand(const ConstArrayRef& array, const char* name) const;
+  [[noreturn]] static void reject_overrun(const Operand& operand, std::size_t room,
+                                          const char* name);
+
+  GroupState& group_;
+  const Options& options_;
+  nvtx::Range range_;
+  Lane* lane_ = nullptr;
+  bool has_launched_ = false;
+};
+
+}  // namespace symmem::detail

@@ -1,0 +1,154 @@
+#include "group/failure/fault_text.hpp"
+
+#include <algorithm>
+#include <string>
+
+#include "protocol/count_error.hpp"
+#include "protocol/signature.hpp"
+#include "support/errors.hpp"
+#include "support/text.hpp"
+
+namespace symmem::detail {
+namespace {
+
+using device::detail::Fault;
+
+std::string describe_location(Location location) {
+  return location == kOrdinaryMemory ? "ordinary memory" : concat("symmetric address ", location);
+}
+
+const char* what_peer_did_not_do(Operation operation) {
+  switch (operation) {
+    case Operation::signal: return "take the previous signal";
+    case Operation::wait: return "signal";
+    case Operation::wait_until: return "write the awaited value";
+    case Operation::send: return "receive";
+    case Operation::receive: return "send";
+    default: return "arrive";
+  }
+}
+
+Error describe_count_error(const Fault& fault) {
+  const auto word = [&](int index) { return static_cast<std::int64_t>(fault.mine.words[index]); };
+  const std::int64_t index = word(1);
+  const std::int64_t value = word(2);
+  const std::int64_t limit = word(3);
+  const auto error = [&](const auto&... parts) {
+    return Error(ErrorCode::invalid_argument, concat("on rank ", fault.peer, ", ", parts...),
+                 fault.peer);
+  };
+  switch (static_cast<CountError::Kind>(word(0))) {
+    case CountError::Kind::bad_split:
+      return error("split ", index, " is ", value, "; use 0 to the input's ", limit, " rows");
+    case CountError::Kind::input_overrun:
+      return error("split ", index, " starts at row ", value, " and does not fit the input's ",
+                   limit, " rows; check the splits");
+    case CountError::Kind::output_overrun:
+      return error("the output needs ", value, " rows, but has ", limit, "; give it more");
+    case CountError::Kind::wrong_total:
+      return error(value, " rows come back, but the output's tokens have ", limit,
+                   " entries; combine as many tokens as were last dispatched");
+    case CountError::Kind::bad_position:
+      return error("position ", index, " is ", value, ", of ", limit,
+                   " rows; pass the positions as dispatch gave them");
+    case CountError::Kind::bad_expert:
+      return error("entry ", index, " names expert ", value, "; use 0 to ", limit - 1);
+    default:
+      return {ErrorCode::mismatch,
+              concat("rank ", index, " sends ", value, " elements to rank ", fault.peer,
+                     ", which expects ", limit, "; make the counts agree"),
+              fault.peer};
+  }
+}
+
+Error describe_cause(const Fault& fault, const Team& team) {
+  switch (fault.status) {
+    case Status::mismatch:
+      return {ErrorCode::mismatch,
+              describe_mismatch(unpack(fault.mine), team.rank(), unpack(fault.theirs), fault.peer),
+              fault.peer};
+    case Status::lane_busy:
+      return {
+          ErrorCode::invalid_argument,
+          concat("two calls of rank ", team.rank(), " ran on one lane at once; order the graphs ",
+                 "that hold them, or give each a lane of its own"),
+          team.rank()};
+    case Status::out_of_range:
+      return {ErrorCode::invalid_argument,
+              concat("a kernel of rank ", team.rank(), " named peer ", fault.peer, " and channel ",
+                     fault.channel, ", one of which does not exist"),
+              team.rank()};
+    case Status::bad_counts: return describe_count_error(fault);
+    default:
+      return {
+          ErrorCode::aborted,
+          concat("rank ", team.rank(), " was interrupted, or closed the group, while it waited"),
+          team.rank()};
+  }
+}
+
+}  // namespace
+
+std::string describe_mismatch(const SignatureFields& mine, int rank, const SignatureFields& theirs,
+                              int peer) {
+  const auto differ = [&](const char* subject, const auto& own, const auto& other,
+                          const char* remedy = "make the same call on every rank") {
+    return concat("ranks differ in ", subject, ": rank ", rank, " has ", own, ", but rank ", peer,
+                  " has ", other, "; ", remedy);
+  };
+  constexpr const char* kSameBuffer = "pass the same buffer, at the same offset, on every rank";
+  if (mine.rejected != theirs.rejected) {
+    return differ("the number of calls rejected for bad arguments", mine.rejected, theirs.rejected,
+                  "a call that only some ranks reject ends the group");
+  }
+  if (mine.operation != theirs.operation) {
+    return differ("the operation", name_of(mine.operation), name_of(theirs.operation));
+  }
+  if (mine.type != theirs.type) {
+    return differ("the type", to_string(mine.type), to_string(theirs.type));
+  }
+  if (mine.count != theirs.count) return differ("the count", mine.count, theirs.count);
+  if (mine.op != theirs.op) return differ("the operator", to_string(mine.op), to_string(theirs.op));
+  if (mine.root != theirs.root) return differ("the root", mine.root, theirs.root);
+  if (mine.input != theirs.input) {
+    return differ("the input buffer", describe_location(mine.input),
+                  describe_location(theirs.input), kSameBuffer);
+  }
+  if (mine.output != theirs.output) {
+    return differ("the output buffer", describe_location(mine.output),
+                  describe_location(theirs.output), kSameBuffer);
+  }
+  if (mine.algorithm != theirs.algorithm) {
+    return differ("the algorithm", to_string(mine.algorithm), to_string(theirs.algorithm));
+  }
+  if (mine.shape != theirs.shape) {
+    return differ("the shape", concat("digest ", mine.shape), concat("digest ", theirs.shape),
+                  "pass the same rows, strides, axes, tiles, alignment and aliasing on every rank");
+  }
+  return differ("the number of blocks", mine.blocks, theirs.blocks,
+                "pass the same max_blocks on every rank");
+}
+
+Error describe(const Fault& fault, const Team& team) {
+  return prefixed(name_of(fault.operation), describe_cause(fault, team));
+}
+
+Error describe_timeout(const Fault& fault, std::span<const int> absent) {
+  const auto waited = std::min<std::uint64_t>(fault.timeout_ns, Duration::max().count());
+  return {ErrorCode::timeout,
+          concat(name_of(fault.operation), ": ", format_ranks(absent), " did not ",
+                 what_peer_did_not_do(fault.operation),
+                 has_channel(fault.operation) ? concat(" on channel ", fault.channel) : "",
+                 " within ", format_duration(Duration(waited)), "; check that ",
+                 absent.size() == 1 ? "it makes" : "they make",
+                 " the matching call, or raise the timeout"),
+          fault.peer};
+}
+
+Error prefixed(std::string_view action, const Error& error) {
+  const std::string prefix = concat(action, ": ");
+  if (action.empty() || std::string_view(error.what()).starts_with(prefix)) return error;
+  return {error.code(), prefix + error.what(), error.rank()};
+}
+
+}  // namespace symmem::detail

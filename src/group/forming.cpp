@@ -1,0 +1,120 @@
+// How ranks that have met become a group on one host.
+
+#include <chrono>
+#include <utility>
+
+#include "bootstrap/agreement.hpp"
+#include "bootstrap/meeting.hpp"
+#include "exec/limits.hpp"
+#include "group/failure/diagnosis.hpp"
+#include "group/group_state.hpp"
+#include "group/multicast_probe.hpp"
+#include "support/errors.hpp"
+#include "support/text.hpp"
+
+namespace symmem::detail {
+namespace {
+
+void check_options(const GroupOptions& options, int ranks) {
+  if (options.lanes < 1 || options.lanes > kMostLanes) {
+    reject("a group has 1 to ", kMostLanes, " lanes, not ", options.lanes);
+  }
+  if (options.nccl_communicator != nullptr && options.backend != Backend::automatic &&
+      options.backend != Backend::nccl) {
+    reject("only the nccl backend takes an NCCL communicator; choose it, or pass none");
+  }
+  constexpr std::size_t kLargestPad = 1024 * kMiB;
+  const std::size_t one_channel = sizeof(std::uint32_t) * ranks;
+  const std::size_t pad = options.signal_pad_bytes;
+  if (pad < one_channel || pad > kLargestPad || pad % sizeof(std::uint32_t) != 0) {
+    reject("signal_pad_bytes is ", pad, "; with ", ranks, " ranks use a multiple of 4 from ",
+           one_channel, " to ", format_size(kLargestPad));
+  }
+}
+
+}  // namespace
+
+Duration resolve_timeout(const GroupOptions& options) {
+  if (options.timeout) {
+    if (options.timeout->count() <= 0) reject("the group's timeout must be positive");
+    return *options.timeout;
+  }
+  const std::optional<std::string> text = environment("SYMMEM_TIMEOUT");
+  return text ? parse_duration(*text, "SYMMEM_TIMEOUT") : std::chrono::minutes(10);
+}
+
+std::shared_ptr<GroupState> GroupState::form(std::unique_ptr<Team> members, GroupOptions chosen,
+                                             std::optional<Topology> layout,
+                                             const GroupState* parent) {
+  std::unique_ptr<GroupState> state(
+      new GroupState(std::move(members), std::move(chosen), std::move(layout)));
+  const nvtx::Range range(state->profiler, kJoinStep);
+  const StepOptions step_options{.timeout = state->timeout_};
+  std::vector<BackendChoice> candidates;
+  state->team->run_step(kJoinStep, step_options, [&](Step& step) {
+    candidates = state->agree_on_options(step);
+    state->tuning = parent != nullptr ? parent->tuning : agree_on_tuning(step);
+  });
+  set_up_first_that_works(
+      *state->team, kJoinStep, step_options, candidates,
+      [&](Step& step, const BackendChoice& choice) { state->build(step, choice); });
+  state->team->watch([supervisor = state->supervisor.get()] { supervisor->tick(); });
+  log_choices(*state);
+  return {state.release(), destroy};
+}
+
+std::shared_ptr<GroupState> GroupState::form_part(std::span<const int> places,
+                                                  GroupOptions chosen) const {
+  chosen.nccl_communicator = nullptr;  // It has this group's ranks.
+  return form(team->subteam(places, timeout_), std::move(chosen), std::nullopt, this);
+}
+
+std::vector<BackendChoice> GroupState::agree_on_options(Step& step) {
+  log = Log::from_environment(concat(options.name, options.name.empty() ? "" : " ", "rank ",
+                                     world_rank, " of ", world_size));
+  const Device device = options.device;
+  constexpr const char* kRemedy = "use the same options and variables on every rank";
+  check_options(options, size);
+  require_agreement(step, "the kind of device", device.is_cuda() ? "a GPU" : "the host", kRemedy);
+  require_agreement(step, "the number of lanes", concat(options.lanes), kRemedy);
+  require_agreement(step, "the signal pad's size", concat(options.signal_pad_bytes, " bytes"),
+                    kRemedy);
+  const bool is_lent = options.nccl_communicator != nullptr;
+  require_agreement(step, "the NCCL communicator", is_lent ? "one" : "none", kRemedy);
+  return agree_on_candidates(step, is_lent ? Backend::nccl : options.backend, device);
+}
+
+/// May run again after a failure, with another backend.
+void GroupState::build(Step& step, const BackendChoice& choice) {
+  const Device device = options.device;
+  options.backend = choice.entry->backend;
+  backend_reason = choice.reason;
+  mapper = choice.entry->make_mapper(step, {*team, device, timeout_, options.nccl_communicator});
+  allocator = choice.entry->make_allocator(device);
+  pool = std::make_shared<PoolState>(*choice.entry, device, PoolOptions().limit);
+
+  executor = Executor::make(step, size, device, options.lanes);
+  site = agree_on_site(step, device);
+  executor->adopt(tuning.thresholds_for(site, executor->geometry()));
+  lanes = std::make_unique<Lanes>(step, *team, *allocator, *mapper, device,
+                                  executor->geometry().layout, options.lanes);
+  pads = std::make_unique<PadArena>(*allocator, *mapper, *team, device, options.signal_pad_bytes);
+  space = std::make_shared<SymmetricSpace>(*mapper, executor->queued());
+  space->no_multicast_reason = probe_multicast(step, *this);
+  windows = std::make_shared<WindowCache>(space, *pads, drift);
+  registered_pools = std::make_shared<RegisteredPools>(space, *mapper);
+  supervisor = std::make_unique<Supervisor>(
+      *team, executor->health(),
+      Supervisor::Hooks{
+          .contain =
+              [this](const Error& cause) {
+                space->quarantine();
+                log.info("the group has failed: ", cause.what());
+              },
+          .notify = options.on_failure,
+          .acknowledge_expiry = [this] { return acknowledge_expiry(); },
+          .explain = [this](const device::detail::Fault& fault) { return explain(*this, fault); },
+          .why_gone = [this](int place) { return why_gone(place); }});
+}
+
+}  // namespace symmem::detail

@@ -1,0 +1,190 @@
+#include "group/group_state.hpp"
+
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include "bootstrap/interruption.hpp"
+#include "group/failure/diagnosis.hpp"
+#include "group/failure/fault_text.hpp"
+#include "group/hosts/hosts_call.hpp"
+#include "group/operand.hpp"
+#include "support/errors.hpp"
+#include "support/text.hpp"
+
+namespace symmem::detail {
+
+GroupState::GroupState(std::unique_ptr<Team> members, GroupOptions chosen,
+                       std::optional<Topology> layout)
+    : team(std::move(members)),
+      rank(team->rank()),
+      size(team->size()),
+      topology(layout ? std::move(*layout) : Topology::one_host(rank, size)),
+      options(std::move(chosen)),
+      drift(*team),
+      timeout_(resolve_timeout(options)) {
+  options.timeout = timeout_;
+}
+
+int GroupState::look_up_place(std::string_view action, int peer) const {
+  naming_errors(action, [&] { check_rank(peer, static_cast<std::size_t>(world_size), "rank"); });
+  if (topology.is_near(peer)) return topology.place_of(peer);
+  reject(action, ": rank ", peer, " is on ", topology.describe(topology.hosts()[peer]),
+         ", whose memory rank ", world_rank,
+         " cannot reach; ask can_reach() first, and use collectives or send() between hosts");
+}
+
+Error GroupState::why_gone(int place) const {
+  if (topology.host_count() == 1 || team->failure_of(place)) return team->why_gone(place);
+  const int peer = topology.ranks_of(topology.host())[place];
+  return {ErrorCode::peer_lost,
+          concat("rank ", peer, " on ", topology.describe(topology.host()),
+                 team->has_died(place) ? " has died" : " has left the group"),
+          peer};
+}
+
+bool GroupState::acknowledge_expiry() {
+  drift.note_expiry();
+  if (!executor->queued()) return true;
+  if (!executor->queued()->is_idle()) return false;
+  std::uint32_t* word = &lanes->fault_flags()->has_unseen_expiry;
+  runtime().zero_now(word, sizeof(*word));
+  return true;
+}
+
+/// A destructor must not wait for a peer, yet queued kernels need the lanes, and their peers must
+/// not see this rank leave before they have run.
+void GroupState::destroy(GroupState* state) noexcept {
+  // A fork copies no threads, and may have caught any lock held.
+  if (state->supervisor->is_forked_copy()) return;
+  state->supervisor->silence();
+  std::unique_ptr<GroupState> owner(state);
+  if (const auto queued = state->executor->queued()) queued->release_after(std::move(owner));
+}
+
+GroupState::~GroupState() {
+  team->leave();  // First: it stops the monitor thread, which uses the rest.
+}
+
+void GroupState::reject_timeout() {
+  reject("the timeout must be positive; leave it unset to use the group's");
+}
+
+void GroupState::audit(std::string_view action) {
+  if (const std::optional<Error> found = drift.audit()) {
+    supervisor->fail(*found);
+    supervisor->check(action);
+  }
+}
+
+void GroupState::set_up(std::string_view action, const Options& call,
+                        const std::function<void(Step&)>& body, const std::function<void()>& commit,
+                        std::string_view terms) {
+  const nvtx::Range range(profiler, action);
+  supervisor->check(action);
+  if (is_inside_wait())
+    reject(action, ": this thread is waiting in another call; finish that first");
+  const std::scoped_lock lock(set_up_mutex_);
+  audit(action);
+  (*lanes)[0].record->note_step(action);
+  const bool has_bad_timeout = call.timeout && call.timeout->count() <= 0;
+  const StepOptions step_options{.timeout = has_bad_timeout ? timeout_ : timeout(call),
+                                 .position = lanes->calls() + drift.count(),
+                                 .while_waiting = [&] {
+                                   if (const std::optional<Error> found = drift.find_peer_ahead()) {
+                                     supervisor->fail(*found);
+                                     throw Error(*found);
+                                   }
+                                 }};
+  // Arguments are judged inside the step, so that the peers hear of a bad one.
+  const auto checked_body = [&](Step& step) {
+    if (has_bad_timeout) reject_timeout();
+    const std::uint64_t capture = runtime().capture_of(call.stream);
+    if (capture != 0 && capture != Runtime::kForeignCapture) {
+      reject(
+          "it must meet the peers, which cannot be captured in a graph; do it once before "
+          "the capture begins");
+    }
+    body(step);
+  };
+  const auto start = std::chrono::steady_clock::now();
+  std::optional<Error> failure;
+  try {
+    team->run_step(action, step_options, checked_body);
+  } catch (const Error& error) {
+    log.info(error.what());
+    failure = topology.restate(with_last_calls(*this, error));
+  }
+  if (hosts) {
+    naming_errors(action, [&] {
+      conclude_across_hosts(*this, step_options.timeout, concat(action, terms), failure);
+    });
+  }
+  if (failure) throw Error(*failure);
+  commit();
+  if (log.wants(LogLevel::info)) {
+    log.info(action, " took ", format_duration(std::chrono::steady_clock::now() - start));
+  }
+}
+
+void GroupState::check_belongs(const PoolState& candidate) const {
+  const auto describe = [](Backend backend, Device device) {
+    return concat("the ", to_string(backend), " backend",
+                  device.is_cuda() ? concat(" on device ", device.index()) : "");
+  };
+  if (candidate.device() == options.device && candidate.backend() == options.backend) return;
+  reject("the memory is from ", describe(candidate.backend(), candidate.device()),
+         ", but the group uses ", describe(options.backend, options.device),
+         "; allocate it from the group, or from a pool with the group's device and backend");
+}
+
+void GroupState::wait_for_queued_calls() const {
+  if (executor->queued()) wait_for(*executor->queued());
+}
+
+void GroupState::wait_for(QueuedWork& work) const {
+  const device::ThisBlock thread;
+  const std::uint64_t start = thread.now_ns();
+  // The driver's own waits cannot be interrupted.
+  while (can_be_interrupted() && !work.is_idle()) {
+    const std::uint64_t waited = thread.now_ns() - start;
+    if (waited > kLongWaitNs && is_interrupted()) {
+      supervisor->fail(
+          {ErrorCode::aborted, concat("rank ", world_rank, " was interrupted"), world_rank});
+      break;
+    }
+    thread.rest(waited);
+  }
+  work.wait();
+}
+
+void GroupState::close() {
+  if (supervisor->is_forked_copy() || supervisor->is_closed()) return;
+  try {
+    wait_for_queued_calls();
+  } catch (const Error& error) {
+    supervisor->fail(error);  // The context is broken, so nothing is running any more.
+  }
+  log.info("closing");
+  supervisor->close();
+  team->leave();
+  // A signal handler has called: the wait below it holds a lane or the lock, and ends now.
+  if (is_inside_wait()) return;
+  // Another thread's call ends soon now, and until then reads the mappings. Acquire: pairs with its
+  // end.
+  for (int lane = 0; lane < lanes->count(); ++lane) {
+    while ((*lanes)[lane].is_busy.exchange(true, std::memory_order_acquire))
+      std::this_thread::yield();
+    (*lanes)[lane].is_busy.store(false, std::memory_order_release);
+  }
+  const std::scoped_lock lock(set_up_mutex_);
+  if (hosts) {
+    const std::scoped_lock no_subgroup_forms(hosts->lanes.front().mutex);
+    hosts->engine.reset();
+  }
+  registered_pools->clear();
+  windows->clear();
+  if (Registry* registry = mapper->registry()) registry->give_back();
+}
+
+}  // namespace symmem::detail

@@ -1,0 +1,132 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <symmem/group.hpp>
+
+#include "backend/choice.hpp"
+#include "bootstrap/team.hpp"
+#include "exec/executor.hpp"
+#include "group/failure/supervisor.hpp"
+#include "group/hosts/hosts.hpp"
+#include "group/lanes.hpp"
+#include "group/tuning.hpp"
+#include "memory/drift_check.hpp"
+#include "memory/pad_arena.hpp"
+#include "memory/pool_state.hpp"
+#include "memory/registered_pools.hpp"
+#include "memory/symmetric_space.hpp"
+#include "memory/window_cache.hpp"
+#include "network/topology.hpp"
+#include "runtime/nvtx.hpp"
+#include "support/log.hpp"
+
+namespace symmem::detail {
+
+/// The options' timeout, else SYMMEM_TIMEOUT, else the default.
+Duration resolve_timeout(const GroupOptions& options);
+
+/// Everything that one rank's group owns. Across hosts, all but `topology` and `hosts` is about the
+/// team of this rank's host, and calls ranks by their places in that.
+class GroupState {
+ public:
+  /// Collective. The state outlives its last reference until its queued calls have ended. A group
+  /// that comes from a `parent` keeps its tuning table, whatever has become of the file.
+  static std::shared_ptr<GroupState> form(std::unique_ptr<Team> members, GroupOptions chosen,
+                                          std::optional<Topology> layout = std::nullopt,
+                                          const GroupState* parent = nullptr);
+  /// Collective among those of this host's ranks.
+  [[nodiscard]] std::shared_ptr<GroupState> form_part(std::span<const int> places,
+                                                      GroupOptions chosen) const;
+
+  GroupState(const GroupState&) = delete;
+  GroupState& operator=(const GroupState&) = delete;
+  ~GroupState();
+
+  [[nodiscard]] const Runtime& runtime() const noexcept { return executor->runtime(); }
+
+  /// What a wait needs, with the call's timeout or else the group's. Throws if that is not
+  /// positive.
+  [[nodiscard]] device::Watch watch(const Options& call) const {
+    return {&executor->health(), lanes->fault_flags(),
+            static_cast<std::uint64_t>(timeout(call).count()), executor->spins(),
+            options.device.is_cuda()};
+  }
+
+  /// Fails the group if its ranks' cached rendezvous gave them different blocks.
+  void audit(std::string_view action);
+
+  /// Runs `body` as a collective set-up step, and then `commit`, if it succeeded on all ranks.
+  /// The body compares what one host's ranks ask for; other hosts are shown `terms`.
+  void set_up(std::string_view action, const Options& call, const std::function<void(Step&)>& body,
+              const std::function<void()>& commit, std::string_view terms = {});
+
+  /// The place of one of the whole group's ranks. Throws unless that is on this host.
+  [[nodiscard]] int place_to_reach(std::string_view action, int peer) const {
+    return !hosts && peer >= 0 && peer < size ? peer : look_up_place(action, peer);
+  }
+  /// Team::why_gone, in the whole group's numbers.
+  [[nodiscard]] Error why_gone(int place) const;
+
+  void check_belongs(const PoolState& candidate) const;
+  void wait_for_queued_calls() const;
+  /// An interruption fails the group, which ends its kernels.
+  void wait_for(QueuedWork& work) const;
+  void close();
+
+  // In order of dependence: each may refer to those before it.
+  const std::unique_ptr<Team> team;
+  const int rank;
+  const int size;
+  const Topology topology;
+  /// The topology's, where the hot paths find them at once.
+  const int world_rank = topology.rank();
+  const int world_size = topology.size();
+  const nvtx::Profiler* const profiler = nvtx::find_profiler();
+  Log log;
+  /// With the backend and the timeout filled in.
+  GroupOptions options;
+  std::string backend_reason;
+  std::unique_ptr<Mapper> mapper;
+  std::unique_ptr<Allocator> allocator;
+  std::unique_ptr<Executor> executor;
+  std::unique_ptr<Lanes> lanes;
+  std::shared_ptr<PoolState> pool;
+  DriftCheck drift;
+  std::unique_ptr<PadArena> pads;
+  std::shared_ptr<SymmetricSpace> space;
+  std::shared_ptr<WindowCache> windows;
+  std::shared_ptr<RegisteredPools> registered_pools;
+  std::unique_ptr<Supervisor> supervisor;
+  /// Null on one host.
+  std::unique_ptr<Hosts> hosts;
+  Tuning tuning;
+  Site site = Site::host;
+
+ private:
+  GroupState(std::unique_ptr<Team> members, GroupOptions chosen, std::optional<Topology> layout);
+  [[nodiscard]] std::vector<BackendChoice> agree_on_options(Step& step);
+  void build(Step& step, const BackendChoice& choice);
+  [[nodiscard]] int look_up_place(std::string_view action, int peer) const;
+  bool acknowledge_expiry();
+  static void destroy(GroupState* state) noexcept;
+
+  [[nodiscard]] Duration timeout(const Options& call) const {
+    if (!call.timeout) return timeout_;
+    if (call.timeout->count() <= 0) reject_timeout();
+    return *call.timeout;
+  }
+  [[noreturn]] static void reject_timeout();
+
+  Duration timeout_;
+  std::mutex set_up_mutex_;
+};
+
+}  // namespace symmem::detail

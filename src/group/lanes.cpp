@@ -1,0 +1,35 @@
+#include "group/lanes.hpp"
+
+#include "runtime/runtime.hpp"
+#include "support/rounding.hpp"
+
+namespace symmem::detail {
+
+Lanes::Lanes(Step& step, const Team& team, const Allocator& allocator, Mapper& mapper,
+             Device device, const LaneLayout& layout, int count)
+    : lanes_(static_cast<std::size_t>(count)) {
+  constexpr std::size_t kFaultFlagsBytes = round_up(sizeof(device::detail::FaultFlags), kLinePair);
+  const std::size_t lane_bytes = std::size_t{layout.staging} + layout.staging_bytes;
+  const std::shared_ptr<Segment> segment = allocator.allocate(
+      round_up(kFaultFlagsBytes + lanes_.size() * lane_bytes, allocator.granularity()));
+  mapping_ = mapper.map(step, segment);
+  fault_flags_ = reinterpret_cast<device::detail::FaultFlags*>(segment->data());
+  Runtime::of(device).zero_now(segment->data(), kFaultFlagsBytes);
+  std::size_t offset = kFaultFlagsBytes;
+  for (Lane& lane : lanes_) {
+    lane.record = &FlightRecord::of(team, team.rank(), static_cast<int>(&lane - lanes_.data()));
+    lane.own = segment->data() + offset;
+    if (mapping_->multicast != nullptr) lane.multicast = mapping_->multicast + offset;
+    lane.peers = {mapping_->peers.data(), offset};
+    Runtime::of(device).zero_now(lane.own, layout.fifo_buffers);
+    offset += lane_bytes;
+  }
+}
+
+std::uint64_t Lanes::calls() const noexcept {
+  std::uint64_t total = 0;
+  for (const Lane& lane : lanes_) total += lane.record->collectives();
+  return total;
+}
+
+}  // namespace symmem::detail

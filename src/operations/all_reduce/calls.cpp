@@ -1,0 +1,69 @@
+
+#include <symmem/collectives.hpp>
+
+#include "group/collective_call.hpp"
+#include "group/hosts/hierarchical.hpp"
+#include "operations/all_reduce/plan.hpp"
+
+namespace symmem {
+
+namespace {
+
+using namespace detail;
+
+[[gnu::cold, gnu::noinline]] Algorithm all_reduce_across_hosts(CollectiveCall& call,
+                                                               ConstArrayRef input, ArrayRef output,
+                                                               ReduceOp op) {
+  return call.across_hosts(
+      {.type = input.type, .op = op, .count = input.count},
+      [&](HostsCall& hosts) { hierarchical_all_reduce(hosts, input, output, op); });
+}
+
+}  // namespace
+
+// In one piece, since every nanosecond counts.
+[[gnu::flatten]] Algorithm all_reduce(const Group& group, const ConstArrayRef& input,
+                                      const ArrayRef& output, ReduceOp op, const Options& options) {
+  return CollectiveCall::run(group, Operation::all_reduce, options, [&](CollectiveCall& call) {
+    const Operand from = call.locate(input, "input");
+    const Operand to = call.locate(output, "output");
+    check_type(output.type, input.type, "output");
+    check_count(output.count, input.count, "output");
+    check_operator(op, input.type);
+    check_same_or_apart(from, "input", to, "output");
+    if (call.spans_hosts()) return all_reduce_across_hosts(call, input, output, op);
+
+    const bool switch_can_sum = op == ReduceOp::sum && is_model_float(input.type);
+    const Workload workload{.bytes = from.bytes,
+                            .symmetric_input = from.is_symmetric,
+                            .symmetric_output = to.is_symmetric,
+                            .multicast_input = switch_can_sum && from.suits_switch(from.bytes),
+                            .multicast_output = to.suits_switch(to.bytes),
+                            .overwrites_input = from.data == to.data};
+    const Plan plan = plan_all_reduce(call.geometry(), workload, options);
+    const bool uses_switch = plan.algorithm == Algorithm::multicast;
+    call.work.input = uses_switch ? from.multicast : from.data;
+    call.work.output = uses_switch && workload.multicast_output ? to.multicast : to.data;
+    call.work.bytes = from.bytes;
+    call.work.route = {.input_step = 0,
+                       .output_step = 0,
+                       .sender = kEveryRank,
+                       .receiver = kEveryRank,
+                       .receives = true,
+                       .is_shared = true,
+                       .overwrites_input = workload.overwrites_input,
+                       .row_bytes = from.bytes,
+                       .input_pitch = 0,
+                       .output_pitch = 0};
+    call.remote.inputs = from.peers;
+    call.remote.outputs = to.peers;
+    return call.launch({.type = input.type,
+                        .op = op,
+                        .count = input.count,
+                        .input = from.location,
+                        .output = to.location},
+                       plan);
+  });
+}
+
+}  // namespace symmem

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "exec/plan.hpp"
+#include "operations/all_reduce/protocol.hpp"
+#include "operations/routed/protocol.hpp"
+
+namespace symmem::detail {
+
+inline Algorithm choose_all_reduce(const Thresholds& row, const Workload& work) {
+  if (work.symmetric_input && work.symmetric_output) {
+    if (work.bytes <= row.packet_if_symmetric) return Algorithm::packet;
+    return work.bytes <= row.one_shot_if_symmetric ? Algorithm::one_shot : Algorithm::two_shot;
+  }
+  if (work.bytes <= (work.symmetric_input ? row.packet_if_symmetric : row.packet_otherwise)) {
+    return Algorithm::packet;
+  }
+  return work.symmetric_input && work.bytes <= row.one_shot_otherwise ? Algorithm::one_shot
+                                                                      : Algorithm::staged;
+}
+
+inline Plan plan_all_reduce(const Geometry& geometry, const Workload& work,
+                            const Options& options) {
+  const auto ranks = static_cast<std::size_t>(geometry.world_size);
+  const auto over = [&](Algorithm algorithm, const Protocol* protocol, std::size_t owners,
+                        std::size_t round_bytes) {
+    return spread({algorithm, protocol}, geometry, options, work.bytes, owners, round_bytes);
+  };
+  if (options.algorithm == Algorithm::multicast && work.multicast_input) {
+    return work.multicast_output
+               ? over(Algorithm::multicast, &protocols::multicast_all_reduce, ranks, kAlways)
+               : over(Algorithm::multicast, &protocols::multicast_reduce, 1, kAlways);
+  }
+  const Algorithm algorithm =
+      is_open(options) ? choose_all_reduce(geometry.thresholds, work) : options.algorithm;
+  const std::size_t staging = geometry.layout.staging_bytes;
+  switch (algorithm) {
+    case Algorithm::packet:
+      require_fits_mailbox(geometry, work.bytes);
+      return plan_packets(&protocols::reduce_packet, geometry, work.bytes, options);
+    case Algorithm::one_shot:
+      require_symmetric(work.symmetric_input, algorithm, "input");
+      return over(algorithm, &protocols::reduce_direct, 1,
+                  work.overwrites_input ? staging : kAlways);
+    case Algorithm::two_shot:
+      require_symmetric(work.symmetric_input, algorithm, "input");
+      require_symmetric(work.symmetric_output, algorithm, "output");
+      return over(algorithm, &protocols::all_reduce_two_shot, ranks, kAlways);
+    case Algorithm::staged: return over(algorithm, &protocols::all_reduce_staged, ranks, staging);
+    default: reject_algorithm(algorithm);
+  }
+}
+
+}  // namespace symmem::detail

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "exec/plan.hpp"
+#include "operations/all_to_all_v/protocol.hpp"
+
+namespace symmem::detail {
+
+/// The half that moves the rows. It knows no sizes.
+inline Plan plan_split_moves(const Geometry& geometry, bool symmetric_input,
+                             const Options& options) {
+  const Algorithm algorithm = !is_open(options) ? options.algorithm
+                              : symmetric_input ? Algorithm::one_shot
+                                                : Algorithm::staged;
+  const int blocks = blocks_for(geometry, kAlways, options);
+  if (algorithm == Algorithm::one_shot) {
+    require_symmetric(symmetric_input, algorithm, "input");
+    return {algorithm, &protocols::move_splits_direct, blocks};
+  }
+  if (algorithm != Algorithm::staged) reject_algorithm(algorithm);
+  return {algorithm, &protocols::move_splits_staged, blocks,
+          round_down_to_lines(geometry.layout.staging_bytes / 2 / geometry.world_size / blocks)};
+}
+
+}  // namespace symmem::detail

@@ -1,0 +1,159 @@
+#include <symmem/norm.hpp>
+
+#include <cmath>
+#include <cstdint>
+
+#include "exec/limits.hpp"
+#include "group/collective_call.hpp"
+#include "group/hosts/hierarchical.hpp"
+#include "operations/rms_norm/plan.hpp"
+#include "protocol/float_pack.hpp"
+#include "support/digest.hpp"
+#include "support/rounding.hpp"
+
+namespace symmem {
+namespace {
+
+using namespace detail;
+
+struct Named {
+  Operand operand;
+  const char* name;
+};
+
+/// An operand that is absent has a null address.
+Named locate_optional(const CollectiveCall& call, const ConstArrayRef& array, DataType type,
+                      std::size_t count, const char* name) {
+  if (array.count == 0) return {{}, name};
+  check_type(array.type, type, name);
+  check_count(array.count, count, name);
+  return {call.locate(array, name), name};
+}
+
+void check_settings(const ConstArrayRef& input, const RmsNorm& norm) {
+  if (!is_model_float(input.type)) {
+    reject("the input is ", to_string(input.type), "; use float32, float16 or bfloat16");
+  }
+  const std::size_t columns = norm.weight.count;
+  if (columns == 0 || columns > kMostNormColumns) {
+    reject("the weight has ", columns, " elements; use 1 to ", kMostNormColumns);
+  }
+  if (input.count % columns != 0) {
+    reject("the input's ", input.count, " elements are not whole rows of the weight's ", columns);
+  }
+  if (!(norm.epsilon >= 0) || !std::isfinite(norm.epsilon + norm.weight_offset)) {
+    reject("epsilon is ", norm.epsilon, " and weight_offset ", norm.weight_offset,
+           "; use finite numbers, and no negative epsilon");
+  }
+}
+
+/// The sums stay in float32, and each rank then norms them alone.
+[[gnu::cold]] Algorithm norm_across_hosts(CollectiveCall& call, ConstArrayRef input,
+                                          ArrayRef output, const RmsNorm& norm) {
+  const SignatureFields fields{
+      .type = input.type, .count = input.count, .shape = digest_of(1, norm.weight.count)};
+  return call.across_hosts(fields, [&](HostsCall& hosts) {
+    if (input.count == 0) return;
+    const Group& self_group = hosts.self_group();
+    Stream stream = hosts.options().stream;
+    const auto widened = [&](const ConstArrayRef& array, std::size_t count) {
+      const Buffer<float> wide = self_group.allocate<float>(count, stream);
+      hosts.convert(static_cast<const std::byte*>(array.data), array.type,
+                    wide.as<std::byte>().data(), {DataType::float32, 1}, array.count);
+      return wide;
+    };
+    const auto round_into = [&](const ArrayRef& array, const Buffer<float>& wide) {
+      hosts.convert(wide.as<std::byte>().data(), DataType::float32,
+                    static_cast<std::byte*>(array.data), {input.type, 1}, array.count);
+    };
+    const Buffer<float> sums = self_group.allocate<float>(input.count, stream);
+    hierarchical_all_reduce(hosts, input, sums, ReduceOp::sum);
+
+    const Buffer<float> weight = widened(norm.weight, norm.weight.count);
+    const Buffer<float> residual = widened(norm.residual, input.count);
+    RmsNorm wide = norm;
+    wide.weight = weight;
+    if (norm.residual.count != 0) wide.residual = residual;
+    if (norm.residual_output.count != 0) wide.residual_output = residual;
+    all_reduce_rms_norm(self_group, sums, sums, wide, {.stream = stream});
+    round_into(output, sums);
+    round_into(norm.residual_output, residual);
+  });
+}
+
+}  // namespace
+
+Algorithm all_reduce_rms_norm(const Group& group, ConstArrayRef input, ArrayRef output,
+                              const RmsNorm& norm, const Options& options) {
+  const auto body = [&](CollectiveCall& call) {
+    const Named from{call.locate(input, "input"), "input"};
+    check_settings(input, norm);
+    const DataType type = input.type;
+    const std::size_t count = input.count;
+    const std::size_t columns = norm.weight.count;
+    const bool has_float_weight = norm.weight.type == DataType::float32;
+    const Named weight = locate_optional(
+        call, norm.weight, has_float_weight ? DataType::float32 : type, columns, "weight");
+    const Named scale = locate_optional(call, norm.scale, DataType::float32, 1, "scale");
+    const Named residual = locate_optional(call, norm.residual, type, count, "residual");
+    const Named to = locate_optional(call, output, type, count, "output");
+    const Named sums = locate_optional(call, norm.residual_output, type, count, "residual output");
+    const bool as_bytes = norm.fp8_output.type == DataType::uint8;
+    const Named fp8 =
+        locate_optional(call, norm.fp8_output, as_bytes ? DataType::uint8 : DataType::float8_e4m3,
+                        count, "fp8 output");
+    if (norm.fp8_output.count == 0) check_count(output.count, count, "output");
+
+    for (const Named& written : {to, sums, fp8}) {
+      for (const Named& read : {from, residual}) {
+        check_same_or_apart(read.operand, read.name, written.operand, written.name);
+      }
+      for (const Named& read : {weight, scale}) {
+        check_apart(read.operand, read.name, written.operand, written.name);
+      }
+    }
+    check_apart(to.operand, to.name, sums.operand, sums.name);
+    for (const Named& other : {to, sums}) {
+      check_apart(other.operand, other.name, fp8.operand, fp8.name);
+    }
+
+    if (call.spans_hosts()) return norm_across_hosts(call, input, output, norm);
+
+    const std::size_t rows = count / columns;
+    const std::byte* data = from.operand.data;
+    const bool overwrites_input =
+        count != 0 && (to.operand.data == data || sums.operand.data == data);
+    const std::size_t padded = rows * round_up(columns, FloatPack::kSize) * size_of(type);
+    const Plan plan =
+        plan_norm(call.geometry(), {padded, from.operand.is_symmetric}, rows, columns, options);
+    bool is_simple = columns % FloatPack::kSize == 0 && columns / FloatPack::kSize <= kRowThreads;
+    for (const Named& array : {from, weight, residual, to, sums, fp8}) {
+      is_simple = is_simple && reinterpret_cast<std::uintptr_t>(array.operand.data) % 16 == 0;
+    }
+    call.work.input = data;
+    call.work.output = to.operand.data;
+    call.work.set(Norm{.weight = weight.operand.data,
+                       .residual = residual.operand.data,
+                       .residual_output = sums.operand.data,
+                       .fp8_output = fp8.operand.data,
+                       .scale = reinterpret_cast<const float*>(scale.operand.data),
+                       .rows = rows,
+                       .columns = static_cast<std::uint32_t>(columns),
+                       .epsilon = norm.epsilon,
+                       .weight_offset = norm.weight_offset,
+                       .has_float_weight = has_float_weight,
+                       .overwrites_input = overwrites_input,
+                       .is_simple = is_simple,
+                       .per_column = 1.0F / static_cast<float>(columns)});
+    call.remote.inputs = from.operand.peers;
+    return call.launch(
+        {.type = type,
+         .count = count,
+         .input = from.operand.location,
+         .shape = digest_of(1, columns, overwrites_input && from.operand.is_symmetric)},
+        plan);
+  };
+  return CollectiveCall::run(group, Operation::all_reduce_rms_norm, options, body);
+}
+
+}  // namespace symmem

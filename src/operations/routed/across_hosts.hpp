@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+
+#include "group/collective_call.hpp"
+#include "group/hosts/hierarchical.hpp"
+#include "operations/routed/routed_call.hpp"
+
+namespace symmem::detail {
+
+/// A matrix's first shard, and the bytes from one shard to the next.
+struct Shards {
+  [[nodiscard]] Rows operator[](std::size_t index) const noexcept {
+    return {first.data + index * step, first.bytes, first.row_bytes, first.pitch};
+  }
+
+  Rows first;
+  std::size_t step;
+};
+
+[[gnu::cold]] Algorithm route_across_hosts(CollectiveCall& call, const RoutedRequest& request,
+                                           SignatureFields fields, const Shards& input,
+                                           const Shards& output);
+
+/// The owners may repeat.
+[[gnu::cold]] Algorithm reduce_tiles_across_hosts(CollectiveCall& call, SignatureFields fields,
+                                                  std::span<const Hierarchical::Shard> tiles);
+
+}  // namespace symmem::detail

@@ -1,0 +1,255 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "protocol/collective.hpp"
+#include "protocol/ll_fast_path.hpp"
+#include "protocol/multicast.hpp"
+
+// The protocols of every collective that a Route describes. A receiver either reduces its shards or
+// moves them, and they reach it in one of three ways:
+//   packet   through the mailbox, in one exchange
+//   direct   read where they lie; Remote::inputs has where this rank's shard is on each sender
+//   staged   through the staging area; Remote::outputs has where each receiver's shard is here, or
+//   null
+namespace symmem::detail {
+
+/// The part of a piece that lies in one row.
+struct Fragment {
+  /// From the start of the piece, and of a shard in the input and in the output.
+  std::size_t packed;
+  std::size_t input;
+  std::size_t output;
+  std::size_t bytes;
+};
+
+/// Calls `work(group, stream, fragment)` for each row of the piece in each of `streams` shards. A
+/// group is some of the block's threads, with the machine's reduce() and copy().
+template <class M, class Work>
+SYMMEM_INLINE void for_each_fragment(const M& machine, const Call& call, const Piece& piece,
+                                     int streams, Work work) {
+  if (piece.bytes == 0) return;
+  const Route& route = call.route;
+  const std::size_t end = piece.begin + piece.bytes;
+  const bool is_one_row = route.row_bytes == call.bytes;
+  const std::size_t first_row = is_one_row ? 0 : piece.begin / route.row_bytes;
+  const std::size_t rows = is_one_row ? 1 : (end - 1) / route.row_bytes + 1 - first_row;
+  const std::size_t longest = route.row_bytes < piece.bytes ? route.row_bytes : piece.bytes;
+  machine.share_out(rows * streams, longest, [&](const auto& group, std::size_t item) {
+    const std::size_t stream = rows == 1 ? item : item / rows;
+    const std::size_t row = first_row + item - stream * rows;
+    const std::size_t row_start = row * route.row_bytes;
+    const std::size_t start = row_start < piece.begin ? piece.begin : row_start;
+    const std::size_t column = start - row_start;
+    work(group, static_cast<int>(stream),
+         Fragment{start - piece.begin, row * route.input_pitch + column,
+                  row * route.output_pitch + column,
+                  Piece(start, route.row_bytes - column, end).bytes});
+  });
+}
+
+SYMMEM_INLINE int sender_count(const Call& call) {
+  if (!call.route.receives) return 0;
+  return call.route.sender == kEveryRank ? call.world_size : 1;
+}
+
+SYMMEM_INLINE int sender_at(const Call& call, int step) {
+  return call.route.sender == kEveryRank ? peer_at(call, step) : call.route.sender;
+}
+
+SYMMEM_INLINE std::byte* output_for(const Call& call, int sender) {
+  return call.output + static_cast<std::size_t>(sender) * call.route.output_step;
+}
+
+/// Sends the route's shards through the mailbox, and has `body` take them. On the fast path,
+/// `use_words` may do that instead; see LLFastPath::run().
+template <class M, class UseWords, class Body>
+SYMMEM_INLINE bool run_packet_route(const M& machine, const Call& call, const Remote& remote,
+                                    UseWords use_words, Body body) {
+  if constexpr (std::is_same_v<typename M::Mailbox, LLMailbox>) {
+    const LLFastPath<M> fast_path(machine, call);
+    Session<M> session(machine, call, remote.lanes);
+    if (!fast_path.can_run(session)) {
+      LLMailbox::send_shards(session);
+      LLMailbox::post(session);
+      session.count_start();
+    } else if (fast_path.run(session, use_words)) {
+      return true;
+    }
+    return listen_and_run(session, body);
+  } else {
+    return run_with_payload(
+        machine, call, remote, [](Session<M>& session) { M::Mailbox::send_shards(session); }, body);
+  }
+}
+
+template <class M>
+SYMMEM_INLINE bool reduce_packet(const M& machine, const Call& call, const Remote& remote) {
+  return run_packet_route(
+      machine, call, remote,
+      [&]<int kRanks>(const auto& on, std::uint32_t at, const Words<kRanks>& words) {
+        auto total = on.reducer.start(words.values[0]);
+        SYMMEM_UNROLL
+        for (int rank = 1; rank < kRanks; ++rank) {
+          if (rank < call.world_size) total = on.reducer.add(total, words.values[rank]);
+        }
+        on.template store<1, true>(call.output + at, {on.reducer.finish(total)}, sizeof(Words<1>));
+      },
+      [](Session<M>& session) { return M::Mailbox::reduce_shards(session); });
+}
+
+template <class M>
+SYMMEM_INLINE bool move_packet(const M& machine, const Call& call, const Remote& remote) {
+  return run_packet_route(
+      machine, call, remote,
+      [&]<int kRanks>(const auto& on, std::uint32_t at, const Words<kRanks>& words) {
+        SYMMEM_UNROLL
+        for (int rank = 0; rank < kRanks; ++rank) {
+          if (rank >= call.world_size) break;
+          on.template store<1, true>(output_for(call, rank) + at, {words.values[rank]},
+                                     sizeof(Words<1>));
+        }
+      },
+      [&](Session<M>& session) {
+        bool ok = session.agreed();
+        for (int step = 0; ok && step < sender_count(call); ++step) {
+          const int sender = sender_at(call, step);
+          ok = M::Mailbox::move_shard(session, sender, output_for(call, sender));
+        }
+        return ok;
+      });
+}
+
+/// A result that replaces shared input waits in the staging area until the peers have read that.
+template <class M>
+SYMMEM_INLINE bool reduce_direct(const M& machine, const Call& call, const Remote& remote) {
+  return run_collective(machine, call, remote, [&](Session<M>& session) {
+    const bool is_held = call.route.overwrites_input;
+    const std::size_t own = static_cast<std::size_t>(machine.block()) * call.piece_bytes;
+    const std::size_t round_bytes = static_cast<std::size_t>(machine.blocks()) * call.piece_bytes;
+    std::byte* held = call.lane + call.layout.staging + own;
+    for (std::size_t round = 0; round < call.bytes; round += round_bytes) {
+      const Piece piece(call, round + own);
+      for_each_fragment(
+          machine, call, piece, call.route.receives ? 1 : 0,
+          [&](const auto& group, int, const Fragment& at) {
+            group.reduce(
+                [&](int rank) -> const std::byte* { return remote.inputs[rank] + at.input; },
+                call.world_size, [&](int) { return is_held ? held : call.output + at.output; }, 1,
+                at.bytes, is_held ? Reuse::soon : Reuse::later);
+          });
+      if (!session.barrier(Announces::end_of_reads)) return false;
+      if (is_held) {
+        machine.copy(held, call.output + piece.begin, piece.bytes, Reuse::later);
+        machine.sync();
+      }
+    }
+    return true;
+  });
+}
+
+template <class M>
+SYMMEM_INLINE bool move_direct(const M& machine, const Call& call, const Remote& remote) {
+  return run_collective(machine, call, remote, [&](Session<M>& session) {
+    const Piece piece(call, static_cast<std::size_t>(machine.block()) * call.piece_bytes);
+    for_each_fragment(machine, call, piece, sender_count(call),
+                      [&](const auto& group, int step, const Fragment& at) {
+                        const int sender = sender_at(call, step);
+                        group.copy(remote.inputs[sender] + at.input,
+                                   output_for(call, sender) + at.output, at.bytes, Reuse::later);
+                      });
+    return session.barrier(Announces::end_of_reads);
+  });
+}
+
+/// `unpack(group, stream, fragment, source)` gets `source(rank)`: the fragment from that rank.
+template <class M, class Unpack>
+SYMMEM_INLINE bool run_staged_route(const M& machine, const Call& call, const Remote& remote,
+                                    int streams, Unpack unpack) {
+  const Route& route = call.route;
+  const bool sends = route.sender == kEveryRank || route.sender == call.rank;
+  const bool has_takers = call.world_size > 1 && route.receiver != call.rank;
+  const int packed = !sends ? 0 : route.is_shared ? (has_takers ? 1 : 0) : call.world_size - 1;
+  return run_collective(machine, call, remote, [&](Session<M>& session) {
+    return stream_through_staging(
+        session, call.bytes, call.piece_bytes,
+        [&](const Piece& piece, auto slot) {
+          for_each_fragment(
+              machine, call, piece, packed, [&](const auto& group, int step, const Fragment& at) {
+                const int receiver = route.is_shared ? 0 : peer_at(call, step + 1);
+                const std::byte* shard = route.is_shared ? call.input : remote.outputs[receiver];
+                if (shard == nullptr) return;
+                group.copy(shard + at.input, call.lane + slot(receiver) + at.packed, at.bytes,
+                           Reuse::soon);
+              });
+        },
+        [&](const Piece& piece, auto slot) {
+          const std::size_t own_slot = slot(route.is_shared ? 0 : call.rank);
+          for_each_fragment(
+              machine, call, piece, streams, [&](const auto& group, int step, const Fragment& at) {
+                unpack(group, step, at, [&](int rank) -> const std::byte* {
+                  return rank == call.rank ? remote.outputs[rank] + at.input
+                                           : remote.lanes[rank] + own_slot + at.packed;
+                });
+              });
+        });
+  });
+}
+
+template <class M>
+SYMMEM_INLINE bool reduce_staged(const M& machine, const Call& call, const Remote& remote) {
+  return run_staged_route(machine, call, remote, call.route.receives ? 1 : 0,
+                          [&](const auto& group, int, const Fragment& at, auto source) {
+                            group.reduce(
+                                source, call.world_size,
+                                [&](int) { return call.output + at.output; }, 1, at.bytes,
+                                Reuse::later);
+                          });
+}
+
+template <class M>
+SYMMEM_INLINE bool move_staged(const M& machine, const Call& call, const Remote& remote) {
+  return run_staged_route(machine, call, remote, sender_count(call),
+                          [&](const auto& group, int step, const Fragment& at, auto source) {
+                            const int sender = sender_at(call, step);
+                            group.copy(source(sender), output_for(call, sender) + at.output,
+                                       at.bytes, Reuse::later);
+                          });
+}
+
+/// The input is multicast: a receiver has the switch sum its block.
+template <class M>
+SYMMEM_INLINE bool multicast_reduce(const M& machine, const Call& call, const Remote& remote) {
+  return run_multicast(machine, call, remote, [&](const auto& on) {
+    const Piece piece(call, static_cast<std::size_t>(on.block()) * call.piece_bytes);
+    if (!call.route.receives) return;
+    on.multicast_sum(call.type, call.input + piece.begin, call.output + piece.begin, piece.bytes,
+                     false);
+  });
+}
+
+/// The output is multicast, and is where this rank's block goes.
+template <class M>
+SYMMEM_INLINE bool multicast_gather(const M& machine, const Call& call, const Remote& remote) {
+  return run_multicast(machine, call, remote, [&](const auto& on) {
+    const Piece piece(call, static_cast<std::size_t>(on.block()) * call.piece_bytes);
+    on.multicast_copy(call.input + piece.begin, call.output + piece.begin, piece.bytes);
+  });
+}
+
+// clang-format off
+#define SYMMEM_PROTOCOLS_routed(X) \
+  X(reduce_packet, kPacketThreads, reducing) \
+  X(reduce_direct, kBulkThreads, reducing) \
+  X(reduce_staged, kBulkThreads, reducing) \
+  X(move_packet, kPacketThreads, moving) \
+  X(move_direct, kBulkThreads, moving) \
+  X(move_staged, kBulkThreads, moving) \
+  X(multicast_reduce, kBulkThreads, moving) \
+  X(multicast_gather, kBulkThreads, moving)
+// clang-format on
+SYMMEM_PROTOCOLS_routed(SYMMEM_DECLARE_PROTOCOL)
+
+}  // namespace symmem::detail

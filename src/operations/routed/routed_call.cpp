@@ -1,0 +1,253 @@
+#include "operations/routed/routed_call.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "group/collective_call.hpp"
+#include "operations/routed/across_hosts.hpp"
+#include "operations/routed/plan.hpp"
+#include "support/digest.hpp"
+
+namespace symmem::detail {
+namespace {
+
+/// An input or output, and the shards that it is cut into.
+struct Side {
+  Tile tile = {};
+  bool is_present = false;
+  std::size_t rows = 0;
+  std::size_t columns = 0;
+  /// From one shard to the next; 0 if it is not cut.
+  std::size_t step = 0;
+};
+
+class RoutedCall {
+ public:
+  RoutedCall(CollectiveCall& call, const RoutedRequest& request)
+      : call_(call), request_(request), rank_(static_cast<std::size_t>(call.rank())) {
+    const std::optional<int> root =
+        request.only_sender ? request.only_sender : request.only_receiver;
+    if (root) check_rank(*root, call.ranks(), "root");
+    const bool sends = request.only_sender.value_or(call.rank()) == call.rank();
+    // A scatter's input may be empty on the other ranks, and a gather's lie in the root's output.
+    // Those are read in place only on request.
+    const bool shares_input =
+        (request.operation != Operation::scatter && request.operation != Operation::gather) ||
+        call.options().algorithm == Algorithm::one_shot;
+    if (sends || shares_input) input_ = cut(request.input, request.input_axis, "input");
+    if (request.only_receiver.value_or(call.rank()) == call.rank()) {
+      output_ = cut(request.output, request.output_axis, "output");
+    }
+    if (input_.is_present && output_.is_present) check_sides_match();
+    const Side& shard = input_.is_present ? input_ : output_;
+    const DataType type = input_.is_present ? request.input.array.type : request.output.array.type;
+    if (request.op) check_operator(*request.op, type);
+
+    fields_ = {.type = type,
+               .op = request.op.value_or(ReduceOp::sum),
+               .root = root.value_or(0),
+               .count = shard.rows * shard.columns};
+    workload_.bytes = fields_.count * size_of(type);
+    row_bytes_ = shard.columns * size_of(type);
+    if (shares_input) place_input();
+    if (!request.is_flat) {
+      fields_.shape = digest_of(
+          1, shard.rows, request.input_axis == Axis::rows, request.output_axis == Axis::rows,
+          workload_.symmetric_input && !call.spans_hosts() ? anchor().pitch : 0);
+    }
+  }
+
+  Algorithm launch() {
+    if (call_.spans_hosts()) {
+      return route_across_hosts(call_, request_, fields_, shards_of(input_), shards_of(output_));
+    }
+    const bool has_copy_engine_form =
+        request_.is_flat && (request_.operation == Operation::all_gather ||
+                             request_.operation == Operation::reduce_scatter);
+    offer_multicast();
+    const Plan plan = plan_route(call_.geometry(), workload_,
+                                 {.reduces = request_.op.has_value(),
+                                  .is_shared = !request_.input_axis,
+                                  .is_flat = request_.is_flat,
+                                  .has_copy_engine_form = has_copy_engine_form},
+                                 call_.options());
+    describe_route();
+    switch (plan.algorithm) {
+      case Algorithm::copy_engine: return launch_copies(plan);
+      case Algorithm::multicast: aim_at_switch(); break;
+      case Algorithm::one_shot: tabulate_sources(); break;
+      case Algorithm::staged: tabulate_shards(); break;
+      default: break;
+    }
+    return call_.launch(fields_, plan);
+  }
+
+ private:
+  Side cut(const ConstMatrixRef& matrix, std::optional<Axis> axis, const char* name) const {
+    Side side{call_.locate(matrix, name), true, matrix.rows, matrix.columns};
+    if (!axis) return side;
+    check_axis(*axis);
+    const bool by_rows = axis == Axis::rows;
+    std::size_t& length = by_rows ? side.rows : side.columns;
+    if (length % call_.ranks() != 0) {
+      reject("the ", name, "'s ", length,
+             request_.is_flat ? " elements"
+             : by_rows        ? " rows"
+                              : " columns",
+             " do not divide among ", call_.ranks(), " ranks; pad it to a multiple");
+    }
+    length /= call_.ranks();
+    if (side.tile.bytes != 0) {
+      side.step = length * (by_rows ? side.tile.pitch : size_of(matrix.array.type));
+    }
+    return side;
+  }
+
+  void check_sides_match() {
+    check_type(request_.output.array.type, request_.input.array.type, "output");
+    if (input_.rows != output_.rows || input_.columns != output_.columns) {
+      const std::size_t ranks = call_.ranks();
+      const std::size_t columns =
+          input_.columns * (request_.output_axis == Axis::columns ? ranks : 1);
+      if (request_.is_flat) check_count(request_.output.columns, columns, "output");
+      reject("the output is ", request_.output.rows, " by ", request_.output.columns,
+             ", but must be ", input_.rows * (request_.output_axis == Axis::rows ? ranks : 1),
+             " by ", columns);
+    }
+    if (!overlap(input_.tile, output_.tile)) return;
+    const bool both_are_cut = request_.input_axis && request_.output_axis;
+    is_in_place_ = own_shard(input_) == own_shard(output_) &&
+                   (input_.rows == 1 || input_.tile.pitch == output_.tile.pitch) &&
+                   (!both_are_cut || input_.step == output_.step);
+    if (!is_in_place_) reject_overlap("input", "output", true);
+    workload_.overwrites_input = both_are_cut;
+  }
+
+  /// An all-gather in place has its input at another offset on each rank, so the output stands for
+  /// it.
+  void place_input() {
+    gathers_in_place_ = is_in_place_ && request_.operation == Operation::all_gather;
+    workload_.symmetric_input = anchor().is_symmetric;
+    fields_.input = anchor().location;
+    if (gathers_in_place_) fields_.output = anchor().location;
+  }
+
+  [[nodiscard]] const Tile& anchor() const noexcept {
+    return gathers_in_place_ ? output_.tile : input_.tile;
+  }
+
+  void offer_multicast() {
+    if (!request_.is_flat) return;
+    workload_.multicast_input = request_.op == ReduceOp::sum && is_model_float(fields_.type) &&
+                                input_.tile.suits_switch(workload_.bytes);
+    workload_.multicast_output =
+        request_.operation == Operation::all_gather && output_.tile.suits_switch(workload_.bytes);
+  }
+
+  void describe_route() const {
+    const bool is_contiguous = (!input_.is_present || input_.tile.pitch == row_bytes_) &&
+                               (!output_.is_present || output_.tile.pitch == row_bytes_);
+    call_.work.input = input_.tile.data;
+    call_.work.output = output_.tile.data;
+    call_.work.bytes = workload_.bytes;
+    call_.work.route = {
+        // A rank that has no input needs the root's step to find its shard in a mailbox.
+        .input_step = request_.is_flat && request_.input_axis ? workload_.bytes : input_.step,
+        .output_step = output_.step,
+        .sender = request_.only_sender.value_or(kEveryRank),
+        .receiver = request_.only_receiver.value_or(kEveryRank),
+        .receives = output_.is_present,
+        .is_shared = !request_.input_axis,
+        .overwrites_input = false,
+        .row_bytes = is_contiguous ? workload_.bytes : row_bytes_,
+        .input_pitch = input_.tile.pitch,
+        .output_pitch = output_.tile.pitch};
+  }
+
+  void aim_at_switch() {
+    if (request_.op) {
+      call_.work.input = input_.tile.multicast + rank_ * input_.step;
+    } else {
+      call_.work.output = output_.tile.multicast + rank_ * output_.step;
+      fields_.output = output_.tile.location;
+    }
+  }
+
+  void tabulate_sources() {
+    for (int sender = 0; sender < call_.work.world_size; ++sender) {
+      table_[sender] = gathers_in_place_ ? output_.tile.peers[sender] + sender * output_.step
+                                         : input_.tile.peers[sender] + rank_ * input_.step;
+    }
+    call_.remote.inputs = {table_.data(), 0};
+  }
+
+  void tabulate_shards() {
+    for (std::size_t receiver = 0; receiver < call_.ranks(); ++receiver) {
+      table_[receiver] = input_.tile.data + receiver * input_.step;
+    }
+    call_.remote.outputs = {table_.data(), 0};
+  }
+
+  /// Copies between two meetings. To reduce, they fill the copy engines' area, and a kernel sums
+  /// that.
+  Algorithm launch_copies(const Plan& plan) {
+    const Plan meeting{Algorithm::copy_engine, &protocols::exchange_signatures};
+    tabulate_sources();
+    const std::array<std::byte*, kMaxRanks> sources = table_;
+    const auto for_each_sender = [&](auto visit) {
+      for (std::size_t step = 0; step < call_.ranks(); ++step)
+        visit((rank_ + step) % call_.ranks());
+    };
+    call_.launch(fields_, meeting);
+    if (!request_.op) {
+      for_each_sender([&](std::size_t sender) {
+        call_.copy(sources[sender], output_.tile.data + sender * output_.step, workload_.bytes);
+      });
+      return call_.launch(fields_, meeting);
+    }
+    const std::size_t chunk = plan.piece_bytes * plan.blocks;
+    std::byte* copy_engine_area = call_.work.lane + call_.work.layout.copy_engine_area;
+    for (std::size_t at = 0; at < workload_.bytes; at += chunk) {
+      const std::size_t bytes = std::min(chunk, workload_.bytes - at);
+      for_each_sender([&](std::size_t sender) {
+        table_[sender] = sender == rank_ ? sources[sender] + at : copy_engine_area + sender * chunk;
+        call_.copy(sources[sender] + at, table_[sender], bytes);
+      });
+      call_.work.output = output_.tile.data + at;
+      call_.work.bytes = call_.work.route.row_bytes = bytes;
+      call_.launch(fields_, plan);
+    }
+    return plan.algorithm;
+  }
+
+  [[nodiscard]] Shards shards_of(const Side& side) const noexcept {
+    return {{side.tile.data, workload_.bytes, row_bytes_, side.tile.pitch}, side.step};
+  }
+
+  [[nodiscard]] const std::byte* own_shard(const Side& side) const noexcept {
+    return side.tile.data + rank_ * side.step;
+  }
+
+  CollectiveCall& call_;
+  const RoutedRequest& request_;
+  std::size_t rank_;
+  Side input_;
+  Side output_;
+  std::size_t row_bytes_ = 0;
+  bool is_in_place_ = false;
+  bool gathers_in_place_ = false;
+  SignatureFields fields_;
+  Workload workload_;
+  /// Filled only as far as there are ranks.
+  std::array<std::byte*, kMaxRanks> table_;
+};
+
+}  // namespace
+
+Algorithm run_routed(const Group& group, const RoutedRequest& request, const Options& options) {
+  return CollectiveCall::run(group, request.operation, options, [&](CollectiveCall& call) {
+    return RoutedCall(call, request).launch();
+  });
+}
+
+}  // namespace symmem::detail

@@ -1,0 +1,153 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "protocol/session.hpp"
+
+namespace symmem::detail {
+
+/// The mailbox for coherent caches and one thread per rank. A rank writes its signature and payload
+/// once, into its own lane, and every peer reads them there. A tiny payload shares the flag's line,
+/// so that the whole call costs one line transfer.
+///
+/// Calls go round a ring of slots. A peer's post for one call shows that it has finished the call
+/// before, so no closing barrier is needed. Two slots would do; with four, a rank can take a line
+/// back from its readers' caches well before it writes there.
+struct CacheLineMailbox {
+  static constexpr std::uint32_t kSlots = 4;
+
+  struct Line {
+    std::uint64_t epoch;
+    Signature signature;
+    std::byte payload[16];
+  };
+
+  static constexpr std::size_t half_bytes(int /*world_size*/, std::size_t payload_bytes) {
+    return kSlots / 2 * (kLinePair + payload_bytes);
+  }
+
+  /// Posts the signature, which announces whatever was sent before.
+  template <class M>
+  static void post(const Session<M>& session) {
+    Line* own = line(session, session.call.rank);
+    for (int index = 0; index < Signature::kWords; ++index) {
+      own->signature.words[index] = session.signature_word(index);
+    }
+    // Release: covers the payload, and the caller's writes to buffers that peers will read.
+    session.machine.store_release(&own->epoch, session.epoch());
+  }
+
+  /// Waits for every rank's post; true if all signatures equal this rank's.
+  template <class M>
+  static bool listen(const Session<M>& session, bool /*reads_peers*/) {
+    const Call& call = session.call;
+    int mismatched = -1;
+    // A mismatch is reported only once all have posted, so that each finds it for itself.
+    for (int peer = 0; peer < call.world_size; ++peer) {
+      if (peer == call.rank) continue;
+      const Line* theirs = line(session, peer);
+      // Acquire: pairs with the release in post().
+      const auto posted = [&] {
+        return session.machine.load_acquire(&theirs->epoch) == session.epoch();
+      };
+      if (!posted() && !session.wait(peer, posted)) return false;
+      std::uint64_t difference = 0;
+      for (int index = 0; index < Signature::kWords; ++index) {
+        difference |= theirs->signature.words[index] ^ session.signature_word(index);
+      }
+      if (difference != 0 && mismatched < 0) mismatched = peer;
+    }
+    session.machine.prefetch_for_writing(line(session, call.rank, 2));
+    if (mismatched < 0) return true;
+    session.report_mismatch(
+        mismatched, [&](int index) { return line(session, mismatched)->signature.words[index]; });
+    return false;
+  }
+
+  // The shards of the call's Route, which are contiguous.
+
+  template <class M>
+  static void send_shards(const Session<M>& session) {
+    const Call& call = session.call;
+    if (call.route.sender != kEveryRank && call.route.sender != call.rank) return;
+    session.machine.copy(call.input, shards(session, call.rank), sent_bytes(call), Reuse::soon);
+  }
+
+  template <class M>
+  static bool reduce_shards(const Session<M>& session) {
+    const Call& call = session.call;
+    if (!session.agreed()) return false;
+    if (!call.route.receives) return true;
+    session.machine.reduce([&](int rank) { return shard_from(session, rank); }, call.world_size,
+                           [&](int) { return call.output; }, 1, call.bytes, Reuse::soon);
+    return true;
+  }
+
+  /// After Session::agreed().
+  template <class M>
+  static bool move_shard(const Session<M>& session, int sender, std::byte* to) {
+    session.machine.copy(shard_from(session, sender), to, session.call.bytes, Reuse::soon);
+    return true;
+  }
+
+  // Words of a payload that every rank sends to every other.
+
+  template <int kCount, class M>
+  static void send(const Session<M>& session, PayloadSlot slot, const Words<kCount>& words) {
+    for (int word = 0; word < kCount; ++word) {
+      std::memcpy(long_payload(line(session, session.call.rank)) + slot.of(word),
+                  &words.values[word], sizeof(std::uint64_t));
+    }
+  }
+
+  /// Calls `visit(rank, words)` in rank order.
+  template <int kCount, class M, class Visit>
+  static bool receive(const Session<M>& session, PayloadSlot slot, const Words<kCount>& own,
+                      Visit visit) {
+    for (int rank = 0; rank < session.call.world_size; ++rank) {
+      Words<kCount> words = own;
+      for (int word = 0; word < kCount && rank != session.call.rank; ++word) {
+        std::memcpy(&words.values[word], long_payload(line(session, rank)) + slot.of(word),
+                    sizeof(std::uint64_t));
+      }
+      visit(rank, words);
+    }
+    return true;
+  }
+
+ private:
+  template <class M>
+  static Line* line(const Session<M>& session, int rank, int calls_ahead = 0) {
+    const std::size_t slot = (session.epoch() + calls_ahead) % kSlots;
+    const std::size_t slot_bytes = session.call.layout.mailbox_half_bytes / (kSlots / 2);
+    return reinterpret_cast<Line*>(session.lanes[rank] + LaneLayout::kMailbox + slot * slot_bytes);
+  }
+
+  static std::byte* long_payload(Line* line) {
+    return reinterpret_cast<std::byte*>(line) + kLinePair;
+  }
+
+  static std::size_t sent_bytes(const Call& call) {
+    return call.bytes + static_cast<std::size_t>(call.world_size - 1) * call.route.input_step;
+  }
+
+  template <class M>
+  static std::byte* shards(const Session<M>& session, int rank) {
+    Line* theirs = line(session, rank);
+    return sent_bytes(session.call) <= sizeof(theirs->payload) ? theirs->payload
+                                                               : long_payload(theirs);
+  }
+
+  template <class M>
+  static const std::byte* shard_from(const Session<M>& session, int sender) {
+    const Call& call = session.call;
+    return (sender == call.rank ? call.input : shards(session, sender)) +
+           static_cast<std::size_t>(call.rank) * call.route.input_step;
+  }
+};
+
+static_assert(sizeof(CacheLineMailbox::Line) == 64);
+
+}  // namespace symmem::detail

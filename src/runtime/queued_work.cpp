@@ -1,0 +1,119 @@
+#include "runtime/queued_work.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <exception>
+#include <thread>
+
+namespace symmem::detail {
+namespace {
+
+bool is_reached(const std::shared_ptr<Event>& event) {
+  return !event || event->is_reached();
+}
+
+}  // namespace
+
+void QueuedWork::follow(Key key, Stream stream) {
+  Sequence last;
+  {
+    const std::scoped_lock lock(mutex_);
+    const auto found = sequences_.find(key);
+    if (found == sequences_.end()) return;
+    last = found->second;
+  }
+  const auto is_elsewhere = [&](const Mark& mark) {
+    return mark.event && mark.stream != runtime_.identify(stream);
+  };
+  if (!is_elsewhere(last.eager) && !is_elsewhere(last.captured)) return;
+  const std::uint64_t capture = runtime_.capture_of(stream);
+  const Mark& mark = capture == 0 ? last.eager : last.captured;
+  if (mark.capture == capture && is_elsewhere(mark)) {
+    mark.event->hold_back(stream);
+  }
+}
+
+void QueuedWork::mark(Key key, Stream stream) {
+  try {
+    record(key, stream);
+  } catch (...) {
+    // Nothing else would keep the work's memory alive until it has run.
+    runtime_.synchronize(stream);
+    throw;
+  }
+}
+
+void QueuedWork::record(Key key, Stream stream) {
+  const std::uint64_t capture = runtime_.capture_of(stream);
+  if (capture == Runtime::kForeignCapture) return;
+  SharedEvent event;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!sequences_.contains(key)) forget_finished();
+    Sequence& sequence = sequences_[key];
+    Mark& mark = capture == 0 ? sequence.eager : sequence.captured;
+    // An event that someone waits for keeps its place, or a busy stream would never reach it.
+    if (!mark.event || mark.event.use_count() > 1) {
+      mark.event = runtime_.make_event(Runtime::Timing::off);
+    }
+    mark.stream = runtime_.identify(stream);
+    mark.capture = capture;
+    event = mark.event;
+  }
+  event->record(stream);
+}
+
+bool QueuedWork::is_idle() {
+  return pending().empty();
+}
+
+void QueuedWork::wait() {
+  for (const SharedEvent& event : pending()) event->wait();
+}
+
+void QueuedWork::release_after(std::shared_ptr<const void> resource) noexcept {
+  // If no thread can be had, the resource leaks: a kernel may still be using it.
+  auto* kept = new (std::nothrow) std::shared_ptr<const void>(std::move(resource));
+  try {
+    std::vector<SharedEvent> events = pending();
+    if (events.empty()) {
+      delete kept;
+      return;
+    }
+    std::thread([kept, events = std::move(events)] {
+      while (!std::ranges::all_of(events, is_reached)) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      }
+      delete kept;
+    }).detach();
+  } catch (const std::exception&) {
+    return;
+  }
+}
+
+std::vector<QueuedWork::SharedEvent> QueuedWork::pending() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<SharedEvent> events;
+  for (const auto& [key, sequence] : sequences_) {
+    if (!is_reached(sequence.eager.event)) events.push_back(sequence.eager.event);
+  }
+  return events;
+}
+
+/// Streams come and go, and must not leave an event each.
+void QueuedWork::forget_finished() {
+  constexpr std::size_t kMostSequences = 256;
+  if (sequences_.size() < kMostSequences) return;
+  std::uint64_t latest_capture = 0;
+  for (const auto& [key, sequence] : sequences_) {
+    latest_capture = std::max(latest_capture, sequence.captured.capture);
+  }
+  std::erase_if(sequences_, [&](const auto& entry) {
+    const Sequence& sequence = entry.second;
+    const bool may_be_capturing =
+        sequence.captured.event && sequence.captured.capture == latest_capture;
+    return !may_be_capturing && is_reached(sequence.eager.event);
+  });
+}
+
+}  // namespace symmem::detail

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "runtime/runtime.hpp"
+
+namespace symmem::detail {
+
+/// Remembers how far several sequences of GPU work have been enqueued, so that other streams can
+/// follow them and memory can outlive them. Replays of a graph are out of its sight.
+/// Safe from several threads.
+class QueuedWork {
+ public:
+  /// Names a sequence: any address, and a number.
+  using Key = std::pair<const void*, int>;
+
+  explicit QueuedWork(const Runtime& runtime) noexcept : runtime_(runtime) {}
+
+  /// Makes `stream` wait for the sequence's last mark.
+  void follow(Key key, Stream stream);
+  /// Notes that the sequence ends with what `stream` holds now.
+  void mark(Key key, Stream stream);
+
+  /// The same for a sequence that only this stream belongs to.
+  void mark(Stream stream) { mark({runtime_.identify(stream), -1}, stream); }
+
+  [[nodiscard]] bool is_idle();
+  /// Blocks until all marks have been reached.
+  void wait();
+  /// Drops `resource` once all marks have been reached: now, or else on a thread of its own.
+  void release_after(std::shared_ptr<const void> resource) noexcept;
+
+ private:
+  using SharedEvent = std::shared_ptr<Event>;
+
+  struct Mark {
+    SharedEvent event;
+    const void* stream = nullptr;
+    std::uint64_t capture = 0;
+  };
+  /// An event recorded in a capture means something only inside it.
+  struct Sequence {
+    Mark eager;
+    Mark captured;
+  };
+
+  void record(Key key, Stream stream);
+  std::vector<SharedEvent> pending();
+  void forget_finished();
+
+  const Runtime& runtime_;
+  /// Never held while enqueueing, which blocks when a stream is full.
+  std::mutex mutex_;
+  std::map<Key, Sequence> sequences_;
+};
+
+}  // namespace symmem::detail

@@ -1,0 +1,65 @@
+#include <algorithm>
+#include <cmath>
+
+#include "simulator/writer.hpp"
+
+namespace symmem::sim {
+
+Step Writer::rms_norm() {
+  Step step{"norm"};
+  const Algorithm chosen = algorithm(
+      {Algorithm::packet, Algorithm::one_shot, Algorithm::two_shot, Algorithm::staged}, false);
+  const bool is_small = chosen == Algorithm::packet;
+  const std::size_t rows = random_.below(is_small ? 4 : 6);
+  const std::size_t columns =
+      random_.one_in(2) ? 8 * random_.between(1, 3) : random_.between(1, is_small ? 24 : 48);
+  const bool in_place = random_.one_in(2);
+  const bool has_residual = random_.one_in(2);
+  const Plan plan = detail::plan_norm(geometry_, {0, true}, rows, columns, options_);
+  const std::size_t workers =
+      plan.parts * (plan.parts > 1 ? std::max(shape_.threads - 1, 1) : shape_.threads);
+
+  const std::vector<Values> inputs = values_by_rank(rows * columns);
+  const Values weight = values(columns);
+  const Values residual = has_residual ? values(rows * columns) : Values(rows * columns);
+  const Values sums = sum({sum(inputs), residual});
+  constexpr float kEpsilon = 1;
+  const float per_column = 1.0F / static_cast<float>(columns);
+  Values result(sums.size());
+  for (std::size_t start = 0; start < sums.size(); start += columns) {
+    float squares = 0;
+    for (std::size_t i = 0; i < columns; ++i) squares += sums[start + i] * sums[start + i];
+    const float factor = 1.0F / std::sqrt(squares * per_column + kEpsilon);
+    for (std::size_t i = 0; i < columns; ++i)
+      result[start + i] = sums[start + i] * factor * weight[i];
+  }
+
+  for (int rank = 0; rank < ranks_; ++rank) {
+    detail::Call& call = launch(step, rank, plan, buffer(0), buffer(in_place ? 0 : 1)).call;
+    std::byte* residual_at = has_residual ? address(rank, buffer(3)) : nullptr;
+    call.set(detail::Norm{.weight = address(rank, buffer(2)),
+                          .residual = residual_at,
+                          .residual_output = residual_at,
+                          .fp8_output = nullptr,
+                          .scale = nullptr,
+                          .rows = rows,
+                          .columns = static_cast<std::uint32_t>(columns),
+                          .epsilon = kEpsilon,
+                          .weight_offset = 0,
+                          .has_float_weight = true,
+                          .overwrites_input = in_place,
+                          .is_simple = columns % 8 == 0 && columns / 8 <= workers,
+                          .per_column = per_column});
+    Turn& turn = step.turns[rank];
+    turn.operands = {contents(address(rank, buffer(0)), inputs[rank]),
+                     contents(address(rank, buffer(2)), weight)};
+    turn.results = {contents(call.output, result)};
+    if (has_residual) {
+      turn.operands.push_back(contents(residual_at, residual));
+      turn.results.push_back(contents(residual_at, sums));
+    }
+  }
+  return step;
+}
+
+}  // namespace symmem::sim
