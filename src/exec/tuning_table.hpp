@@ -8,8 +8,8 @@
 
 #include "exec/thresholds.hpp"
 
-// The file in which `symmem tune` saves thresholds; docs/tuning.md has its format. Users keep these
-// files, so version 1 must stay readable.
+// The file in which `symmem tune` saves thresholds; docs/how-to/tuning.md has its format. Users
+// keep these files, so version 1 must stay readable.
 namespace symmem::detail {
 
 inline constexpr const char* kTuningVariable = "SYMMEM_TUNING";

@@ -233,7 +233,7 @@ class Driver(CommandTest):
             self.assertEqual(field["symmem (8 blocks)"][1], {64 << 20})
 
     def test_the_manual_has_every_flag_and_suite(self):
-        manual = (SOURCE / "docs/benchmarks.md").read_text()
+        manual = (SOURCE / "docs/how-to/benchmarks.md").read_text()
         words = self.compare("--help").stdout.split()
         for name in {*SUITES, *(word for word in words if word.startswith("--"))} - {"--help"}:
             self.assertIn(f"`{name}`", manual)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from command import FAKE_DRIVER, FAKE_GPU, SOURCE, SYMMEM, CommandTest
 
-MANUAL = (SOURCE / "docs/command.md").read_text()
+MANUAL = (SOURCE / "docs/reference/command.md").read_text()
 
 
 class Manual(CommandTest):

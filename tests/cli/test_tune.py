@@ -9,7 +9,7 @@ from pathlib import Path
 from command import FAKE_DRIVER, FAKE_GPU, FAKE_NCCL, FAULTY_SYMMEM, SOURCE, SYMMEM, CommandTest
 
 VERSION_1 = (SOURCE / "tests/api/tuning-v1.txt").read_text()
-MANUAL = (SOURCE / "docs/tuning.md").read_text()
+MANUAL = (SOURCE / "docs/how-to/tuning.md").read_text()
 needs_fake_gpu = unittest.skipUnless(FAKE_DRIVER, "built without nvcc")
 
 

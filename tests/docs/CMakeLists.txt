@@ -10,7 +10,9 @@ function(symmem_add_job name ranks program)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT SYMMEM_TIMEOUT=60 SKIP_RETURN_CODE 77 TIMEOUT 300)
 endfunction()
 
-file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/*.md ${PROJECT_SOURCE_DIR}/docs/*/*.md)
+add_test(NAME Manual.links COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_links.py ${pages})
+
 set(joiner ${CMAKE_CURRENT_SOURCE_DIR}/join_snippets.py)
 add_custom_command(OUTPUT snippets.cpp COMMAND Python3::Interpreter ${joiner} snippets.cpp ${pages}
                    DEPENDS ${joiner} ${pages} VERBATIM)

@@ -89,7 +89,7 @@ def python_of(page):
     return "\n".join(blocks)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/reference/python.md"])
 def test_the_manuals_python_runs(page):
     result = launch(2, "-c", python_of(page))
     assert result.returncode == 0, result.stderr
@@ -97,5 +97,5 @@ def test_the_manuals_python_runs(page):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_manuals_pytorch_runs(device, tmp_path):
-    (tmp_path / "page.py").write_text(python_of("docs/pytorch.md"))
+    (tmp_path / "page.py").write_text(python_of("docs/how-to/pytorch.md"))
     torchrun(device, 2, tmp_path / "page.py")

@@ -37,7 +37,7 @@ def test_the_operations_have_stocks_arguments():
 
 
 def test_the_manual_accounts_for_every_stock_name():
-    listed = set(re.findall(r"`(\w+)", (SOURCE / "docs/pytorch.md").read_text()))
+    listed = set(re.findall(r"`(\w+)", (SOURCE / "docs/how-to/pytorch.md").read_text()))
     functions = {
         name
         for name, value in vars(stock).items()
