@@ -20,12 +20,12 @@
 
 #include "bench/program.hpp"
 #include "cli/bench/graph_timer.hpp"
+#include "cli/host_group.hpp"
 #include "cli/ranks.hpp"
-#include "cli/referee.hpp"
 #include "exec/cuda/kernel_set.hpp"
 #include "runtime/cuda/driver.hpp"
 #include "runtime/cuda/gpu.hpp"
-#include "selftest/workbench.hpp"
+#include "selftest/rank_context.hpp"
 #include "support/text.hpp"
 
 asm(".pushsection .rodata\n.balign 16\nkPlainNormFatbin:\n.incbin \"" PLAIN_NORM_FATBIN
@@ -76,9 +76,9 @@ struct Expected {
 /// One rank's operands, and the two ways from its input to its outputs.
 class Layer {
  public:
-  explicit Layer(selftest::Workbench& workbench)
-      : workbench_(workbench),
-        group_(workbench.group()),
+  explicit Layer(selftest::RankContext& context)
+      : context_(context),
+        group_(context.group()),
         input_(make_symmetric()),
         reduced_(make_symmetric()),
         plain_{.input = reduced_.data(),
@@ -101,13 +101,13 @@ class Layer {
                                 .epsilon = kEpsilon,
                                 .residual = std::span(plain_.residual, count),
                                 .residual_output = std::span(plain_.residual_output, count)},
-                               {.stream = workbench_.stream(), .algorithm = algorithm});
+                               {.stream = context_.stream(), .algorithm = algorithm});
   }
 
   Algorithm run_separate(std::size_t tokens) const {
     const std::size_t count = tokens * kHidden;
     const Algorithm algorithm = all_reduce(group_, input_.slice(0, count), reduced_.slice(0, count),
-                                           ReduceOp::sum, workbench_.options());
+                                           ReduceOp::sum, context_.options());
     PlainNorm job = plain_;
     std::array<void*, 1> parameters = {&job};
     const cu::Gpu& gpu = cu::Gpu::get(group_.device().index());
@@ -117,7 +117,7 @@ class Layer {
         .grid = {static_cast<unsigned>(tokens), 1, 1},
         .block = {kNormThreads, 1, 1},
         .shared_bytes = 0,
-        .stream = workbench_.stream(),
+        .stream = context_.stream(),
         .attributes = &overlap,
         .attribute_count = detail::KernelSet::of(gpu).has_sm90_launches() ? 1U : 0U};
     SYMMEM_CU(cuLaunchKernelEx, &config, kernel_, parameters.data(), nullptr);
@@ -127,7 +127,7 @@ class Layer {
   /// Fills everything that a call writes with NaNs.
   void spoil() const {
     for (BFloat16* written : {reduced_.data(), plain_.residual_output, plain_.output}) {
-      workbench_.fill(written, kMostElements * sizeof(BFloat16), std::byte{0xFF});
+      context_.fill(written, kMostElements * sizeof(BFloat16), std::byte{0xFF});
     }
   }
 
@@ -140,13 +140,12 @@ class Layer {
 
  private:
   [[nodiscard]] Buffer<BFloat16> make_symmetric() const {
-    const auto buffer = group_.allocate<BFloat16>(kMostElements, workbench_.stream());
-    return group_.rendezvous(buffer, workbench_.options()).local();
+    const auto buffer = group_.allocate<BFloat16>(kMostElements, context_.stream());
+    return group_.rendezvous(buffer, context_.options()).local();
   }
 
   [[nodiscard]] BFloat16* make_ordinary() const {
-    return reinterpret_cast<BFloat16*>(
-        workbench_.allocate(kMostElements * sizeof(BFloat16)).data());
+    return reinterpret_cast<BFloat16*>(context_.allocate(kMostElements * sizeof(BFloat16)).data());
   }
 
   BFloat16* fill(BFloat16* destination, int seed) const {
@@ -155,13 +154,13 @@ class Layer {
     for (const float value : generate(seed)) {
       elements.push_back({static_cast<std::uint16_t>(std::bit_cast<std::uint32_t>(value) >> 16)});
     }
-    workbench_.upload(destination, std::as_bytes(std::span(elements)));
+    context_.upload(destination, std::as_bytes(std::span(elements)));
     return destination;
   }
 
   [[nodiscard]] std::size_t count_beyond(float relative_error, const BFloat16* actual,
                                          std::span<const float> expected) const {
-    const auto bytes = workbench_.download(actual, expected.size() * sizeof(BFloat16));
+    const auto bytes = context_.download(actual, expected.size() * sizeof(BFloat16));
     std::size_t wrong = 0;
     for (std::size_t i = 0; i < expected.size(); ++i) {
       std::uint16_t bits = 0;
@@ -172,7 +171,7 @@ class Layer {
     return wrong;
   }
 
-  selftest::Workbench& workbench_;
+  selftest::RankContext& context_;
   const Group& group_;
   Buffer<BFloat16> input_;
   Buffer<BFloat16> reduced_;
@@ -187,18 +186,18 @@ struct Result {
 };
 
 int compare_on_rank(const cli::Rank& rank, Algorithm algorithm, const Expected& expected) {
-  const cli::Referee referee(rank);
-  selftest::Workbench workbench(rank.join(rank.options()));
-  const Layer layer(workbench);
-  cli::GraphTimer timer(workbench, referee, cli::kConcurrentRanks);
+  const cli::HostGroup host_group(rank);
+  selftest::RankContext context(rank.join(rank.options()));
+  const Layer layer(context);
+  cli::GraphTimer timer(context, host_group, cli::kConcurrentRanks);
 
   const auto measure = [&](std::size_t tokens, const std::function<Algorithm()>& call) {
     layer.spoil();
     // No kernel may wait for a rank whose copies could be waiting for that kernel.
-    referee.barrier();
+    host_group.barrier();
     Result result = {.algorithm = std::string(to_string(call()))};
-    workbench.synchronize();
-    result.wrong = referee.total(layer.count_wrong(tokens, expected));
+    context.synchronize();
+    result.wrong = host_group.total(layer.count_wrong(tokens, expected));
     result.time_us = timer.time(call).seconds_per_call * 1e6;
     return result;
   };
@@ -221,7 +220,7 @@ int compare_on_rank(const cli::Rank& rank, Algorithm algorithm, const Expected& 
       if (rank.number() == 0) std::printf("%8zu  %s\n", tokens, error.what());
     }
   }
-  referee.barrier();
+  host_group.barrier();
   return wrong == 0 ? cli::kSuccess : cli::kFailure;
 }
 

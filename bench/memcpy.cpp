@@ -12,8 +12,8 @@
 #include "cli/bench/flags.hpp"
 #include "cli/bench/host_timing.hpp"
 #include "cli/bench/pinning.hpp"
+#include "cli/host_group.hpp"
 #include "cli/ranks.hpp"
-#include "cli/referee.hpp"
 #include "support/text.hpp"
 
 namespace symmem::bench {
@@ -21,7 +21,7 @@ namespace {
 
 int measure_on_rank(const cli::Rank& rank, int ranks, std::span<const std::size_t> sizes) {
   pin_rank(rank.number(), ranks);
-  const cli::Referee referee(rank);
+  const cli::HostGroup host_group(rank);
   const Pool pool({.backend = Backend::host});
   // Through a pointer, so that the compiler cannot drop copies that nothing reads.
   auto* volatile copy_bytes = &std::memcpy;
@@ -31,14 +31,14 @@ int measure_on_rank(const cli::Rank& rank, int ranks, std::span<const std::size_
     std::byte* const from = input.data();
     std::byte* const to = output.data();
     const Timing timing =
-        time_on_host(referee, {from, bytes}, [&] { copy_bytes(to, from, bytes); });
-    const std::size_t wrong = referee.total(std::memcmp(to, from, bytes) == 0 ? 0 : 1);
+        time_on_host(host_group, {from, bytes}, [&] { copy_bytes(to, from, bytes); });
+    const std::size_t wrong = host_group.total(std::memcmp(to, from, bytes) == 0 ? 0 : 1);
     if (rank.number() != 0) continue;
     std::printf("{\"ranks\":%d,\"bytes\":%zu,\"time_us\":%.6g,\"wrong\":%zu}\n", ranks, bytes,
                 timing.seconds_per_call * 1e6, wrong);
     std::fflush(stdout);
   }
-  referee.barrier();
+  host_group.barrier();
   return cli::kSuccess;
 }
 

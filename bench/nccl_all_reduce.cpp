@@ -88,8 +88,8 @@ class NcclRank {
 
 /// Returns the number of wrong elements.
 std::size_t measure_sizes(const cli::BenchRequest& request, const cli::Placement& placement,
-                          const cli::Referee& referee, const Group& on_host,
-                          selftest::Workbench& workbench, cli::GraphTimer& timer) {
+                          const cli::HostGroup& host_group, const Group& on_host,
+                          selftest::RankContext& context, cli::GraphTimer& timer) {
   const NcclRank peer(on_host, std::ranges::max(request.sizes));
   std::optional<cli::BenchPrinter> printer;
   if (on_host.rank() == 0) printer.emplace(request, placement);
@@ -97,16 +97,16 @@ std::size_t measure_sizes(const cli::BenchRequest& request, const cli::Placement
   std::size_t wrong = 0;
   for (const std::size_t bytes : request.sizes) {
     // NCCL does not add in the order of the ranks.
-    const cli::Workload workload(request, workbench, bytes, peer.input(), peer.output(),
+    const cli::Workload workload(request, context, bytes, peer.input(), peer.output(),
                                  selftest::Values::summable);
     workload.prepare();
     cli::Measurement result = {.bytes = bytes,
                                .algorithm = "ncclAllReduce",
                                .bus_factor = request.operation->bus_factor(placement.ranks)};
-    result.timing = timer.time([&] { peer.sum(bytes / sizeof(float), workbench.stream()); });
+    result.timing = timer.time([&] { peer.sum(bytes / sizeof(float), context.stream()); });
     // What the replays left. A call outside a graph would make NCCL's own streams wait for its
     // kernel, and one of them may share a hardware queue with another rank's.
-    result.wrong = referee.total(workload.count_wrong());
+    result.wrong = host_group.total(workload.count_wrong());
     wrong += result.wrong;
     if (printer) printer->print(result);
   }
@@ -115,20 +115,20 @@ std::size_t measure_sizes(const cli::BenchRequest& request, const cli::Placement
 
 int measure_on_rank(const cli::Rank& rank, const cli::Placement& placement,
                     const cli::BenchRequest& request) {
-  const cli::Referee referee(rank);
+  const cli::HostGroup host_group(rank);
   const Group on_host = rank.join({.backend = Backend::host, .timeout = placement.timeout});
   // This group supplies only the timer's starting gate.
   const Group group = rank.join(rank.options());
-  selftest::Workbench workbench(group);
+  selftest::RankContext context(group);
   // It also keeps the rank's context current.
-  cli::GraphTimer timer(workbench, referee, cli::kConcurrentRanks);
+  cli::GraphTimer timer(context, host_group, cli::kConcurrentRanks);
   cli::Placement found = placement.as_found_by(group);
   found.backend = Backend::nccl;
   // Streams get hardware queues in the order of their making, so all ranks' come before NCCL's.
-  referee.barrier();
+  host_group.barrier();
   try {
-    const std::size_t wrong = measure_sizes(request, found, referee, on_host, workbench, timer);
-    referee.barrier();
+    const std::size_t wrong = measure_sizes(request, found, host_group, on_host, context, timer);
+    host_group.barrier();
     leave(wrong == 0 ? cli::kSuccess : cli::kFailure);
   } catch (const std::exception& error) {
     // The other ranks may be in a call to NCCL, which has no deadline.

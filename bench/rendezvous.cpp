@@ -12,9 +12,9 @@
 #include "bench/program.hpp"
 #include "cli/bench/host_timing.hpp"
 #include "cli/bench/pinning.hpp"
+#include "cli/host_group.hpp"
 #include "cli/ranks.hpp"
-#include "cli/referee.hpp"
-#include "selftest/workbench.hpp"
+#include "selftest/rank_context.hpp"
 #include "support/text.hpp"
 
 namespace symmem::bench {
@@ -30,16 +30,16 @@ struct Case {
 
 int measure_on_rank(const cli::Rank& rank, const cli::Placement& placement, std::size_t bytes) {
   if (placement.gpus == 0) pin_rank(rank.number(), placement.ranks);
-  const cli::Referee referee(rank);
+  const cli::HostGroup host_group(rank);
   const Group group = rank.join(rank.options());
-  const selftest::Workbench workbench(group);
+  const selftest::RankContext context(group);
 
   const auto cycle = [&](const Pool& pool) {
-    group.rendezvous(pool.allocate<std::byte>(bytes, workbench.stream()), workbench.options());
+    group.rendezvous(pool.allocate<std::byte>(bytes, context.stream()), context.options());
   };
   const auto meet = [&] {
-    barrier(group, workbench.options());
-    workbench.synchronize();
+    barrier(group, context.options());
+    context.synchronize();
   };
   const Pool warm = group.pool();
   const PoolOptions like_warm = {.device = group.device(), .backend = group.backend()};
@@ -59,7 +59,7 @@ int measure_on_rank(const cli::Rank& rank, const cli::Placement& placement, std:
   // In turns, because a shared machine's speed drifts.
   for (int round = 0; round < kRounds; ++round) {
     for (Case& each : cases) {
-      each.microseconds.push_back(time_on_host(referee, {}, each.call).seconds_per_call * 1e6);
+      each.microseconds.push_back(time_on_host(host_group, {}, each.call).seconds_per_call * 1e6);
     }
   }
   const PoolStatistics after = warm.statistics();
@@ -79,7 +79,7 @@ int measure_on_rank(const cli::Rank& rank, const cli::Placement& placement, std:
           median(together.microseconds) - median(cached.microseconds) - median(alone.microseconds));
     std::fflush(stdout);
   }
-  referee.barrier();
+  host_group.barrier();
   return cli::kSuccess;
 }
 

@@ -14,8 +14,8 @@
 #include <symmem/symmem.hpp>
 
 #include "bench/program.hpp"
+#include "cli/host_group.hpp"
 #include "cli/ranks.hpp"
-#include "cli/referee.hpp"
 #include "support/text.hpp"
 
 namespace symmem::bench {
@@ -43,16 +43,16 @@ struct Holdings {
 };
 
 int measure_on_rank(const cli::Rank& rank, int buffers, std::size_t bytes) {
-  const cli::Referee referee(rank);
+  const cli::HostGroup host_group(rank);
   const auto report = [&](const std::string& name, const std::function<void()>& work) {
     const Holdings before;
-    referee.barrier();
+    host_group.barrier();
     const auto start = std::chrono::steady_clock::now();
     work();
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    const double seconds = referee.slowest(time.count());
+    const double seconds = host_group.slowest(time.count());
     const Holdings after;
-    const double kib = referee.slowest(after.kib - before.kib);
+    const double kib = host_group.slowest(after.kib - before.kib);
     if (rank.number() != 0) return;
     std::printf("%-24s%12.1f%12.2f%14td%12td\n", name.c_str(), seconds * 1e3, kib / 1024,
                 after.descriptors - before.descriptors, after.mappings - before.mappings);
@@ -70,7 +70,7 @@ int measure_on_rank(const cli::Rank& rank, int buffers, std::size_t bytes) {
     }
   });
   std::fflush(stdout);
-  referee.barrier();
+  host_group.barrier();
   return cli::kSuccess;
 }
 

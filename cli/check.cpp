@@ -4,9 +4,9 @@
 #include <iostream>
 
 #include "cli/commands.hpp"
+#include "cli/host_group.hpp"
 #include "cli/json_output.hpp"
 #include "cli/ranks.hpp"
-#include "cli/referee.hpp"
 #include "cli/reports.hpp"
 #include "cli/status.hpp"
 #include "selftest/conformance.hpp"
@@ -39,7 +39,7 @@ void print_summary(const CheckReport& report) {
 }
 
 int check_on_rank(const Rank& rank, const Placement& planned, Format format) {
-  const Referee referee(rank);
+  const HostGroup host_group(rank);
   const Group group = rank.join(rank.options());
   const Placement placement = planned.as_found_by(group);
   const bool prints_table = rank.number() == 0 && format == Format::table;
@@ -53,7 +53,7 @@ int check_on_rank(const Rank& rank, const Placement& planned, Format format) {
     say_wrong_cases(rank.number(), section);
     right_here &= section.wrong.empty();
     const SectionVerdict verdict = {section.name, section.cases,
-                                    referee.total(section.wrong.size())};
+                                    host_group.total(section.wrong.size())};
     report.sections.push_back(verdict);
     report.cases += verdict.cases;
     report.wrong += verdict.wrong;
@@ -63,7 +63,7 @@ int check_on_rank(const Rank& rank, const Placement& planned, Format format) {
   if (prints_table) print_summary(report);
   if (prints_json) print_json(placement, report);
   // Launchers end a job at its first failing status, which must not cut off the report.
-  referee.barrier();
+  host_group.barrier();
   // The total came through the library under test, so a rank also trusts what it saw itself.
   return right_here && report.wrong == 0 ? kSuccess : kFailure;
 }

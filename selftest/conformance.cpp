@@ -9,7 +9,7 @@ namespace {
 
 struct Section {
   const char* name;
-  void (*check)(Workbench&, Depth, SectionResult&);
+  void (*check)(RankContext&, Depth, SectionResult&);
   /// Null if it always does.
   bool (*applies)(const Group&) noexcept = nullptr;
 };
@@ -35,15 +35,15 @@ constexpr std::array kSections = {
 
 std::vector<SectionResult> run_conformance(
     const Group& group, Depth depth, const std::function<void(const SectionResult&)>& on_section) {
-  Workbench bench(group);
+  RankContext context(group);
   std::vector<SectionResult> results;
   for (const Section& section : kSections) {
     if (section.applies != nullptr && !section.applies(group)) continue;
     SectionResult& result = results.emplace_back(SectionResult{.name = section.name});
-    section.check(bench, depth, result);
+    section.check(context, depth, result);
     if (on_section) on_section(result);
   }
-  bench.meet_on_host();
+  context.meet_on_host();
   return results;
 }
 

@@ -12,8 +12,8 @@ namespace symmem::selftest {
 namespace {
 
 /// Differs by rank, so that a copy which overruns into a peer's guard changes it.
-std::byte guard_value(const Workbench& bench) {
-  return static_cast<std::byte>(0xA0 + bench.group().rank());
+std::byte guard_value(const RankContext& context) {
+  return static_cast<std::byte>(0xA0 + context.group().rank());
 }
 
 std::uint64_t element_bits(std::span<const std::byte> array, std::size_t index, std::size_t size) {
@@ -46,16 +46,16 @@ Verdict compare(std::span<const std::byte> actual, std::span<const std::byte> ex
                         element_bits(expected, first, element_size));
 }
 
-Guarded::Guarded(const Workbench& bench, std::span<std::byte> region, std::size_t shift,
+Guarded::Guarded(const RankContext& context, std::span<std::byte> region, std::size_t shift,
                  std::size_t bytes)
-    : bench_(&bench) {
+    : context_(&context) {
   const std::size_t extent = bytes + 2 * kGuardBytes;
   if (shift + extent > region.size()) throw std::length_error("an operand outgrows its region");
   extent_ = region.subspan(shift, extent);
 }
 
 std::vector<std::byte> Guarded::image(std::span<const std::byte> pattern) const {
-  std::vector<std::byte> result(extent_.size(), guard_value(*bench_));
+  std::vector<std::byte> result(extent_.size(), guard_value(*context_));
   const std::size_t end = result.size() - kGuardBytes;
   for (std::size_t at = kGuardBytes; at < end; at += pattern.size()) {
     std::memcpy(&result[at], pattern.data(), std::min(pattern.size(), end - at));
@@ -64,11 +64,11 @@ std::vector<std::byte> Guarded::image(std::span<const std::byte> pattern) const 
 }
 
 void Guarded::write(std::span<const std::byte> pattern) const {
-  bench_->upload(extent_.data(), image(pattern));
+  context_->upload(extent_.data(), image(pattern));
 }
 
 Verdict Guarded::check(std::span<const std::byte> pattern, std::size_t element_size) const {
-  const std::vector<std::byte> actual = bench_->download(extent_.data(), extent_.size());
+  const std::vector<std::byte> actual = context_->download(extent_.data(), extent_.size());
   const std::vector<std::byte> expected = image(pattern);
   const auto compare_part = [&](std::size_t offset, std::size_t bytes, std::size_t unit) {
     return compare(std::span(actual).subspan(offset, bytes),

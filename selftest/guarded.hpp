@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "selftest/workbench.hpp"
+#include "selftest/rank_context.hpp"
 
 namespace symmem::selftest {
 
@@ -16,14 +16,14 @@ using Verdict = std::string;
 Verdict compare(std::span<const std::byte> actual, std::span<const std::byte> expected,
                 std::size_t element_size);
 
-/// An operand in the memory of a Workbench's device, between bytes that no call may change.
+/// An operand in the memory of a RankContext's device, between bytes that no call may change.
 class Guarded {
  public:
   /// A multiple of every alignment that matters, so the operand is as aligned as its shift.
   static constexpr std::size_t kGuardBytes = 256;
 
   /// The operand starts kGuardBytes + `shift` bytes into `region`.
-  Guarded(const Workbench& bench, std::span<std::byte> region, std::size_t shift,
+  Guarded(const RankContext& context, std::span<std::byte> region, std::size_t shift,
           std::size_t bytes);
 
   [[nodiscard]] std::byte* data() const noexcept { return extent_.data() + kGuardBytes; }
@@ -36,7 +36,7 @@ class Guarded {
  private:
   [[nodiscard]] std::vector<std::byte> image(std::span<const std::byte> pattern) const;
 
-  const Workbench* bench_;
+  const RankContext* context_;
   std::span<std::byte> extent_;
 };
 

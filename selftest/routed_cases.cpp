@@ -93,49 +93,49 @@ constexpr std::array kRoutedOperations = {
 
 class RoutedModel {
  public:
-  RoutedModel(Scene& scene, const RoutedCase& call)
-      : scene_(scene),
+  RoutedModel(CaseData& data, const RoutedCase& call)
+      : data_(data),
         call_(call),
         operation_(*call.operation),
-        root_(static_cast<int>(call.root % scene.ranks())),
+        root_(static_cast<int>(call.root % data.ranks())),
         values_(call.algorithm == Algorithm::multicast && operation_.reduces ? Values::summable
                                                                              : Values::special) {
     place_operands();
-    input_.give(scene.pattern(call.type, scene.rank(), values_), 0, input_.columns);
+    input_.give(data.pattern(call.type, data.rank(), values_), 0, input_.columns);
     if (receives()) expect_output();
   }
 
   void set_call() const {
     // What the operation says that it ignores, it does not get.
-    const bool needs_input = operation_.root != Root::sends || scene_.rank() == root_ ||
+    const bool needs_input = operation_.root != Root::sends || data_.rank() == root_ ||
                              call_.algorithm == Algorithm::one_shot;
-    scene_.call = [&group = scene_.group(), call = call_, root = root_,
-                   input = needs_input ? input_.matrix() : MatrixRef(),
-                   output = receives() ? output_.matrix() : MatrixRef()](const Options& options) {
+    data_.call = [&group = data_.group(), call = call_, root = root_,
+                  input = needs_input ? input_.matrix() : MatrixRef(),
+                  output = receives() ? output_.matrix() : MatrixRef()](const Options& options) {
       return call.operation->call({group, input, output, root, call.op, options});
     };
     const std::size_t bytes = call_.columns * size_of(call_.type);
     const bool can_sum = has_symmetric_input(call_.placement) && call_.op == ReduceOp::sum &&
                          is_floating(call_.type) && call_.type != DataType::float64;
-    scene_.suits_switch = operation_.has_multicast_form && bytes != 0 && bytes % 16 == 0 &&
-                          call_.shift == 0 &&
-                          (operation_.reduces ? can_sum : has_symmetric_output(call_.placement));
+    data_.suits_switch = operation_.has_multicast_form && bytes != 0 && bytes % 16 == 0 &&
+                         call_.shift == 0 &&
+                         (operation_.reduces ? can_sum : has_symmetric_output(call_.placement));
   }
 
  private:
   [[nodiscard]] bool receives() const {
-    return operation_.root != Root::receives || scene_.rank() == root_;
+    return operation_.root != Root::receives || data_.rank() == root_;
   }
 
-  PropTile add(const char* name, Memory memory, std::optional<Axis> axis, std::size_t scale) {
-    const std::size_t ranks = scene_.ranks();
-    return scene_.add_matrix(name, memory, call_.type,
-                             call_.rows * (axis == Axis::rows ? ranks : 1),
-                             call_.columns * (axis == Axis::columns ? ranks : 1),
-                             call_.padding * scale, call_.shift * scale);
+  OperandTile add(const char* name, Memory memory, std::optional<Axis> axis, std::size_t scale) {
+    const std::size_t ranks = data_.ranks();
+    return data_.add_matrix(name, memory, call_.type, call_.rows * (axis == Axis::rows ? ranks : 1),
+                            call_.columns * (axis == Axis::columns ? ranks : 1),
+                            call_.padding * scale, call_.shift * scale);
   }
 
-  [[nodiscard]] PropTile block(const PropTile& whole, std::optional<Axis> axis, int rank) const {
+  [[nodiscard]] OperandTile block(const OperandTile& whole, std::optional<Axis> axis,
+                                  int rank) const {
     return whole.part(axis == Axis::rows ? rank * call_.rows : 0,
                       axis == Axis::columns ? rank * call_.columns : 0, call_.rows, call_.columns);
   }
@@ -151,7 +151,7 @@ class RoutedModel {
     }
     input_ = output_ = add("data", memory, input_axis ? input_axis : output_axis, 1);
     // The inputs of a gather lie where the root's does, so that they are symmetric.
-    const int own = operation_.root == Root::receives ? root_ : scene_.rank();
+    const int own = operation_.root == Root::receives ? root_ : data_.rank();
     if (!input_axis) input_ = block(output_, output_axis, own);
     if (!output_axis) output_ = block(input_, input_axis, own);
   }
@@ -160,27 +160,27 @@ class RoutedModel {
     const std::size_t pitch = input_.columns;
     std::size_t start = 0;
     if (operation_.input_axis) {
-      start = scene_.rank() *
-              (operation_.input_axis == Axis::rows ? call_.rows * pitch : call_.columns);
+      start =
+          data_.rank() * (operation_.input_axis == Axis::rows ? call_.rows * pitch : call_.columns);
     }
     if (operation_.reduces) {
-      output_.expect(scene_.reduction(call_.type, call_.op, values_), start, pitch);
+      output_.expect(data_.reduction(call_.type, call_.op, values_), start, pitch);
       return;
     }
-    for (int sender = 0; sender < scene_.ranks(); ++sender) {
+    for (int sender = 0; sender < data_.ranks(); ++sender) {
       if (operation_.root == Root::sends && sender != root_) continue;
       block(output_, operation_.output_axis, sender)
-          .expect(scene_.pattern(call_.type, sender, values_), start, pitch);
+          .expect(data_.pattern(call_.type, sender, values_), start, pitch);
     }
   }
 
-  Scene& scene_;
+  CaseData& data_;
   const RoutedCase& call_;
   const RoutedOperation& operation_;
   int root_;
   Values values_;
-  PropTile input_{};
-  PropTile output_{};
+  OperandTile input_{};
+  OperandTile output_{};
 };
 
 }  // namespace
@@ -206,14 +206,14 @@ bool accepts(const RoutedOperation& operation, Algorithm algorithm, Placement pl
   }
 }
 
-Trial trial_of(const RoutedCase& call) {
+TestCase case_of(const RoutedCase& call) {
   std::string text = detail::concat(call.operation->name, " of blocks of ", call.rows, " by ",
                                     call.columns, " ", to_string(call.type));
   if (call.operation->reduces) text += detail::concat(", ", to_string(call.op));
   if (call.operation->root != Root::none) text += detail::concat(", root ", call.root);
   text += detail::concat(", ", name_of(call.placement), ", padded by ", call.padding,
                          ", shifted by ", call.shift);
-  return {text, [call](Scene& scene) { RoutedModel(scene, call).set_call(); }, call.algorithm,
+  return {text, [call](CaseData& data) { RoutedModel(data, call).set_call(); }, call.algorithm,
           call.max_blocks};
 }
 

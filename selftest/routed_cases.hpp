@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "selftest/stage.hpp"
+#include "selftest/case_runner.hpp"
 
 // The collectives in which every rank's block has one shape, and one model of what they all do.
 namespace symmem::selftest {
@@ -59,6 +59,6 @@ struct RoutedCase {
 /// Whether the operation can run that way on such memory, if the size suits the algorithm.
 bool accepts(const RoutedOperation& operation, Algorithm algorithm, Placement placement) noexcept;
 
-Trial trial_of(const RoutedCase& call);
+TestCase case_of(const RoutedCase& call);
 
 }  // namespace symmem::selftest

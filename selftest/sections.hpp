@@ -6,7 +6,7 @@
 
 #include "selftest/conformance.hpp"
 #include "selftest/guarded.hpp"
-#include "selftest/workbench.hpp"
+#include "selftest/rank_context.hpp"
 
 // The sections of the conformance suite. Each is collective, and makes the same calls whatever it
 // finds, so that a wrong result on one rank does not leave the others waiting.
@@ -26,18 +26,18 @@ inline void record(SectionResult& section, const std::string& description, const
   if (!verdict.empty()) section.wrong.push_back(description + ": " + verdict);
 }
 
-void check_peer_views(Workbench& bench, Depth depth, SectionResult& section);
-void check_barriers(Workbench& bench, Depth depth, SectionResult& section);
-void check_signals(Workbench& bench, Depth depth, SectionResult& section);
-void check_all_reduce(Workbench& bench, Depth depth, SectionResult& section);
-void check_collectives(Workbench& bench, Depth depth, SectionResult& section);
-void check_tiles(Workbench& bench, Depth depth, SectionResult& section);
-void check_messages(Workbench& bench, Depth depth, SectionResult& section);
-void check_one_sided(Workbench& bench, Depth depth, SectionResult& section);
-void check_splits(Workbench& bench, Depth depth, SectionResult& section);
-void check_experts(Workbench& bench, Depth depth, SectionResult& section);
-void check_norm(Workbench& bench, Depth depth, SectionResult& section);
-void check_teams(Workbench& bench, Depth depth, SectionResult& section);
-void check_graph_replay(Workbench& bench, Depth depth, SectionResult& section);
+void check_peer_views(RankContext& context, Depth depth, SectionResult& section);
+void check_barriers(RankContext& context, Depth depth, SectionResult& section);
+void check_signals(RankContext& context, Depth depth, SectionResult& section);
+void check_all_reduce(RankContext& context, Depth depth, SectionResult& section);
+void check_collectives(RankContext& context, Depth depth, SectionResult& section);
+void check_tiles(RankContext& context, Depth depth, SectionResult& section);
+void check_messages(RankContext& context, Depth depth, SectionResult& section);
+void check_one_sided(RankContext& context, Depth depth, SectionResult& section);
+void check_splits(RankContext& context, Depth depth, SectionResult& section);
+void check_experts(RankContext& context, Depth depth, SectionResult& section);
+void check_norm(RankContext& context, Depth depth, SectionResult& section);
+void check_teams(RankContext& context, Depth depth, SectionResult& section);
+void check_graph_replay(RankContext& context, Depth depth, SectionResult& section);
 
 }  // namespace symmem::selftest

@@ -10,21 +10,20 @@
 namespace symmem::cli {
 
 Benchmark::Benchmark(const BenchRequest& request, const Placement& placement, const Group& group,
-                     const Referee& referee)
-    : request_(request), group_(group), referee_(referee), workbench_(group) {
+                     const HostGroup& host_group)
+    : request_(request), group_(group), host_group_(host_group), context_(group) {
   const std::size_t capacity = std::max(std::ranges::max(request.sizes), size_of(request.type));
   first_ = allocate(capacity);
   second_ = allocate(capacity);
   if (selftest::has_graphs(group)) {
-    graph_timer_.emplace(workbench_, referee,
+    graph_timer_.emplace(context_, host_group,
                          placement.is_time_sliced() ? kTimeSlicedRanks : kConcurrentRanks);
   }
 }
 
 Measurement Benchmark::measure(std::size_t bytes) {
   const Operation& operation = *request_.operation;
-  const Workload workload(request_, workbench_, bytes, first_,
-                          request_.in_place ? first_ : second_);
+  const Workload workload(request_, context_, bytes, first_, request_.in_place ? first_ : second_);
   const Operands operands = workload.operands();
   std::optional<Algorithm> algorithm;
   const auto call = [&] { algorithm = operation.call(group_, operands); };
@@ -38,29 +37,29 @@ Measurement Benchmark::measure(std::size_t bytes) {
   } else if (group_.device().is_cuda()) {
     // Across hosts a call is complete when it returns, and no cache flatters an unchanged input.
     workload.prepare();
-    result.timing = bench::time_on_host(referee_, {}, call);
+    result.timing = bench::time_on_host(host_group_, {}, call);
   } else {
-    result.timing = bench::time_on_host(referee_, workload.input(), call);
+    result.timing = bench::time_on_host(host_group_, workload.input(), call);
   }
   result.algorithm = algorithm ? to_string(*algorithm) : "none";
   if (!operation.moves_data()) return result;
 
-  const std::size_t wrong = workload.check(referee_, call);
+  const std::size_t wrong = workload.check(host_group_, call);
   wrong_here_ += wrong;
-  result.wrong = referee_.total(wrong);
+  result.wrong = host_group_.total(wrong);
   return result;
 }
 
 std::byte* Benchmark::allocate(std::size_t bytes) {
-  if (request_.buffers == Buffers::ordinary) return workbench_.allocate(bytes).data();
+  if (request_.buffers == Buffers::ordinary) return context_.allocate(bytes).data();
   const auto& buffer = symmetric_buffers_.emplace_back(group_.allocate<std::byte>(bytes));
-  group_.rendezvous(buffer, workbench_.options());
+  group_.rendezvous(buffer, context_.options());
   return buffer.data();
 }
 
 double Benchmark::time_device_copy(ConstArrayRef source) {
   const ArrayRef destination(second_, source.count, source.type);
-  const auto enqueue = [&] { copy(group_, source, destination, workbench_.options()); };
+  const auto enqueue = [&] { copy(group_, source, destination, context_.options()); };
   return graph_timer_.value().time(enqueue).seconds_per_call;
 }
 

@@ -8,11 +8,11 @@
 
 #include "cli/bench/graph_timer.hpp"
 #include "cli/bench/operations.hpp"
+#include "cli/host_group.hpp"
 #include "cli/ranks.hpp"
-#include "cli/referee.hpp"
 #include "cli/reports.hpp"
 #include "cli/requests.hpp"
-#include "selftest/workbench.hpp"
+#include "selftest/rank_context.hpp"
 
 namespace symmem::cli {
 
@@ -20,7 +20,7 @@ namespace symmem::cli {
 class Benchmark {
  public:
   Benchmark(const BenchRequest& request, const Placement& placement, const Group& group,
-            const Referee& referee);
+            const HostGroup& host_group);
 
   /// Times the operation at this size, then checks one more call.
   [[nodiscard]] Measurement measure(std::size_t bytes);
@@ -35,8 +35,8 @@ class Benchmark {
 
   const BenchRequest& request_;
   const Group& group_;
-  const Referee& referee_;
-  selftest::Workbench workbench_;
+  const HostGroup& host_group_;
+  selftest::RankContext context_;
   std::vector<Buffer<std::byte>> symmetric_buffers_;
   std::byte* first_ = nullptr;
   /// The output, unless the call is in place; and where the device copy goes.

@@ -4,8 +4,8 @@
 #include "cli/bench/benchmark.hpp"
 #include "cli/bench/printer.hpp"
 #include "cli/commands.hpp"
+#include "cli/host_group.hpp"
 #include "cli/ranks.hpp"
-#include "cli/referee.hpp"
 #include "cli/status.hpp"
 
 namespace symmem::cli {
@@ -13,10 +13,10 @@ namespace {
 
 int bench_on_rank(const Rank& rank, const Placement& placement, const BenchRequest& request) {
   pin_for_timing(rank, placement);
-  const Referee referee(rank);
+  const HostGroup host_group(rank);
   const Group group = rank.join(rank.options());
   const Placement found = placement.as_found_by(group);
-  Benchmark benchmark(request, found, group, referee);
+  Benchmark benchmark(request, found, group, host_group);
   std::optional<BenchPrinter> printer;
   if (rank.number() == 0) printer.emplace(request, found);
 
@@ -27,7 +27,7 @@ int bench_on_rank(const Rank& rank, const Placement& placement, const BenchReque
     if (printer) printer->print(measurement);
   }
   // Launchers end a job at its first failing status, which must not cut off the last line.
-  referee.barrier();
+  host_group.barrier();
   return wrong == 0 && benchmark.wrong_here() == 0 ? kSuccess : kFailure;
 }
 

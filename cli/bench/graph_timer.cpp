@@ -10,21 +10,21 @@ namespace symmem::cli {
 
 namespace cu = detail::cu;
 
-GraphTimer::GraphTimer(selftest::Workbench& workbench, const Referee& referee,
+GraphTimer::GraphTimer(selftest::RankContext& context, const HostGroup& host_group,
                        GraphSchedule schedule)
-    : workbench_(workbench),
-      referee_(referee),
+    : context_(context),
+      host_group_(host_group),
       schedule_(schedule),
-      context_(cu::Gpu::get(workbench.group().device().index())),
+      scope_(cu::Gpu::get(context.group().device().index())),
       start_(create_event()),
       stop_(create_event()),
-      starting_gate_(capture_calls([&] { barrier(workbench.group(), workbench.options()); })) {
+      starting_gate_(capture_calls([&] { barrier(context.group(), context.options()); })) {
   // A graph's first launch also uploads it, and the driver does the ranks' uploads in one order.
   // One that is queued behind a gate would hold up a peer's first launch of that gate.
-  referee_.barrier();
-  workbench_.replay(starting_gate_);
-  workbench_.synchronize();
-  referee_.barrier();
+  host_group_.barrier();
+  context_.replay(starting_gate_);
+  context_.synchronize();
+  host_group_.barrier();
 }
 
 bench::Timing GraphTimer::time(const std::function<void()>& enqueue) {
@@ -37,15 +37,15 @@ bench::Timing GraphTimer::time(const std::function<void()>& enqueue) {
 selftest::Graph GraphTimer::prepare(const std::function<void()>& enqueue) {
   const selftest::Graph graph = capture_calls(enqueue);
   // Capturing may wait for the whole GPU, so no kernel may wait for a rank that is still at it.
-  referee_.barrier();
+  host_group_.barrier();
   // A graph's first launch also uploads it.
   enqueue_between_events(graph);
-  workbench_.synchronize();
+  context_.synchronize();
   return graph;
 }
 
 double GraphTimer::time_once(selftest::Graph graph) const {
-  return referee_.slowest(time_replay(graph)) / static_cast<double>(schedule_.calls_per_graph);
+  return host_group_.slowest(time_replay(graph)) / static_cast<double>(schedule_.calls_per_graph);
 }
 
 GraphTimer::Event GraphTimer::create_event() const {
@@ -55,27 +55,27 @@ GraphTimer::Event GraphTimer::create_event() const {
 }
 
 selftest::Graph GraphTimer::capture_calls(const std::function<void()>& enqueue) {
-  return workbench_.capture([&] {
+  return context_.capture([&] {
     for (std::size_t call = 0; call < schedule_.calls_per_graph; ++call) enqueue();
   });
 }
 
 void GraphTimer::enqueue_between_events(selftest::Graph graph) const {
-  workbench_.replay(starting_gate_);
-  SYMMEM_CU(cuEventRecord, start_.get(), workbench_.stream());
-  workbench_.replay(graph);
-  SYMMEM_CU(cuEventRecord, stop_.get(), workbench_.stream());
+  context_.replay(starting_gate_);
+  SYMMEM_CU(cuEventRecord, start_.get(), context_.stream());
+  context_.replay(graph);
+  SYMMEM_CU(cuEventRecord, stop_.get(), context_.stream());
 }
 
 double GraphTimer::time_replay(selftest::Graph graph) const {
   // A rank that launched late would be counted as a slow call. So the others queue everything and
   // wait at the gate for rank 0, which then has the driver to itself, and the gate's length to
   // queue its own replay.
-  const bool opens_the_gate = workbench_.group().rank() == 0;
+  const bool opens_the_gate = context_.group().rank() == 0;
   if (!opens_the_gate) enqueue_between_events(graph);
-  referee_.barrier();
+  host_group_.barrier();
   if (opens_the_gate) enqueue_between_events(graph);
-  workbench_.synchronize();
+  context_.synchronize();
 
   float milliseconds = 0;
   SYMMEM_CU(cuEventElapsedTime, &milliseconds, start_.get(), stop_.get());

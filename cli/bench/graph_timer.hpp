@@ -5,9 +5,9 @@
 #include <memory>
 
 #include "cli/bench/host_timing.hpp"
-#include "cli/referee.hpp"
+#include "cli/host_group.hpp"
 #include "runtime/cuda/gpu.hpp"
-#include "selftest/workbench.hpp"
+#include "selftest/rank_context.hpp"
 
 namespace symmem::cli {
 
@@ -23,10 +23,10 @@ inline constexpr GraphSchedule kTimeSlicedRanks = {.calls_per_graph = 2, .replay
 /// Times GPU work as replays of a captured graph, which leaves out the cost of launching it.
 class GraphTimer {
  public:
-  GraphTimer(selftest::Workbench& workbench, const Referee& referee, GraphSchedule schedule);
+  GraphTimer(selftest::RankContext& context, const HostGroup& host_group, GraphSchedule schedule);
 
   /// Collective. The median over replays of the slowest rank's time for what one `enqueue` puts on
-  /// the workbench's stream.
+  /// the context's stream.
   [[nodiscard]] bench::Timing time(const std::function<void()>& enqueue);
 
   /// The two collective steps of time(), for graphs that take turns. In seconds for one `enqueue`.
@@ -41,10 +41,10 @@ class GraphTimer {
   void enqueue_between_events(selftest::Graph graph) const;
   [[nodiscard]] double time_replay(selftest::Graph graph) const;
 
-  selftest::Workbench& workbench_;
-  const Referee& referee_;
+  selftest::RankContext& context_;
+  const HostGroup& host_group_;
   GraphSchedule schedule_;
-  detail::cu::ContextScope context_;
+  detail::cu::ContextScope scope_;
   Event start_;
   Event stop_;
   /// A run of barriers, which all ranks leave together.

@@ -49,7 +49,7 @@ inline void rewrite(std::span<std::byte> input, std::size_t call) {
 /// Every count derives from slowest(), so that all ranks make the same calls.
 template <TimedRanks Ranks, std::invocable Call>
 Timing time_on_host(const Ranks& ranks, std::span<std::byte> input, const Call& call) {
-  constexpr double kTrialSeconds = 0.002;
+  constexpr double kWarmUpSeconds = 0.002;
   constexpr double kBatchSeconds = 0.01;
   constexpr double kTotalSeconds = 0.15;
   constexpr std::size_t kFewestBatches = 5;
@@ -66,18 +66,18 @@ Timing time_on_host(const Ranks& ranks, std::span<std::byte> input, const Call& 
     return ranks.slowest(elapsed.count());
   };
   // The better of two, so that neither page faults nor one preemption decide the batch size.
-  const auto trial = [&](std::size_t calls) {
+  const auto warm_up = [&](std::size_t calls) {
     const double first = time_batch(calls);
     return std::min(first, time_batch(calls));
   };
 
-  std::size_t trial_calls = 1;
-  double trial_seconds = trial(trial_calls);
-  while (trial_seconds < kTrialSeconds) {
-    trial_calls *= 4;
-    trial_seconds = trial(trial_calls);
+  std::size_t warm_up_calls = 1;
+  double warm_up_seconds = warm_up(warm_up_calls);
+  while (warm_up_seconds < kWarmUpSeconds) {
+    warm_up_calls *= 4;
+    warm_up_seconds = warm_up(warm_up_calls);
   }
-  const double estimate = trial_seconds / static_cast<double>(trial_calls);
+  const double estimate = warm_up_seconds / static_cast<double>(warm_up_calls);
   const double calls_that_fit = std::max(1.0, kBatchSeconds / estimate);
   const auto calls = static_cast<std::size_t>(calls_that_fit);
   const auto batches = std::max(

@@ -31,9 +31,9 @@ std::size_t count_differences(std::span<const std::byte> actual, const std::byte
 
 }  // namespace
 
-Workload::Workload(const BenchRequest& request, const selftest::Workbench& workbench,
+Workload::Workload(const BenchRequest& request, const selftest::RankContext& context,
                    std::size_t bytes, std::byte* input, std::byte* output, selftest::Values values)
-    : request_(request), workbench_(workbench), values_(values) {
+    : request_(request), context_(context), values_(values) {
   const std::size_t input_parts = count(request.operation->input);
   const std::size_t output_parts = count(request.operation->output);
   const std::size_t most_parts = std::max(input_parts, output_parts);
@@ -41,7 +41,7 @@ Workload::Workload(const BenchRequest& request, const selftest::Workbench& workb
 
   // Only the root of a gather is in place, and the others' inputs must lie where its does.
   const int own_part =
-      request.operation->root == Root::receives ? kRootRank : workbench.group().rank();
+      request.operation->root == Root::receives ? kRootRank : context.group().rank();
   const auto place = [&](std::byte* memory, std::size_t parts) {
     const bool is_nested = request.in_place && parts < most_parts;
     const std::size_t first_part = is_nested ? own_part : 0;
@@ -61,7 +61,7 @@ std::span<std::byte> Workload::input() const {
 
 Operands Workload::operands() const {
   const DataType type = request_.type;
-  Options options = workbench_.options();
+  Options options = context_.options();
   options.algorithm = request_.algorithm;
   options.max_blocks = request_.max_blocks;
   return {{input_.data(), input_.size() / size_of(type), type},
@@ -71,27 +71,27 @@ Operands Workload::operands() const {
 }
 
 void Workload::prepare() const {
-  workbench_.fill(output_.data(), output_.size(), kPoison);
+  context_.fill(output_.data(), output_.size(), kPoison);
   for (int part = 0; part < count(request_.operation->input); ++part) {
-    const auto pattern = selftest::generate(pattern_of(part), workbench_.group().rank());
+    const auto pattern = selftest::generate(pattern_of(part), context_.group().rank());
     for_each_repeat(part_of(input_, part), pattern.size(), [&](std::byte* at, std::size_t size) {
-      workbench_.upload(at, {pattern.data(), size});
+      context_.upload(at, {pattern.data(), size});
     });
   }
 }
 
-std::size_t Workload::check(const Referee& referee, const std::function<void()>& call) const {
+std::size_t Workload::check(const HostGroup& host_group, const std::function<void()>& call) const {
   prepare();
   // No kernel may wait for a rank whose copies could be waiting for that kernel.
-  referee.barrier();
+  host_group.barrier();
   call();
-  workbench_.synchronize();
+  context_.synchronize();
   return count_wrong();
 }
 
 std::size_t Workload::count_wrong() const {
   if (is_left_to_root(Root::receives)) return 0;
-  const Group& group = workbench_.group();
+  const Group& group = context_.group();
   std::size_t wrong = 0;
   for (int part = 0; part < count(request_.operation->output); ++part) {
     const Origin origin = request_.operation->origin(group.rank(), group.size(), part);
@@ -101,18 +101,18 @@ std::size_t Workload::count_wrong() const {
                     : selftest::expected_reduction(inputs, group.hosts(), request_.reduce_op);
     for_each_repeat(part_of(output_, part), expected.size(), [&](std::byte* at, std::size_t size) {
       wrong +=
-          count_differences(workbench_.download(at, size), expected.data(), size_of(request_.type));
+          count_differences(context_.download(at, size), expected.data(), size_of(request_.type));
     });
   }
   return wrong;
 }
 
 bool Workload::is_left_to_root(Root task) const {
-  return request_.operation->root == task && workbench_.group().rank() != kRootRank;
+  return request_.operation->root == task && context_.group().rank() != kRootRank;
 }
 
 int Workload::count(Parts parts) const {
-  return parts == Parts::one ? 1 : workbench_.group().size();
+  return parts == Parts::one ? 1 : context_.group().size();
 }
 
 std::span<std::byte> Workload::part_of(std::span<std::byte> operand, int part) const {

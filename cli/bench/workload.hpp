@@ -5,10 +5,10 @@
 #include <span>
 
 #include "cli/bench/operations.hpp"
-#include "cli/referee.hpp"
+#include "cli/host_group.hpp"
 #include "cli/requests.hpp"
+#include "selftest/rank_context.hpp"
 #include "selftest/reference.hpp"
-#include "selftest/workbench.hpp"
 
 namespace symmem::cli {
 
@@ -17,7 +17,7 @@ class Workload {
  public:
   /// As in nccl-tests, `bytes` is the size of the larger operand, rounded down to equal parts; and
   /// in place, the smaller operand is this rank's part of the larger.
-  Workload(const BenchRequest& request, const selftest::Workbench& workbench, std::size_t bytes,
+  Workload(const BenchRequest& request, const selftest::RankContext& context, std::size_t bytes,
            std::byte* input, std::byte* output,
            selftest::Values values = selftest::Values::ordinary);
 
@@ -31,7 +31,8 @@ class Workload {
   /// Elements of the output that are not what one call after prepare() must leave.
   [[nodiscard]] std::size_t count_wrong() const;
   /// Both of those, around the call. Only this is collective.
-  [[nodiscard]] std::size_t check(const Referee& referee, const std::function<void()>& call) const;
+  [[nodiscard]] std::size_t check(const HostGroup& host_group,
+                                  const std::function<void()>& call) const;
 
  private:
   [[nodiscard]] bool is_left_to_root(Root task) const;
@@ -40,7 +41,7 @@ class Workload {
   [[nodiscard]] selftest::Inputs pattern_of(int part) const;
 
   const BenchRequest& request_;
-  const selftest::Workbench& workbench_;
+  const selftest::RankContext& context_;
   selftest::Values values_;
   std::size_t part_bytes_ = 0;
   std::span<std::byte> input_;

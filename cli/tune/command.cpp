@@ -9,8 +9,8 @@
 
 #include "cli/bench/host_timing.hpp"
 #include "cli/commands.hpp"
+#include "cli/host_group.hpp"
 #include "cli/ranks.hpp"
-#include "cli/referee.hpp"
 #include "cli/status.hpp"
 #include "cli/tune/crossovers.hpp"
 #include "cli/tune/race.hpp"
@@ -62,12 +62,12 @@ Limits limits_in(const Thresholds& thresholds, const Contest& contest) {
 }
 
 /// Collective. Sets the contest's thresholds, and returns the times that they rest on.
-std::vector<Heat> settle(const Contest& contest, Race& race, const Referee& referee, bool on_gpu,
-                         Thresholds& thresholds) {
+std::vector<Heat> settle(const Contest& contest, Race& race, const HostGroup& host_group,
+                         bool on_gpu, Thresholds& thresholds) {
   const auto start = std::chrono::steady_clock::now();
   const auto has_time = [&](double seconds) {
     const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
-    return referee.slowest(spent.count()) < seconds;
+    return host_group.slowest(spent.count()) < seconds;
   };
   const double seconds_to_climb = on_gpu ? 1.2 : 2.5;
 
@@ -128,7 +128,7 @@ void print_thresholds(const Thresholds& built_in, const Thresholds& tuned) {
 
 int tune_on_rank(const Rank& rank, const Placement& planned, const std::string& path) {
   pin_for_timing(rank, planned);
-  const Referee referee(rank);
+  const HostGroup host_group(rank);
   const Group group = rank.join(rank.options());
   if (selftest::spans_hosts(group)) {
     detail::reject("calls across hosts use no thresholds; tune the ranks of one host");
@@ -143,9 +143,9 @@ int tune_on_rank(const Rank& rank, const Placement& planned, const std::string& 
   const detail::Site site = detail::GroupAccess::site(group);
   const Thresholds& built_in = detail::GroupAccess::geometry(group).thresholds;
   Thresholds tuned = built_in;
-  Race race(placement, group, referee);
+  Race race(placement, group, host_group);
   for (const Contest& contest : contests()) {
-    const std::vector<Heat> heats = settle(contest, race, referee, placement.gpus > 0, tuned);
+    const std::vector<Heat> heats = settle(contest, race, host_group, placement.gpus > 0, tuned);
     if (reports) print_heats(contest, heats, limits_in(tuned, contest));
   }
   if (reports) {

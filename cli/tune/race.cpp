@@ -25,17 +25,17 @@ constexpr DataType kNormType = DataType::bfloat16;
 
 }  // namespace
 
-Race::Race(const Placement& placement, const Group& group, const Referee& referee)
+Race::Race(const Placement& placement, const Group& group, const HostGroup& host_group)
     : group_(group),
-      referee_(referee),
-      workbench_(group),
+      host_group_(host_group),
+      context_(group),
       input_(allocate()),
       output_(allocate()),
-      normalized_(workbench_.allocate(kLargestSize).data()),
-      weight_(workbench_.allocate(kNormColumns * size_of(kNormType)).data()) {
-  workbench_.fill(weight_, kNormColumns * size_of(kNormType), std::byte{0x3F});
+      normalized_(context_.allocate(kLargestSize).data()),
+      weight_(context_.allocate(kNormColumns * size_of(kNormType)).data()) {
+  context_.fill(weight_, kNormColumns * size_of(kNormType), std::byte{0x3F});
   if (selftest::has_graphs(group)) {
-    graph_timer_.emplace(workbench_, referee,
+    graph_timer_.emplace(context_, host_group,
                          placement.is_time_sliced() ? kTimeSlicedRanks : kShortGraphs);
   }
 }
@@ -44,7 +44,7 @@ void Race::run(const Course& course, Heat& heat) {
   const bool is_norm = course.call == Course::Call::norm;
   const BenchRequest request = {.operation = &find_operation("all_reduce"),
                                 .type = is_norm ? kNormType : DataType::float32};
-  const Workload workload(request, workbench_, heat.bytes, input_.of(course.input),
+  const Workload workload(request, context_, heat.bytes, input_.of(course.input),
                           output_.of(course.output));
   const Operands operands = workload.operands();
   // Without a residual, the norm's residual output is what an all-reduce gives.
@@ -68,15 +68,15 @@ void Race::run(const Course& course, Heat& heat) {
       }
     };
 
-    if (is_norm) workbench_.fill(normalized_, heat.bytes, static_cast<std::byte>(index));
-    std::size_t wrong = workload.check(referee_, call);
+    if (is_norm) context_.fill(normalized_, heat.bytes, static_cast<std::byte>(index));
+    std::size_t wrong = workload.check(host_group_, call);
     if (is_norm) {
-      const std::vector<std::byte> bits = workbench_.download(normalized_, heat.bytes);
+      const std::vector<std::byte> bits = context_.download(normalized_, heat.bytes);
       if (first_normalized.empty()) first_normalized = bits;
       if (bits != first_normalized) ++wrong;
     }
     // The total comes through the library under test, so a rank also trusts what it saw itself.
-    if (referee_.total(wrong) + wrong > 0) {
+    if (host_group_.total(wrong) + wrong > 0) {
       detail::fail(ErrorCode::system, to_string(options.algorithm), " gave a wrong result for ",
                    detail::format_size(heat.bytes),
                    ", so nothing was saved; 'symmem check' narrows the fault down");
@@ -94,8 +94,8 @@ void Race::run(const Course& course, Heat& heat) {
 
 Race::Memory Race::allocate() {
   const Buffer<std::byte> symmetric = group_.allocate<std::byte>(kLargestSize);
-  group_.rendezvous(symmetric, workbench_.options());
-  return {symmetric, workbench_.allocate(kLargestSize).data()};
+  group_.rendezvous(symmetric, context_.options());
+  return {symmetric, context_.allocate(kLargestSize).data()};
 }
 
 Race::Stopwatch Race::prepare(const std::function<void()>& call, std::span<std::byte> input) {
@@ -103,20 +103,20 @@ Race::Stopwatch Race::prepare(const std::function<void()>& call, std::span<std::
     return [this, graph = graph_timer_->prepare(call)] { return graph_timer_->time_once(graph); };
   }
   const auto time_batch = [this, call, input](std::size_t calls) {
-    referee_.barrier();
+    host_group_.barrier();
     const auto start = std::chrono::steady_clock::now();
     for (std::size_t made = 0; made < calls; ++made) {
       bench::rewrite(input, made);
       call();
     }
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    return referee_.slowest(elapsed.count()) / static_cast<double>(calls);
+    return host_group_.slowest(elapsed.count()) / static_cast<double>(calls);
   };
   constexpr double kBatchSeconds = 0.002;
   std::size_t calls = 1;
   // The better of two, so that one preemption does not make the batches short.
-  const auto trial = [&] { return std::min({time_batch(calls), time_batch(calls)}); };
-  while (trial() * static_cast<double>(calls) < kBatchSeconds / 2) calls *= 3;
+  const auto warm_up = [&] { return std::min({time_batch(calls), time_batch(calls)}); };
+  while (warm_up() * static_cast<double>(calls) < kBatchSeconds / 2) calls *= 3;
   return [=] { return time_batch(calls); };
 }
 

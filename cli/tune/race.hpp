@@ -10,10 +10,10 @@
 #include <symmem/group.hpp>
 
 #include "cli/bench/graph_timer.hpp"
-#include "cli/referee.hpp"
+#include "cli/host_group.hpp"
 #include "cli/requests.hpp"
 #include "cli/tune/crossovers.hpp"
-#include "selftest/workbench.hpp"
+#include "selftest/rank_context.hpp"
 
 namespace symmem::cli {
 
@@ -33,7 +33,7 @@ class Race {
  public:
   static constexpr std::size_t kLargestSize = std::size_t{8} << 20;
 
-  Race(const Placement& placement, const Group& group, const Referee& referee);
+  Race(const Placement& placement, const Group& group, const HostGroup& host_group);
 
   /// Checks each algorithm's result at the heat's size, then adds rounds to the heat. Throws on all
   /// ranks if a result is wrong on any.
@@ -57,8 +57,8 @@ class Race {
   [[nodiscard]] Stopwatch prepare(const std::function<void()>& call, std::span<std::byte> input);
 
   const Group& group_;
-  const Referee& referee_;
-  selftest::Workbench workbench_;
+  const HostGroup& host_group_;
+  selftest::RankContext context_;
   Memory input_;
   Memory output_;
   std::byte* normalized_;

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "exec/limits.hpp"
-#include "selftest/all_reduce_rig.hpp"
+#include "selftest/all_reduce_runner.hpp"
 #include "selftest/sections.hpp"
 
 // The full product of type, operator, algorithm, placement, size and alignment is too large to run.
@@ -151,28 +151,28 @@ Cases full_cases(Device device) {
 
 }  // namespace
 
-void check_all_reduce(Workbench& bench, Depth depth, SectionResult& section) {
-  const Device device = bench.group().device();
+void check_all_reduce(RankContext& context, Depth depth, SectionResult& section) {
+  const Device device = context.group().device();
   const Cases cases = depth == Depth::quick ? quick_cases(device) : full_cases(device);
   std::size_t capacity = 0;
   for (const AllReduceCase& call : cases) {
     capacity = std::max(capacity, call.count * size_of(call.type));
   }
   // No barrier parts the cases: a rank overwrites its buffers as soon as its own call is complete.
-  AllReduceRig rig(bench, capacity);
-  for (const AllReduceCase& call : cases) record(section, describe(call), rig.run(call));
+  AllReduceRunner runner(context, capacity);
+  for (const AllReduceCase& call : cases) record(section, describe(call), runner.run(call));
 }
 
-void check_teams(Workbench& bench, Depth /*depth*/, SectionResult& section) {
+void check_teams(RankContext& context, Depth /*depth*/, SectionResult& section) {
   const auto check = [&](const char* name, const Group& team) {
     const AllReduceCase call = {.type = DataType::bfloat16, .count = 5003};
-    Workbench own(team);
-    AllReduceRig rig(own, call.count * size_of(call.type));
-    record(section, name, rig.run(call));
+    RankContext own(team);
+    AllReduceRunner runner(own, call.count * size_of(call.type));
+    record(section, name, runner.run(call));
     own.meet_on_host();
   };
-  check("an all-reduce within the host", bench.group().local_team());
-  check("an all-reduce across the hosts", bench.group().cross_team());
+  check("an all-reduce within the host", context.group().local_team());
+  check("an all-reduce across the hosts", context.group().cross_team());
 }
 
 }  // namespace symmem::selftest

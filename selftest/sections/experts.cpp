@@ -2,9 +2,9 @@
 #include <random>
 #include <vector>
 
+#include "selftest/case_runner.hpp"
 #include "selftest/sections.hpp"
 #include "selftest/sections/split_layout.hpp"
-#include "selftest/stage.hpp"
 #include "support/errors.hpp"
 
 namespace symmem::selftest {
@@ -25,13 +25,13 @@ struct ExpertCase {
 /// Dispatches, and combines rows that have nothing to do with those that arrived.
 class ExpertModel {
  public:
-  ExpertModel(Scene& scene, const ExpertCase& call)
-      : scene_(scene),
+  ExpertModel(CaseData& data, const ExpertCase& call)
+      : data_(data),
         call_(call),
         shape_(call.shape),
-        ranks_(scene.ranks()),
+        ranks_(data.ranks()),
         own_experts_(shape_.experts / ranks_) {
-    std::mt19937_64 random(scene.seed());
+    std::mt19937_64 random(data.seed());
     std::vector sent(ranks_, std::vector<std::size_t>(shape_.experts));
     for (std::size_t sender = 0; sender < ranks_; ++sender) {
       for (std::int64_t& id : ids_.emplace_back(tokens_of(sender) * shape_.top_k)) {
@@ -46,32 +46,32 @@ class ExpertModel {
   }
 
   void set_up() const {
-    const std::size_t rank = scene_.rank();
+    const std::size_t rank = data_.rank();
     const std::size_t entries = ids_[rank].size();
     const std::size_t rows =
         ranks_ * shape_.max_tokens * shape_.top_k + own_experts_ * shape_.major_align;
     const auto add = [&](const char* name, Memory memory, std::size_t count) {
-      return scene_.add_matrix(name, memory, call_.type, count, shape_.hidden, 0, call_.shift);
+      return data_.add_matrix(name, memory, call_.type, count, shape_.hidden, 0, call_.shift);
     };
-    const PropTile results = add("results", call_.memory, rows);
-    const PropTile arrived = add("dispatched rows", call_.memory, rows);
-    const PropTile tokens = add("tokens", Memory::ordinary, tokens_of(rank));
-    const PropTile combined = add("combined rows", Memory::ordinary, tokens_of(rank));
-    Prop& ids = scene_.add("list of experts", Memory::ordinary, call_.id_type, entries);
-    Prop& weights = scene_.add("weights", Memory::ordinary, DataType::float32, entries);
-    Prop& table = scene_.add("table", Memory::ordinary, DataType::int64, 2 * shape_.experts);
+    const OperandTile results = add("results", call_.memory, rows);
+    const OperandTile arrived = add("dispatched rows", call_.memory, rows);
+    const OperandTile tokens = add("tokens", Memory::ordinary, tokens_of(rank));
+    const OperandTile combined = add("combined rows", Memory::ordinary, tokens_of(rank));
+    Operand& ids = data_.add("list of experts", Memory::ordinary, call_.id_type, entries);
+    Operand& weights = data_.add("weights", Memory::ordinary, DataType::float32, entries);
+    Operand& table = data_.add("table", Memory::ordinary, DataType::int64, 2 * shape_.experts);
 
-    tokens.give(scene_.pattern(call_.type, scene_.rank()), 0, shape_.hidden);
+    tokens.give(data_.pattern(call_.type, data_.rank()), 0, shape_.hidden);
     results.give(results_of(rank), 0, shape_.hidden);
     const std::vector<std::int32_t> narrow_ids(ids_[rank].begin(), ids_[rank].end());
     ids.give(0, call_.id_type == DataType::int32 ? bytes_of(narrow_ids) : bytes_of(ids_[rank]));
-    weights.give(0, scene_.pattern(DataType::float32, scene_.rank()).elements(0, entries));
+    weights.give(0, data_.pattern(DataType::float32, data_.rank()).elements(0, entries));
     table.expect(0, bytes_of(layouts_[rank].table));
     expect_arrivals(arrived);
-    expect_combination(*combined.prop, to_floats(weights.before, DataType::float32));
+    expect_combination(*combined.operand, to_floats(weights.before, DataType::float32));
 
-    scene_.call = [=, &group = scene_.group(), exchange = call_.exchange, &ids, &weights,
-                   &table](const Options& options) {
+    data_.call = [=, &group = data_.group(), exchange = call_.exchange, &ids, &weights,
+                  &table](const Options& options) {
       exchange.dispatch(tokens.matrix(), ids.array(), arrived.matrix(), options);
       copy(group, exchange.splits_offsets(), table.array(), options);
       exchange.combine(results.matrix(), weights.array(), combined.matrix(), options);
@@ -86,7 +86,7 @@ class ExpertModel {
   }
 
   [[nodiscard]] Pattern results_of(std::size_t owner) const {
-    return scene_.pattern(call_.type, static_cast<int>(ranks_ + owner));
+    return data_.pattern(call_.type, static_cast<int>(ranks_ + owner));
   }
 
   /// For each of the sender's entries, its row on the rank that has its expert.
@@ -100,26 +100,26 @@ class ExpertModel {
     return rows;
   }
 
-  void expect_arrivals(const PropTile& arrived) const {
-    for (int sender = 0; sender < scene_.ranks(); ++sender) {
-      const Pattern tokens = scene_.pattern(call_.type, sender);
+  void expect_arrivals(const OperandTile& arrived) const {
+    for (int sender = 0; sender < data_.ranks(); ++sender) {
+      const Pattern tokens = data_.pattern(call_.type, sender);
       const std::vector<std::size_t> rows = rows_of(sender);
       for (std::size_t entry = 0; entry < rows.size(); ++entry) {
-        if (static_cast<int>(ids_[sender][entry] / own_experts_) != scene_.rank()) continue;
+        if (static_cast<int>(ids_[sender][entry] / own_experts_) != data_.rank()) continue;
         arrived.part(rows[entry], 0, 1, shape_.hidden)
             .expect(tokens, entry / shape_.top_k * shape_.hidden, 0);
       }
     }
   }
 
-  void expect_combination(Prop& combined, const std::vector<float>& weights) const {
+  void expect_combination(Operand& combined, const std::vector<float>& weights) const {
     std::vector<Pattern> results;
     results.reserve(ranks_);
     for (std::size_t owner = 0; owner < ranks_; ++owner) results.push_back(results_of(owner));
-    const std::vector<std::size_t> rows = rows_of(scene_.rank());
-    std::vector<float> totals(tokens_of(scene_.rank()) * shape_.hidden);
+    const std::vector<std::size_t> rows = rows_of(data_.rank());
+    std::vector<float> totals(tokens_of(data_.rank()) * shape_.hidden);
     for (std::size_t entry = 0; entry < rows.size(); ++entry) {
-      const Pattern& owners = results[ids_[scene_.rank()][entry] / own_experts_];
+      const Pattern& owners = results[ids_[data_.rank()][entry] / own_experts_];
       const std::vector<float> row =
           to_floats(owners.elements(rows[entry] * shape_.hidden, shape_.hidden), call_.type);
       for (std::size_t column = 0; column < shape_.hidden; ++column) {
@@ -129,7 +129,7 @@ class ExpertModel {
     combined.expect(0, from_floats(totals, call_.type));
   }
 
-  Scene& scene_;
+  CaseData& data_;
   const ExpertCase& call_;
   const ExpertOptions& shape_;
   std::size_t ranks_;
@@ -139,7 +139,7 @@ class ExpertModel {
   std::vector<SplitLayout> layouts_;
 };
 
-Trial expert_trial(const ExpertCase& call, Algorithm algorithm) {
+TestCase expert_case(const ExpertCase& call, Algorithm algorithm) {
   const ExpertOptions& shape = call.shape;
   return {.description =
               detail::concat("dispatch and combine of up to ", shape.max_tokens, " tokens of ",
@@ -147,15 +147,15 @@ Trial expert_trial(const ExpertCase& call, Algorithm algorithm) {
                              call.chosen_experts, " among ", shape.experts, " experts, ",
                              call.memory == Memory::symmetric ? "symmetric" : "ordinary",
                              ", shifted by ", call.shift),
-          .set_up = [call](Scene& scene) { ExpertModel(scene, call).set_up(); },
+          .set_up = [call](CaseData& data) { ExpertModel(data, call).set_up(); },
           .algorithm = algorithm,
           .is_replayed = call.chosen_experts == shape.experts};
 }
 
 }  // namespace
 
-void check_experts(Workbench& bench, Depth depth, SectionResult& section) {
-  const std::size_t ranks = bench.group().size();
+void check_experts(RankContext& context, Depth depth, SectionResult& section) {
+  const std::size_t ranks = context.group().size();
   // Experts, top k, hidden, tokens, type, alignment.
   std::vector<ExpertOptions> shapes = {{3 * ranks, 2, 72, 13, DataType::bfloat16, 4}};
   if (depth == Depth::full) {
@@ -163,27 +163,27 @@ void check_experts(Workbench& bench, Depth depth, SectionResult& section) {
     shapes.push_back({32 * ranks, 3, 5, 3000 / ranks, DataType::float32, 1});
     shapes.push_back({2 * ranks, 8, 4099, 6 / ranks + 1, DataType::bfloat16, 2});
   }
-  Trials trials;
+  TestCases cases;
   for (const ExpertOptions& shape : shapes) {
-    if (shape.hidden > 1000 && ranks > 16) continue;  // The experts' rows would not fit the stage.
-    const ExpertExchange exchange(bench.group(), shape, bench.options());
+    if (shape.hidden > 1000 && ranks > 16) continue;  // The experts' rows would not fit the runner.
+    const ExpertExchange exchange(context.group(), shape, context.options());
     ExpertCase call = {exchange,      shape,           shape.type, Memory::symmetric,
                        shape.experts, DataType::int32, 0};
-    trials.push_back(expert_trial(call, Algorithm::automatic));
+    cases.push_back(expert_case(call, Algorithm::automatic));
     call.memory = Memory::ordinary;
     call.id_type = DataType::int64;
     call.shift = 1;
     call.chosen_experts = 1;
-    trials.push_back(expert_trial(call, Algorithm::automatic));
+    cases.push_back(expert_case(call, Algorithm::automatic));
     if (depth == Depth::quick) continue;
     call.type = DataType::float16;
     call.chosen_experts = shape.experts;
-    trials.push_back(expert_trial(call, Algorithm::staged));
+    cases.push_back(expert_case(call, Algorithm::staged));
     call.memory = Memory::symmetric;
     call.chosen_experts = shape.experts / 2 + 1;
-    trials.emplace_back(expert_trial(call, Algorithm::one_shot)).max_blocks = 3;
+    cases.emplace_back(expert_case(call, Algorithm::one_shot)).max_blocks = 3;
   }
-  run_trials(bench, depth, trials, section);
+  run_cases(context, depth, cases, section);
 }
 
 }  // namespace symmem::selftest

@@ -1,8 +1,8 @@
 #include <vector>
 
 #include "exec/limits.hpp"
+#include "selftest/case_runner.hpp"
 #include "selftest/sections.hpp"
-#include "selftest/stage.hpp"
 #include "support/errors.hpp"
 
 namespace symmem::selftest {
@@ -17,25 +17,26 @@ struct MessageCase {
   std::size_t shift;
 };
 
-void set_up_messages(Scene& scene, const MessageCase& call) {
-  const int rank = scene.rank();
-  const int partner = (rank ^ 1) < scene.ranks() ? rank ^ 1 : rank;
-  const int to = call.is_paired ? partner : (rank + 1) % scene.ranks();
-  const int from = call.is_paired ? partner : (rank + scene.ranks() - 1) % scene.ranks();
+void set_up_messages(CaseData& data, const MessageCase& call) {
+  const int rank = data.rank();
+  const int partner = (rank ^ 1) < data.ranks() ? rank ^ 1 : rank;
+  const int to = call.is_paired ? partner : (rank + 1) % data.ranks();
+  const int from = call.is_paired ? partner : (rank + data.ranks() - 1) % data.ranks();
   // Unless they share memory, what a rank sends is longer or shorter than what it receives.
   const auto count_of = [&](int sender) {
     const std::size_t count = call.bytes / size_of(call.type);
     return is_in_place(call.placement) || sender % 2 == 0 ? count : count / 3;
   };
-  Prop& input =
-      scene.add("input", input_memory(call.placement), call.type, count_of(rank), call.shift);
-  Prop& output = is_in_place(call.placement) ? input
-                                             : scene.add("output", output_memory(call.placement),
-                                                         call.type, count_of(from), 2 * call.shift);
-  input.give(0, scene.pattern(call.type, rank).elements(0, count_of(rank)));
-  output.expect(0, scene.pattern(call.type, from).elements(0, count_of(from)));
-  scene.call = [=, &group = scene.group(), sent = input.array(),
-                received = output.array()](const Options& options) {
+  Operand& input =
+      data.add("input", input_memory(call.placement), call.type, count_of(rank), call.shift);
+  Operand& output = is_in_place(call.placement)
+                        ? input
+                        : data.add("output", output_memory(call.placement), call.type,
+                                   count_of(from), 2 * call.shift);
+  input.give(0, data.pattern(call.type, rank).elements(0, count_of(rank)));
+  output.expect(0, data.pattern(call.type, from).elements(0, count_of(from)));
+  data.call = [=, &group = data.group(), sent = input.array(),
+               received = output.array()](const Options& options) {
     if (!call.is_paired || partner == rank) {
       send_receive(group, sent, to, received, from, options);
     } else if (rank < partner) {
@@ -51,38 +52,38 @@ void set_up_messages(Scene& scene, const MessageCase& call) {
 
 }  // namespace
 
-void check_messages(Workbench& bench, Depth depth, SectionResult& section) {
-  Trials trials;
+void check_messages(RankContext& context, Depth depth, SectionResult& section) {
+  TestCases cases;
   const auto add = [&](const MessageCase& call, int max_blocks) {
-    trials.push_back(
+    cases.push_back(
         {.description = detail::concat(call.is_paired ? "send and receive" : "send_receive", " of ",
                                        call.bytes, " bytes of ", to_string(call.type), ", ",
                                        name_of(call.placement), ", shifted by ", call.shift),
-         .set_up = [call](Scene& scene) { set_up_messages(scene, call); },
+         .set_up = [call](CaseData& data) { set_up_messages(data, call); },
          .max_blocks = max_blocks,
-         .is_replayed = trials.size() < 2});
+         .is_replayed = cases.size() < 2});
   };
   add({true, Placement::ordinary, DataType::uint8, 10'001, 1}, 0);
   add({false, Placement::symmetric, DataType::float32, 70'004, 0}, 0);
-  if (depth == Depth::quick) return run_trials(bench, depth, trials, section);
+  if (depth == Depth::quick) return run_cases(context, depth, cases, section);
 
   for (const bool is_paired : {true, false}) {
     for (const Placement placement : kPlacements) {
       if (is_paired && is_in_place(placement)) continue;
       for (const std::size_t bytes : {0, 8, 1000, 100'003}) {
-        const std::size_t turn = trials.size();
+        const std::size_t turn = cases.size();
         add({is_paired, placement, rotate(kWidths, turn / 3), bytes, turn % 5 / 3},
             static_cast<int>(turn % 3));
       }
     }
     // More than the pipes between two ranks hold.
     const std::size_t bytes =
-        2 * detail::staging_bytes(bench.group().device()) / bench.group().size() + 5;
+        2 * detail::staging_bytes(context.group().device()) / context.group().size() + 5;
     add({is_paired, is_paired ? Placement::ordinary : Placement::ordinary_in_place, DataType::uint8,
          bytes * 7 / 8, 1},
         is_paired ? 0 : 3);
   }
-  run_trials(bench, depth, trials, section);
+  run_cases(context, depth, cases, section);
 }
 
 }  // namespace symmem::selftest

@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "selftest/all_reduce_rig.hpp"
+#include "selftest/all_reduce_runner.hpp"
+#include "selftest/case_runner.hpp"
 #include "selftest/sections.hpp"
-#include "selftest/stage.hpp"
 #include "support/errors.hpp"
 #include "support/rounding.hpp"
 
@@ -80,10 +80,10 @@ struct NormReference {
 /// which must have the same bits.
 class NormModel {
  public:
-  NormModel(Scene& scene, const NormCase& call)
-      : scene_(scene), call_(call), count_(call.rows * call.columns) {
+  NormModel(CaseData& data, const NormCase& call)
+      : data_(data), call_(call), count_(call.rows * call.columns) {
     // The residual comes last, as if from a host of its own.
-    std::vector<int> hosts(scene.group().hosts().begin(), scene.group().hosts().end());
+    std::vector<int> hosts(data.group().hosts().begin(), data.group().hosts().end());
     if (call.has_residual) hosts.push_back(std::ranges::max(hosts) + 1);
     std::vector<std::vector<std::byte>> wide_terms;
     for (int source = 0; source < std::ssize(hosts); ++source) {
@@ -102,32 +102,32 @@ class NormModel {
   void set_up(Algorithm other_algorithm) const {
     const std::size_t columns = call_.columns;
     const std::size_t last_row = count_ == 0 ? 0 : count_ - columns;
-    const auto add = [&](const char* name, std::size_t count) -> Prop& {
-      return scene_.add(name, Memory::ordinary, call_.type, count, call_.shift);
+    const auto add = [&](const char* name, std::size_t count) -> Operand& {
+      return data_.add(name, Memory::ordinary, call_.type, count, call_.shift);
     };
-    Prop& input = scene_.add("input", call_.memory, call_.type, count_, call_.shift);
-    Prop& residual = add("residual", count_);
-    Prop& lone_input = add("lone row", columns);
-    Prop& lone_residual = add("lone residual", columns);
-    Prop& gathered = add("all ranks' lone rows", columns * scene_.ranks());
-    input.give(0, term(scene_.rank()).elements(0, count_));
-    residual.give(0, term(scene_.ranks()).elements(0, count_));
-    lone_input.give(0, term(scene_.rank()).elements(last_row, columns));
-    lone_residual.give(0, term(scene_.ranks()).elements(last_row, columns));
+    Operand& input = data_.add("input", call_.memory, call_.type, count_, call_.shift);
+    Operand& residual = add("residual", count_);
+    Operand& lone_input = add("lone row", columns);
+    Operand& lone_residual = add("lone residual", columns);
+    Operand& gathered = add("all ranks' lone rows", columns * data_.ranks());
+    input.give(0, term(data_.rank()).elements(0, count_));
+    residual.give(0, term(data_.ranks()).elements(0, count_));
+    lone_input.give(0, term(data_.rank()).elements(last_row, columns));
+    lone_residual.give(0, term(data_.ranks()).elements(last_row, columns));
 
     const bool is_apart = call_.aliasing == Aliasing::nothing;
     const bool is_swapped = call_.aliasing == Aliasing::residual_and_input;
-    Prop& output = is_apart ? add("output", count_) : is_swapped ? residual : input;
-    Prop& sums = is_apart ? add("residual output", count_) : is_swapped ? input : residual;
-    Prop& fp8 = scene_.add("fp8 output", Memory::ordinary, DataType::uint8, count_, call_.shift);
+    Operand& output = is_apart ? add("output", count_) : is_swapped ? residual : input;
+    Operand& sums = is_apart ? add("residual output", count_) : is_swapped ? input : residual;
+    Operand& fp8 = data_.add("fp8 output", Memory::ordinary, DataType::uint8, count_, call_.shift);
     output.is_judged = call_.fp8 != Fp8::only;
     fp8.is_judged = call_.fp8 != Fp8::none;
     gathered.is_judged = true;
 
     const DataType weight_type = call_.has_float_weight ? DataType::float32 : call_.type;
-    Prop& weight = scene_.add("weight", Memory::ordinary, weight_type, columns, call_.shift);
-    Prop& scale = scene_.add("scale", Memory::ordinary, DataType::float32, 1);
-    weight.give(0, scene_.pattern(weight_type, scene_.ranks() + 1).elements(0, columns));
+    Operand& weight = data_.add("weight", Memory::ordinary, weight_type, columns, call_.shift);
+    Operand& scale = data_.add("scale", Memory::ordinary, DataType::float32, 1);
+    weight.give(0, data_.pattern(weight_type, data_.ranks() + 1).elements(0, columns));
     scale.give(0, bytes_of(std::vector{kFp8Scale}));
 
     RmsNorm lone = {
@@ -142,8 +142,8 @@ class NormModel {
     if (fp8.is_judged) norm.fp8_output = fp8.array();
     if (call_.fp8 == Fp8::also) norm.scale = scale.array();
 
-    scene_.call = [=, &group = scene_.group(), &input, &output, &lone_input,
-                   &gathered](const Options& options) {
+    data_.call = [=, &group = data_.group(), &input, &output, &lone_input,
+                  &gathered](const Options& options) {
       const Algorithm used = all_reduce_rms_norm(
           group, input.array(), output.is_judged ? output.array() : ArrayRef(), norm, options);
       const ArrayRef own = gathered.array(group.rank() * columns, columns);
@@ -152,22 +152,22 @@ class NormModel {
       all_gather(group, own, gathered.array(), {.stream = options.stream});
       return used;
     };
-    scene_.judge = [reference = compute(to_floats(weight.before, weight_type)), call = call_,
-                    &output, &fp8,
-                    &gathered] { return judge(reference, call, output, fp8, gathered); };
+    data_.judge = [reference = compute(to_floats(weight.before, weight_type)), call = call_,
+                   &output, &fp8,
+                   &gathered] { return judge(reference, call, output, fp8, gathered); };
   }
 
  private:
   /// A rank's input; after the last rank's, the residual.
   [[nodiscard]] Pattern term(int source) const {
-    const Pattern plain = scene_.pattern(call_.type, source);
+    const Pattern plain = data_.pattern(call_.type, source);
     std::vector<float> values = to_floats(plain.elements(0, Pattern::kPeriod), call_.type);
     if (call_.has_outliers) values[5] = values[700] = 30'000;
     return {from_floats(values, call_.type), call_.type};
   }
 
   [[nodiscard]] NormReference compute(const std::vector<float>& weights) const {
-    const double per_sum = 0x1p-23 * (scene_.ranks() + 1);
+    const double per_sum = 0x1p-23 * (data_.ranks() + 1);
     const double per_mean = 0x1p-24 * (static_cast<double>(call_.columns) / 8 + 16);
     NormReference reference;
     for (std::size_t first = 0; first < count_; first += call_.columns) {
@@ -187,8 +187,8 @@ class NormModel {
     return reference;
   }
 
-  static Verdict judge(const NormReference& reference, const NormCase& call, const Prop& output,
-                       const Prop& fp8, const Prop& gathered) {
+  static Verdict judge(const NormReference& reference, const NormCase& call, const Operand& output,
+                       const Operand& fp8, const Operand& gathered) {
     if (fp8.is_judged) {
       const Verdict wrong = reference.compare_with(decode_e4m3(fp8.after), {0x1p-4, 0x1p-10},
                                                    call.fp8 == Fp8::also ? kFp8Scale : 1, 448);
@@ -207,7 +207,7 @@ class NormModel {
     return {};
   }
 
-  Scene& scene_;
+  CaseData& data_;
   const NormCase& call_;
   std::size_t count_;
   std::vector<double> sums_ = std::vector<double>(Pattern::kPeriod);
@@ -220,7 +220,7 @@ bool fits_packets(const NormCase& call, std::size_t rows) {
 }
 
 /// The variants follow from `turn`.
-Trial norm_trial(Algorithm algorithm, std::size_t rows, std::size_t columns, std::size_t turn) {
+TestCase norm_case(Algorithm algorithm, std::size_t rows, std::size_t columns, std::size_t turn) {
   const bool reads_in_place = algorithm == Algorithm::one_shot || algorithm == Algorithm::two_shot;
   const std::size_t bits = (turn + 1) * 2654435761U >> 9;
   NormCase call = {
@@ -242,18 +242,18 @@ Trial norm_trial(Algorithm algorithm, std::size_t rows, std::size_t columns, std
                               : Algorithm::staged;
   return {detail::concat("all_reduce_rms_norm of ", call.rows, " by ", columns, " ",
                          to_string(call.type), ", variant ", turn),
-          [call, other](Scene& scene) { NormModel(scene, call).set_up(other); }, algorithm};
+          [call, other](CaseData& data) { NormModel(data, call).set_up(other); }, algorithm};
 }
 
 }  // namespace
 
-void check_norm(Workbench& bench, Depth depth, SectionResult& section) {
-  Trials trials;
+void check_norm(RankContext& context, Depth depth, SectionResult& section) {
+  TestCases cases;
   for (const Algorithm algorithm : kForcedAlgorithms) {
-    Trial& trial = trials.emplace_back(norm_trial(algorithm, 3, 1030, 4 * trials.size()));
-    trial.is_replayed = depth == Depth::full || algorithm == Algorithm::packet;
+    TestCase& test = cases.emplace_back(norm_case(algorithm, 3, 1030, 4 * cases.size()));
+    test.is_replayed = depth == Depth::full || algorithm == Algorithm::packet;
   }
-  if (depth == Depth::quick) return run_trials(bench, depth, trials, section);
+  if (depth == Depth::quick) return run_cases(context, depth, cases, section);
 
   constexpr std::array<std::array<std::size_t, 2>, 13> kShapes = {{{0, 64},
                                                                    {1, 1},
@@ -271,13 +271,13 @@ void check_norm(Workbench& bench, Depth depth, SectionResult& section) {
   for (const Algorithm algorithm : {Algorithm::automatic, Algorithm::packet, Algorithm::one_shot,
                                     Algorithm::two_shot, Algorithm::staged}) {
     for (const auto& [rows, columns] : kShapes) {
-      Trial& trial = trials.emplace_back(norm_trial(algorithm, rows, columns, trials.size()));
-      trial.max_blocks = rows > 4 ? static_cast<int>(trials.size() % 3) : 0;
+      TestCase& test = cases.emplace_back(norm_case(algorithm, rows, columns, cases.size()));
+      test.max_blocks = rows > 4 ? static_cast<int>(cases.size() % 3) : 0;
     }
   }
-  trials.push_back(norm_trial(Algorithm::multicast, 2, 256, 1));
-  trials.push_back(norm_trial(Algorithm::two_shot, 2, 32'768, 1));
-  run_trials(bench, depth, trials, section);
+  cases.push_back(norm_case(Algorithm::multicast, 2, 256, 1));
+  cases.push_back(norm_case(Algorithm::two_shot, 2, 32'768, 1));
+  run_cases(context, depth, cases, section);
 }
 
 }  // namespace symmem::selftest

@@ -4,11 +4,11 @@
 #include <thread>
 #include <vector>
 
+#include "selftest/case_runner.hpp"
 #include "selftest/sections.hpp"
-#include "selftest/stage.hpp"
 #include "support/errors.hpp"
 
-// Every call starts with a barrier: a peer may touch a prop only once its owner has loaded it.
+// Every call starts with a barrier: a peer may touch an operand only once its owner has loaded it.
 namespace symmem::selftest {
 namespace {
 
@@ -42,34 +42,33 @@ struct PutCase {
 
 /// A flag with a neighbour on each side.
 template <class W>
-Window<W> add_flag(Scene& scene, W initial, W last) {
-  Prop& flags = scene.add("flags", Memory::symmetric, DataType::uint8, 3 * sizeof(W));
+Window<W> add_flag(CaseData& data, W initial, W last) {
+  Operand& flags = data.add("flags", Memory::symmetric, DataType::uint8, 3 * sizeof(W));
   flags.give(sizeof(W), bytes_of(std::vector{initial}));
   flags.expect(sizeof(W), bytes_of(std::vector{last}));
-  return scene.window_of(flags).as<W>();
+  return data.window_of(flags).as<W>();
 }
 
 /// Each rank puts into the next, which keeps a copy of what it finds when its wait ends.
 template <class W>
-void set_up_put(Scene& scene, const PutCase& call) {
-  const int next = neighbour(scene.group(), 1);
-  const int previous = neighbour(scene.group(), -1);
+void set_up_put(CaseData& data, const PutCase& call) {
+  const int next = neighbour(data.group(), 1);
+  const int previous = neighbour(data.group(), -1);
   // In the upper half of a wide word.
   const auto wide = [](std::uint32_t value) { return W{value} << (8 * sizeof(W) - 32); };
   const FlagChange& change = call.change;
   const W operand = wide(change.operand);
-  const Window<W> flags =
-      add_flag<W>(scene, wide(change.initial),
-                  operand + (change.how == Update::add ? wide(change.initial) : 0));
-  Prop& inbox = scene.add("inbox", Memory::symmetric, DataType::uint8, call.bytes, call.shift);
-  Prop& source = scene.add("source", call.source, DataType::uint8, call.bytes, 2 * call.shift);
-  Prop& kept = scene.add("copy", Memory::ordinary, DataType::uint8, call.bytes);
-  source.give(0, scene.pattern(DataType::uint8, scene.rank()).elements(0, call.bytes));
-  for (Prop* prop : {&inbox, &kept}) {
-    prop->expect(0, scene.pattern(DataType::uint8, previous).elements(0, call.bytes));
+  const Window<W> flags = add_flag<W>(
+      data, wide(change.initial), operand + (change.how == Update::add ? wide(change.initial) : 0));
+  Operand& inbox = data.add("inbox", Memory::symmetric, DataType::uint8, call.bytes, call.shift);
+  Operand& source = data.add("source", call.source, DataType::uint8, call.bytes, 2 * call.shift);
+  Operand& kept = data.add("copy", Memory::ordinary, DataType::uint8, call.bytes);
+  source.give(0, data.pattern(DataType::uint8, data.rank()).elements(0, call.bytes));
+  for (Operand* each : {&inbox, &kept}) {
+    each->expect(0, data.pattern(DataType::uint8, previous).elements(0, call.bytes));
   }
-  scene.call = [=, &group = scene.group(), window = scene.window_of(inbox), from = source.array(),
-                arrived = inbox.array(), to = kept.array()](const Options& options) {
+  data.call = [=, &group = data.group(), window = data.window_of(inbox), from = source.array(),
+               arrived = inbox.array(), to = kept.array()](const Options& options) {
     barrier(group, options);
     // So that a wait that does not wait is caught.
     if (group.rank() == 0) std::this_thread::sleep_for(std::chrono::microseconds(300));
@@ -91,23 +90,23 @@ void set_up_put(Scene& scene, const PutCase& call) {
 }
 
 template <class W>
-Trial put_trial(const PutCase& call) {
+TestCase put_case(const PutCase& call) {
   constexpr std::array kNames = {"put_with_signal", "put and update", "put and write_value"};
   return {detail::concat(kNames[static_cast<std::size_t>(call.notice)], " of ", call.bytes,
                          " bytes, shifted by ", call.shift, ", until a word of ", sizeof(W),
                          " bytes is ", call.change.name),
-          [call](Scene& scene) { set_up_put<W>(scene, call); }};
+          [call](CaseData& data) { set_up_put<W>(data, call); }};
 }
 
-Trial get_trial(Memory destination, std::size_t bytes, std::size_t shift) {
-  const auto set_up = [=](Scene& scene) {
-    const int peer = neighbour(scene.group(), 1);
-    Prop& source = scene.add("source", Memory::symmetric, DataType::uint8, bytes + 7, shift);
-    Prop& output = scene.add("destination", destination, DataType::uint8, bytes, 2 * shift);
-    source.give(0, scene.pattern(DataType::uint8, scene.rank()).elements(0, bytes + 7));
-    output.expect(0, scene.pattern(DataType::uint8, peer).elements(0, bytes));
-    scene.call = [peer, &group = scene.group(), window = scene.window_of(source),
-                  to = output.array()](const Options& options) {
+TestCase get_case(Memory destination, std::size_t bytes, std::size_t shift) {
+  const auto set_up = [=](CaseData& data) {
+    const int peer = neighbour(data.group(), 1);
+    Operand& source = data.add("source", Memory::symmetric, DataType::uint8, bytes + 7, shift);
+    Operand& output = data.add("destination", destination, DataType::uint8, bytes, 2 * shift);
+    source.give(0, data.pattern(DataType::uint8, data.rank()).elements(0, bytes + 7));
+    output.expect(0, data.pattern(DataType::uint8, peer).elements(0, bytes));
+    data.call = [peer, &group = data.group(), window = data.window_of(source),
+                 to = output.array()](const Options& options) {
       barrier(group, options);
       window.get(peer, to, options);
       barrier(group, options);
@@ -120,12 +119,12 @@ Trial get_trial(Memory destination, std::size_t bytes, std::size_t shift) {
 /// All ranks of a host add to one counter on each rank at the same time, and no addition may be
 /// lost.
 template <class W>
-void set_up_counters(Scene& scene) {
+void set_up_counters(CaseData& data) {
   constexpr W kStart = 0xFFFF'FFFD;
   W total = kStart;
-  for (const int rank : team_of(scene.group())) total += rank + 1;
-  scene.call = [total, &group = scene.group(),
-                counter = add_flag<W>(scene, kStart, total)](const Options& options) {
+  for (const int rank : team_of(data.group())) total += rank + 1;
+  data.call = [total, &group = data.group(),
+               counter = add_flag<W>(data, kStart, total)](const Options& options) {
     barrier(group, options);
     for (const int peer : team_of(group)) {
       counter.update(peer, 1, Update::add, group.rank() + 1, options);
@@ -137,31 +136,31 @@ void set_up_counters(Scene& scene) {
 
 }  // namespace
 
-void check_one_sided(Workbench& bench, Depth depth, SectionResult& section) {
-  Trials trials = {
-      put_trial<std::uint64_t>(
+void check_one_sided(RankContext& context, Depth depth, SectionResult& section) {
+  TestCases cases = {
+      put_case<std::uint64_t>(
           {Notice::put_with_signal, kFlagChanges[4], Memory::ordinary, 5001, 1}),
-      put_trial<std::uint32_t>({Notice::write_value, kFlagChanges[0], Memory::symmetric, 4096, 0}),
-      get_trial(Memory::ordinary, 5001, 1),
+      put_case<std::uint32_t>({Notice::write_value, kFlagChanges[0], Memory::symmetric, 4096, 0}),
+      get_case(Memory::ordinary, 5001, 1),
       {"additions to a counter of 8 bytes", set_up_counters<std::uint64_t>}};
-  for (Trial& trial : trials) trial.is_replayed = true;
-  if (depth == Depth::quick) return run_trials(bench, depth, trials, section);
+  for (TestCase& test : cases) test.is_replayed = true;
+  if (depth == Depth::quick) return run_cases(context, depth, cases, section);
 
-  trials.push_back({"additions to a counter of 4 bytes", set_up_counters<std::uint32_t>});
+  cases.push_back({"additions to a counter of 4 bytes", set_up_counters<std::uint32_t>});
   constexpr std::array<std::size_t, 5> kSizes = {0, 1, 64, 4099, 300'001};
   for (const FlagChange& change : kFlagChanges) {
     for (const Notice notice : {Notice::put_with_signal, Notice::update}) {
-      const std::size_t turn = trials.size() / 2;
+      const std::size_t turn = cases.size() / 2;
       const PutCase call = {notice, change, turn % 4 < 2 ? Memory::symmetric : Memory::ordinary,
                             rotate(kSizes, turn), turn % 3};
-      trials.push_back(put_trial<std::uint32_t>(call));
-      trials.push_back(put_trial<std::uint64_t>(call));
+      cases.push_back(put_case<std::uint32_t>(call));
+      cases.push_back(put_case<std::uint64_t>(call));
     }
   }
   for (const std::size_t bytes : kSizes) {
-    trials.push_back(get_trial(Memory::symmetric, bytes, bytes % 3));
+    cases.push_back(get_case(Memory::symmetric, bytes, bytes % 3));
   }
-  run_trials(bench, depth, trials, section);
+  run_cases(context, depth, cases, section);
 }
 
 }  // namespace symmem::selftest

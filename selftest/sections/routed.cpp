@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "exec/limits.hpp"
-#include "selftest/all_reduce_rig.hpp"
+#include "selftest/all_reduce_runner.hpp"
 #include "selftest/routed_cases.hpp"
 #include "selftest/sections.hpp"
 
@@ -15,12 +15,12 @@ constexpr std::array kRoutedAlgorithms = {Algorithm::copy_engine, Algorithm::mul
                                           Algorithm::packet,      Algorithm::one_shot,
                                           Algorithm::staged,      Algorithm::automatic};
 
-class RoutedTrials {
+class RoutedCases {
  public:
-  RoutedTrials(const Group& group, Depth depth)
+  RoutedCases(const Group& group, Depth depth)
       : ranks_(group.size()),
         staging_(detail::staging_bytes(group.device())),
-        capacity_(stage_capacity(group.device(), depth)) {
+        capacity_(case_capacity(group.device(), depth)) {
     for (const RoutedOperation& operation : routed_operations()) {
       for (const Algorithm algorithm : kRoutedAlgorithms) {
         std::vector<RoutedCase> ways;
@@ -35,7 +35,7 @@ class RoutedTrials {
     }
   }
 
-  [[nodiscard]] const Trials& trials() const noexcept { return trials_; }
+  [[nodiscard]] const TestCases& cases() const noexcept { return cases_; }
 
  private:
   /// Arrays by each algorithm, and matrices by one.
@@ -51,8 +51,8 @@ class RoutedTrials {
         (!operation.is_flat && is_odd == (algorithm == Algorithm::staged))) {
       return;
     }
-    add(varied(rotate(ways, trials_.size()), kPacketBytes / 2 / ranks_));
-    trials_.back().is_replayed = &operation != last_replayed_;
+    add(varied(rotate(ways, cases_.size()), kPacketBytes / 2 / ranks_));
+    cases_.back().is_replayed = &operation != last_replayed_;
     last_replayed_ = &operation;
   }
 
@@ -64,28 +64,28 @@ class RoutedTrials {
       if (!operation.has_multicast_form) return;
       for (const RoutedCase& way : ways) {
         for (const DataType type : {DataType::float32, DataType::float16, DataType::bfloat16}) {
-          add_switched(way, type, rotate(std::array{16, 4112, 48'016, 1040}, trials_.size()));
+          add_switched(way, type, rotate(std::array{16, 4112, 48'016, 1040}, cases_.size()));
         }
       }
-      trials_[trials_.size() - 3 * ways.size()].is_replayed = true;
+      cases_[cases_.size() - 3 * ways.size()].is_replayed = true;
       return;
     }
     for (const RoutedCase& way : ways) {
-      add(varied(way, rotate(std::array{1, 8, 24, 56, 130}, trials_.size())));
-      add(varied(way, rotate(std::array{257, 512, 800}, trials_.size()) * 72 / (ranks_ + 8)));
+      add(varied(way, rotate(std::array{1, 8, 24, 56, 130}, cases_.size())));
+      add(varied(way, rotate(std::array{257, 512, 800}, cases_.size()) * 72 / (ranks_ + 8)));
     }
-    trials_.back().is_replayed = true;
-    add(varied(rotate(ways, trials_.size()), 0));
+    cases_.back().is_replayed = true;
+    add(varied(rotate(ways, cases_.size()), 0));
 
     // Many thread blocks, and then few.
     const std::size_t total = algorithm == Algorithm::packet ? kPacketBytes : 400'000;
     for (const int max_blocks : {0, 3}) {
-      RoutedCase call = varied(rotate(ways, trials_.size()), total / ranks_);
+      RoutedCase call = varied(rotate(ways, cases_.size()), total / ranks_);
       call.max_blocks = max_blocks;
       add(call);
     }
     if (algorithm == Algorithm::staged || algorithm == Algorithm::copy_engine) {
-      add_several_rounds(rotate(ways, trials_.size()));
+      add_several_rounds(rotate(ways, cases_.size()));
     }
   }
 
@@ -100,14 +100,14 @@ class RoutedTrials {
   void add_switched(RoutedCase call, DataType type, std::size_t bytes) {
     call.type = type;
     call.columns = bytes / size_of(type);
-    call.root = trials_.size() % ranks_;
+    call.root = cases_.size() % ranks_;
     add(call);
   }
 
   /// With blocks of at most about `bytes`, but not empty unless that is 0.
   [[nodiscard]] RoutedCase varied(RoutedCase call, std::size_t bytes) const {
     // Not the index itself, which would move in step with the placements.
-    const std::size_t turn = trials_.size() * 2654435761U >> 8;
+    const std::size_t turn = cases_.size() * 2654435761U >> 8;
     call.type = rotate(kDataTypes, turn);
     call.op = rotate(kReduceOps, turn / 8);
     if (turn / 64 % 2 == 0 || !has_operator(call.type, call.op)) call.op = ReduceOp::sum;
@@ -122,19 +122,19 @@ class RoutedTrials {
     return call;
   }
 
-  void add(const RoutedCase& call) { trials_.push_back(trial_of(call)); }
+  void add(const RoutedCase& call) { cases_.push_back(case_of(call)); }
 
   std::size_t ranks_;
   std::size_t staging_;
   std::size_t capacity_;
   const RoutedOperation* last_replayed_ = nullptr;
-  Trials trials_;
+  TestCases cases_;
 };
 
 }  // namespace
 
-void check_collectives(Workbench& bench, Depth depth, SectionResult& section) {
-  run_trials(bench, depth, RoutedTrials(bench.group(), depth).trials(), section);
+void check_collectives(RankContext& context, Depth depth, SectionResult& section) {
+  run_cases(context, depth, RoutedCases(context.group(), depth).cases(), section);
 }
 
 }  // namespace symmem::selftest

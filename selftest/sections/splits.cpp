@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "exec/limits.hpp"
+#include "selftest/case_runner.hpp"
 #include "selftest/sections.hpp"
 #include "selftest/sections/split_layout.hpp"
-#include "selftest/stage.hpp"
 #include "support/errors.hpp"
 
 // The all-to-alls whose blocks differ in size.
@@ -49,11 +49,11 @@ std::vector<std::vector<std::size_t>> draw_splits(const SplitCase& call, std::si
   return splits;
 }
 
-void set_up_splits(Scene& scene, const SplitCase& call) {
-  const std::size_t ranks = scene.ranks();
-  const std::size_t rank = scene.rank();
+void set_up_splits(CaseData& data, const SplitCase& call) {
+  const std::size_t ranks = data.ranks();
+  const std::size_t rank = data.rank();
   // Counts on the host are part of a captured call; those on the device are fresh at each replay.
-  const auto splits = draw_splits(call, ranks, call.form == SplitForm::counts ? 1 : scene.seed());
+  const auto splits = draw_splits(call, ranks, call.form == SplitForm::counts ? 1 : data.seed());
   const auto lay_out = [&](const std::vector<std::size_t>& sizes, SplitForm form_by_expert) {
     return call.form == form_by_expert ? SplitLayout::by_expert(sizes, ranks, call.align)
                                        : SplitLayout::by_peer(sizes);
@@ -62,31 +62,31 @@ void set_up_splits(Scene& scene, const SplitCase& call) {
   const SplitLayout received = lay_out(sizes_sent_to(splits, rank), SplitForm::vdev_2d);
 
   const std::size_t rows = call.experts * (ranks * call.most_rows + call.align);
-  const PropTile input = scene.add_matrix("input", input_memory(call.placement), call.type, rows,
-                                          call.columns, 0, call.shift);
-  const PropTile output = scene.add_matrix("output", output_memory(call.placement), call.type,
-                                           rows + rank, call.columns, 0, 2 * call.shift);
-  input.prop->give(0, scene.pattern(call.type, scene.rank()).elements(0, rows * call.columns));
+  const OperandTile input = data.add_matrix("input", input_memory(call.placement), call.type, rows,
+                                            call.columns, 0, call.shift);
+  const OperandTile output = data.add_matrix("output", output_memory(call.placement), call.type,
+                                             rows + rank, call.columns, 0, 2 * call.shift);
+  input.operand->give(0, data.pattern(call.type, data.rank()).elements(0, rows * call.columns));
   for (std::size_t sender = 0; sender < ranks; ++sender) {
-    const Pattern pattern = scene.pattern(call.type, static_cast<int>(sender));
+    const Pattern pattern = data.pattern(call.type, static_cast<int>(sender));
     const SplitLayout theirs = lay_out(splits[sender], SplitForm::vdev_2d_offset);
     for (std::size_t expert = 0; expert < call.experts; ++expert) {
       const std::size_t from = rank * call.experts + expert;
-      output.prop->expect(
+      output.operand->expect(
           received.starts[sender * call.experts + expert] * call.columns,
           pattern.elements(theirs.starts[from] * call.columns, theirs.sizes[from] * call.columns));
     }
   }
 
   const std::size_t given = sent.sizes.size() * (call.form == SplitForm::vdev_2d_offset ? 2 : 1);
-  Prop& in_table = scene.add("input's table", Memory::ordinary, DataType::int64, given);
-  Prop& out_table =
-      scene.add("output's table", Memory::ordinary, DataType::int64, received.table.size());
+  Operand& in_table = data.add("input's table", Memory::ordinary, DataType::int64, given);
+  Operand& out_table =
+      data.add("output's table", Memory::ordinary, DataType::int64, received.table.size());
   in_table.give(0, bytes_of(sent.table).first(given * sizeof(std::int64_t)));
   if (call.form != SplitForm::counts) out_table.expect(0, bytes_of(received.table));
 
-  scene.call = [=, &group = scene.group(), from = input.matrix(), to = output.matrix(),
-                in = in_table.array(), out = out_table.array()](const Options& options) {
+  data.call = [=, &group = data.group(), from = input.matrix(), to = output.matrix(),
+               in = in_table.array(), out = out_table.array()](const Options& options) {
     switch (call.form) {
       case SplitForm::counts:
         return all_to_all(group, from.array, sent.sizes, to.array, received.sizes, options);
@@ -98,7 +98,7 @@ void set_up_splits(Scene& scene, const SplitCase& call) {
   };
 }
 
-Trial split_trial(SplitCase call, Algorithm algorithm) {
+TestCase split_case(SplitCase call, Algorithm algorithm) {
   if (call.form < SplitForm::vdev_2d) call.experts = 1;
   if (call.form == SplitForm::counts) {
     call.most_rows *= call.columns;
@@ -112,62 +112,62 @@ Trial split_trial(SplitCase call, Algorithm algorithm) {
                          call.experts, " experts, ",
                          kTraffics[static_cast<std::size_t>(call.traffic)], ", aligned to ",
                          call.align, ", ", name_of(call.placement), ", shifted by ", call.shift),
-          [call](Scene& scene) { set_up_splits(scene, call); }, algorithm};
+          [call](CaseData& data) { set_up_splits(data, call); }, algorithm};
 }
 
-void add_every_traffic(Trials& trials, SplitForm form, Algorithm algorithm, Placement placement) {
+void add_every_traffic(TestCases& cases, SplitForm form, Algorithm algorithm, Placement placement) {
   for (const Traffic traffic :
        {Traffic::none, Traffic::idle_ranks, Traffic::to_one_expert, Traffic::uneven}) {
-    const std::size_t turn = trials.size();
-    Trial& trial = trials.emplace_back(
-        split_trial({.form = form,
-                     .placement = placement,
-                     .traffic = traffic,
-                     .type = rotate(kWidths, turn / 3),
-                     .columns = rotate(std::array<std::size_t, 5>{1, 7, 64, 129, 16}, turn),
-                     .most_rows = rotate(std::array<std::size_t, 3>{1, 4, 11}, turn),
-                     .experts = rotate(std::array<std::size_t, 3>{1, 2, 5}, turn / 2),
-                     .align = rotate(std::array<std::size_t, 3>{1, 8, 3}, turn / 5),
-                     .shift = turn % 7 / 4},
-                    algorithm));
-    trial.max_blocks = turn % 9 == 0 ? 3 : 0;
-    trial.is_replayed = traffic == Traffic::uneven && algorithm != Algorithm::automatic;
+    const std::size_t turn = cases.size();
+    TestCase& test = cases.emplace_back(
+        split_case({.form = form,
+                    .placement = placement,
+                    .traffic = traffic,
+                    .type = rotate(kWidths, turn / 3),
+                    .columns = rotate(std::array<std::size_t, 5>{1, 7, 64, 129, 16}, turn),
+                    .most_rows = rotate(std::array<std::size_t, 3>{1, 4, 11}, turn),
+                    .experts = rotate(std::array<std::size_t, 3>{1, 2, 5}, turn / 2),
+                    .align = rotate(std::array<std::size_t, 3>{1, 8, 3}, turn / 5),
+                    .shift = turn % 7 / 4},
+                   algorithm));
+    test.max_blocks = turn % 9 == 0 ? 3 : 0;
+    test.is_replayed = traffic == Traffic::uneven && algorithm != Algorithm::automatic;
   }
 }
 
 }  // namespace
 
-void check_splits(Workbench& bench, Depth depth, SectionResult& section) {
-  const std::size_t ranks = bench.group().size();
-  Trials trials;
+void check_splits(RankContext& context, Depth depth, SectionResult& section) {
+  const std::size_t ranks = context.group().size();
+  TestCases cases;
   for (const SplitForm form :
        {SplitForm::counts, SplitForm::vdev, SplitForm::vdev_2d, SplitForm::vdev_2d_offset}) {
     if (depth == Depth::quick) {
       const Placement placement =
-          trials.size() % 2 == 0 ? Placement::symmetric : Placement::ordinary;
-      trials.emplace_back(split_trial({form, placement}, Algorithm::automatic)).is_replayed = true;
+          cases.size() % 2 == 0 ? Placement::symmetric : Placement::ordinary;
+      cases.emplace_back(split_case({form, placement}, Algorithm::automatic)).is_replayed = true;
       continue;
     }
-    add_every_traffic(trials, form, Algorithm::one_shot, Placement::symmetric);
-    add_every_traffic(trials, form, Algorithm::staged, Placement::ordinary);
-    add_every_traffic(trials, form, Algorithm::staged, Placement::symmetric_to_ordinary);
-    add_every_traffic(trials, form, Algorithm::automatic, Placement::symmetric_to_ordinary);
-    add_every_traffic(trials, form, Algorithm::automatic, Placement::ordinary_to_symmetric);
+    add_every_traffic(cases, form, Algorithm::one_shot, Placement::symmetric);
+    add_every_traffic(cases, form, Algorithm::staged, Placement::ordinary);
+    add_every_traffic(cases, form, Algorithm::staged, Placement::symmetric_to_ordinary);
+    add_every_traffic(cases, form, Algorithm::automatic, Placement::symmetric_to_ordinary);
+    add_every_traffic(cases, form, Algorithm::automatic, Placement::ordinary_to_symmetric);
 
     // Several rounds of staging; and more splits than a block has threads.
     SplitCase large = {
         .form = form, .placement = Placement::ordinary, .columns = 515, .experts = 2};
     const std::size_t splits = ranks * (form < SplitForm::vdev_2d ? 1 : large.experts);
-    large.most_rows = detail::staging_bytes(bench.group().device()) * 5 / 4 / (splits * 1030) + 1;
-    trials.push_back(split_trial(large, Algorithm::staged));
+    large.most_rows = detail::staging_bytes(context.group().device()) * 5 / 4 / (splits * 1030) + 1;
+    cases.push_back(split_case(large, Algorithm::staged));
     large.placement = Placement::symmetric;
     large.most_rows = 500 / splits + 1;
-    trials.push_back(split_trial(large, Algorithm::one_shot));
-    trials.push_back(split_trial(
+    cases.push_back(split_case(large, Algorithm::one_shot));
+    cases.push_back(split_case(
         {.form = form, .placement = Placement::symmetric, .most_rows = 2, .experts = 1500 / ranks},
         form == SplitForm::vdev_2d ? Algorithm::staged : Algorithm::multicast));
   }
-  run_trials(bench, depth, trials, section);
+  run_cases(context, depth, cases, section);
 }
 
 }  // namespace symmem::selftest

@@ -43,55 +43,55 @@ TEST_P(AllReduce, FollowsTheRulesForNumbers) {
       // 100 + 100 + 1 wraps to -55, whose third is -18.
       {DataType::int8, ReduceOp::avg, {100, 100, 1}, 0xEE},
       {DataType::int32, ReduceOp::product, {0x10000, 0x10001, 3}, 0x30000}};
-  run(3, [](const Member& member, Workbench& bench) {
-    const auto window = make_window(bench, 2);
+  run(3, [](const Member& member, RankContext& context) {
+    const auto window = make_window(context, 2);
     void* const data = window.local().data();
     const auto reduce = [&](const Group& group, DataType type, ReduceOp op, std::uint64_t bits) {
-      bench.upload(data, std::as_bytes(std::span(&bits, 1)));
-      all_reduce(group, {data, 1, type}, {data, 1, type}, op, bench.options());
-      return read(bench, window.local());
+      context.upload(data, std::as_bytes(std::span(&bits, 1)));
+      all_reduce(group, {data, 1, type}, {data, 1, type}, op, context.options());
+      return read(context, window.local());
     };
     for (const Row& row : kRows) {
-      EXPECT_EQ(reduce(bench.group(), row.type, row.op, row.inputs[member.number()]),
+      EXPECT_EQ(reduce(context.group(), row.type, row.op, row.inputs[member.number()]),
                 (Words{static_cast<Word>(row.result), 0}))
           << "row " << &row - kRows;
     }
     member.meet();
-    const Group alone = bench.group().subgroup(std::array{member.number()});
+    const Group alone = context.group().subgroup(std::array{member.number()});
     EXPECT_EQ(reduce(alone, DataType::float32, ReduceOp::sum, 0xFFC00001)[0], 0x7FFFFFFF);
   });
 }
 
 TEST_P(AllReduce, ChoosesBySizeAndByWhatIsSymmetric) {
-  run(3, [](const Member& member, Workbench& bench) {
-    const Buffer<Word> buffer = allocate(bench, kMiB);
+  run(3, [](const Member& member, RankContext& context) {
+    const Buffer<Word> buffer = allocate(context, kMiB);
     member.meet();
     const auto choice_for = [&](const Buffer<Word>& operand) {
       const Algorithm algorithm =
-          all_reduce(bench.group(), operand, operand, ReduceOp::sum, bench.options());
-      bench.synchronize();
+          all_reduce(context.group(), operand, operand, ReduceOp::sum, context.options());
+      context.synchronize();
       return to_string(algorithm);
     };
     EXPECT_EQ(choice_for(buffer), "staged");
-    bench.group().rendezvous(buffer, bench.options());  // The window need not be kept.
+    context.group().rendezvous(buffer, context.options());  // The window need not be kept.
     EXPECT_EQ(choice_for(buffer), "two_shot");
     EXPECT_EQ(choice_for(buffer.slice(5, 2)), "packet");
   });
 }
 
 TEST_P(AllReduce, RejectsBadArgumentsAndGoesOn) {
-  run(2, [](const Member& member, Workbench& bench) {
+  run(2, [](const Member& member, RankContext& context) {
     constexpr std::size_t kCount = 2 * kMiB / sizeof(Word);
-    const Buffer<Word> symmetric = make_window(bench, kCount, 7).local();
-    const Buffer<Word> ordinary = allocate(bench, kCount);
-    write(bench, ordinary, 8);
+    const Buffer<Word> symmetric = make_window(context, kCount, 7).local();
+    const Buffer<Word> ordinary = allocate(context, kCount);
+    write(context, ordinary, 8);
     member.meet();
 
     const auto expect_rejected = [&](const std::string& mention, ConstArrayRef input,
                                      ArrayRef output, Options options = {},
                                      ReduceOp op = ReduceOp::sum) {
-      options.stream = bench.stream();
-      EXPECT_TRUE(rejects([&] { all_reduce(bench.group(), input, output, op, options); },
+      options.stream = context.stream();
+      EXPECT_TRUE(rejects([&] { all_reduce(context.group(), input, output, op, options); },
                           {"all_reduce", mention}));
     };
     const auto raw = [&](std::size_t byte, std::size_t count, DataType type = DataType::int32) {
@@ -123,11 +123,11 @@ TEST_P(AllReduce, RejectsBadArgumentsAndGoesOn) {
       expect_rejected("host", raw(0, 4), Pool().allocate<Word>(4));
     }
 
-    EXPECT_EQ(read(bench, symmetric), Words(kCount, 7));
-    EXPECT_EQ(read(bench, ordinary), Words(kCount, 8));
-    all_reduce(bench.group(), {nullptr, 0, DataType::int32}, {nullptr, 0, DataType::int32},
-               ReduceOp::sum, bench.options());
-    expect_sum(bench, symmetric);
+    EXPECT_EQ(read(context, symmetric), Words(kCount, 7));
+    EXPECT_EQ(read(context, ordinary), Words(kCount, 8));
+    all_reduce(context.group(), {nullptr, 0, DataType::int32}, {nullptr, 0, DataType::int32},
+               ReduceOp::sum, context.options());
+    expect_sum(context, symmetric);
   });
 }
 
@@ -136,13 +136,13 @@ TEST_P(AllReduce, IsExactWhileEpochsWrap) {
     for (const int bits : {16, 31, 32}) {
       // A flag that holds 32 bits of the epoch is zero at 2^32: each algorithm gets that call once.
       for (std::size_t first = 0; first < (bits == 32 ? kForcedAlgorithms.size() : 1); ++first) {
-        in_new_group(member, [&](const Member&, Workbench& bench) {
-          detail::GroupAccess::set_epoch(bench.group(), (std::uint64_t{1} << bits) - 5);
-          AllReduceRig rig(bench, 64 * kKiB);
+        in_new_group(member, [&](const Member&, RankContext& context) {
+          detail::GroupAccess::set_epoch(context.group(), (std::uint64_t{1} << bits) - 5);
+          AllReduceRunner runner(context, 64 * kKiB);
           for (std::size_t turn = first; turn < first + 10; ++turn) {
             if (member.is(static_cast<int>(turn % 3))) sleep_ms(1);
             const AllReduceCase call = {.count = 9001, .algorithm = kForcedAlgorithms[turn % 4]};
-            EXPECT_EQ(rig.run(call), "") << "near 2^" << bits << ", " << describe(call);
+            EXPECT_EQ(runner.run(call), "") << "near 2^" << bits << ", " << describe(call);
           }
         });
       }
@@ -151,14 +151,14 @@ TEST_P(AllReduce, IsExactWhileEpochsWrap) {
 }
 
 TEST_P(AllReduce, OfOrdinaryMemoryIsExactAroundTheStagingSize) {
-  run(2, [](const Member& member, Workbench& bench) {
+  run(2, [](const Member& member, RankContext& context) {
     const std::size_t staging = detail::staging_bytes(member.device());
-    AllReduceRig rig(bench, staging * 7 / 2);
+    AllReduceRunner runner(context, staging * 7 / 2);
     for (const std::size_t bytes : {staging - 1, staging, staging + 1, staging * 7 / 2}) {
-      EXPECT_EQ(rig.run({.type = DataType::uint8,
-                         .count = bytes,
-                         .algorithm = Algorithm::staged,
-                         .placement = Placement::ordinary}),
+      EXPECT_EQ(runner.run({.type = DataType::uint8,
+                            .count = bytes,
+                            .algorithm = Algorithm::staged,
+                            .placement = Placement::ordinary}),
                 "")
           << bytes;
     }
@@ -166,7 +166,7 @@ TEST_P(AllReduce, OfOrdinaryMemoryIsExactAroundTheStagingSize) {
 }
 
 TEST_P(AllReduce, WithANormMatchesFloat64DespiteOutliersAndAliasing) {
-  run(2, [](const Member& member, Workbench& bench) {
+  run(2, [](const Member& member, RankContext& context) {
     constexpr std::size_t kColumns = 1024;
     // Whole numbers of at most 8 significant bits, which bfloat16 holds exactly.
     const auto input_of = [](int rank, std::size_t column) {
@@ -182,14 +182,14 @@ TEST_P(AllReduce, WithANormMatchesFloat64DespiteOutliersAndAliasing) {
       sums[column] = double{input_of(0, column)} + input_of(1, column);
       squares += sums[column] * sums[column];
     }
-    const Buffer<float> weight = allocate(bench, kColumns).as<float>();
-    const ArrayRef data(bench.allocate(2 * kColumns).data(), kColumns, DataType::bfloat16);
-    bench.upload(weight.data(), std::as_bytes(std::span(weights)));
-    bench.upload(data.data, std::as_bytes(std::span(row)));
+    const Buffer<float> weight = allocate(context, kColumns).as<float>();
+    const ArrayRef data(context.allocate(2 * kColumns).data(), kColumns, DataType::bfloat16);
+    context.upload(weight.data(), std::as_bytes(std::span(weights)));
+    context.upload(data.data, std::as_bytes(std::span(row)));
     member.meet();
-    all_reduce_rms_norm(bench.group(), data, data, {.weight = weight}, bench.options());
-    bench.synchronize();
-    std::memcpy(row.data(), bench.download(data.data, 2 * kColumns).data(), 2 * kColumns);
+    all_reduce_rms_norm(context.group(), data, data, {.weight = weight}, context.options());
+    context.synchronize();
+    std::memcpy(row.data(), context.download(data.data, 2 * kColumns).data(), 2 * kColumns);
     for (std::size_t column = 0; column < kColumns; ++column) {
       const double exact = sums[column] / std::sqrt(squares / kColumns + 1e-6) * weights[column];
       ASSERT_NEAR(std::bit_cast<float>(std::uint32_t{row[column]} << 16), exact,
@@ -200,9 +200,9 @@ TEST_P(AllReduce, WithANormMatchesFloat64DespiteOutliersAndAliasing) {
 }
 
 TEST_P(AllReduce, LanesProgressIndependently) {
-  const auto body = [](const Member& member, Workbench& first) {
-    Workbench second(first.group());
-    std::array rigs = {AllReduceRig(first, 64 * kKiB), AllReduceRig(second, 64 * kKiB)};
+  const auto body = [](const Member& member, RankContext& first) {
+    RankContext second(first.group());
+    std::array runners = {AllReduceRunner(first, 64 * kKiB), AllReduceRunner(second, 64 * kKiB)};
     std::atomic<bool> has_other_advanced = false;
     const auto drive = [&](int lane) {
       // Lane 1 must get on while rank 0's first call on lane 0 waits for rank 1.
@@ -211,7 +211,8 @@ TEST_P(AllReduce, LanesProgressIndependently) {
         const AllReduceCase call = {.count = 5000 + turn + lane,
                                     .algorithm = kForcedAlgorithms[turn % 4]};
         const Options options = {.stream = (lane == 0 ? first : second).stream(), .lane = lane};
-        EXPECT_EQ(rigs[lane].run(call, options), "") << "lane " << lane << ", " << describe(call);
+        EXPECT_EQ(runners[lane].run(call, options), "")
+            << "lane " << lane << ", " << describe(call);
         if (lane == 1 && turn == 10) has_other_advanced = true;
       }
     };
@@ -225,10 +226,10 @@ TEST_P(AllReduce, LanesProgressIndependently) {
 }
 
 TEST_P(AllReduce, TwoStreamsOrThreadsOnOneLaneAreOrderedOrRefused) {
-  run(2, [](const Member& member, Workbench& first) {
-    Workbench second(first.group());
-    AllReduceRig earlier(first, 64 * kKiB);
-    AllReduceRig later(second, 64 * kKiB);
+  run(2, [](const Member& member, RankContext& first) {
+    RankContext second(first.group());
+    AllReduceRunner earlier(first, 64 * kKiB);
+    AllReduceRunner later(second, 64 * kKiB);
     const AllReduceCase call = {.count = 9001, .algorithm = Algorithm::staged};
     earlier.load(call);
     later.load(call);
@@ -241,15 +242,15 @@ TEST_P(AllReduce, TwoStreamsOrThreadsOnOneLaneAreOrderedOrRefused) {
     } else if (member.is(0)) {
       // Whichever thread comes first holds the lane, since rank 1 stays away.
       std::atomic<int> refusals = 0;
-      const auto contend = [&](const AllReduceRig& rig) {
+      const auto contend = [&](const AllReduceRunner& runner) {
         try {
-          rig.enqueue(call);
+          runner.enqueue(call);
           ADD_FAILURE() << "a call completed without rank 1";
         } catch (const Error& error) {
           if (matches(error, {.mentions = {"another thread", "lane 0"}})) ++refusals;
           first.group().abort();
         }
-        EXPECT_EQ(rig.check_untouched(), "");
+        EXPECT_EQ(runner.check_untouched(), "");
       };
       std::jthread other(contend, std::cref(later));
       contend(earlier);
@@ -267,11 +268,11 @@ TEST_P(HugeBuffers, AreRightOnBothSidesOf2To31And2To32) {
   static constexpr std::array kProbes = {0UL, k2To31 / 4 - 2, k2To31 / 2 - 2, kWords - 4};
   ::setenv("SYMMEM_NVSHMEM_ARENA", "4200M", 1);
   const Shared<std::atomic<bool>> is_short_of_memory;
-  const auto body = [&](const Member& member, Workbench& bench) {
+  const auto body = [&](const Member& member, RankContext& context) {
     Buffer<Word> buffer;
     for (int turn = 0; turn < 2; ++turn) {  // In turn, so that each sees what the other has left.
       try {
-        if (member.is(turn)) buffer = allocate(bench, kWords);
+        if (member.is(turn)) buffer = allocate(context, kWords);
       } catch (const Error& error) {
         EXPECT_TRUE(matches(error, {ErrorCode::out_of_memory}));
         *is_short_of_memory = true;
@@ -280,26 +281,26 @@ TEST_P(HugeBuffers, AreRightOnBothSidesOf2To31And2To32) {
     }
     if (*is_short_of_memory) GTEST_SKIP() << "there is no room for two buffers of 4 GiB";
 
-    const Window<Word> window = bench.group().rendezvous(buffer, bench.options());
+    const Window<Word> window = context.group().rendezvous(buffer, context.options());
     for (std::size_t probe = 0; probe < kProbes.size(); ++probe) {
-      write(bench, window.slice(kProbes[probe], 4).peer(member.next()), 1 << probe);
+      write(context, window.slice(kProbes[probe], 4).peer(member.next()), 1 << probe);
     }
-    barrier(bench.group(), bench.options());
+    barrier(context.group(), context.options());
     // As bytes, so that the count passes each boundary too.
     const auto bytes = buffer.as<std::uint8_t>();
     const auto reduce = [&](const Buffer<std::uint8_t>& part, Algorithm algorithm) {
-      all_reduce(bench.group(), part, part, ReduceOp::sum,
-                 {.stream = bench.stream(), .algorithm = algorithm});
+      all_reduce(context.group(), part, part, ReduceOp::sum,
+                 {.stream = context.stream(), .algorithm = algorithm});
     };
     reduce(bytes, Algorithm::two_shot);
     reduce(bytes, Algorithm::staged);
     reduce(bytes.slice(0, k2To31), Algorithm::one_shot);
     reduce(bytes.slice(2 * k2To31, 4096), Algorithm::two_shot);
-    bench.synchronize();
+    context.synchronize();
     const std::array<Words, 4> expected = {Words(4, 8), Words{16, 16, 8, 8}, Words{16, 16, 32, 32},
                                            Words(4, 64)};
     for (std::size_t probe = 0; probe < kProbes.size(); ++probe) {
-      EXPECT_EQ(read(bench, buffer.slice(kProbes[probe], 4)), expected[probe]) << probe;
+      EXPECT_EQ(read(context, buffer.slice(kProbes[probe], 4)), expected[probe]) << probe;
     }
   };
   run(2, body, kUnhurried);

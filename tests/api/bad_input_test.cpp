@@ -1,31 +1,32 @@
 #include <array>
 
 #include "api/fixture.hpp"
-#include "selftest/stage.hpp"
+#include "selftest/case_runner.hpp"
 
 namespace symmem::testing {
 namespace {
 
 using selftest::Memory;
-using selftest::Prop;
+using selftest::Operand;
 
 SYMMEM_API_SUITE(BadInput, !setup.is_time_sliced());
 
 /// Guarded operands for a rank of three, none of which a bad call may change.
 struct Kit {
   /// `table` holds `values`.
-  Kit(Workbench& bench, selftest::Stage& stage, const std::vector<std::int64_t>& values, bool odd)
-      : group(bench.group()),
-        options(bench.options()),
+  Kit(RankContext& context, selftest::CaseRunner& runner, const std::vector<std::int64_t>& values,
+      bool odd)
+      : group(context.group()),
+        options(context.options()),
         is_odd(odd),
-        scene(stage.next_scene()),
-        input(scene.add("input", Memory::symmetric, DataType::float32, 96)),
-        output(scene.add("output", Memory::symmetric, DataType::float32, 96)),
-        given(scene.add("table", Memory::ordinary, DataType::int64, values.size())),
-        result(scene.add("output's table", Memory::ordinary, DataType::int64, 12)) {
+        data(runner.next_data()),
+        input(data.add("input", Memory::symmetric, DataType::float32, 96)),
+        output(data.add("output", Memory::symmetric, DataType::float32, 96)),
+        given(data.add("table", Memory::ordinary, DataType::int64, values.size())),
+        result(data.add("output's table", Memory::ordinary, DataType::int64, 12)) {
     given.give(0, selftest::bytes_of(values));
-    input.give(0, scene.pattern(DataType::float32, group.rank()).elements(0, 96));
-    scene.load();
+    input.give(0, data.pattern(DataType::float32, group.rank()).elements(0, 96));
+    data.load();
   }
 
   [[nodiscard]] ArrayRef in(std::size_t count, std::size_t first = 0) const {
@@ -49,11 +50,11 @@ struct Kit {
   Options options;
   /// Whether this is the rank that differs.
   bool is_odd;
-  selftest::Scene scene;
-  Prop& input;
-  Prop& output;
-  Prop& given;
-  Prop& result;
+  selftest::CaseData data;
+  Operand& input;
+  Operand& output;
+  Operand& given;
+  Operand& result;
 };
 
 struct BadCall {
@@ -103,10 +104,10 @@ std::vector<BadCall> rejected_calls() {
        all_reduce_rms_norm(k.group, k.in(8), k.in(8, 4), {.weight = k.in(4, 50)}, k.options); }},
     {{"epsilon"}, [](const Kit& k) {
        all_reduce_rms_norm(k.group, k.in(8), k.out(8), {.weight = k.in(4, 50), .epsilon = -1}, k.options); }},
-    {{"pass the end"}, [](const Kit& k) { k.scene.window_of(k.output).slice(0, 31).put(0, k.in(8), k.options); }},
-    {{"pass the end"}, [](const Kit& k) { k.scene.window_of(k.input).slice(0, 31).get(0, k.out(8), k.options); }},
+    {{"pass the end"}, [](const Kit& k) { k.data.window_of(k.output).slice(0, 31).put(0, k.in(8), k.options); }},
+    {{"pass the end"}, [](const Kit& k) { k.data.window_of(k.input).slice(0, 31).get(0, k.out(8), k.options); }},
     {{"element 48"}, [](const Kit& k) {
-       const Window<std::byte> window = k.scene.window_of(k.output);
+       const Window<std::byte> window = k.data.window_of(k.output);
        window.put_with_signal(0, k.in(8), window.as<std::uint64_t>(), 48, Update::add, 1, k.options); }},
     {{"aligned"}, [](const Kit& k) { write_value(k.group, nullptr, 1, k.options); }},
   };
@@ -183,30 +184,30 @@ std::vector<BadCall> failing_calls() {
 // clang-format on
 
 TEST_P(BadInput, ThatEveryRankRejectsLeavesTheGroupWorking) {
-  run(3, [](const Member& member, Workbench& bench) {
-    selftest::Stage stage(bench, 64 * kKiB);
+  run(3, [](const Member& member, RankContext& context) {
+    selftest::CaseRunner runner(context, 64 * kKiB);
     for (const BadCall& row : rejected_calls()) {
-      Kit kit(bench, stage, row.table, false);
+      Kit kit(context, runner, row.table, false);
       member.meet();
       EXPECT_TRUE(rejects([&] { row.call(kit); }, row.mentions));
       member.meet();
-      EXPECT_EQ(kit.scene.check(), "") << row.mentions.front();
+      EXPECT_EQ(kit.data.check(), "") << row.mentions.front();
     }
-    expect_working(bench);
+    expect_working(context);
   });
 }
 
 TEST_P(BadInput, ThatOnlyTheRanksTogetherCanSeeFailsThemAllAndWritesNothing) {
   start(3, [](const Member& member) {
     for (const BadCall& row : failing_calls()) {
-      in_new_group(member, [&](const Member&, Workbench& bench) {
-        selftest::Stage stage(bench, 64 * kKiB);
-        Kit kit(bench, stage, member.is(1) ? row.odd_table : row.table, member.is(1));
+      in_new_group(member, [&](const Member&, RankContext& context) {
+        selftest::CaseRunner runner(context, 64 * kKiB);
+        Kit kit(context, runner, member.is(1) ? row.odd_table : row.table, member.is(1));
         member.meet();
         EXPECT_TRUE(
-            fails(bench, [&] { row.call(kit); }, {.code = row.code, .mentions = row.mentions}));
+            fails(context, [&] { row.call(kit); }, {.code = row.code, .mentions = row.mentions}));
         member.meet();
-        EXPECT_EQ(kit.scene.check(), "") << row.mentions.back();
+        EXPECT_EQ(kit.data.check(), "") << row.mentions.back();
       });
     }
   });

@@ -59,13 +59,13 @@ TEST_P(Conformance, HoldsWith1And2And3And5And8Ranks) {
 }
 
 TEST_P(HostConformance, NoticesWrongResultsAndOverruns) {
-  run(2, [](const Member&, Workbench& bench) {
-    AllReduceRig rig(bench, 64 * kKiB);
+  run(2, [](const Member&, RankContext& context) {
+    AllReduceRunner runner(context, 64 * kKiB);
     const auto verdict_on = [&](const AllReduceCase& actual_call) {
-      rig.load({});
-      rig.enqueue(actual_call);
-      EXPECT_NE(rig.check_untouched(), "");
-      return rig.check_result();
+      runner.load({});
+      runner.enqueue(actual_call);
+      EXPECT_NE(runner.check_untouched(), "");
+      return runner.check_result();
     };
     EXPECT_EQ(verdict_on({}), "");
     EXPECT_TRUE(verdict_on({.count = 999}).starts_with("output: 1 of 1000 elements differ"));
@@ -74,22 +74,22 @@ TEST_P(HostConformance, NoticesWrongResultsAndOverruns) {
   });
 }
 
-TEST_P(HostConformance, NoticesAWrongSceneAndAFalseClaim) {
-  run(2, [](const Member&, Workbench& bench) {
-    selftest::Stage stage(bench, 64 * kKiB);
-    const selftest::Trial honest =
-        selftest::trial_of({.operation = &selftest::routed_operations()[3],
-                            .algorithm = Algorithm::staged,
-                            .columns = 9});
+TEST_P(HostConformance, NoticesAWrongOperandAndAFalseClaim) {
+  run(2, [](const Member&, RankContext& context) {
+    selftest::CaseRunner runner(context, 64 * kKiB);
+    const selftest::TestCase honest =
+        selftest::case_of({.operation = &selftest::routed_operations()[3],
+                           .algorithm = Algorithm::staged,
+                           .columns = 9});
     const auto verdict_on = [&](Algorithm claim) {
-      selftest::Trial idle = honest;
-      idle.set_up = [&](selftest::Scene& scene) {
-        honest.set_up(scene);
-        scene.call = [claim](const Options&) { return claim; };
+      selftest::TestCase idle = honest;
+      idle.set_up = [&](selftest::CaseData& data) {
+        honest.set_up(data);
+        data.call = [claim](const Options&) { return claim; };
       };
-      return stage.run(idle);
+      return runner.run(idle);
     };
-    EXPECT_EQ(stage.run(honest), "");
+    EXPECT_EQ(runner.run(honest), "");
     EXPECT_TRUE(verdict_on(Algorithm::staged).starts_with("output: 18 of 18 elements differ"));
     EXPECT_EQ(verdict_on(Algorithm::packet), "it claims to have used packet");
   });
@@ -103,14 +103,14 @@ TEST_P(Multicast, RunsWhereverItCanAndConforms) {
     if (device_count() < member.size() || !has_multicast_support(member.device())) {
       GTEST_SKIP() << "multicast needs " << member.size() << " GPUs on an NVSwitch";
     }
-    in_new_group(member, [](const Member&, Workbench& bench) {
-      const Group& group = bench.group();
-      const Window<float> window = make_window(bench, 1024).as<float>();
+    in_new_group(member, [](const Member&, RankContext& context) {
+      const Group& group = context.group();
+      const Window<float> window = make_window(context, 1024).as<float>();
       ASSERT_TRUE(window.has_multicast_support()) << window.multicast_reason();
       const Buffer<float> whole = window.local().slice(0, 48);
       const Buffer<float> part = window.local().slice(512, 16);
-      const Buffer<float> ordinary = allocate(bench, 16).as<float>();
-      const Options options = {.stream = bench.stream(), .algorithm = Algorithm::multicast};
+      const Buffer<float> ordinary = allocate(context, 16).as<float>();
+      const Options options = {.stream = context.stream(), .algorithm = Algorithm::multicast};
       const std::vector used = {all_reduce(group, whole, whole, ReduceOp::sum, options),
                                 all_reduce(group, part, ordinary, ReduceOp::sum, options),
                                 reduce(group, part, ordinary, 1, ReduceOp::sum, options),
@@ -119,7 +119,7 @@ TEST_P(Multicast, RunsWhereverItCanAndConforms) {
                                 barrier(group, options)};
       EXPECT_EQ(used, std::vector(used.size(), Algorithm::multicast));
       EXPECT_EQ(all_reduce(group, part, part, ReduceOp::max, options), Algorithm::packet);
-      bench.synchronize();
+      context.synchronize();
       expect_conformance(group, Depth::full);
     });
   };
@@ -142,13 +142,13 @@ TEST_P(Simd, EveryLevelConforms) {
 }
 
 TEST_P(HostConformance, HoldsWithTheMostRanks) {
-  run(most_ranks(), [](const Member&, Workbench& bench) {
-    AllReduceRig rig(bench, 64 * kKiB);
+  run(most_ranks(), [](const Member&, RankContext& context) {
+    AllReduceRunner runner(context, 64 * kKiB);
     for (const Algorithm algorithm : selftest::kForcedAlgorithms) {
       const AllReduceCase call = {.count = 701, .algorithm = algorithm};
-      EXPECT_EQ(rig.run(call), "") << describe(call);
+      EXPECT_EQ(runner.run(call), "") << describe(call);
     }
-    expect_working(bench);
+    expect_working(context);
   });
 }
 
@@ -170,9 +170,9 @@ TEST_P(HostConformance, EightRanksProgressOnOneCore) {
 }
 
 TEST_P(Smoke, EveryKernelRuns) {
-  const auto body = [](const Member& member, Workbench& bench) {
-    const Window<Word> window = make_window(bench, 1);
-    AllReduceRig rig(bench, 64 * kKiB);
+  const auto body = [](const Member& member, RankContext& context) {
+    const Window<Word> window = make_window(context, 1);
+    AllReduceRunner runner(context, 64 * kKiB);
     for (const Algorithm algorithm : selftest::kForcedAlgorithms) {
       for (AllReduceCase call :
            {AllReduceCase{.type = DataType::float32},
@@ -183,27 +183,27 @@ TEST_P(Smoke, EveryKernelRuns) {
         call.count = 8001;
         call.algorithm = algorithm;
         call.max_blocks = 2;
-        EXPECT_EQ(rig.run(call), "") << describe(call);
+        EXPECT_EQ(runner.run(call), "") << describe(call);
       }
     }
-    EXPECT_TRUE(rejects([&] { rig.enqueue({.op = ReduceOp::bit_or}); }));
-    window.signal(member.next(), 1, bench.options());
-    window.wait(member.previous(), 1, bench.options());
-    window.barrier(0, bench.options());
-    barrier(bench.group(), bench.options());
-    bench.synchronize();
+    EXPECT_TRUE(rejects([&] { runner.enqueue({.op = ReduceOp::bit_or}); }));
+    window.signal(member.next(), 1, context.options());
+    window.wait(member.previous(), 1, context.options());
+    window.barrier(0, context.options());
+    barrier(context.group(), context.options());
+    context.synchronize();
   };
   run(3, body, kUnhurried);
 }
 
 TEST_P(Smoke, EveryOtherOperationRuns) {
-  const auto body = [](const Member&, Workbench& bench) {
+  const auto body = [](const Member&, RankContext& context) {
     for (const auto check :
          {selftest::check_collectives, selftest::check_tiles, selftest::check_messages,
           selftest::check_one_sided, selftest::check_splits, selftest::check_experts,
           selftest::check_norm}) {
       selftest::SectionResult section = {.name = "a quick section"};
-      check(bench, Depth::quick, section);
+      check(context, Depth::quick, section);
       expect_right(section);
     }
   };

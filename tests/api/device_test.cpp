@@ -40,10 +40,10 @@ constexpr std::size_t kPairs = 3000;
 /// Runs pass_around_ring: in the calling thread on the host, and as a kernel on a GPU.
 class Ring {
  public:
-  Ring(const Member& member, const Workbench& bench)
-      : bench_(bench),
-        window_(make_window(bench, 2 * kPairs + 6).slice(6, 2 * kPairs)),
-        completed_(allocate(bench, member.device().is_cuda() ? 3 : 1)) {
+  Ring(const Member& member, const RankContext& context)
+      : context_(context),
+        window_(make_window(context, 2 * kPairs + 6).slice(6, 2 * kPairs)),
+        completed_(allocate(context, member.device().is_cuda() ? 3 : 1)) {
     if (member.device().is_cuda()) kernel_ = load_kernel(member.device());
     member.meet();
   }
@@ -58,48 +58,48 @@ class Ring {
     } else {
       const cu::ContextScope scope(cu::Gpu::get(completed_.device().index()));
       std::array<void*, 1> parameters = {&job};
-      SYMMEM_CU(cuLaunchKernel, kernel_, completed_.size(), 1, 1, 96, 1, 1, 0, bench_.stream(),
+      SYMMEM_CU(cuLaunchKernel, kernel_, completed_.size(), 1, 1, 96, 1, 1, 0, context_.stream(),
                 parameters.data(), nullptr);
     }
-    EXPECT_EQ(read(bench_, completed_), Words(completed_.size(), expected));
+    EXPECT_EQ(read(context_, completed_), Words(completed_.size(), expected));
   }
 
  private:
-  const Workbench& bench_;
+  const RankContext& context_;
   Window<Word> window_;
   Buffer<Word> completed_;
   cu::Function kernel_ = nullptr;
 };
 
 TEST_P(UserKernel, PassesDataAroundARing) {
-  run(3, [](const Member& member, Workbench& bench) {
+  run(3, [](const Member& member, RankContext& context) {
     if (is_fake(member.device())) GTEST_SKIP() << "the fake driver runs no user's kernel";
-    const Ring ring(member, bench);
+    const Ring ring(member, context);
     const int rounds = 200;
-    ring.run(rounds, rounds, bench.options());
-    bench.synchronize();
+    ring.run(rounds, rounds, context.options());
+    context.synchronize();
     Words expected;
     for (std::size_t pair = 0; pair < kPairs; ++pair) {
       expected.push_back(member.previous() + rounds - 1);
       expected.push_back(member.previous() * rounds + rounds * (rounds - 1) / 2);
     }
-    EXPECT_EQ(read(bench, ring.window().local()), expected);
+    EXPECT_EQ(read(context, ring.window().local()), expected);
   });
 }
 
 TEST_P(UserKernel, EndTheKernelAndReachTheCheck) {
-  run(2, [](const Member& member, Workbench& bench) {
+  run(2, [](const Member& member, RankContext& context) {
     if (is_fake(member.device())) GTEST_SKIP() << "the fake driver runs no user's kernel";
-    const Ring ring(member, bench);
-    const auto check = [&] { bench.group().check(); };
+    const Ring ring(member, context);
+    const auto check = [&] { context.group().check(); };
     if (member.is(0)) {
-      ring.run(1, 0, briefly(bench));
+      ring.run(1, 0, briefly(context));
       EXPECT_TRUE(raises(check, {ErrorCode::timeout, 1, {"wait", "100 ms"}}));
       check();
-      ring.run(1, 0, bench.options(), ring.window().channels());
+      ring.run(1, 0, context.options(), ring.window().channels());
     } else {
       wait_until([&] { return raises(check, {ErrorCode::invalid_argument}); });
-      ring.run(1, 0, bench.options(), 100);
+      ring.run(1, 0, context.options(), 100);
     }
     EXPECT_TRUE(raises(check, {ErrorCode::invalid_argument, 0, {"channel"}}));
   });

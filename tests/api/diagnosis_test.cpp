@@ -24,16 +24,16 @@ SYMMEM_API_SUITE(Logs, setup.in_processes() && setup.backend <= Backend::cuda);
 SYMMEM_API_SUITE(Profilers, setup.in_processes() && !setup.on_gpu());
 
 TEST_P(Timeouts, NameEveryAbsentRankAndWhatEachLastDid) {
-  run(4, [](const Member& member, Workbench& bench) {
-    const Group& group = bench.group();
-    const Window<Word> window = make_window(bench, 1000);
+  run(4, [](const Member& member, RankContext& context) {
+    const Group& group = context.group();
+    const Window<Word> window = make_window(context, 1000);
     const Buffer<Word> buffer = window.local();
     member.meet();
-    barrier(group, bench.options());
-    broadcast(group, buffer.slice(0, 10), 0, bench.options());
-    if (member.is(1)) window.signal(2, 5, bench.options());
-    if (member.is(3)) send(group, buffer.slice(0, 4), 0, bench.options());
-    bench.synchronize();
+    barrier(group, context.options());
+    broadcast(group, buffer.slice(0, 10), 0, context.options());
+    if (member.is(1)) window.signal(2, 5, context.options());
+    if (member.is(3)) send(group, buffer.slice(0, 4), 0, context.options());
+    context.synchronize();
     member.meet();
     const ExpectedError expected = {
         ErrorCode::timeout,
@@ -43,9 +43,9 @@ TEST_P(Timeouts, NameEveryAbsentRankAndWhatEachLastDid) {
          "rank 1: collective 2 (broadcast, 10 x int32), then signal (peer 2, channel 5)",
          "rank 3: collective 2 (broadcast, 10 x int32), then send (peer 0, 16 B)"}};
     if (member.number() % 2 == 0) {
-      const Options options = {.stream = bench.stream(), .timeout = 5 * kBriefly};
+      const Options options = {.stream = context.stream(), .timeout = 5 * kBriefly};
       EXPECT_TRUE(fails(
-          bench, [&] { all_reduce(group, buffer, buffer, ReduceOp::sum, options); }, expected));
+          context, [&] { all_reduce(group, buffer, buffer, ReduceOp::sum, options); }, expected));
     }
     member.meet();
     EXPECT_TRUE(raises([&] { group.check(); }, expected));
@@ -53,26 +53,26 @@ TEST_P(Timeouts, NameEveryAbsentRankAndWhatEachLastDid) {
 }
 
 TEST_P(ReplayedTimeouts, NameEveryAbsentRank) {
-  run(3, [](const Member& member, Workbench& bench) {
-    const Options options = {.stream = bench.stream(), .timeout = 10 * kBriefly};
-    const selftest::Graph graph = bench.capture([&] { barrier(bench.group(), options); });
+  run(3, [](const Member& member, RankContext& context) {
+    const Options options = {.stream = context.stream(), .timeout = 10 * kBriefly};
+    const selftest::Graph graph = context.capture([&] { barrier(context.group(), options); });
     member.meet();
-    for (int replay = 0; replay < (member.is(0) ? 9 : 3); ++replay) bench.replay(graph);
-    if (!member.is(0)) return bench.synchronize();
-    EXPECT_TRUE(raises([&] { bench.synchronize(); },
+    for (int replay = 0; replay < (member.is(0) ? 9 : 3); ++replay) context.replay(graph);
+    if (!member.is(0)) return context.synchronize();
+    EXPECT_TRUE(raises([&] { context.synchronize(); },
                        {ErrorCode::timeout, {}, {"ranks 1, 2 did not arrive"}}));
   });
 }
 
 TEST_P(HostTimeouts, ShowRanksThatWaitForEachOtherInDifferentCalls) {
-  run(3, [](const Member& member, Workbench& bench) {
-    const Window<Word> window = make_window(bench, 1);
+  run(3, [](const Member& member, RankContext& context) {
+    const Window<Word> window = make_window(context, 1);
     window.barrier();
     const Options soon = {.timeout = 5 * kBriefly};
     const auto wait = [&] {
       if (member.is(0)) window.barrier(2, soon);
-      if (member.is(1)) barrier(bench.group());
-      if (member.is(2)) make_window(bench, 1);
+      if (member.is(1)) barrier(context.group());
+      if (member.is(2)) make_window(context, 1);
     };
     EXPECT_TRUE(raises(wait, {ErrorCode::timeout,
                               1,
@@ -83,10 +83,10 @@ TEST_P(HostTimeouts, ShowRanksThatWaitForEachOtherInDifferentCalls) {
 }
 
 TEST_P(HostTimeouts, OfARendezvousSayWhatEachLaneLastDid) {
-  const auto body = [](const Member& member, Workbench& bench) {
-    barrier(bench.group(), {.lane = 1});
+  const auto body = [](const Member& member, RankContext& context) {
+    barrier(context.group(), {.lane = 1});
     if (member.is(1)) return;
-    EXPECT_TRUE(raises([&] { bench.group().rendezvous(allocate(bench, 1), briefly(bench)); },
+    EXPECT_TRUE(raises([&] { context.group().rendezvous(allocate(context, 1), briefly(context)); },
                        {ErrorCode::timeout,
                         1,
                         {"rank 0: rendezvous on lane 0, and collective 1 (barrier) on lane 1",
@@ -101,14 +101,15 @@ std::string errors_of_a_short_life(const Member& member) {
   const detail::UniqueFd file(::memfd_create("errors", 0));
   ::dup2(file.get(), STDERR_FILENO);
   {
-    const Workbench bench(member.join({.name = "tp"}));
-    const Window<Word> window = make_window(bench, 100);
-    expect_sum(bench, window.local());
-    window.barrier(0, bench.options());
-    bench.synchronize();
-    EXPECT_TRUE(rejects([&] { broadcast(bench.group(), window.local(), -1, bench.options()); }));
+    const RankContext context(member.join({.name = "tp"}));
+    const Window<Word> window = make_window(context, 100);
+    expect_sum(context, window.local());
+    window.barrier(0, context.options());
+    context.synchronize();
+    EXPECT_TRUE(
+        rejects([&] { broadcast(context.group(), window.local(), -1, context.options()); }));
     member.meet();
-    bench.group().abort("enough");
+    context.group().abort("enough");
   }
   ::dup2(original.get(), STDERR_FILENO);
   std::array<char, 16384> text{};

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "api/fixture.hpp"
-#include "selftest/scene.hpp"
+#include "selftest/case_data.hpp"
 
 namespace symmem::testing {
 namespace {
@@ -16,10 +16,10 @@ using Table = std::vector<std::int64_t>;
 
 SYMMEM_API_SUITE(Experts, !setup.in_processes());
 
-Table read_table(const Workbench& bench, const Buffer<std::int64_t>& buffer) {
+Table read_table(const RankContext& context, const Buffer<std::int64_t>& buffer) {
   Table table(buffer.size());
-  copy(bench.group(), buffer, table, bench.options());
-  bench.synchronize();
+  copy(context.group(), buffer, table, context.options());
+  context.synchronize();
   return table;
 }
 
@@ -36,28 +36,28 @@ TEST_P(Experts, TablesAreLaidOutAsInPyTorch) {
       Tables{{0, 7, 1, 4},
              {Table{2, 1, 3, 4, 0, 2, 3, 6}, {2, 1, 3, 4, 0, 2, 8, 11}},
              {0, 7, 1, 4, 0, 0, 7, 8}}};
-  run(2, [&](const Member& member, Workbench& bench) {
-    const Group& group = bench.group();
+  run(2, [&](const Member& member, RankContext& context) {
+    const Group& group = context.group();
     const Tables& own = by_rank[member.number()];
     Words rows(member.is(0) ? 10 : 12);
     std::iota(rows.begin(), rows.end(), 100 * member.number());
-    const Buffer<Word> input = allocate(bench, rows.size());
-    const Buffer<Word> routed = allocate(bench, 20);
-    const Buffer<Word> restored = allocate(bench, rows.size());
-    const auto tables = group.allocate<std::int64_t>(20, bench.stream());
-    bench.upload(input.data(), bytes_of(rows));
-    bench.upload(tables.data(), bytes_of(own.splits));
+    const Buffer<Word> input = allocate(context, rows.size());
+    const Buffer<Word> routed = allocate(context, 20);
+    const Buffer<Word> restored = allocate(context, rows.size());
+    const auto tables = group.allocate<std::int64_t>(20, context.stream());
+    context.upload(input.data(), bytes_of(rows));
+    context.upload(tables.data(), bytes_of(own.splits));
     member.meet();
     for (const std::size_t align : {1, 8}) {
-      write(bench, restored, -1);
+      write(context, restored, -1);
       all_to_all_vdev_2d(group, {input, rows.size(), 1}, {routed, 20, 1}, tables.slice(0, 4),
-                         tables.slice(4, 8), align, bench.options());
+                         tables.slice(4, 8), align, context.options());
       all_to_all_vdev_2d_offset(group, {routed, 20, 1}, {restored, rows.size(), 1},
-                                tables.slice(4, 8), tables.slice(12, 8), bench.options());
-      bench.synchronize();
-      EXPECT_EQ(read_table(bench, tables.slice(4, 8)), own.dispatched[align / 8]);
-      EXPECT_EQ(read_table(bench, tables.slice(12, 8)), own.combined);
-      EXPECT_EQ(read(bench, restored), rows);
+                                tables.slice(4, 8), tables.slice(12, 8), context.options());
+      context.synchronize();
+      EXPECT_EQ(read_table(context, tables.slice(4, 8)), own.dispatched[align / 8]);
+      EXPECT_EQ(read_table(context, tables.slice(12, 8)), own.combined);
+      EXPECT_EQ(read(context, restored), rows);
     }
   });
 }
@@ -88,33 +88,33 @@ std::vector<std::byte> dense_layer(std::span<const std::byte> tokens, const Word
   return from_floats(totals, kLayer.type);
 }
 
-void run_own_experts(const Workbench& bench, const Table& table, std::byte* rows) {
-  const std::size_t ranks = bench.group().size();
-  const std::size_t first_expert = bench.group().rank() * kLayer.experts / ranks;
+void run_own_experts(const RankContext& context, const Table& table, std::byte* rows) {
+  const std::size_t ranks = context.group().size();
+  const std::size_t first_expert = context.group().rank() * kLayer.experts / ranks;
   for (std::size_t index = 0; index < kLayer.experts; ++index) {
     std::byte* start = rows + table[kLayer.experts + index] * kRowBytes;
-    bench.upload(start, apply_expert(first_expert + index / ranks,
-                                     bench.download(start, table[index] * kRowBytes)));
+    context.upload(start, apply_expert(first_expert + index / ranks,
+                                       context.download(start, table[index] * kRowBytes)));
   }
 }
 
 TEST_P(Experts, DispatchAndCombineMatchADenseLayer) {
-  const auto body = [](const Member& member, Workbench& bench) {
-    const Group& group = bench.group();
+  const auto body = [](const Member& member, RankContext& context) {
+    const Group& group = context.group();
     const std::size_t entries = kLayer.max_tokens * kLayer.top_k;
     const std::size_t count = kLayer.max_tokens * kLayer.hidden;
-    const ExpertExchange exchange(group, kLayer, bench.options());
+    const ExpertExchange exchange(group, kLayer, context.options());
     // Symmetric and enough for an even load, and ordinary and enough for any.
     const auto even =
         group
-            .rendezvous(group.allocate<std::byte>(entries * 3 / 2 * kRowBytes, bench.stream()),
-                        bench.options())
+            .rendezvous(group.allocate<std::byte>(entries * 3 / 2 * kRowBytes, context.stream()),
+                        context.options())
             .local();
-    const auto any = bench.allocate((entries * group.size() + kLayer.experts * 4) * kRowBytes);
-    const auto tokens = group.allocate<BFloat16>(count, bench.stream());
-    const auto output = group.allocate<BFloat16>(count, bench.stream());
-    const auto weights = group.allocate<float>(entries, bench.stream());
-    const Buffer<Word> ids = allocate(bench, entries);
+    const auto any = context.allocate((entries * group.size() + kLayer.experts * 4) * kRowBytes);
+    const auto tokens = group.allocate<BFloat16>(count, context.stream());
+    const auto output = group.allocate<BFloat16>(count, context.stream());
+    const auto weights = group.allocate<float>(entries, context.stream());
+    const Buffer<Word> ids = allocate(context, entries);
     member.meet();
 
     std::mt19937 random(member.number());
@@ -129,19 +129,20 @@ TEST_P(Experts, DispatchAndCombineMatchADenseLayer) {
       if (is_to_one_expert) std::ranges::fill(chosen, 200);
       const auto given = selftest::generate({kLayer.type, count, random()}, 0);
       const auto gates = selftest::generate({DataType::float32, entries, random()}, 0);
-      bench.upload(tokens.data(), given);
-      bench.upload(weights.data(), gates);
-      bench.upload(ids.data(), bytes_of(chosen));
+      context.upload(tokens.data(), given);
+      context.upload(weights.data(), gates);
+      context.upload(ids.data(), bytes_of(chosen));
 
       const std::span<std::byte> memory = is_to_one_expert ? any : std::span<std::byte>(even);
       const MatrixRef rows({memory.data(), memory.size() / sizeof(BFloat16), kLayer.type},
                            memory.size() / kRowBytes, kLayer.hidden);
-      exchange.dispatch({tokens, kLayer.max_tokens, kLayer.hidden}, ids, rows, bench.options());
-      bench.synchronize();
-      run_own_experts(bench, read_table(bench, exchange.splits_offsets()), memory.data());
-      exchange.combine(rows, weights, {output, kLayer.max_tokens, kLayer.hidden}, bench.options());
-      bench.synchronize();
-      EXPECT_EQ(selftest::compare(bench.download(output.data(), output.size_bytes()),
+      exchange.dispatch({tokens, kLayer.max_tokens, kLayer.hidden}, ids, rows, context.options());
+      context.synchronize();
+      run_own_experts(context, read_table(context, exchange.splits_offsets()), memory.data());
+      exchange.combine(rows, weights, {output, kLayer.max_tokens, kLayer.hidden},
+                       context.options());
+      context.synchronize();
+      EXPECT_EQ(selftest::compare(context.download(output.data(), output.size_bytes()),
                                   dense_layer(given, chosen, to_floats(gates, DataType::float32)),
                                   sizeof(BFloat16)),
                 "");

@@ -63,23 +63,23 @@ TEST_P(Failures, AnAbsentRankIsNamedAndTheOthersRegroup) {
   start(3, [](const Member& member) {
     for (const Wait& wait : {kBarrier, kAllReduce, kWindowBarrier}) {
       SCOPED_TRACE(wait.name);
-      in_new_group(member, [&](const Member&, Workbench& bench) {
-        const Group& group = bench.group();
-        const Window<Word> window = make_window(bench, kMiB / 4, 5);
+      in_new_group(member, [&](const Member&, RankContext& context) {
+        const Group& group = context.group();
+        const Window<Word> window = make_window(context, kMiB / 4, 5);
         const ExpectedError cause = {ErrorCode::timeout, 1, {wait.name, "rank 1", "300 ms"}};
         member.meet();
         if (!member.is(1)) {
-          const Options options = {.stream = bench.stream(), .timeout = 3 * kBriefly};
+          const Options options = {.stream = context.stream(), .timeout = 3 * kBriefly};
           EXPECT_TRUE(fails(
-              bench, [&] { wait.call(group, window, options); }, cause));
+              context, [&] { wait.call(group, window, options); }, cause));
         }
         member.meet();
         // The absent rank too learns the first cause, and the device still works.
         EXPECT_TRUE(raises([&] { group.check(); }, cause));
         for (const Wait& later : {kRendezvous, kAllReduce, kSignalWait}) {
-          EXPECT_TRUE(raises([&] { later.call(group, window, bench.options()); }, cause));
+          EXPECT_TRUE(raises([&] { later.call(group, window, context.options()); }, cause));
         }
-        EXPECT_EQ(read(bench, window.local()), Words(window.size(), 5));
+        EXPECT_EQ(read(context, window.local()), Words(window.size(), 5));
         member.meet();
         if (!member.is(1)) expect_working(group.subgroup(all_but_rank_one(group)));
       });
@@ -101,9 +101,9 @@ TEST_P(Endings, AbortOrCloseEndsEveryWait) {
           EXPECT_TRUE(matches(error, cause));
           ++callbacks;
         };
-        const auto body = [&](const Member&, Workbench& bench) {
-          const Group& group = bench.group();
-          const Window<Word> window = make_window(bench, 100);
+        const auto body = [&](const Member&, RankContext& context) {
+          const Group& group = context.group();
+          const Window<Word> window = make_window(context, 100);
           member.meet();
           const std::jthread ender([&] {
             sleep_ms(10);
@@ -112,7 +112,7 @@ TEST_P(Endings, AbortOrCloseEndsEveryWait) {
           });
           if (member.is(1)) return;
           EXPECT_TRUE(fails(
-              bench, [&] { wait.call(group, window, bench.options()); }, cause));
+              context, [&] { wait.call(group, window, context.options()); }, cause));
           wait_until([&] { return callbacks > 0; });
         };
         in_new_group(member, body, {.on_failure = on_failure});
@@ -150,40 +150,40 @@ TEST_P(Disagreements, MakeAllRaiseAndWriteNothing) {
     for (const Row& row : rows) {
       const int odd_rank = turn++ % 3;
       SCOPED_TRACE(describe(row.odd) + " on rank " + std::to_string(odd_rank));
-      in_new_group(member, [&](const Member&, Workbench& bench) {
-        AllReduceRig rig(bench, kMiB);
+      in_new_group(member, [&](const Member&, RankContext& context) {
+        AllReduceRunner runner(context, kMiB);
         const AllReduceCase call = member.is(odd_rank) ? row.odd : row.usual;
-        rig.load(call);
-        EXPECT_TRUE(fails(bench, [&] { rig.enqueue(call); },
+        runner.load(call);
+        EXPECT_TRUE(fails(context, [&] { runner.enqueue(call); },
                           {.code = ErrorCode::mismatch, .mentions = row.mentions}));
         member.meet();
-        EXPECT_EQ(rig.check_untouched(), "");
+        EXPECT_EQ(runner.check_untouched(), "");
       });
     }
   });
 }
 
 TEST_P(Disagreements, OverTheOperationMakeAllRaise) {
-  run(2, [](const Member& member, Workbench& bench) {
-    const Window<Word> window = make_window(bench, 100, 5);
+  run(2, [](const Member& member, RankContext& context) {
+    const Window<Word> window = make_window(context, 100, 5);
     const Wait& own = member.is(0) ? kBarrier : kAllReduce;
-    EXPECT_TRUE(fails(bench, [&] { own.call(bench.group(), window, bench.options()); },
+    EXPECT_TRUE(fails(context, [&] { own.call(context.group(), window, context.options()); },
                       {.code = ErrorCode::mismatch, .mentions = {"barrier", "all_reduce"}}));
-    EXPECT_EQ(read(bench, window.local()), Words(100, 5));
+    EXPECT_EQ(read(context, window.local()), Words(100, 5));
   });
 }
 
 TEST_P(Disagreements, OverARejectedCallNeverPairItsSuccessor) {
-  run(3, [](const Member& member, Workbench& bench) {
-    AllReduceRig rig(bench, 64 * kKiB);
-    rig.load({});
+  run(3, [](const Member& member, RankContext& context) {
+    AllReduceRunner runner(context, 64 * kKiB);
+    runner.load({});
     if (member.is(1)) {
-      EXPECT_TRUE(rejects([&] { rig.enqueue({.op = ReduceOp::bit_or}); }));
+      EXPECT_TRUE(rejects([&] { runner.enqueue({.op = ReduceOp::bit_or}); }));
     }
-    EXPECT_TRUE(fails(bench, [&] { rig.enqueue({}); },
+    EXPECT_TRUE(fails(context, [&] { runner.enqueue({}); },
                       {.code = ErrorCode::mismatch, .mentions = {"rejected"}}));
     member.meet();
-    EXPECT_EQ(rig.check_untouched(), "");
+    EXPECT_EQ(runner.check_untouched(), "");
   });
 }
 
@@ -193,8 +193,8 @@ void die_in_turn(const Member& member, void (*before_death)()) {
   for (const Wait& wait : {kRendezvous, kBarrier, kAllReduce, kWindowBarrier, kSignalWait}) {
     SCOPED_TRACE(wait.name);
     {
-      const Workbench bench(group);
-      const Window<Word> window = make_window(bench, kMiB / 4);
+      const RankContext context(group);
+      const Window<Word> window = make_window(context, kMiB / 4);
       std::jthread killer;
       if (group.rank() == 1) {
         before_death();
@@ -206,8 +206,8 @@ void die_in_turn(const Member& member, void (*before_death)()) {
       }
       const auto repeat = [&] {
         while (true) {
-          wait.call(group, window, bench.options());
-          bench.synchronize();
+          wait.call(group, window, context.options());
+          context.synchronize();
         }
       };
       EXPECT_TRUE(raises(repeat, {ErrorCode::peer_lost, 1, {"rank 1"}}));
@@ -237,13 +237,13 @@ TEST_P(Deaths, AreNotHiddenByForkedWorkers) {
 
 TEST_P(Stops, AreAnErrorOnlyPastTheDeadline) {
   const Shared<std::atomic<pid_t>> sleeper;
-  run(2, [&](const Member& member, Workbench& bench) {
-    const Buffer<Word> buffer = make_window(bench, 1000).local();
+  run(2, [&](const Member& member, RankContext& context) {
+    const Buffer<Word> buffer = make_window(context, 1000).local();
     if (member.is(1)) *sleeper = ::getpid();
     member.meet();
     if (member.is(1)) {
       const auto repeat = [&] {
-        while (true) expect_sum(bench, buffer);
+        while (true) expect_sum(context, buffer);
       };
       EXPECT_TRUE(raises(repeat, {ErrorCode::timeout, 1}));
       return;
@@ -253,17 +253,17 @@ TEST_P(Stops, AreAnErrorOnlyPastTheDeadline) {
       sleep_ms(200);
       ::kill(*sleeper, SIGCONT);
     });
-    for (int call = 0; call < 10; ++call) expect_sum(bench, buffer);
+    for (int call = 0; call < 10; ++call) expect_sum(context, buffer);
     waker.join();
 
     ::kill(*sleeper, SIGSTOP);
     const auto repeat = [&] {
       while (true) {
-        write(bench, buffer, 1);
+        write(context, buffer, 1);
         all_reduce(
-            bench.group(), buffer, buffer, ReduceOp::sum,
-            {.stream = bench.stream(), .timeout = kBriefly, .algorithm = Algorithm::two_shot});
-        bench.synchronize();
+            context.group(), buffer, buffer, ReduceOp::sum,
+            {.stream = context.stream(), .timeout = kBriefly, .algorithm = Algorithm::two_shot});
+        context.synchronize();
       }
     };
     EXPECT_TRUE(raises(repeat, {ErrorCode::timeout, 1, {"rank 1"}}));
@@ -273,7 +273,7 @@ TEST_P(Stops, AreAnErrorOnlyPastTheDeadline) {
 
 TEST_P(HostProcesses, CtrlCEndsAWaitButAHandledSignalDoesNot) {
   const Shared<std::atomic<pid_t>> waiter;
-  const auto body = [&](const Member& member, Workbench& bench) {
+  const auto body = [&](const Member& member, RankContext& context) {
     std::signal(SIGINT, SIG_DFL);
     std::signal(SIGALRM, [](int) {});
     if (member.is(1)) *waiter = ::getpid();
@@ -282,11 +282,11 @@ TEST_P(HostProcesses, CtrlCEndsAWaitButAHandledSignalDoesNot) {
       sleep_ms(2);
       ::kill(*waiter, SIGALRM);
     }
-    expect_working(bench);
-    if (member.is(1)) barrier(bench.group());
+    expect_working(context);
+    if (member.is(1)) barrier(context.group());
     sleep_ms(20);
     ::kill(*waiter, SIGINT);
-    wait_until([&] { return raises([&] { bench.group().check(); }, {ErrorCode::peer_lost, 1}); });
+    wait_until([&] { return raises([&] { context.group().check(); }, {ErrorCode::peer_lost, 1}); });
     ::_exit(EXIT_SUCCESS);
   };
   run(2, body, {.dies_by_signal = {{1, SIGINT}}});

@@ -99,67 +99,68 @@ void ApiTest::run(int size, const Body& body, const ProcessOptions& options) {
 }
 
 void ApiTest::in_new_group(const Member& member, const Body& body, const GroupOptions& options) {
-  Workbench bench(member.join(options));
+  RankContext context(member.join(options));
   member.meet();
-  body(member, bench);
+  body(member, context);
   member.meet();
 }
 
-::testing::AssertionResult fails(const Workbench& bench, const std::function<void()>& call,
+::testing::AssertionResult fails(const RankContext& context, const std::function<void()>& call,
                                  const ExpectedError& expected) {
   const auto call_and_wait = [&] {
     call();
-    if (bench.group().device().is_cuda()) bench.synchronize();
+    if (context.group().device().is_cuda()) context.synchronize();
   };
   return raises(call_and_wait, expected);
 }
 
-Options briefly(const Workbench& bench) {
-  return {.stream = bench.stream(), .timeout = kBriefly};
+Options briefly(const RankContext& context) {
+  return {.stream = context.stream(), .timeout = kBriefly};
 }
 
-Buffer<Word> allocate(const Workbench& bench, std::size_t count) {
-  return bench.group().allocate<Word>(count, bench.stream());
+Buffer<Word> allocate(const RankContext& context, std::size_t count) {
+  return context.group().allocate<Word>(count, context.stream());
 }
 
-Window<Word> make_window(const Workbench& bench, std::size_t count, Word value) {
-  const Buffer<Word> buffer = allocate(bench, count);
-  write(bench, buffer, value);
-  return bench.group().rendezvous(buffer, bench.options());
+Window<Word> make_window(const RankContext& context, std::size_t count, Word value) {
+  const Buffer<Word> buffer = allocate(context, count);
+  write(context, buffer, value);
+  return context.group().rendezvous(buffer, context.options());
 }
 
-void write(const Workbench& bench, std::span<Word> destination, Word value) {
+void write(const RankContext& context, std::span<Word> destination, Word value) {
   const Words words(destination.size(), value);
-  bench.upload(destination.data(), std::as_bytes(std::span(words)));
+  context.upload(destination.data(), std::as_bytes(std::span(words)));
 }
 
-Words read(const Workbench& bench, std::span<const Word> source) {
+Words read(const RankContext& context, std::span<const Word> source) {
   Words words(source.size());
-  std::ranges::copy(bench.download(source.data(), source.size_bytes()),
+  std::ranges::copy(context.download(source.data(), source.size_bytes()),
                     std::as_writable_bytes(std::span(words)).begin());
   return words;
 }
 
-void expect_sum(const Workbench& bench, const Buffer<Word>& buffer, Algorithm algorithm) {
-  const Group& group = bench.group();
-  write(bench, buffer, group.rank() + 1);
+void expect_sum(const RankContext& context, const Buffer<Word>& buffer, Algorithm algorithm) {
+  const Group& group = context.group();
+  write(context, buffer, group.rank() + 1);
   all_reduce(group, buffer, buffer, ReduceOp::sum,
-             {.stream = bench.stream(), .algorithm = algorithm});
-  bench.synchronize();
-  EXPECT_EQ(read(bench, buffer), Words(buffer.size(), group.size() * (group.size() + 1) / 2));
+             {.stream = context.stream(), .algorithm = algorithm});
+  context.synchronize();
+  EXPECT_EQ(read(context, buffer), Words(buffer.size(), group.size() * (group.size() + 1) / 2));
 }
 
-void expect_working(const Workbench& bench) {
+void expect_working(const RankContext& context) {
   // A pool of its own: the test may have used the group's differently on each rank.
-  const Group& group = bench.group();
+  const Group& group = context.group();
   const Pool pool(PoolOptions{.device = group.device(), .backend = group.backend()});
-  const auto window = group.rendezvous(pool.allocate<Word>(300, bench.stream()), bench.options());
-  window.barrier(0, bench.options());
-  expect_sum(bench, window.local());
+  const auto window =
+      group.rendezvous(pool.allocate<Word>(300, context.stream()), context.options());
+  window.barrier(0, context.options());
+  expect_sum(context, window.local());
 }
 
 void expect_working(const Group& group) {
-  expect_working(Workbench(group));
+  expect_working(RankContext(group));
 }
 
 }  // namespace symmem::testing

@@ -14,19 +14,19 @@
 #include "harness/raises.hpp"
 #include "harness/ranks.hpp"
 #include "harness/shared.hpp"
-#include "selftest/all_reduce_rig.hpp"
-#include "selftest/workbench.hpp"
+#include "selftest/all_reduce_runner.hpp"
+#include "selftest/rank_context.hpp"
 
 // Test names end in the backend and the hosting, as in Windows.Name/cuda_threads.
 //
 // Ranks that are threads on one GPU must not allocate or free while a peer's kernel waits for them,
-// so tests set up first, meet, and only then start collectives. See Workbench.
+// so tests set up first, meet, and only then start collectives. See RankContext.
 namespace symmem::testing {
 
 using selftest::AllReduceCase;
-using selftest::AllReduceRig;
+using selftest::AllReduceRunner;
 using selftest::Placement;
-using selftest::Workbench;
+using selftest::RankContext;
 
 inline constexpr std::size_t kKiB = 1024;
 inline constexpr std::size_t kMiB = 1024 * kKiB;
@@ -85,7 +85,7 @@ class Member : public Rank {
 
 class ApiTest : public ::testing::TestWithParam<Setup> {
  protected:
-  using Body = std::function<void(const Member&, Workbench&)>;
+  using Body = std::function<void(const Member&, RankContext&)>;
 
   /// Starts the ranks under a watchdog, or skips the test if the backend is unavailable.
   static void start(int size, const std::function<void(const Member&)>& body,
@@ -98,27 +98,27 @@ class ApiTest : public ::testing::TestWithParam<Setup> {
 };
 
 /// Like raises(), but also for an error that a GPU reports only once it is synchronised.
-::testing::AssertionResult fails(const Workbench& bench, const std::function<void()>& call,
+::testing::AssertionResult fails(const RankContext& context, const std::function<void()>& call,
                                  const ExpectedError& expected);
 
-/// The bench's options with a timeout of kBriefly.
-Options briefly(const Workbench& bench);
+/// The context's options with a timeout of kBriefly.
+Options briefly(const RankContext& context);
 
 using Word = std::int32_t;
 using Words = std::vector<Word>;
 
-Buffer<Word> allocate(const Workbench& bench, std::size_t count);
+Buffer<Word> allocate(const RankContext& context, std::size_t count);
 /// Collective: the window of a new buffer that is full of `value`.
-Window<Word> make_window(const Workbench& bench, std::size_t count, Word value = 0);
+Window<Word> make_window(const RankContext& context, std::size_t count, Word value = 0);
 /// Both wait for the stream.
-void write(const Workbench& bench, std::span<Word> destination, Word value);
-Words read(const Workbench& bench, std::span<const Word> source);
+void write(const RankContext& context, std::span<Word> destination, Word value);
+Words read(const RankContext& context, std::span<const Word> source);
 
 /// Collective: checks that an all-reduce on the buffer is exact.
-void expect_sum(const Workbench& bench, const Buffer<Word>& buffer,
+void expect_sum(const RankContext& context, const Buffer<Word>& buffer,
                 Algorithm algorithm = Algorithm::two_shot);
 /// Collective: checks a rendezvous, a barrier and an all-reduce.
-void expect_working(const Workbench& bench);
+void expect_working(const RankContext& context);
 void expect_working(const Group& group);
 
 }  // namespace symmem::testing

@@ -99,8 +99,8 @@ TEST_P(Groups, ManyGetThroughManyRendezvousWithRandomDelays) {
   start(
       4,
       [](const Member& member) {
-        const Workbench bench(member.join());
-        const Group& world = bench.group();
+        const RankContext context(member.join());
+        const Group& world = context.group();
         std::minstd_rand plan(7);  // The same on all ranks.
         std::minstd_rand delays(member.number() + 1);
         std::vector<std::optional<Group>> groups(member.device().is_cuda() ? 10 : 50);
@@ -115,11 +115,11 @@ TEST_P(Groups, ManyGetThroughManyRendezvousWithRandomDelays) {
           const std::optional<Group>& group = groups[plan() % groups.size()];
           if (!group) continue;
           if (delays() % 16 == 0) sleep_ms(1);
-          const Buffer<Word> buffer = allocate(bench, 1);
-          write(bench, buffer, 10 * turn + group->rank());
-          windows.push_back(group->rendezvous(buffer, bench.options()));
+          const Buffer<Word> buffer = allocate(context, 1);
+          write(context, buffer, 10 * turn + group->rank());
+          windows.push_back(group->rendezvous(buffer, context.options()));
           for (int peer = 0; peer < group->size(); ++peer) {
-            ASSERT_EQ(read(bench, windows.back().peer(peer)), Words{10 * turn + peer});
+            ASSERT_EQ(read(context, windows.back().peer(peer)), Words{10 * turn + peer});
           }
         }
         member.meet();

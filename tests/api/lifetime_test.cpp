@@ -26,25 +26,25 @@ SYMMEM_API_SUITE(HostResources, setup.in_processes() && !setup.on_gpu());
 
 TEST_P(Lifetime, AWindowOutlivesThePeersBufferAndGroup) {
   start(2, [](const Member& member) {
-    std::optional<Workbench> bench(member.join());
-    std::optional window = make_window(*bench, 1000, 40 + member.number());
+    std::optional<RankContext> context(member.join());
+    std::optional window = make_window(*context, 1000, 40 + member.number());
     if (member.is(0)) {
       window.reset();
-      bench->group().pool().trim();
-      bench.reset();
+      context->group().pool().trim();
+      context.reset();
       return;
     }
     member.meet();
     sleep_ms(50);  // For the peer's process to end too.
-    EXPECT_EQ(read(*bench, window->peer(0)), Words(1000, 40));
-    bench->group().close();
-    EXPECT_EQ(read(*bench, window->peer(0)), Words(1000, 40));
+    EXPECT_EQ(read(*context, window->peer(0)), Words(1000, 40));
+    context->group().close();
+    EXPECT_EQ(read(*context, window->peer(0)), Words(1000, 40));
   });
 }
 
 TEST_P(Teardown, WorksInEveryOrder) {
   start(2, [](const Member& member) {
-    const Workbench keeper(member.join());  // Its stream outlives the buffers.
+    const RankContext keeper(member.join());  // Its stream outlives the buffers.
     std::array order = {0, 1, 2, 3};
     do {
       SCOPED_TRACE(::testing::PrintToString(order));
@@ -70,24 +70,24 @@ TEST_P(Teardown, WorksInEveryOrder) {
 }
 
 TEST_P(Teardown, AClosedGroupRefusesWorkAndMayBeClosedAgain) {
-  run(2, [](const Member& member, Workbench& bench) {
-    const Group& group = bench.group();
-    const Window<Word> window = make_window(bench, 100, 21);
+  run(2, [](const Member& member, RankContext& context) {
+    const Group& group = context.group();
+    const Window<Word> window = make_window(context, 100, 21);
     const Buffer<Word> buffer = window.local();
     if (member.is(1)) sleep_ms(20);
-    all_reduce(group, buffer, buffer, ReduceOp::sum, bench.options());
+    all_reduce(group, buffer, buffer, ReduceOp::sum, context.options());
     group.close();
     group.close();
     const auto expect_refused = [](const std::function<void()>& call) {
       EXPECT_TRUE(rejects(call, {"closed"}));
     };
-    expect_refused([&] { all_reduce(group, buffer, buffer, ReduceOp::sum, bench.options()); });
-    expect_refused([&] { barrier(group, bench.options()); });
-    expect_refused([&] { group.rendezvous(buffer, bench.options()); });
-    expect_refused([&] { window.signal(0, 0, bench.options()); });
-    expect_refused([&] { window.barrier(0, bench.options()); });
+    expect_refused([&] { all_reduce(group, buffer, buffer, ReduceOp::sum, context.options()); });
+    expect_refused([&] { barrier(group, context.options()); });
+    expect_refused([&] { group.rendezvous(buffer, context.options()); });
+    expect_refused([&] { window.signal(0, 0, context.options()); });
+    expect_refused([&] { window.barrier(0, context.options()); });
     expect_refused([&] { static_cast<void>(group.subgroup(std::array{0, 1})); });
-    EXPECT_EQ(read(bench, buffer), Words(100, 42));
+    EXPECT_EQ(read(context, buffer), Words(100, 42));
     expect_working(member.join());
   });
 }
@@ -102,8 +102,8 @@ TEST_P(Exits, NeedNoCloseAndAForkedChildDisturbsNothing) {
       window.reset();
       group.reset();
     });
-    const Workbench bench(*group);
-    expect_sum(bench, window->local());
+    const RankContext context(*group);
+    expect_sum(context, window->local());
     member.meet();
     std::exit(EXIT_SUCCESS);  // With `bench` still holding the group.
   });
@@ -148,9 +148,9 @@ TEST_P(Exits, OfAllRanksByAKillLeaveNothingThatHasAName) {
   const auto body = [&](const Member& member) {
     ::setenv("SYMMEM_JOB", job.c_str(), 1);
     const std::set<std::string> before = held_files();
-    const Workbench bench(member.join());
-    const Window<Word> window = make_window(bench, 100);
-    expect_sum(bench, window.local());
+    const RankContext context(member.join());
+    const Window<Word> window = make_window(context, 100);
+    expect_sum(context, window.local());
     const std::set<std::string> after = held_files();
     EXPECT_GT(after.size(), before.size());
     for (const std::string& file : after) {

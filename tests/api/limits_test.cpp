@@ -41,33 +41,35 @@ TEST_P(Limits, OnLanesChannelsAndNamesAreExact) {
 }
 
 TEST_P(Limits, OnSizesAndMessagesRefuseBeforeAnyAccess) {
-  run(2, [](const Member& member, Workbench& bench) {
-    const Group& group = bench.group();
+  run(2, [](const Member& member, RankContext& context) {
+    const Group& group = context.group();
     Word word = 5;
     const ArrayRef endless(&word, (std::size_t{1} << 48) + 1, DataType::uint8);
     const std::vector<std::string> mentions = {"281474976710657", "2^48"};
     EXPECT_TRUE(rejects([&] { all_reduce(group, endless, endless); }, mentions));
     EXPECT_TRUE(rejects([&] { send(group, endless, member.next()); }, mentions));
     EXPECT_TRUE(rejects([&] { receive(group, endless, member.next()); }, mentions));
-    EXPECT_TRUE(raises([&] { allocate(bench, std::size_t{1} << 60); }, {ErrorCode::out_of_memory}));
+    EXPECT_TRUE(
+        raises([&] { allocate(context, std::size_t{1} << 60); }, {ErrorCode::out_of_memory}));
     EXPECT_EQ(word, 5);
-    expect_working(bench);
+    expect_working(context);
   });
 }
 
 TEST_P(Limits, OnColumnsAndExpertsAreExact) {
-  run(2, [](const Member&, Workbench& bench) {
+  run(2, [](const Member&, RankContext& context) {
     const auto normalise = [&](std::size_t columns) {
       const std::vector<float> weight(columns, 3);
       std::vector<float> row(columns, 2);
-      all_reduce_rms_norm(bench.group(), row, row, {.weight = weight, .epsilon = 0});
+      all_reduce_rms_norm(context.group(), row, row, {.weight = weight, .epsilon = 0});
       EXPECT_EQ(row, weight);
     };
     normalise(32'768);
     EXPECT_TRUE(rejects([&] { normalise(32'769); }, {"32769", "1 to 32768"}));
 
     const auto prepare = [&](std::size_t experts) {
-      ExpertExchange(bench.group(), {.experts = experts, .top_k = 1, .hidden = 4, .max_tokens = 1});
+      ExpertExchange(context.group(),
+                     {.experts = experts, .top_k = 1, .hidden = 4, .max_tokens = 1});
     };
     prepare(4096);
     EXPECT_TRUE(rejects([&] { prepare(4098); }, {"4098", "up to 4096"}));

@@ -83,27 +83,27 @@ TEST_P(Pools, PickTheSameBlocksWhateverTheOrderOfFreeing) {
 
 TEST_P(Pools, ServeSeveralThreadsAtOnce) {
   start(1, [](const Member& member) {
-    const Workbench bench(member.join());
+    const RankContext context(member.join());
     const auto churn = [&](int seed) {
       std::minstd_rand random(seed);
       std::array<Buffer<Word>, 4> held;
       for (int turn = 0; turn < 200; ++turn) {
         Buffer<Word>& buffer = held[random() % held.size()];
-        ASSERT_EQ(read(bench, buffer), Words(buffer.size(), seed));
-        buffer = allocate(bench, random() % 20'000);
-        write(bench, buffer, seed);
+        ASSERT_EQ(read(context, buffer), Words(buffer.size(), seed));
+        buffer = allocate(context, random() % 20'000);
+        write(context, buffer, seed);
       }
     };
     std::vector<std::jthread> threads;
     for (const int seed : {1, 2, 3}) threads.emplace_back(run_reporting_exceptions, churn, seed);
     threads.clear();
-    EXPECT_EQ(bench.group().pool().statistics().used_bytes, 0);
+    EXPECT_EQ(context.group().pool().statistics().used_bytes, 0);
   });
 }
 
 TEST_P(GpuPools, ReuseABlockInStreamOrder) {
-  run(2, [](const Member& member, Workbench& first) {
-    const Workbench second(first.group());
+  run(2, [](const Member& member, RankContext& first) {
+    const RankContext second(first.group());
     const Window<Word> gate = make_window(first, 1000, 1);
     std::optional<Buffer<Word>> buffer = allocate(first, 1000);
     member.meet();
@@ -127,39 +127,40 @@ TEST_P(GpuPools, ReuseABlockInStreamOrder) {
 }
 
 TEST_P(PooledBuffers, AreAllocatedWithoutWaitingForAPeer) {
-  run(2, [](const Member& member, Workbench& bench) {
-    if (member.is(1)) barrier(bench.group(), bench.options());
+  run(2, [](const Member& member, RankContext& context) {
+    if (member.is(1)) barrier(context.group(), context.options());
     if (member.is(0)) sleep_ms(20);
-    const Buffer<Word> buffer = allocate(bench, kMiB);
-    if (member.is(0)) barrier(bench.group(), bench.options());
-    bench.synchronize();
+    const Buffer<Word> buffer = allocate(context, kMiB);
+    if (member.is(0)) barrier(context.group(), context.options());
+    context.synchronize();
 
     if (member.is(1)) {
-      EXPECT_TRUE(raises([&] { allocate(bench, kMiB * kMiB * 16); }, {ErrorCode::out_of_memory}));
+      EXPECT_TRUE(raises([&] { allocate(context, kMiB * kMiB * 16); }, {ErrorCode::out_of_memory}));
     }
-    bench.group().rendezvous(buffer, bench.options());
-    expect_sum(bench, buffer);
-    expect_sum(bench, make_window(bench, 1000).local());
+    context.group().rendezvous(buffer, context.options());
+    expect_sum(context, buffer);
+    expect_sum(context, make_window(context, 1000).local());
   });
 }
 
 TEST_P(PooledBuffers, KeepTheirRendezvousWhenAllocatedAgain) {
-  run(2, [](const Member& member, Workbench& bench) {
-    const Word* const peers = make_window(bench, 1000).peer(member.next()).data();
+  run(2, [](const Member& member, RankContext& context) {
+    const Word* const peers = make_window(context, 1000).peer(member.next()).data();
     // One rank at a time, which only a local look-up survives.
     std::optional<Window<Word>> window;
     for (int turn = 0; turn < 2; ++turn) {
-      if (member.is(turn)) window = bench.group().rendezvous(allocate(bench, 1000), briefly(bench));
+      if (member.is(turn))
+        window = context.group().rendezvous(allocate(context, 1000), briefly(context));
       member.meet();
     }
     EXPECT_EQ(window->peer(member.next()).data(), peers);
-    expect_sum(bench, window->local());
+    expect_sum(context, window->local());
 
     // Until that look-up, the new buffer is ordinary memory.
     window.reset();
-    const Buffer<Word> buffer = allocate(bench, 1000);
-    EXPECT_TRUE(rejects([&] { expect_sum(bench, buffer); }, {"symmetric"}));
-    expect_sum(bench, buffer, Algorithm::automatic);
+    const Buffer<Word> buffer = allocate(context, 1000);
+    EXPECT_TRUE(rejects([&] { expect_sum(context, buffer); }, {"symmetric"}));
+    expect_sum(context, buffer, Algorithm::automatic);
   });
 }
 
@@ -189,13 +190,13 @@ TEST_P(HostPools, ServeACachedWindowWithNoSystemCallAndNoPeer) {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   GTEST_SKIP() << "a sanitizer makes system calls of its own";
 #endif
-  run(2, [](const Member& member, Workbench& bench) {
+  run(2, [](const Member& member, RankContext& context) {
     const std::optional<bool> control = runs_without_system_calls([] { ::getppid(); });
     if (!control) GTEST_SKIP() << "there is no seccomp filter here";
     ASSERT_FALSE(*control);
-    make_window(bench, 1000);
+    make_window(context, 1000);
     const auto cycle = [&] {
-      for (int turn = 0; turn < 1000; ++turn) bench.group().rendezvous(allocate(bench, 1000));
+      for (int turn = 0; turn < 1000; ++turn) context.group().rendezvous(allocate(context, 1000));
     };
     // One rank at a time, which no exchange would survive.
     for (int turn = 0; turn < 2; ++turn) {
@@ -205,20 +206,20 @@ TEST_P(HostPools, ServeACachedWindowWithNoSystemCallAndNoPeer) {
       }
     }
     member.meet();
-    expect_sum(bench, make_window(bench, 1000).local());
+    expect_sum(context, make_window(context, 1000).local());
   });
 }
 
 /// Allocates a buffer, and returns whether a peer's view and a sum were exact; else it was refused.
-bool is_exact_or_mismatch(const Member& member, const Workbench& bench, Word mark,
+bool is_exact_or_mismatch(const Member& member, const RankContext& context, Word mark,
                           std::vector<Window<Word>>& windows) {
   try {
-    const Window<Word>& window = windows.emplace_back(make_window(bench, 1000, mark));
-    window.barrier(0, bench.options());
-    bench.synchronize();
-    EXPECT_EQ(read(bench, window.peer(member.next())), Words(1000, mark));
-    window.barrier(0, bench.options());
-    expect_sum(bench, window.local());
+    const Window<Word>& window = windows.emplace_back(make_window(context, 1000, mark));
+    window.barrier(0, context.options());
+    context.synchronize();
+    EXPECT_EQ(read(context, window.peer(member.next())), Words(1000, mark));
+    window.barrier(0, context.options());
+    expect_sum(context, window.local());
     return true;
   } catch (const Error& error) {
     EXPECT_TRUE(matches(error, {ErrorCode::mismatch}));
@@ -250,17 +251,17 @@ TEST_P(PooledBuffers, ThatDriftApartAreExactOrFailAllRanks) {
     for (const Drift& drift : kDrifts) {
       SCOPED_TRACE(drift.name);
       std::atomic<int>& exact = (*exact_ranks)[&drift - kDrifts];
-      in_new_group(member, [&](const Member&, Workbench& bench) {
+      in_new_group(member, [&](const Member&, RankContext& context) {
         Windows windows;
-        for (const Word mark : {1, 2, 3}) windows.push_back(make_window(bench, 1000, mark));
+        for (const Word mark : {1, 2, 3}) windows.push_back(make_window(context, 1000, mark));
         if (member.is(1)) {
-          drift.apply(windows, bench.group().pool());
+          drift.apply(windows, context.group().pool());
         } else {
           windows.erase(windows.begin(),
                         drift.others_free_all ? windows.end() : windows.begin() + 1);
         }
         member.meet();
-        if (is_exact_or_mismatch(member, bench, 4, windows)) ++exact;
+        if (is_exact_or_mismatch(member, context, 4, windows)) ++exact;
       });
       // The order of freeing alone is no drift.
       EXPECT_TRUE(exact == 3 || (exact == 0 && &drift != kDrifts)) << exact << " ranks were exact";

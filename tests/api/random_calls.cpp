@@ -8,13 +8,13 @@
 
 namespace symmem::testing {
 
+using selftest::RankContext;
 using selftest::Root;
 using selftest::RoutedOperation;
-using selftest::Workbench;
 
-RandomCalls::RandomCalls(Workbench& bench, std::uint64_t seed, std::size_t largest_block)
-    : bench_(bench),
-      group_(bench.group()),
+RandomCalls::RandomCalls(RankContext& context, std::uint64_t seed, std::size_t largest_block)
+    : context_(context),
+      group_(context.group()),
       rank_(group_.rank()),
       ranks_(group_.size()),
       largest_block_(largest_block),
@@ -31,11 +31,11 @@ RandomCalls::RandomCalls(Workbench& bench, std::uint64_t seed, std::size_t large
   }
   for (Buffer<float>* buffer :
        {&table_, &log_, &normed_, &inputs_[0], &inputs_[1], &outputs_[0], &outputs_[1]}) {
-    *buffer = group_.allocate<float>(room_, bench.stream());
+    *buffer = group_.allocate<float>(room_, context.stream());
   }
-  group_.rendezvous(inputs_[0], bench.options());
-  group_.rendezvous(outputs_[0], bench.options());
-  bench.upload(table_.data(), selftest::bytes_of(tables_[rank_]));
+  group_.rendezvous(inputs_[0], context.options());
+  group_.rendezvous(outputs_[0], context.options());
+  context.upload(table_.data(), selftest::bytes_of(tables_[rank_]));
 }
 
 void RandomCalls::make_one() {
@@ -44,7 +44,7 @@ void RandomCalls::make_one() {
   start_ = draw(4000);
   input_ = inputs_[draw(2)].slice(draw(3), room_ - 3);
   output_ = outputs_[draw(2)].slice(draw(3), room_ - 3);
-  options_ = bench_.options();
+  options_ = context_.options();
   options_.max_blocks = static_cast<int>(draw(4));
   if (draw(4) == 0) options_.algorithm = Algorithm::staged;
   if (draw(200) == rank_) std::this_thread::sleep_for(std::chrono::microseconds(300));
@@ -62,13 +62,13 @@ void RandomCalls::make_one() {
 }
 
 void RandomCalls::check() {
-  bench_.synchronize();
+  context_.synchronize();
   check_log();
 }
 
 void RandomCalls::check_log() {
   const auto expected = selftest::bytes_of(expected_);
-  EXPECT_EQ(selftest::compare(bench_.download(log_.data(), expected.size()), expected, 4), "");
+  EXPECT_EQ(selftest::compare(context_.download(log_.data(), expected.size()), expected, 4), "");
   expected_.clear();
   unchecked_ = 0;
 }
@@ -78,9 +78,10 @@ void RandomCalls::around(std::size_t given, const Buffer<float>& output, Call ca
   const Buffer<float> input = input_.slice(0, given);
   copy(group_, table_.slice(start_, given), input, options_);
   call(input);
-  if (output.data() != input.data()) bench_.fill(input.data(), input.size_bytes(), std::byte{0xFF});
+  if (output.data() != input.data())
+    context_.fill(input.data(), input.size_bytes(), std::byte{0xFF});
   copy(group_, output, log_.slice(expected_.size(), output.size()), options_);
-  bench_.fill(output.data(), output.size_bytes(), std::byte{0xFF});
+  context_.fill(output.data(), output.size_bytes(), std::byte{0xFF});
 }
 
 void RandomCalls::expect(const std::vector<float>& table, std::size_t first) {

@@ -8,8 +8,8 @@
 
 #include <symmem/symmem.hpp>
 
+#include "selftest/rank_context.hpp"
 #include "selftest/routed_cases.hpp"
-#include "selftest/workbench.hpp"
 
 namespace symmem::testing {
 
@@ -18,7 +18,7 @@ namespace symmem::testing {
 class RandomCalls {
  public:
   /// Collective, with the same values on every rank. `largest_block` is in elements, at least 9001.
-  RandomCalls(selftest::Workbench& bench, std::uint64_t seed, std::size_t largest_block);
+  RandomCalls(selftest::RankContext& context, std::uint64_t seed, std::size_t largest_block);
 
   void make_one();
   /// Synchronises, then check_log().
@@ -38,7 +38,7 @@ class RandomCalls {
   void call_with_counts();
   void call_norm();
 
-  selftest::Workbench& bench_;
+  selftest::RankContext& context_;
   const Group& group_;
   std::size_t rank_;
   std::size_t ranks_;

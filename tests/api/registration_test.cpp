@@ -10,60 +10,60 @@ SYMMEM_API_SUITE(Registrations, !setup.is_time_sliced());
 SYMMEM_API_SUITE(GraphRegistrations, setup.on_gpu() && !setup.in_processes());
 
 /// Each such buffer takes a segment of its own.
-Buffer<Word> allocate_mib(const Pool& pool, const Workbench& bench, std::size_t count = 2) {
-  return pool.allocate<Word>(count * kMiB / sizeof(Word), bench.stream());
+Buffer<Word> allocate_mib(const Pool& pool, const RankContext& context, std::size_t count = 2) {
+  return pool.allocate<Word>(count * kMiB / sizeof(Word), context.stream());
 }
 
 /// Collective: checks what the group says of the buffer, and how a collective treats it.
-void expect_registered(const Workbench& bench, const Buffer<Word>& buffer,
+void expect_registered(const RankContext& context, const Buffer<Word>& buffer,
                        std::optional<Registration> registration) {
-  EXPECT_EQ(bench.group().registration_of(buffer.data()), registration);
-  EXPECT_EQ(bench.group().registration_of(buffer.end() - 1), registration);
+  EXPECT_EQ(context.group().registration_of(buffer.data()), registration);
+  EXPECT_EQ(context.group().registration_of(buffer.end() - 1), registration);
   const Buffer<Word> part = buffer.slice(buffer.size() - 1000, 1000);
-  if (registration == Registration::symmetric) return expect_sum(bench, part);
-  EXPECT_TRUE(rejects([&] { expect_sum(bench, part); }, {"symmetric"}));
-  expect_sum(bench, part, Algorithm::automatic);
+  if (registration == Registration::symmetric) return expect_sum(context, part);
+  EXPECT_TRUE(rejects([&] { expect_sum(context, part); }, {"symmetric"}));
+  expect_sum(context, part, Algorithm::automatic);
 }
 
 TEST_P(Registrations, CoverThePoolsOwnSegmentsUntilUndone) {
-  run(2, [](const Member& member, Workbench& bench) {
-    const Group& group = bench.group();
+  run(2, [](const Member& member, RankContext& context) {
+    const Group& group = context.group();
     const Pool pool = member.make_pool();
-    const Buffer<Word> earlier = allocate_mib(pool, bench);
-    const Buffer<Word> foreign = allocate_mib(member.make_pool(), bench);
+    const Buffer<Word> earlier = allocate_mib(pool, context);
+    const Buffer<Word> foreign = allocate_mib(member.make_pool(), context);
     EXPECT_TRUE(rejects([&] { group.sync_pool(pool); }, {"not registered"}));
     group.register_pool(pool, Registration::symmetric);
     EXPECT_TRUE(rejects([&] { group.register_pool(pool, Registration::local); }, {"already"}));
-    expect_registered(bench, earlier, Registration::symmetric);
-    expect_registered(bench, foreign, std::nullopt);
+    expect_registered(context, earlier, Registration::symmetric);
+    expect_registered(context, foreign, std::nullopt);
 
     group.deregister_pool(pool);
-    expect_registered(bench, earlier, std::nullopt);
+    expect_registered(context, earlier, std::nullopt);
     EXPECT_TRUE(rejects([&] { group.deregister_pool(pool); }, {"not registered"}));
     group.register_pool(pool, Registration::local);
-    expect_registered(bench, earlier, Registration::local);
+    expect_registered(context, earlier, Registration::local);
     member.meet();
   });
 }
 
 TEST_P(Registrations, TakeDeferredSegmentsAtTheNextCollectiveStep) {
-  run(2, [](const Member& member, Workbench& bench) {
-    const Group& group = bench.group();
+  run(2, [](const Member& member, RankContext& context) {
+    const Group& group = context.group();
     const Pool pool = member.make_pool();
     group.register_pool(pool, Registration::symmetric);
     const std::array<std::function<void()>, 3> steps = {[&] { group.sync_pool(pool); },
-                                                        [&] { bench.meet_on_host(); },
+                                                        [&] { context.meet_on_host(); },
                                                         [&] { group.reserve(pool, kMiB); }};
     std::vector<Buffer<Word>> buffers;
     for (const auto& step : steps) {
       // One rank at a time, which only a local allocation survives.
       for (int turn = 0; turn < 2; ++turn) {
-        if (member.is(turn)) buffers.push_back(allocate_mib(pool, bench));
+        if (member.is(turn)) buffers.push_back(allocate_mib(pool, context));
         member.meet();
       }
-      expect_registered(bench, buffers.back(), std::nullopt);
+      expect_registered(context, buffers.back(), std::nullopt);
       step();
-      expect_registered(bench, buffers.back(), Registration::symmetric);
+      expect_registered(context, buffers.back(), Registration::symmetric);
     }
     member.meet();
 
@@ -75,25 +75,25 @@ TEST_P(Registrations, TakeDeferredSegmentsAtTheNextCollectiveStep) {
 }
 
 TEST_P(Registrations, TakeImmediateSegmentsAsTheyAreMadeUnderTheDeadline) {
-  run(2, [](const Member& member, Workbench& bench) {
+  run(2, [](const Member& member, RankContext& context) {
     const Pool pool = member.make_pool();
-    bench.group().register_pool(pool, Registration::symmetric, NewSegments::immediate,
-                                {.timeout = 10 * kBriefly});
-    const Buffer<Word> buffer = allocate_mib(pool, bench);
-    expect_registered(bench, buffer, Registration::symmetric);
+    context.group().register_pool(pool, Registration::symmetric, NewSegments::immediate,
+                                  {.timeout = 10 * kBriefly});
+    const Buffer<Word> buffer = allocate_mib(pool, context);
+    expect_registered(context, buffer, Registration::symmetric);
     member.meet();
-    EXPECT_TRUE(raises([&] { allocate_mib(pool, bench, member.is(0) ? 4 : 6); },
+    EXPECT_TRUE(raises([&] { allocate_mib(pool, context, member.is(0) ? 4 : 6); },
                        {.code = ErrorCode::mismatch, .mentions = {"4 MiB", "6 MiB"}}));
     if (member.is(0)) {
-      EXPECT_TRUE(raises([&] { allocate_mib(pool, bench, 8); }, {ErrorCode::timeout, 1}));
+      EXPECT_TRUE(raises([&] { allocate_mib(pool, context, 8); }, {ErrorCode::timeout, 1}));
     }
     member.meet();
   });
 }
 
 TEST_P(Registrations, OfOnePoolDifferByGroup) {
-  run(2, [](const Member& member, Workbench& first) {
-    const Workbench second(member.join({.name = "second"}));
+  run(2, [](const Member& member, RankContext& first) {
+    const RankContext second(member.join({.name = "second"}));
     const Pool pool = member.make_pool();
     first.group().register_pool(pool, Registration::symmetric);
     second.group().register_pool(pool, Registration::local);
@@ -124,25 +124,25 @@ TEST_P(Registrations, OfDifferentSegmentsFailAllRanksAndShowTheDifference) {
       {{{{2}, {2, 2}}}, {"1 segment", "2 segments"}},
       {{{{2}, {4}}}, {"2 MiB", "4 MiB"}},
       {{{{2, 4}, {4, 2}}}, {"2 MiB new, 4 MiB new", "4 MiB new, 2 MiB new"}}};
-  run(2, [&](const Member& member, Workbench& bench) {
-    const Group& group = bench.group();
+  run(2, [&](const Member& member, RankContext& context) {
+    const Group& group = context.group();
     for (const Drift& drift : drifts) {
       const Pool pool = member.make_pool();
       group.register_pool(pool, Registration::symmetric);
       std::vector<Buffer<Word>> buffers;
       for (const std::size_t size : drift.sizes[member.number()]) {
-        buffers.push_back(allocate_mib(pool, bench, size));
+        buffers.push_back(allocate_mib(pool, context, size));
       }
       const ExpectedError difference = {.code = ErrorCode::mismatch, .mentions = drift.mentions};
       EXPECT_TRUE(raises([&] { group.sync_pool(pool); }, difference));
-      expect_registered(bench, buffers.front(), std::nullopt);
+      expect_registered(context, buffers.front(), std::nullopt);
       group.deregister_pool(pool);
       EXPECT_TRUE(raises([&] { group.register_pool(pool, Registration::symmetric); }, difference));
     }
     const auto mode = member.is(0) ? Registration::symmetric : Registration::local;
     EXPECT_TRUE(raises([&] { group.register_pool(member.make_pool(), mode); },
                        {.code = ErrorCode::mismatch, .mentions = {"symmetric", "local"}}));
-    expect_working(bench);
+    expect_working(context);
   });
 }
 
@@ -150,48 +150,49 @@ TEST_P(Registrations, OfBlocksAtDifferentPlacesFailAllRanksAndWriteNothing) {
   start(2, [](const Member& member) {
     // Neighbours in a segment, and the starts of two segments.
     for (const std::size_t count : {std::size_t{1000}, kMiB / 2}) {
-      in_new_group(member, [&](const Member&, Workbench& bench) {
+      in_new_group(member, [&](const Member&, RankContext& context) {
         const Pool pool = member.make_pool();
-        const std::array blocks = {pool.allocate<Word>(count, bench.stream()),
-                                   pool.allocate<Word>(count, bench.stream())};
-        for (const Buffer<Word>& block : blocks) write(bench, block, 5);
-        bench.group().register_pool(pool, Registration::symmetric);
+        const std::array blocks = {pool.allocate<Word>(count, context.stream()),
+                                   pool.allocate<Word>(count, context.stream())};
+        for (const Buffer<Word>& block : blocks) write(context, block, 5);
+        context.group().register_pool(pool, Registration::symmetric);
         const Buffer<Word>& own = blocks[member.number()];
         EXPECT_TRUE(fails(
-            bench, [&] { all_reduce(bench.group(), own, own, ReduceOp::sum, bench.options()); },
+            context,
+            [&] { all_reduce(context.group(), own, own, ReduceOp::sum, context.options()); },
             {.code = ErrorCode::mismatch, .mentions = {"input buffer", "symmetric address"}}));
         member.meet();
-        for (const Buffer<Word>& block : blocks) EXPECT_EQ(read(bench, block), Words(count, 5));
+        for (const Buffer<Word>& block : blocks) EXPECT_EQ(read(context, block), Words(count, 5));
       });
     }
   });
 }
 
 TEST_P(GraphRegistrations, ReserveLetsACaptureAllocateSymmetricMemory) {
-  run(2, [](const Member& member, Workbench& bench) {
-    const Group& group = bench.group();
+  run(2, [](const Member& member, RankContext& context) {
+    const Group& group = context.group();
     const Pool pool = member.make_pool();
-    const Buffer<Word> data = allocate(bench, 400'000);
+    const Buffer<Word> data = allocate(context, 400'000);
     group.register_pool(pool, Registration::symmetric);
     group.reserve(pool, 4 * kMiB);
     const std::size_t segments = pool.statistics().segments;
     std::vector<Buffer<Word>> held;
-    const selftest::Graph graph = bench.capture([&] {
-      held = {pool.allocate<Word>(10, bench.stream()),
-              pool.allocate<Word>(data.size(), bench.stream())};
-      copy(group, data, held[1], bench.options());
+    const selftest::Graph graph = context.capture([&] {
+      held = {pool.allocate<Word>(10, context.stream()),
+              pool.allocate<Word>(data.size(), context.stream())};
+      copy(group, data, held[1], context.options());
       // two_shot refuses memory that is not symmetric.
       all_reduce(group, held[1], held[1], ReduceOp::sum,
-                 {.stream = bench.stream(), .algorithm = Algorithm::two_shot});
-      copy(group, held[1], data, bench.options());
+                 {.stream = context.stream(), .algorithm = Algorithm::two_shot});
+      copy(group, held[1], data, context.options());
     });
     EXPECT_EQ(pool.statistics().segments, segments);
     member.meet();
     for (const Word value : {1, 20}) {
-      write(bench, data, value + member.number());
-      bench.replay(graph);
-      bench.synchronize();
-      EXPECT_EQ(read(bench, data), Words(data.size(), 2 * value + 1));
+      write(context, data, value + member.number());
+      context.replay(graph);
+      context.synchronize();
+      EXPECT_EQ(read(context, data), Words(data.size(), 2 * value + 1));
     }
     member.meet();
   });

@@ -21,9 +21,9 @@ std::vector<int> members_of(const Group& group) {
 }
 
 TEST_P(Shrinking, EndsThePeersWaitsAndLeavesOutARankThatHasClosed) {
-  run(3, [](const Member& member, Workbench& bench) {
-    const Group& group = bench.group();
-    const Window<Word> window = make_window(bench, 1);
+  run(3, [](const Member& member, RankContext& context) {
+    const Group& group = context.group();
+    const Window<Word> window = make_window(context, 1);
     member.meet();
     if (member.is(1)) {
       group.close();
@@ -31,7 +31,7 @@ TEST_P(Shrinking, EndsThePeersWaitsAndLeavesOutARankThatHasClosed) {
       return;
     }
     if (member.is(2)) {
-      EXPECT_TRUE(fails(bench, [&] { window.wait(0, 0, bench.options()); },
+      EXPECT_TRUE(fails(context, [&] { window.wait(0, 0, context.options()); },
                         {ErrorCode::aborted, 0, {"shrinking"}}));
     }
     EXPECT_TRUE(rejects([&] { static_cast<void>(group.shrink(Duration(0))); }, {"patience"}));
@@ -44,8 +44,8 @@ TEST_P(Shrinking, EndsThePeersWaitsAndLeavesOutARankThatHasClosed) {
 }
 
 TEST_P(Shrinking, LeavesOutARankThatHangsAndTellsItSo) {
-  run(3, [](const Member& member, Workbench& bench) {
-    const Group& group = bench.group();
+  run(3, [](const Member& member, RankContext& context) {
+    const Group& group = context.group();
     if (!member.is(0)) {
       const Group smaller = group.shrink(5 * kBriefly);
       EXPECT_EQ(members_of(smaller), (std::vector{1, 2}));
@@ -84,18 +84,18 @@ TEST_P(HostShrinking, WorksWithTheMostRanks) {
 }
 
 TEST_P(HostShrinking, IsEndedByClosing) {
-  run(2, [](const Member& member, Workbench& bench) {
+  run(2, [](const Member& member, RankContext& context) {
     if (member.is(1)) return;
     const std::jthread closer([&] {
       sleep_ms(20);
-      bench.group().close();
+      context.group().close();
     });
-    EXPECT_TRUE(rejects([&] { static_cast<void>(bench.group().shrink()); }, {"closed"}));
+    EXPECT_TRUE(rejects([&] { static_cast<void>(context.group().shrink()); }, {"closed"}));
   });
 }
 
 // Rank 1 answers the roll call and is stopped, so that its peers begin a group with it. The kill
-// trials put the second death at random moments.
+// runs put the second death at random moments.
 TEST_P(ShrinkingProcesses, AgreeThoughASecondRankDiesMeanwhile) {
   const Shared<std::atomic<pid_t>> second;
   const auto body = [&](const Member& member) {

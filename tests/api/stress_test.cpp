@@ -7,8 +7,8 @@ namespace {
 SYMMEM_API_SUITE(Stress, !setup.in_processes() && setup.backend <= Backend::cuda);
 
 TEST_P(Stress, TenThousandRandomCallsBackToBackAreExact) {
-  const auto body = [](const Member& member, Workbench& bench) {
-    RandomCalls calls(bench, 2026, 150'000);
+  const auto body = [](const Member& member, RankContext& context) {
+    RandomCalls calls(context, 2026, 150'000);
     member.meet();
     for (int call = 0; call < 10'000; ++call) calls.make_one();
     calls.check();

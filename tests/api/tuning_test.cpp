@@ -111,28 +111,28 @@ Group join_tuned(const Member& member, bool sets_variable, const std::string& va
 /// Makes each kind of call that thresholds steer, and checks the sums against the reference.
 class SteeredCalls {
  public:
-  SteeredCalls(Workbench& bench, std::size_t count)
-      : bench_(bench),
+  SteeredCalls(RankContext& context, std::size_t count)
+      : context_(context),
         inputs_{.type = kType, .count = count},
-        symmetric_(bench.group().allocate<std::byte>(2 * bytes(), bench.stream())),
-        ordinary_(bench.allocate(3 * bytes()).data()) {
-    bench.group().rendezvous(symmetric_, bench.options());
-    const std::vector<std::byte> input = selftest::generate(inputs_, bench.group().rank());
-    bench.upload(symmetric_.data(), input);
-    bench.upload(ordinary_, input);
-    bench.meet_on_host();
+        symmetric_(context.group().allocate<std::byte>(2 * bytes(), context.stream())),
+        ordinary_(context.allocate(3 * bytes()).data()) {
+    context.group().rendezvous(symmetric_, context.options());
+    const std::vector<std::byte> input = selftest::generate(inputs_, context.group().rank());
+    context.upload(symmetric_.data(), input);
+    context.upload(ordinary_, input);
+    context.meet_on_host();
   }
 
   /// Appends the algorithms that ran, and returns the outputs of the norms.
   std::vector<std::byte> make(std::vector<Algorithm>& used) const {
-    const Group& group = bench_.group();
-    const Options options = bench_.options();
+    const Group& group = context_.group();
+    const Options options = context_.options();
     const std::vector<std::byte> sums =
         selftest::expected_reduction(inputs_, group.hosts(), ReduceOp::sum);
     const auto expect_sums = [&](ArrayRef output) {
-      bench_.synchronize();
-      EXPECT_TRUE(bench_.download(output.data, bytes()) == sums) << to_string(used.back());
-      bench_.fill(output.data, bytes(), std::byte{0xA5});
+      context_.synchronize();
+      EXPECT_TRUE(context_.download(output.data, bytes()) == sums) << to_string(used.back());
+      context_.fill(output.data, bytes(), std::byte{0xA5});
     };
     const ArrayRef output = array(ordinary_, 1);
     const ArrayRef spare = array(ordinary_, 2);
@@ -150,7 +150,7 @@ class SteeredCalls {
           group, input, spare, {.weight = {ordinary_, kColumns, kType}, .residual_output = output},
           options));
       expect_sums(output);
-      const std::vector<std::byte> norm = bench_.download(spare.data, bytes());
+      const std::vector<std::byte> norm = context_.download(spare.data, bytes());
       norms.insert(norms.end(), norm.begin(), norm.end());
     }
     return norms;
@@ -167,7 +167,7 @@ class SteeredCalls {
     return {memory + index * bytes(), inputs_.count, kType};
   }
 
-  Workbench& bench_;
+  RankContext& context_;
   selftest::Inputs inputs_;
   Buffer<std::byte> symmetric_;
   std::byte* ordinary_;
@@ -196,10 +196,10 @@ TEST_P(Tuning, ChangesTheAlgorithmsButNoBit) {
     std::array<std::set<std::vector<std::byte>>, 2> norms;
     for (const Extreme& extreme : extremes) {
       SCOPED_TRACE(extreme.values);
-      Workbench bench(join_tuned(member, in_processes || member.is(0), extreme.values));
+      RankContext context(join_tuned(member, in_processes || member.is(0), extreme.values));
       for (std::size_t size = 0; size < rows.size(); ++size) {
         Algorithms used;
-        norms[size].insert(SteeredCalls(bench, rows[size] * SteeredCalls::kColumns).make(used));
+        norms[size].insert(SteeredCalls(context, rows[size] * SteeredCalls::kColumns).make(used));
         EXPECT_EQ(used, extreme.algorithms[size]) << rows[size] << " rows";
         member.meet();
       }

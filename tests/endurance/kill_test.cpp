@@ -1,4 +1,4 @@
-// A random rank is killed at a random moment. A trial's number is its seed.
+// A random rank is killed at a random moment. A run's number is its seed.
 
 #include <algorithm>
 #include <array>
@@ -20,16 +20,16 @@ namespace {
 
 using std::chrono::microseconds;
 
-SYMMEM_API_SUITE(KillTrials, setup.in_processes() && !setup.on_gpu());
+SYMMEM_API_SUITE(KillsAtRandom, setup.in_processes() && !setup.on_gpu());
 
-constexpr int kMostTrialRanks = 6;
+constexpr int kMostKillRanks = 6;
 
 enum class Phase : std::uint8_t { forming, setting_up, collectives };
 
-struct Trial {
-  explicit Trial(int number) : seed(number) {
+struct KillPlan {
+  explicit KillPlan(int number) : seed(number) {
     std::mt19937 random(seed);
-    ranks = 2 + static_cast<int>(random() % (kMostTrialRanks - 1));
+    ranks = 2 + static_cast<int>(random() % (kMostKillRanks - 1));
     victim = static_cast<int>(random() % ranks);
     phase = std::array{Phase::forming, Phase::setting_up, Phase::setting_up, Phase::collectives,
                        Phase::collectives}[random() % 5];
@@ -52,10 +52,10 @@ struct Trial {
   microseconds second_delay{};
 };
 
-/// What the survivors of one trial saw, by rank.
+/// What the survivors of one run saw, by rank.
 struct Reports {
   /// How long after the death it was raised.
-  std::array<Duration, kMostTrialRanks> delays;
+  std::array<Duration, kMostKillRanks> delays;
 };
 
 void die_after(const Member& member, microseconds delay) {
@@ -82,12 +82,12 @@ void die_after(const Member& member, microseconds delay) {
 }
 
 /// Shrinks until the group works and has only the ranks that are to survive.
-void recover(const Member& member, const Trial& trial, Group group) {
-  if (trial.second_victim == member.number()) die_after(member, trial.second_delay);
-  std::vector<int> survivors(trial.ranks);
+void recover(const Member& member, const KillPlan& plan, Group group) {
+  if (plan.second_victim == member.number()) die_after(member, plan.second_delay);
+  std::vector<int> survivors(plan.ranks);
   std::iota(survivors.begin(), survivors.end(), 0);
   std::erase_if(survivors,
-                [&](int rank) { return rank == trial.victim || rank == trial.second_victim; });
+                [&](int rank) { return rank == plan.victim || rank == plan.second_victim; });
 
   group = group.shrink();
   if (group.size() > std::ssize(survivors)) {
@@ -101,61 +101,61 @@ void recover(const Member& member, const Trial& trial, Group group) {
   expect_working(group);
 }
 
-void take_part(const Member& member, const Trial& trial, Reports& reports) {
+void take_part(const Member& member, const KillPlan& plan, Reports& reports) {
   const auto begin = [&](Phase phase) {
-    if (phase != trial.phase) return;
+    if (phase != plan.phase) return;
     member.meet();
-    if (member.is(trial.victim)) die_after(member, trial.delay);
+    if (member.is(plan.victim)) die_after(member, plan.delay);
   };
-  std::optional<Workbench> bench;
+  std::optional<RankContext> context;
   std::optional<RandomCalls> calls;
   try {
     begin(Phase::forming);
-    bench.emplace(member.join({.timeout = std::chrono::seconds(15)}));
+    context.emplace(member.join({.timeout = std::chrono::seconds(15)}));
     begin(Phase::setting_up);
-    if (trial.phase != Phase::collectives) set_up_forever(bench->group());
-    calls.emplace(*bench, trial.seed, 40'000);
+    if (plan.phase != Phase::collectives) set_up_forever(context->group());
+    calls.emplace(*context, plan.seed, 40'000);
     begin(Phase::collectives);
     while (true) calls->make_one();
   } catch (const Error& error) {
     reports.delays[member.number()] = member.time_since_death();
     EXPECT_TRUE(member.follows_death_promptly()) << error.what();
-    EXPECT_TRUE(matches(error, {ErrorCode::peer_lost, trial.victim}));
+    EXPECT_TRUE(matches(error, {ErrorCode::peer_lost, plan.victim}));
   }
   if (calls) calls->check_log();
   member.meet();
-  if (trial.phase != Phase::forming) recover(member, trial, bench->group());
+  if (plan.phase != Phase::forming) recover(member, plan, context->group());
 }
 
-TEST_P(KillTrials, LeaveNoSurvivorHungWrongOrLeaking) {
-  const int trials = is_full_run ? 1000 : 30;
+TEST_P(KillsAtRandom, LeaveNoSurvivorHungWrongOrLeaking) {
+  const int runs = is_full_run ? 1000 : 30;
   std::vector<Duration> delays;
   int second_deaths = 0;
-  for (int number = 0; number < trials && !HasFailure(); ++number) {
-    SCOPED_TRACE("trial " + std::to_string(number));
-    const Trial trial(number);
+  for (int number = 0; number < runs && !HasFailure(); ++number) {
+    SCOPED_TRACE("run " + std::to_string(number));
+    const KillPlan plan(number);
     const Shared<Reports> reports;
-    ProcessOptions options = with_death_of(trial.victim);
-    if (trial.second_victim) options.dies_by_signal[*trial.second_victim] = SIGKILL;
+    ProcessOptions options = with_death_of(plan.victim);
+    if (plan.second_victim) options.dies_by_signal[*plan.second_victim] = SIGKILL;
     const auto body = [&](const Member& member) {
       const auto usage = [] { return std::array{count_descriptors(), count_shared_mappings()}; };
       const auto before = usage();
       const int threads = count_threads();
-      take_part(member, trial, *reports);
+      take_part(member, plan, *reports);
       EXPECT_EQ(usage(), before);
       // A thread that has been joined may stay listed for a moment.
       wait_until([&] { return count_threads() == threads; });
     };
-    start(trial.ranks, body, options);
+    start(plan.ranks, body, options);
 
     delays.push_back(std::ranges::max(reports->delays));
-    second_deaths += trial.second_victim ? 1 : 0;
+    second_deaths += plan.second_victim ? 1 : 0;
   }
   ASSERT_FALSE(delays.empty());
   std::ranges::sort(delays);
   const auto in_ms = [](Duration delay) { return static_cast<double>(delay.count()) / 1e6; };
   std::printf(
-      "In %zu trials the last survivor raised after %.1f ms (median), %.1f ms (worst); %d had a "
+      "In %zu runs the last survivor raised after %.1f ms (median), %.1f ms (worst); %d had a "
       "second death.\n",
       delays.size(), in_ms(delays[delays.size() / 2]), in_ms(delays.back()), second_deaths);
 }

@@ -48,8 +48,8 @@ void keep_to_two_cores() {
 }
 
 /// Buffers, signals, a failed rendezvous and a subgroup, all of which are gone afterwards.
-void churn(const Member& member, const Workbench& bench, std::mt19937& random) {
-  const Group& group = bench.group();
+void churn(const Member& member, const RankContext& context, std::mt19937& random) {
+  const Group& group = context.group();
   const Pool pool;
   for (Word turn = 0; turn < 4; ++turn) {
     const Window<Word> window = group.rendezvous(pool.allocate<Word>(1 + random() % 100'000));
@@ -59,7 +59,7 @@ void churn(const Member& member, const Workbench& bench, std::mt19937& random) {
     window.signal(member.next(), 1);
     window.wait(member.previous(), 1);
     EXPECT_EQ(window.peer(member.number()).back(), turn + member.previous());
-    expect_sum(bench, window.local());
+    expect_sum(context, window.local());
   }
   EXPECT_TRUE(raises([&] { group.rendezvous(Pool().allocate<Word>(member.number())); },
                      {ErrorCode::mismatch}));
@@ -75,13 +75,13 @@ TEST_P(Soak, EightRanksOnTwoCoresStayExactAndFlat) {
   const auto body = [&](const Member& member) {
     keep_to_two_cores();
     // On a busy machine, a rank at low priority may not run for a long while.
-    Workbench bench(member.join({.timeout = std::chrono::minutes(2)}));
-    RandomCalls calls(bench, 1, 50'000);
+    RankContext context(member.join({.timeout = std::chrono::minutes(2)}));
+    RandomCalls calls(context, 1, 50'000);
     std::mt19937 random(2);
     const auto run_round = [&] {
       for (int call = 0; call < kCallsPerRound; ++call) calls.make_one();
       calls.check();
-      churn(member, bench, random);
+      churn(member, context, random);
       return Usage();
     };
     for (int round = 1; round < kWarmRounds; ++round) run_round();
@@ -98,7 +98,7 @@ TEST_P(Soak, EightRanksOnTwoCoresStayExactAndFlat) {
       // Freed blocks that malloc keeps for a thread count as in use.
       EXPECT_LE(usage.heap_bytes, warm.heap_bytes + 256 * kKiB);
       stop[0] = HasFailure() || std::chrono::steady_clock::now() >= end ? 1 : 0;
-      all_reduce(bench.group(), stop, stop, ReduceOp::max);
+      all_reduce(context.group(), stop, stop, ReduceOp::max);
     }
     const long resident = resident_size();
     EXPECT_LE(resident, warm_resident + 2048);

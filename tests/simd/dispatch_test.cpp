@@ -5,7 +5,7 @@
 #include <symmem/error.hpp>
 
 #include "selftest/reference.hpp"
-#include "simd/trial.hpp"
+#include "simd/reducer.hpp"
 #include "support/errors.hpp"
 
 namespace symmem::detail::simd {

@@ -7,7 +7,7 @@
 #include <array>
 
 #include "selftest/reference.hpp"
-#include "simd/trial.hpp"
+#include "simd/reducer.hpp"
 
 namespace symmem::detail::simd {
 namespace {

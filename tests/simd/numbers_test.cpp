@@ -8,7 +8,7 @@
 #include <limits>
 
 #include "selftest/reference.hpp"
-#include "simd/trial.hpp"
+#include "simd/reducer.hpp"
 
 namespace symmem::detail::simd {
 namespace {

@@ -13,11 +13,11 @@ namespace symmem::cli {
 
 /// How ranks pool their times and verdicts: a host group beside the one under test, which runs no
 /// kernel and leaves that group's state alone. Every call is collective.
-class Referee {
+class HostGroup {
  public:
-  explicit Referee(const Rank& rank)
+  explicit HostGroup(const Rank& rank)
       : group_(rank.join_unsplit(
-            {.backend = Backend::host, .timeout = rank.options().timeout, .name = "referee"})) {}
+            {.backend = Backend::host, .timeout = rank.options().timeout, .name = "timing"})) {}
 
   void barrier() const { symmem::barrier(group_); }
   [[nodiscard]] double slowest(double seconds) const { return combine(seconds, ReduceOp::max); }

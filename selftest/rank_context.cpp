@@ -1,4 +1,4 @@
-#include "selftest/workbench.hpp"
+#include "selftest/rank_context.hpp"
 
 #include <algorithm>
 #include <new>
@@ -47,7 +47,7 @@ int neighbour(const Group& group, int distance) {
   return team[(place + distance % std::ssize(team) + std::ssize(team)) % std::ssize(team)];
 }
 
-Workbench::Workbench(const Group& group)
+RankContext::RankContext(const Group& group)
     : group_(group),
       token_pool_(PoolOptions{.device = group.device(), .backend = group.backend()}) {
   if (!group_.device().is_cuda()) return;
@@ -56,7 +56,7 @@ Workbench::Workbench(const Group& group)
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): the constructor has already found the driver and GPU.
-Workbench::~Workbench() {
+RankContext::~RankContext() {
   if (!group_.device().is_cuda()) {
     for (std::byte* memory : allocations_) ::operator delete(memory, kAlignment);
     return;
@@ -69,7 +69,7 @@ Workbench::~Workbench() {
   driver.cuStreamDestroy(stream_);
 }
 
-std::span<std::byte> Workbench::allocate(std::size_t bytes) {
+std::span<std::byte> RankContext::allocate(std::size_t bytes) {
   if (group_.device().is_cuda()) {
     const auto scope = enter(group_);
     cu::Address address = 0;
@@ -81,17 +81,17 @@ std::span<std::byte> Workbench::allocate(std::size_t bytes) {
   return {allocations_.back(), bytes};
 }
 
-void Workbench::upload(void* destination, std::span<const std::byte> source) const {
+void RankContext::upload(void* destination, std::span<const std::byte> source) const {
   copy_now(group_, stream_, source.data(), destination, source.size());
 }
 
-std::vector<std::byte> Workbench::download(const void* source, std::size_t bytes) const {
+std::vector<std::byte> RankContext::download(const void* source, std::size_t bytes) const {
   std::vector<std::byte> result(bytes);
   copy_now(group_, stream_, source, result.data(), bytes);
   return result;
 }
 
-void Workbench::fill(void* destination, std::size_t bytes, std::byte value) const {
+void RankContext::fill(void* destination, std::size_t bytes, std::byte value) const {
   if (!group_.device().is_cuda()) {
     std::fill_n(static_cast<std::byte*>(destination), bytes, value);
   } else if (bytes > 0) {
@@ -101,13 +101,13 @@ void Workbench::fill(void* destination, std::size_t bytes, std::byte value) cons
   }
 }
 
-void Workbench::meet_on_host() {
+void RankContext::meet_on_host() {
   // Only a block's first rendezvous is collective, so each meeting takes a block never used before.
   tokens_.push_back(token_pool_.allocate<std::byte>(1));
   group_.rendezvous(tokens_.back(), options());
 }
 
-Graph Workbench::capture(const std::function<void()>& enqueue) {
+Graph RankContext::capture(const std::function<void()>& enqueue) {
   const auto end_capture = [&](cu::Graph* recorded) {
     const auto scope = enter(group_);
     return cu::driver().cuStreamEndCapture(stream_, recorded);
@@ -137,7 +137,7 @@ Graph Workbench::capture(const std::function<void()>& enqueue) {
   return graph;
 }
 
-void Workbench::replay(Graph graph) const {
+void RankContext::replay(Graph graph) const {
   const auto scope = enter(group_);
   SYMMEM_CU(cuGraphLaunch, graph, stream_);
 }

@@ -11,7 +11,7 @@
 
 namespace symmem::selftest {
 
-/// A captured CUDA graph. It belongs to the Workbench that made it.
+/// A captured CUDA graph. It belongs to the RankContext that made it.
 using Graph = detail::cu::GraphExec;
 
 inline bool spans_hosts(const Group& group) noexcept {
@@ -33,12 +33,12 @@ int neighbour(const Group& group, int distance);
 /// kernel, which in turn waits for this rank. So allocate and capture first, then meet_on_host(),
 /// and only then start collectives. Nothing is freed before the destructor, which should follow the
 /// last collective of every rank.
-class Workbench {
+class RankContext {
  public:
-  explicit Workbench(const Group& group);
-  Workbench(const Workbench&) = delete;
-  Workbench& operator=(const Workbench&) = delete;
-  ~Workbench();
+  explicit RankContext(const Group& group);
+  RankContext(const RankContext&) = delete;
+  RankContext& operator=(const RankContext&) = delete;
+  ~RankContext();
 
   [[nodiscard]] const Group& group() const noexcept { return group_; }
   /// This rank's own non-blocking stream; null on the host.

@@ -1,4 +1,4 @@
-#include "simd/trial.hpp"
+#include "simd/reducer.hpp"
 
 #include <algorithm>
 #include <cstdint>

@@ -1,4 +1,4 @@
-#include "selftest/all_reduce_rig.hpp"
+#include "selftest/all_reduce_runner.hpp"
 
 #include <algorithm>
 
@@ -41,53 +41,53 @@ std::string describe(const AllReduceCase& call) {
   return text;
 }
 
-AllReduceRig::AllReduceRig(Workbench& bench, std::size_t capacity) : bench_(&bench) {
+AllReduceRunner::AllReduceRunner(RankContext& context, std::size_t capacity) : context_(&context) {
   const std::size_t bytes = capacity + 2 * Guarded::kGuardBytes + kShifts * 16;
-  for (auto& region : ordinary_) region = bench.allocate(bytes);
+  for (auto& region : ordinary_) region = context.allocate(bytes);
   for (auto& buffer : symmetric_) {
-    buffer = bench.group().allocate<std::byte>(bytes, bench.stream());
-    bench.group().rendezvous(buffer, bench.options());
+    buffer = context.group().allocate<std::byte>(bytes, context.stream());
+    context.group().rendezvous(buffer, context.options());
   }
-  bench.meet_on_host();
+  context.meet_on_host();
 }
 
-Guarded AllReduceRig::place(const AllReduceCase& call, bool is_symmetric, std::size_t region,
-                            std::size_t shift) const {
+Guarded AllReduceRunner::place(const AllReduceCase& call, bool is_symmetric, std::size_t region,
+                               std::size_t shift) const {
   const std::size_t element = size_of(call.type);
   if (is_symmetric) {
     const Buffer<std::byte>& buffer = symmetric_[region];
-    return {*bench_, {buffer.data(), buffer.size()}, shift * element, call.count * element};
+    return {*context_, {buffer.data(), buffer.size()}, shift * element, call.count * element};
   }
-  const std::size_t own_shift = shift * (bench_->group().rank() + 1) % kShifts;
-  return {*bench_, ordinary_[region], own_shift * element, call.count * element};
+  const std::size_t own_shift = shift * (context_->group().rank() + 1) % kShifts;
+  return {*context_, ordinary_[region], own_shift * element, call.count * element};
 }
 
-Guarded AllReduceRig::input(const AllReduceCase& call) const {
+Guarded AllReduceRunner::input(const AllReduceCase& call) const {
   return place(call, has_symmetric_input(call.placement), 0, call.input_shift);
 }
 
-Guarded AllReduceRig::output(const AllReduceCase& call) const {
+Guarded AllReduceRunner::output(const AllReduceCase& call) const {
   if (is_in_place(call.placement)) return input(call);
   return place(call, has_symmetric_output(call.placement), 1, call.output_shift);
 }
 
-void AllReduceRig::load(const AllReduceCase& call) {
+void AllReduceRunner::load(const AllReduceCase& call) {
   const Inputs inputs = {call.type, std::min(call.count, kPeriod), ++seed_, call.values};
   loaded_ = call;
-  input_pattern_ = generate(inputs, bench_->group().rank());
-  result_pattern_ = expected_reduction(inputs, bench_->group().hosts(), call.op);
+  input_pattern_ = generate(inputs, context_->group().rank());
+  result_pattern_ = expected_reduction(inputs, context_->group().hosts(), call.op);
   input(call).write(input_pattern_);
   if (!is_in_place(call.placement)) output(call).write(poison_for(result_pattern_));
 }
 
-Algorithm AllReduceRig::enqueue(const AllReduceCase& call, Options options) const {
+Algorithm AllReduceRunner::enqueue(const AllReduceCase& call, Options options) const {
   options.algorithm = call.algorithm;
   options.max_blocks = call.max_blocks;
-  return all_reduce(bench_->group(), {input(call).data(), call.count, call.type},
+  return all_reduce(context_->group(), {input(call).data(), call.count, call.type},
                     {output(call).data(), call.count, call.type}, call.op, options);
 }
 
-Verdict AllReduceRig::check(std::span<const std::byte> output_pattern) const {
+Verdict AllReduceRunner::check(std::span<const std::byte> output_pattern) const {
   const std::size_t element = size_of(loaded_.type);
   if (const Verdict wrong = output(loaded_).check(output_pattern, element); !wrong.empty()) {
     return "output: " + wrong;
@@ -97,20 +97,20 @@ Verdict AllReduceRig::check(std::span<const std::byte> output_pattern) const {
   return wrong.empty() ? wrong : "input: " + wrong;
 }
 
-Verdict AllReduceRig::check_result() const {
-  bench_->synchronize();
+Verdict AllReduceRunner::check_result() const {
+  context_->synchronize();
   return check(result_pattern_);
 }
 
-Verdict AllReduceRig::check_untouched() const {
+Verdict AllReduceRunner::check_untouched() const {
   return check(is_in_place(loaded_.placement) ? input_pattern_ : poison_for(result_pattern_));
 }
 
-Verdict AllReduceRig::run(const AllReduceCase& call, const Options& options) {
+Verdict AllReduceRunner::run(const AllReduceCase& call, const Options& options) {
   load(call);
   const Algorithm used = enqueue(call, options);
   if (Verdict wrong = check_result(); !wrong.empty()) return wrong;
-  const bool plausible = spans_hosts(bench_->group()) ? used == Algorithm::staged
+  const bool plausible = spans_hosts(context_->group()) ? used == Algorithm::staged
                          : call.algorithm == Algorithm::automatic
                              ? used != Algorithm::automatic && accepts(used, call.placement)
                              : used == call.algorithm;

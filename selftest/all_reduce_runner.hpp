@@ -9,8 +9,8 @@
 
 #include "selftest/guarded.hpp"
 #include "selftest/placement.hpp"
+#include "selftest/rank_context.hpp"
 #include "selftest/reference.hpp"
-#include "selftest/workbench.hpp"
 
 namespace symmem::selftest {
 
@@ -41,16 +41,16 @@ std::string describe(const AllReduceCase& call);
 
 /// The memory on which one rank runs all-reduce cases, one at a time, and checks them. All ranks
 /// must load equally often: that is how they agree on the seed.
-class AllReduceRig {
+class AllReduceRunner {
  public:
   /// Collective. `capacity` is the most bytes that a case may have.
-  AllReduceRig(Workbench& bench, std::size_t capacity);
+  AllReduceRunner(RankContext& context, std::size_t capacity);
 
   /// Writes fresh input, and poisons the output.
   void load(const AllReduceCase& call);
   /// Makes the call with `options` and the case's algorithm and block limit.
   Algorithm enqueue(const AllReduceCase& call, Options options) const;
-  Algorithm enqueue(const AllReduceCase& call) const { return enqueue(call, bench_->options()); }
+  Algorithm enqueue(const AllReduceCase& call) const { return enqueue(call, context_->options()); }
   /// Synchronises; then checks the output, the input and the guards of the case loaded last.
   [[nodiscard]] Verdict check_result() const;
   /// Checks that everything is still as load() left it. Works after the group has failed.
@@ -58,7 +58,7 @@ class AllReduceRig {
 
   /// load(), enqueue() and check_result(); also checks which algorithm the call said it used.
   [[nodiscard]] Verdict run(const AllReduceCase& call, const Options& options);
-  [[nodiscard]] Verdict run(const AllReduceCase& call) { return run(call, bench_->options()); }
+  [[nodiscard]] Verdict run(const AllReduceCase& call) { return run(call, context_->options()); }
 
  private:
   [[nodiscard]] Guarded input(const AllReduceCase& call) const;
@@ -67,7 +67,7 @@ class AllReduceRig {
                               std::size_t shift) const;
   [[nodiscard]] Verdict check(std::span<const std::byte> output_pattern) const;
 
-  Workbench* bench_;
+  RankContext* context_;
   /// For the input, then for the output.
   std::array<std::span<std::byte>, 2> ordinary_;
   std::array<Buffer<std::byte>, 2> symmetric_;

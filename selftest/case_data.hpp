@@ -11,8 +11,8 @@
 
 #include "selftest/guarded.hpp"
 #include "selftest/placement.hpp"
+#include "selftest/rank_context.hpp"
 #include "selftest/reference.hpp"
-#include "selftest/workbench.hpp"
 
 // One rank's side of one case, as data: its operands, what they hold before and after, and the
 // call.
@@ -34,8 +34,8 @@ class Pattern {
   std::size_t element_size_;
 };
 
-/// An array in a scene. What is neither given nor expected holds a filler, and must keep it.
-struct Prop {
+/// An array in a data. What is neither given nor expected holds a filler, and must keep it.
+struct Operand {
   /// Sets elements from `first` on, which the call must leave alone unless they are expected too.
   void give(std::size_t first, std::span<const std::byte> elements);
   void expect(std::size_t first, std::span<const std::byte> elements);
@@ -50,20 +50,20 @@ struct Prop {
   Guarded place;
   std::vector<std::byte> before;
   std::vector<std::byte> after;
-  /// Whether Scene::judge decides on it. `after` then receives what the call has left.
+  /// Whether CaseData::judge decides on it. `after` then receives what the call has left.
   bool is_judged = false;
 };
 
-/// A matrix within a Prop.
-struct PropTile {
-  [[nodiscard]] PropTile part(std::size_t row, std::size_t column, std::size_t row_count,
-                              std::size_t column_count) const {
+/// A matrix within an Operand.
+struct OperandTile {
+  [[nodiscard]] OperandTile part(std::size_t row, std::size_t column, std::size_t row_count,
+                                 std::size_t column_count) const {
     const bool is_empty = row_count == 0 || column_count == 0;
-    return {prop, is_empty ? first : first + row * stride + column, row_count, column_count,
+    return {operand, is_empty ? first : first + row * stride + column, row_count, column_count,
             stride};
   }
   [[nodiscard]] MatrixRef matrix() const {
-    return {prop->array(first, rows * columns == 0 ? 0 : (rows - 1) * stride + columns), rows,
+    return {operand->array(first, rows * columns == 0 ? 0 : (rows - 1) * stride + columns), rows,
             columns, stride};
   }
 
@@ -71,48 +71,48 @@ struct PropTile {
   void give(const Pattern& pattern, std::size_t start, std::size_t pitch) const;
   void expect(const Pattern& pattern, std::size_t start, std::size_t pitch) const;
 
-  Prop* prop;
+  Operand* operand;
   std::size_t first;
   std::size_t rows;
   std::size_t columns;
   std::size_t stride;
 };
 
-class Scene {
+class CaseData {
  public:
   /// Returns the algorithm that ran, if the operation reports one.
   using Call = std::function<std::optional<Algorithm>(const Options&)>;
 
-  /// Props are carved from the two regions. All ranks pass the same seed.
-  Scene(const Workbench& bench, const Window<std::byte>& symmetric, std::span<std::byte> ordinary,
-        std::uint64_t seed);
-  Scene(const Scene&) = delete;
-  Scene& operator=(const Scene&) = delete;
-  ~Scene() = default;
+  /// Operands are carved from the two regions. All ranks pass the same seed.
+  CaseData(const RankContext& context, const Window<std::byte>& symmetric,
+           std::span<std::byte> ordinary, std::uint64_t seed);
+  CaseData(const CaseData&) = delete;
+  CaseData& operator=(const CaseData&) = delete;
+  ~CaseData() = default;
 
-  [[nodiscard]] const Group& group() const noexcept { return bench_->group(); }
+  [[nodiscard]] const Group& group() const noexcept { return context_->group(); }
   [[nodiscard]] int rank() const noexcept { return group().rank(); }
   [[nodiscard]] int ranks() const noexcept { return group().size(); }
   [[nodiscard]] std::uint64_t seed() const noexcept { return seed_; }
 
   /// It starts `shift` elements past an aligned address; in ordinary memory, a multiple of that
-  /// which differs by rank. Props added in the same order and sizes have the same addresses.
-  Prop& add(const char* name, Memory memory, DataType type, std::size_t count,
-            std::size_t shift = 0);
-  /// A new prop of rows that are `padding` elements apart.
-  PropTile add_matrix(const char* name, Memory memory, DataType type, std::size_t rows,
-                      std::size_t columns, std::size_t padding = 0, std::size_t shift = 0);
-  /// Of a symmetric prop.
-  [[nodiscard]] Window<std::byte> window_of(const Prop& prop) const;
+  /// which differs by rank. Operands added in the same order and sizes have the same addresses.
+  Operand& add(const char* name, Memory memory, DataType type, std::size_t count,
+               std::size_t shift = 0);
+  /// A new operand of rows that are `padding` elements apart.
+  OperandTile add_matrix(const char* name, Memory memory, DataType type, std::size_t rows,
+                         std::size_t columns, std::size_t padding = 0, std::size_t shift = 0);
+  /// Of a symmetric operand.
+  [[nodiscard]] Window<std::byte> window_of(const Operand& operand) const;
 
   /// What `source` contributes. Numbers from ranks() on are nobody's, for other operands.
   [[nodiscard]] Pattern pattern(DataType type, int source, Values values = Values::ordinary) const;
   /// The reduction of all ranks' patterns.
   [[nodiscard]] Pattern reduction(DataType type, ReduceOp op, Values values) const;
 
-  /// Writes every prop's `before` and its guards.
+  /// Writes every operand's `before` and its guards.
   void load() const;
-  /// Waits for the stream, and compares every prop and its guards. Works after the group has
+  /// Waits for the stream, and compares every operand and its guards. Works after the group has
   /// failed.
   [[nodiscard]] Verdict check();
 
@@ -123,12 +123,12 @@ class Scene {
   bool suits_switch = false;
 
  private:
-  const Workbench* bench_;
+  const RankContext* context_;
   Window<std::byte> window_;
   std::span<std::byte> free_symmetric_;
   std::span<std::byte> free_ordinary_;
   std::uint64_t seed_;
-  std::deque<Prop> props_;
+  std::deque<Operand> operands_;
 };
 
 template <class T>
