@@ -33,6 +33,10 @@ run: build ## Show the backends, then run a short checked all-reduce sweep
 	"$(BUILD_DIR)/bin/symmem" info
 	"$(BUILD_DIR)/bin/symmem" bench all_reduce -n 2 --sizes 8,1K,16K,256K,4M
 
+.PHONY: examples
+examples: build ## Build the tutorial's programs and the other examples into build/bin
+	@$(CMAKE) --build "$(BUILD_DIR)" --target examples
+
 bench: ## Compare with MPI and NCCL; writes JSON, a table and plots to build/bench/
 	@scripts/setup.sh build mpi bench
 	@$(CONFIGURE)

@@ -1,7 +1,9 @@
-foreach(name first ring own_all_reduce jacobi recovery)
+add_custom_target(examples)
+foreach(name hello first mismatch ring own_all_reduce jacobi recovery)
   add_executable(example_${name} ${name}.cpp)
   target_link_libraries(example_${name} PRIVATE symmem::symmem)
   target_compile_options(example_${name} PRIVATE -O1)
+  add_dependencies(examples example_${name})
 endforeach()
 
 # The same sources as CUDA programs.
@@ -16,4 +18,5 @@ if(SYMMEM_NVCC)
   endforeach()
   add_custom_target(examples_cuda ALL DEPENDS ${programs})
   add_dependencies(examples_cuda symmem)
+  add_dependencies(examples examples_cuda)
 endif()

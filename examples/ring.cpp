@@ -13,7 +13,7 @@
 #include <symmem/symmem.hpp>
 
 int main(int argc, char** argv) try {
-  constexpr std::size_t kBlock = 1000;
+  constexpr std::size_t kShard = 1000;
   symmem::GroupOptions options;
   if (argc > 1 && std::string_view(argv[1]) == "cuda") {
     options.device =
@@ -22,20 +22,20 @@ int main(int argc, char** argv) try {
   const auto group = symmem::Group::from_environment(options);
   const int rank = group.rank();
   const int ranks = group.size();
-  const auto window = group.rendezvous(group.allocate<int>(ranks * kBlock));
-  const auto block_of = [&](int owner) { return window.slice(owner * kBlock, kBlock); };
+  const auto window = group.rendezvous(group.allocate<int>(ranks * kShard));
+  const auto shard_of = [&](int owner) { return window.slice(owner * kShard, kShard); };
 
-  std::vector<int> own(kBlock);
-  std::iota(own.begin(), own.end(), rank * kBlock);
-  symmem::copy(group, own, block_of(rank).local());
+  std::vector<int> own(kShard);
+  std::iota(own.begin(), own.end(), rank * kShard);
+  symmem::copy(group, own, shard_of(rank).local());
 
-  // Each step passes on the block that the step before brought. No place is written twice, so a
+  // Each step passes on the shard that the step before brought. No place is written twice, so a
   // sender never has to ask whether its receiver is ready.
   const int next = (rank + 1) % ranks;
   const int previous = (rank + ranks - 1) % ranks;
   for (int step = 0; step < ranks - 1; ++step) {
-    const auto block = block_of((rank + ranks - step) % ranks);
-    block.put(next, block.local());
+    const auto shard = shard_of((rank + ranks - step) % ranks);
+    shard.put(next, shard.local());
     window.signal(next);
     window.wait(previous);
   }

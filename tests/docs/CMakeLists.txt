@@ -13,6 +13,8 @@ endfunction()
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/*.md ${PROJECT_SOURCE_DIR}/docs/*/*.md)
 add_test(NAME Manual.links COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_links.py ${pages})
 
+# Its blocks are parts of the examples.
+list(FILTER pages EXCLUDE REGEX "/tutorial.md$")
 set(joiner ${CMAKE_CURRENT_SOURCE_DIR}/join_snippets.py)
 add_custom_command(OUTPUT snippets.cpp COMMAND Python3::Interpreter ${joiner} snippets.cpp ${pages}
                    DEPENDS ${joiner} ${pages} VERBATIM)
@@ -26,6 +28,20 @@ symmem_add_job(Manual.snippets 3 symmem_snippets)
 if(NOT SYMMEM_BUILD_EXAMPLES)
   return()
 endif()
+
+function(symmem_follow_tutorial kind)
+  add_test(NAME Manual.tutorial/${kind} COMMAND Python3::Interpreter
+           ${CMAKE_CURRENT_SOURCE_DIR}/follow_tutorial.py ${PROJECT_BINARY_DIR} ${kind})
+  set_tests_properties(Manual.tutorial/${kind} PROPERTIES
+    ENVIRONMENT SYMMEM_TIMEOUT=60 SKIP_RETURN_CODE 77 TIMEOUT 300 ${ARGN})
+endfunction()
+symmem_follow_tutorial(cpu)
+if(SYMMEM_NVCC)
+  # Without a GPU it compiles the kernel, and then reports a skip.
+  cmake_path(GET SYMMEM_NVCC PARENT_PATH nvcc_folder)
+  symmem_follow_tutorial(gpu ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${nvcc_folder})
+endif()
+
 foreach(name first ring own_all_reduce jacobi)
   symmem_add_job(Example.${name}/1 1 example_${name})
   symmem_add_job(Example.${name}/3 3 example_${name})

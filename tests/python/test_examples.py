@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import symmem
 import torch
 import torch.distributed as dist
 from ranks import SOURCE, launch, ranks
@@ -93,6 +94,11 @@ def python_of(page):
 def test_the_manuals_python_runs(page):
     result = launch(2, "-c", python_of(page))
     assert result.returncode == 0, result.stderr
+
+
+def test_the_tutorials_python_prints_what_the_page_shows():
+    script = SOURCE / "tests/docs/follow_tutorial.py"
+    subprocess.run([sys.executable, script, symmem.get_prefix(), "python"], check=True)
 
 
 @pytest.mark.parametrize("device", DEVICES)
