@@ -5,7 +5,7 @@ project(symmem VERSION 0.1.0 LANGUAGES CXX
 option(SYMMEM_BUILD_CLI "Build the symmem command" ${PROJECT_IS_TOP_LEVEL})
 option(SYMMEM_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SYMMEM_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
-option(SYMMEM_BUILD_PYTHON "Build the Python package, for which Python needs nanobind" OFF)
+option(SYMMEM_BUILD_PYTHON "Build the Python package, for which Python needs nanobind and apache-tvm-ffi" OFF)
 option(SYMMEM_INSTALL "Generate the install rules" ${PROJECT_IS_TOP_LEVEL})
 option(SYMMEM_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 

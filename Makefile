@@ -56,7 +56,7 @@ wheel: ## Build the Python package into dist/: the sdist, and the wheel from tha
 	@scripts/setup.sh build python
 	@CMAKE_ARGS="$(CMAKE_FLAGS)" $(WITH_TOOLS) scripts/build-package.sh "$(BUILD_DIR)-wheel"
 
-surface: ## Record additions to the public surface; refuses to drop anything
+surface: ## Record additions to the public surface, and renew Python's stub; refuses to drop anything
 	@scripts/setup.sh build python
 	@$(CONFIGURE) $(PYTHON_FLAGS) --no-warn-unused-cli
 	@$(CMAKE) --build "$(BUILD_DIR)" --target record_surface

@@ -3,6 +3,11 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
 find_package(nanobind CONFIG REQUIRED)
+# DLPack's makers publish its header in this Python package. Importing that would import torch.
+execute_process(COMMAND ${Python_EXECUTABLE} -c
+                "import importlib.util as it; print(*it.find_spec('tvm_ffi').submodule_search_locations)"
+                OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE tvm_ffi)
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h HINTS ${tvm_ffi}/include REQUIRED)
 
 # The package as it is installed, so that PYTHONPATH=build/python can import it.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/symmem)
@@ -17,6 +22,7 @@ endforeach()
 function(symmem_add_extension name)
   nanobind_add_module(${name} STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN symmem ${ARGN})
   target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_include_directories(${name} SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
   target_link_libraries(${name} PRIVATE symmem symmem_support)
   target_compile_options(${name} PRIVATE -O2)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package}

@@ -1,8 +1,10 @@
 #include "call.hpp"
 
+#include <bit>
 #include <cstdint>
 
 #include "memory.hpp"
+#include "support/arithmetic.hpp"
 #include "support/text.hpp"
 
 namespace symmem::python {
@@ -10,21 +12,14 @@ namespace {
 
 using detail::reject;
 
+constexpr DLTensor kBlankTensor{nullptr, {kDLCPU, 0}, 0, {}, nullptr, nullptr, 0};
+
 /// DLPack's table of C functions, through which a library lends arrays with no copy of their
 /// description and no synchronisation.
-struct ExchangeTable {
-  std::uint32_t major_version;
-  std::uint32_t minor_version;
-  const ExchangeTable* older;
-  void* unused[3];
-  int (*describe)(void* array, nb::dlpack::dltensor* tensor);
-  int (*current_stream)(std::int32_t device_type, std::int32_t device, void** stream);
-};
-
-const ExchangeTable* exchange_table_of(nb::handle type) {
+const DLPackExchangeAPI* exchange_table_of(nb::handle type) {
   // Guarded by the interpreter's lock. The type is kept alive, so that its address stays its own.
   static nb::handle last_type;
-  static const ExchangeTable* last_table = nullptr;
+  static const DLPackExchangeAPI* last_table = nullptr;
   if (type.is(last_type)) return last_table;
   // Such a tensor of torch's only wraps others, and would describe memory that it does not have.
   if (nb::hasattr(nb::getattr(type, "__torch_dispatch__", nb::none()), "__code__")) {
@@ -34,35 +29,39 @@ const ExchangeTable* exchange_table_of(nb::handle type) {
   }
   constexpr const char* kCapsule = "dlpack_exchange_api";
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
-  const ExchangeTable* table = nullptr;
+  const DLPackExchangeAPIHeader* header = nullptr;
   if (PyCapsule_IsValid(capsule.ptr(), kCapsule) != 0) {
-    table = static_cast<const ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), kCapsule));
+    header = static_cast<DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule.ptr(), kCapsule));
   }
-  while (table != nullptr && table->major_version != 1) table = table->older;
-  last_table = table != nullptr && table->describe != nullptr ? table : nullptr;
+  while (header != nullptr && header->version.major != DLPACK_MAJOR_VERSION) {
+    header = header->prev_api;
+  }
+  const auto* table = reinterpret_cast<const DLPackExchangeAPI*>(header);
+  last_table =
+      table != nullptr && table->dltensor_from_py_object_no_sync != nullptr ? table : nullptr;
   std::exchange(last_type, type.inc_ref()).dec_ref();
   return last_table;
 }
 
 /// Pinned and managed memory belong to whichever device asks.
-Device device_of(nb::dlpack::device where, Device of_group, const char* name) {
+Device device_of(DLDevice where, Device of_group, const char* name) {
   switch (where.device_type) {
-    case nb::device::cpu::value: return Device::host();
-    case nb::device::cuda::value: return Device::cuda(where.device_id);
-    case nb::device::cuda_host::value:
-    case nb::device::cuda_managed::value: return of_group;
+    case kDLCPU: return Device::host();
+    case kDLCUDA: return Device::cuda(where.device_id);
+    case kDLCUDAHost:
+    case kDLCUDAManaged: return of_group;
     default: reject("the ", name, " is on neither the CPU nor a CUDA device; copy it to one");
   }
 }
 
 }  // namespace
 
-Operand::Operand(const char* name, const nb::dlpack::dltensor& tensor, Device device)
+Operand::Operand(const char* name, const DLTensor& tensor, Device device)
     : name_(name),
       data_(static_cast<std::byte*>(tensor.data) + tensor.byte_offset),
       device_(device),
-      element_{tensor.dtype},
-      number_(element_.number()),
+      element_bytes_((tensor.dtype.bits * tensor.dtype.lanes + 7) / 8),
+      type_(from_dlpack(tensor.dtype)),
       rows_(tensor.ndim == 0 ? 1 : tensor.shape[0]),
       columns_(1),
       last_dimension_(tensor.ndim == 0 ? 1 : tensor.shape[tensor.ndim - 1]) {
@@ -83,11 +82,28 @@ Operand::Operand(const char* name, const nb::dlpack::dltensor& tensor, Device de
 }
 
 void Operand::require_number() const {
-  if (number_) return;
-  throw nb::type_error(detail::concat("the ", name_, " is ", element_.name(),
-                                      "; use float32, float64, float16, ",
-                                      "bfloat16, int8, uint8, int32 or int64")
-                           .c_str());
+  if (type_) return;
+  throw nb::type_error(
+      detail::concat("the ", name_, "'s type can only be moved; convert it to float32").c_str());
+}
+
+std::size_t Operand::count_of(std::size_t elements) const {
+  const DataType type = type_.value_or(DataType::uint8);
+  if (size_of(type) == element_bytes_) return elements;
+  std::size_t bytes = 0;
+  if (__builtin_mul_overflow(elements, element_bytes_, &bytes) || bytes % size_of(type) != 0) {
+    reject(elements, " elements of the ", name_, " make no whole number of ", to_string(type));
+  }
+  return bytes / size_of(type);
+}
+
+std::pair<Operand, Operand> matched(Operand input, Operand output) noexcept {
+  const auto adopt = [](std::optional<DataType>& type, std::optional<DataType> other) {
+    if (type == DataType::uint8 && other && detail::may_pair_with_bytes(*other)) type = other;
+  };
+  adopt(input.type_, output.type_);
+  adopt(output.type_, input.type_);
+  return {input, output};
 }
 
 ArrayRef Operand::numbers() const {
@@ -97,7 +113,7 @@ ArrayRef Operand::numbers() const {
 
 DataRef Operand::data() const {
   if (stride_ != columns_) reject("the ", name_, " is not contiguous; pass a contiguous copy");
-  DataRef flat(data_, rows_ * columns_ * widening(), number_.value_or(DataType::uint8));
+  DataRef flat(data_, count_of(rows_ * columns_), type_.value_or(DataType::uint8));
   flat.device = device_;
   return flat;
 }
@@ -110,9 +126,9 @@ MatrixRef Operand::number_rows() const {
 MatrixRef Operand::data_rows() const {
   if (!stride_) reject("the ", name_, "'s rows are not contiguous; pass a contiguous copy");
   const std::size_t extent = rows_ * columns_ == 0 ? 0 : (rows_ - 1) * *stride_ + columns_;
-  ArrayRef elements(data_, extent * widening(), number_.value_or(DataType::uint8));
+  ArrayRef elements(data_, count_of(extent), type_.value_or(DataType::uint8));
   elements.device = device_;
-  return {elements, rows_, columns_ * widening(), *stride_ * widening()};
+  return {elements, rows_, count_of(columns_), count_of(*stride_)};
 }
 
 void Call::read_options() {
@@ -129,22 +145,22 @@ void Call::read_options() {
 }
 
 Operand Call::borrow(ArrayLike array, const char* name, bool is_written) {
-  nb::dlpack::dltensor tensor;
+  DLTensor tensor = kBlankTensor;
   if (nb::isinstance<Array>(array)) {
     Array& own = *nb::inst_ptr<Array>(array);
     tensor.data = own.data;
     tensor.ndim = static_cast<std::int32_t>(own.layout.shape.size());
-    tensor.dtype = own.layout.element.dlpack;
+    tensor.dtype = to_dlpack(own.layout.type);
     tensor.shape = own.layout.shape.data();
     return {name, tensor, own.device};
   }
-  const ExchangeTable* table = exchange_table_of(array.type());
+  const DLPackExchangeAPI* table = exchange_table_of(array.type());
   if (table == nullptr) return import_capsule(array, name, is_written);
-  if (table->describe(array.ptr(), &tensor) != 0) throw nb::python_error();
+  if (table->dltensor_from_py_object_no_sync(array.ptr(), &tensor) != 0) throw nb::python_error();
   const Device device = device_of(tensor.device, device_, name);
   if (!is_stream_chosen_ && device == device_) {
     void* stream = nullptr;
-    if (table->current_stream(nb::device::cuda::value, device.index(), &stream) != 0) {
+    if (table->current_work_stream(kDLCUDA, device.index(), &stream) != 0) {
       throw nb::python_error();
     }
     options_.stream = static_cast<Stream>(stream);
@@ -175,13 +191,14 @@ Operand Call::import_capsule(ArrayLike array, const char* name, bool is_written)
     reject("the ", name, " is read-only; pass an array that can be written");
   }
   imported_.push_back(imported);
-  nb::dlpack::dltensor tensor;
+  DLTensor tensor = kBlankTensor;
   tensor.data = const_cast<void*>(imported.data());
   tensor.ndim = static_cast<std::int32_t>(imported.ndim());
-  tensor.dtype = imported.dtype();
+  tensor.dtype = std::bit_cast<DLDataType>(imported.dtype());
   tensor.shape = const_cast<std::int64_t*>(imported.shape_ptr());
   tensor.strides = const_cast<std::int64_t*>(imported.stride_ptr());
-  return {name, tensor, device_of({imported.device_type(), imported.device_id()}, device_, name)};
+  tensor.device = {static_cast<DLDeviceType>(imported.device_type()), imported.device_id()};
+  return {name, tensor, device_of(tensor.device, device_, name)};
 }
 
 }  // namespace symmem::python

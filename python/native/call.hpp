@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <exception>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include <nanobind/ndarray.h>
@@ -27,7 +28,7 @@ struct Keywords {
 /// An array from Python, borrowed for the length of a call.
 class Operand {
  public:
-  Operand(const char* name, const nb::dlpack::dltensor& tensor, Device device);
+  Operand(const char* name, const DLTensor& tensor, Device device);
   explicit Operand(const char* name) noexcept : name_(name) {}
 
   /// Contiguous, and of a type that can be computed with.
@@ -38,9 +39,13 @@ class Operand {
   [[nodiscard]] MatrixRef number_rows() const;
   [[nodiscard]] MatrixRef data_rows() const;
 
-  /// How many of data()'s elements one of the array's makes.
-  [[nodiscard]] std::size_t widening() const noexcept { return number_ ? 1 : element_.bytes(); }
+  /// How many of data()'s elements that many of the array's make.
+  [[nodiscard]] std::size_t count_of(std::size_t elements) const;
   [[nodiscard]] std::size_t last_dimension() const noexcept { return last_dimension_; }
+
+  /// The two ends of an operation that only moves data. Bytes that stand for the other end's type
+  /// count as that, so that the ranks compare it.
+  friend std::pair<Operand, Operand> matched(Operand input, Operand output) noexcept;
 
  private:
   void require_number() const;
@@ -48,8 +53,9 @@ class Operand {
   const char* name_;
   void* data_ = nullptr;
   std::optional<Device> device_;
-  Element element_ = Element::of(DataType::uint8);
-  std::optional<DataType> number_ = DataType::uint8;
+  std::size_t element_bytes_ = 1;
+  /// Nothing if the library's table lacks it.
+  std::optional<DataType> type_ = DataType::uint8;
   std::size_t rows_ = 0;
   std::size_t columns_ = 0;
   std::size_t last_dimension_ = 0;
@@ -71,6 +77,11 @@ class Call {
   }
   Operand write_if_any(ArrayLike array, const char* name) {
     return array.is_none() ? Operand(name) : write(array, name);
+  }
+  /// The two ends of an operation that only moves data.
+  std::pair<Operand, Operand> move(ArrayLike input, ArrayLike output) {
+    const Operand source = read(input, "input");
+    return matched(source, write(output, "output"));
   }
 
   /// Runs `prepare(call)`, which reads the arguments and returns the work, and then that work

@@ -36,9 +36,7 @@ std::optional<Axis> read_optional_axis(Late<int> axis) {
 
 Counts read_counts(Late<Counts> given, const char* name, const Operand& array) {
   Counts counts = given.get(name);
-  for (std::size_t& count : counts) {
-    if (__builtin_mul_overflow(count, array.widening(), &count)) count = ~std::size_t{0};
-  }
+  for (std::size_t& count : counts) count = array.count_of(count);
   return counts;
 }
 
@@ -82,8 +80,7 @@ std::string_view py_reduce_scatter(const Group& group, const Keywords& keywords,
 std::string_view py_all_gather(const Group& group, const Keywords& keywords, ArrayLike input,
                                ArrayLike output, Late<int> axis) {
   return run_collective(group, keywords, [&](Call& call) {
-    const Operand from = call.read(input, "input");
-    const Operand to = call.write(output, "output");
+    auto [from, to] = call.move(input, output);
     const std::optional<Axis> along = read_optional_axis(axis);
     return [&, along, in = along ? from.data_rows() : one_row(from.data()),
             out = along ? to.data_rows() : one_row(to.data())](const Options& options) {
@@ -97,8 +94,9 @@ template <auto operation>
 std::string_view py_rooted(const Group& group, const Keywords& keywords, ArrayLike input,
                            ArrayLike output, Late<int> root) {
   return run_collective(group, keywords, [&](Call& call) {
-    return [&, from = call.read_if_any(input, "input").data(),
-            to = call.write_if_any(output, "output").data(), rank = root.get("root")](
+    const Operand given = call.read_if_any(input, "input");
+    auto [source, target] = matched(given, call.write_if_any(output, "output"));
+    return [&, from = source.data(), to = target.data(), rank = root.get("root")](
                const Options& options) { return operation(group, from, to, rank, options); };
   });
 }
@@ -114,8 +112,7 @@ std::string_view py_broadcast(const Group& group, const Keywords& keywords, Arra
 std::string_view py_all_to_all(const Group& group, const Keywords& keywords, ArrayLike input,
                                ArrayLike output, Late<std::pair<int, int>> axes) {
   return run_collective(group, keywords, [&](Call& call) {
-    const Operand from = call.read(input, "input");
-    const Operand to = call.write(output, "output");
+    auto [from, to] = call.move(input, output);
     const bool is_flat = axes.object.is_none();
     const std::pair<int, int> along = is_flat ? std::pair(0, 0) : axes.get("axes");
     return [&, is_flat, cut = read_axis(along.first), joined = read_axis(along.second),
@@ -131,8 +128,7 @@ std::string_view py_all_to_all_v(const Group& group, const Keywords& keywords, A
                                  Late<Counts> send_counts, ArrayLike output,
                                  Late<Counts> receive_counts) {
   return run_collective(group, keywords, [&](Call& call) {
-    const Operand from = call.read(input, "input");
-    const Operand to = call.write(output, "output");
+    auto [from, to] = call.move(input, output);
     return
         [&, in = from.data(), out = to.data(), sent = read_counts(send_counts, "send_counts", from),
          received = read_counts(receive_counts, "receive_counts", to)](const Options& options) {
@@ -286,11 +282,11 @@ void bind_collectives(nb::module_& module) {
          "Stores a 32-bit word after the stream's earlier writes, without a kernel.", group,
          "words"_a, "index"_a, "value"_a);
 
-  define(module, "barrier_over", py_barrier_over, "A barrier that compares a size and a digest.",
+  define(module, "_barrier_over", py_barrier_over, "A barrier that compares a size and a digest.",
          group, "nbytes"_a, "digest"_a);
-  define(module, "count_rejection", py_count_rejection, "Counts a call that Python refused.",
+  define(module, "_count_rejection", py_count_rejection, "Counts a call that Python refused.",
          group);
-  define(module, "rendezvous_implicitly", py_rendezvous_implicitly,
+  define(module, "_rendezvous_implicitly", py_rendezvous_implicitly,
          "Meets over the allocator's buffer at the address, if there is need.", group, "address"_a);
 }
 

@@ -2,6 +2,7 @@
 
 #include "memory.hpp"
 
+#include <bit>
 #include <limits>
 
 #include <nanobind/stl/tuple.h>
@@ -30,8 +31,8 @@ nb::object lend(nb::handle self) {
   const auto& array = nb::cast<const Array&>(self);
   const std::vector<std::size_t> shape(array.layout.shape.begin(), array.layout.shape.end());
   return nb::ndarray<Framework>(array.data, shape.size(), shape.data(), self, nullptr,
-                                array.layout.element.dlpack, dlpack_device_type(array.device),
-                                array.device.index())
+                                std::bit_cast<nb::dlpack::dtype>(to_dlpack(array.layout.type)),
+                                dlpack_device_type(array.device), array.device.index())
       .cast(nb::rv_policy::reference);
 }
 
@@ -61,15 +62,15 @@ Array view_as(const Array& array, nb::handle shape, DTypeLike dtype, std::size_t
     reject(bytes, " bytes from byte ", offset, " pass the end of a buffer of ", room);
   }
   view.data += offset;
-  if (reinterpret_cast<std::uintptr_t>(view.data) % view.layout.element.bytes() != 0) {
-    reject("the view is not aligned to the size of ", view.layout.element.name());
+  if (reinterpret_cast<std::uintptr_t>(view.data) % size_of(view.layout.type) != 0) {
+    reject("the view is not aligned to the size of ", to_string(view.layout.type));
   }
   if (array.own.data() != nullptr) view.own = array.own.slice(offset, bytes);
   return view;
 }
 
 Array flat(const Buffer<std::byte>& buffer) {
-  return Array::of(buffer, {{std::ssize(buffer)}, Element::of(DataType::uint8)});
+  return Array::of(buffer, {{std::ssize(buffer)}, DataType::uint8});
 }
 
 /// The allocator's table finds the buffer by its address for as long as the result lives.
@@ -85,7 +86,7 @@ void bind_buffer(nb::module_& module) {
                     "A contiguous array in symmetric memory, which it lends through DLPack.")
       .def_prop_ro("shape",
                    [](const Array& self) { return Shape(nb::tuple(nb::cast(self.layout.shape))); })
-      .def_prop_ro("dtype", [](const Array& self) { return self.layout.element.name(); })
+      .def_prop_ro("dtype", [](const Array& self) { return to_string(self.layout.type); })
       .def_prop_ro("device", [](const Array& self) { return name_of(self.device); })
       .def_prop_ro("nbytes", [](const Array& self) { return self.layout.bytes(); })
       .def_prop_ro("pointer",
@@ -101,8 +102,8 @@ void bind_buffer(nb::module_& module) {
       .def("__array__", &export_to_numpy, "dtype"_a = nb::none(), "copy"_a = nb::none())
       .def("__repr__", [](const Array& self) {
         const nb::str shape = nb::repr(nb::tuple(nb::cast(self.layout.shape)));
-        return detail::concat("<Buffer ", shape.c_str(), " of ", self.layout.element.name(), " on ",
-                              name_of(self.device), ">");
+        return detail::concat("<Buffer ", shape.c_str(), " of ", to_string(self.layout.type),
+                              " on ", name_of(self.device), ">");
       });
 }
 
@@ -140,13 +141,13 @@ void bind_pool(nb::module_& module) {
 }  // namespace
 
 Layout Layout::read(nb::handle shape, DTypeLike dtype) {
-  Layout layout{{}, Element::read(dtype)};
+  Layout layout{{}, read_type(dtype)};
   if (std::int64_t length = 0; nb::try_cast(shape, length)) {
     layout.shape = {length};
   } else if (!nb::try_cast(shape, layout.shape)) {
     reject_type("shape", "an int or a sequence of ints", shape);
   }
-  auto bytes = static_cast<std::int64_t>(layout.element.bytes());
+  auto bytes = static_cast<std::int64_t>(size_of(layout.type));
   for (const std::int64_t length : layout.shape) {
     if (length < 0) reject("the shape has a length of ", length, "; use 0 or more");
     if (__builtin_mul_overflow(bytes, std::max<std::int64_t>(length, 1), &bytes)) {
@@ -173,10 +174,10 @@ void bind_memory(nb::module_& module) {
   bind_pool(module);
 
   // For symmem.torch.
-  module.def("set_allocator_pool", &detail::set_allocator_pool, "pool"_a);
-  module.def("list_in_allocator", &list_in_allocator, "buffer"_a);
+  module.def("_set_allocator_pool", &detail::set_allocator_pool, "pool"_a);
+  module.def("_list_in_allocator", &list_in_allocator, "buffer"_a);
   module.def(
-      "find_in_allocator",
+      "_find_in_allocator",
       [](std::uintptr_t address) -> std::optional<Array> {
         const auto buffer = detail::find_in_allocator(reinterpret_cast<const void*>(address));
         return buffer ? std::optional(flat(*buffer)) : std::nullopt;

@@ -15,12 +15,12 @@ namespace symmem::python {
 /// The shape and type of a contiguous array.
 struct Layout {
   std::vector<std::int64_t> shape;
-  Element element;
+  DataType type;
 
   /// `shape` is an int or a sequence of them.
   static Layout read(nb::handle shape, DTypeLike dtype);
   [[nodiscard]] std::size_t count() const noexcept;
-  [[nodiscard]] std::size_t bytes() const noexcept { return count() * element.bytes(); }
+  [[nodiscard]] std::size_t bytes() const noexcept { return count() * size_of(type); }
 };
 
 /// Python's Buffer: an allocation, or a rank's part of a window.

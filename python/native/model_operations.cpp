@@ -20,9 +20,9 @@ std::string_view run_split(const Group& group, const Keywords& keywords, ArrayLi
                            ArrayLike output, ArrayLike in_splits, ArrayLike out_splits_offsets,
                            Late<std::size_t> major_align, Operation operation) {
   return run_collective(group, keywords, [&](Call& call) {
+    auto [source, target] = call.move(input, output);
     return
-        [&, from = call.read(input, "input").data_rows(),
-         to = call.write(output, "output").data_rows(),
+        [&, from = source.data_rows(), to = target.data_rows(),
          splits = call.read(in_splits, "table of input splits").numbers(),
          table = call.write(out_splits_offsets, "table of output splits").numbers(),
          align = major_align.object ? major_align.get("major_align") : 1](const Options& options) {
@@ -50,14 +50,7 @@ std::string_view py_vdev_2d(const Group& group, const Keywords& keywords, ArrayL
 void make_exchange(Exchange* self, const Group& group, std::size_t experts, std::size_t top_k,
                    std::size_t hidden, std::size_t max_tokens, DTypeLike dtype,
                    std::size_t major_align, StreamLike stream, Timeout timeout) {
-  const Element element = Element::read(dtype);
-  // Rows of another type travel as their bytes.
-  const ExpertOptions shape{experts,
-                            top_k,
-                            element.number() ? hidden : hidden * element.bytes(),
-                            max_tokens,
-                            element.number().value_or(DataType::uint8),
-                            major_align};
+  const ExpertOptions shape{experts, top_k, hidden, max_tokens, read_type(dtype), major_align};
   const Options options{.stream = read_stream(stream).value_or(nullptr),
                         .timeout = read_timeout(timeout)};
   new (self) Exchange{group, wait([&] { return ExpertExchange(group, shape, options); })};

@@ -61,7 +61,7 @@ void bind_backends(nb::module_& module) {
       [](DeviceLike device) { return has_multicast_support(read_device(device)); }, "device"_a,
       "Whether the device could be part of a multicast address.");
   module.def("local_rank", &local_rank, "The launcher's rank for this process on its machine.");
-  module.def("version", &version);
+  module.def("_version", &version);
 }
 
 }  // namespace

@@ -34,8 +34,8 @@ ArrayWindow view_window(const ArrayWindow& window, nb::handle shape, DTypeLike d
                         std::size_t offset) {
   Layout layout = Layout::read(shape, dtype);
   const Window<std::byte> bytes = window.bytes.slice(offset, layout.bytes());
-  if (address_of(bytes.local().data()) % layout.element.bytes() != 0) {
-    reject("the view is not aligned to the size of ", layout.element.name());
+  if (address_of(bytes.local().data()) % size_of(layout.type) != 0) {
+    reject("the view is not aligned to the size of ", to_string(layout.type));
   }
   return {window.group, bytes, std::move(layout)};
 }
@@ -44,16 +44,16 @@ ArrayWindow pads_of(const ArrayWindow& window) {
   const Window<std::uint32_t> pads = window.bytes.signal_pad_window();
   return {window.group,
           pads.as<std::byte>(),
-          {{static_cast<std::int64_t>(pads.size())}, {nb::dtype<std::uint32_t>()}}};
+          {{static_cast<std::int64_t>(pads.size())}, DataType::uint32}};
 }
 
 /// Calls `use` with the window as one of words.
 template <class Use>
 void with_words(const ArrayWindow& window, std::uint64_t value, Use use) {
-  const nb::dlpack::dtype type = window.layout.element.dlpack;
-  if (type == nb::dtype<std::uint64_t>()) return use(window.bytes.as<std::uint64_t>(), value);
-  if (type != nb::dtype<std::uint32_t>()) {
-    reject("flags are uint32 or uint64, not ", window.layout.element.name(), "; use view()");
+  const DataType type = window.layout.type;
+  if (type == DataType::uint64) return use(window.bytes.as<std::uint64_t>(), value);
+  if (type != DataType::uint32) {
+    reject("flags are uint32 or uint64, not ", to_string(type), "; use view()");
   }
   if (!std::in_range<std::uint32_t>(value)) reject(value, " does not fit a uint32");
   use(window.bytes.as<std::uint32_t>(), static_cast<std::uint32_t>(value));

@@ -1,4 +1,4 @@
-# Made by scripts/write-stub.sh.
+# Made by `make surface`.
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,7 +41,7 @@ def has_multicast_support(device: symmem._types.DeviceLike) -> bool:
 def local_rank() -> int:
     """The launcher's rank for this process on its machine."""
 
-def version() -> str: ...
+def _version() -> str: ...
 
 class Buffer:
     """A contiguous array in symmetric memory, which it lends through DLPack."""
@@ -107,9 +107,9 @@ class Pool:
     @property
     def backend(self) -> str: ...
 
-def set_allocator_pool(pool: Pool) -> None: ...
-def list_in_allocator(buffer: Buffer) -> Buffer: ...
-def find_in_allocator(address: int) -> Buffer | None: ...
+def _set_allocator_pool(pool: Pool) -> None: ...
+def _list_in_allocator(buffer: Buffer) -> Buffer: ...
+def _find_in_allocator(address: int) -> Buffer | None: ...
 
 class Window:
     """One buffer as it is on every rank of a group."""
@@ -654,7 +654,7 @@ def write_value(
     Stores a 32-bit word after the stream's earlier writes, without a kernel.
     """
 
-def barrier_over(
+def _barrier_over(
     group: Group,
     nbytes: int,
     digest: int,
@@ -667,7 +667,7 @@ def barrier_over(
 ) -> None:
     """A barrier that compares a size and a digest."""
 
-def count_rejection(
+def _count_rejection(
     group: Group,
     *,
     stream: symmem._types.StreamLike | None = None,
@@ -678,7 +678,7 @@ def count_rejection(
 ) -> None:
     """Counts a call that Python refused."""
 
-def rendezvous_implicitly(
+def _rendezvous_implicitly(
     group: Group,
     address: int,
     *,

@@ -17,14 +17,19 @@ using Handle = void*;
 constexpr std::uint64_t kBuiltFor = std::uint64_t{2} << 56 | std::uint64_t{11} << 48;
 
 template <class Function>
-Function* look_up(const char* name, const char* file = "libtorch_cpu.so") {
+Function* find(const char* name, const char* file = "libtorch_cpu.so") {
   void* library = ::dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
-  void* function = library != nullptr ? ::dlsym(library, name) : nullptr;
+  return reinterpret_cast<Function*>(library != nullptr ? ::dlsym(library, name) : nullptr);
+}
+
+template <class Function>
+Function* look_up(const char* name, const char* file = "libtorch_cpu.so") {
+  Function* function = find<Function>(name, file);
   if (function == nullptr) {
     detail::fail(ErrorCode::unavailable, file, " is not loaded or lacks ", name,
                  "; install torch 2.11 or newer");
   }
-  return reinterpret_cast<Function*>(function);
+  return function;
 }
 
 #define SYMMEM_TORCH_FUNCTION(name, ...) \
@@ -50,13 +55,14 @@ struct Abi {
                         const std::int64_t*, std::int32_t, std::int32_t, std::int32_t, Handle*);
 
   std::int32_t cuda = look_up<std::int32_t()>("aoti_torch_device_type_cuda")();
-  /// Torch's code for each DataType.
-  std::array<std::int32_t, 8> types = [] {
-    std::array<std::int32_t, 8> codes{};
+  /// Torch's code for each DataType, or -1 if it has none.
+  std::array<std::int32_t, detail::kTypeCount> types = [] {
+    std::array<std::int32_t, detail::kTypeCount> codes{};
     for (std::size_t type = 0; type < codes.size(); ++type) {
       const std::string name =
           detail::concat("aoti_torch_dtype_", to_string(static_cast<DataType>(type)));
-      codes[type] = look_up<std::int32_t()>(name.c_str())();
+      auto* const code = find<std::int32_t()>(name.c_str());
+      codes[type] = code != nullptr ? code() : -1;
     }
     return codes;
   }();
@@ -117,8 +123,7 @@ ArrayRef Tensor::numbers(const char* name) const {
   }
   const auto* type = std::ranges::find(torch.types, ask(torch.aoti_torch_get_dtype, handle_.get()));
   if (type == torch.types.end()) {
-    detail::reject("the ", name, "'s dtype cannot be reduced; use float32, float64, float16, ",
-                   "bfloat16, int8, uint8, int32 or int64");
+    detail::reject("the ", name, "'s type can only be moved; convert it to float32");
   }
   ArrayRef array(ask(torch.aoti_torch_get_data_ptr, handle_.get()), count(),
                  static_cast<DataType>(type - torch.types.begin()));

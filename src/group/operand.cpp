@@ -34,10 +34,9 @@ void reject_overlap(const char* first, const char* second, bool may_be_in_place)
 }
 
 void match_bytes(ConstArrayRef& input, ArrayRef& output) noexcept {
-  constexpr std::size_t kTypesOfRelease01 = 8;
   const auto view_as_bytes = [](auto& array, DataType other) {
-    if (other != DataType::uint8 || static_cast<std::size_t>(array.type) < kTypesOfRelease01 ||
-        size_of(array.type) == 0 || array.count > kMostElements) {
+    if (other != DataType::uint8 || !may_pair_with_bytes(array.type) ||
+        array.count > kMostElements) {
       return;
     }
     array.count *= size_of(std::exchange(array.type, DataType::uint8));

@@ -39,6 +39,12 @@ constexpr bool is_model_float(DataType type) noexcept {
   return type == kModelFloats[0] || type == kModelFloats[1] || type == kModelFloats[2];
 }
 
+/// Release 0.1 moved all but its eight types as bytes, so its programs may pair those with bytes.
+constexpr bool may_pair_with_bytes(DataType type) noexcept {
+  constexpr std::size_t kTypesOfRelease01 = 8;
+  return static_cast<std::size_t>(type) >= kTypesOfRelease01 && size_of(type) != 0;
+}
+
 template <class T>
 struct ScalarOf : std::type_identity<T> {};
 template <class T>

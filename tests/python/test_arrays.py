@@ -151,7 +151,7 @@ def test_bad_arguments_on_all_ranks_leave_the_group_usable(world):
     frozen = np.frombuffer(bytes(16), "float32")
     for error, message, arguments, options in [
         (TypeError, "DLPack or the buffer protocol", ([1.0],), {}),
-        (TypeError, "complex64; use float32", (good.astype("complex64"),), {}),
+        (ValueError, "max is not defined for complex64", (good.astype("F"), None, "max"), {}),
         (ValueError, "not contiguous", (good.T,), {}),
         (ValueError, "not contiguous", (good[::-1],), {}),
         (ValueError, "read-only", (frozen,), {}),

@@ -253,7 +253,7 @@ def test_bad_input_on_every_rank_leaves_the_group_usable(world):
     name, good = world.name, world.empty(4, 6).fill_(1)
     for message, call in [
         ("not contiguous", lambda: ops.all_reduce(good.t(), "sum", name)),
-        ("cannot be reduced", lambda: ops.all_reduce(good.bool(), "sum", name)),
+        ("not defined for bool", lambda: ops.all_reduce(good.bool(), "avg", name)),
         ("choose from sum", lambda: ops.all_reduce(good, "median", name)),
         ("no process group", lambda: ops.all_reduce(good, "sum", "nobody")),
         ("must have 24", lambda: ops.all_reduce_out(good, "sum", name, good[0] + 1)),

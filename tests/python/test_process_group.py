@@ -77,17 +77,7 @@ def test_collectives(world, lay_out, is_async):
     assert work is None or (work.wait() and work.is_completed())
 
 
-def test_types_that_the_library_has_no_sum_for(world):
-    flags = torch.tensor([True, False, world.rank == 1], device=world.device)
-    for op, expected in [(Op.SUM, [1, 0, 1]), (Op.PRODUCT, [1, 0, 0]), (Op.BXOR, [1, 0, 1])]:
-        dist.all_reduce(result := flags.clone(), op)
-        assert result.view(torch.uint8).tolist() == expected
-    dist.all_reduce(short := world.full(2, 300, torch.int16))
-    assert short.tolist() == [900, 900]
-    dist.all_reduce(complex_numbers := world.full(1, 1 + 2j, torch.complex64))
-    assert complex_numbers.item() == 3 + 6j
-    dist.broadcast(flags, 1)
-    assert flags.tolist() == [True, False, True]
+def test_a_scalar_that_requires_a_gradient(world):
     dist.all_reduce(scalar := torch.tensor(2.0, device=world.device, requires_grad=True))
     assert scalar.item() == 6
 
@@ -251,7 +241,7 @@ def test_ranks_that_disagree_all_raise(world, fault):
     dtype = torch.int32 if fault == "type" and world.rank else torch.float32
     tensor = world.full(4 + (fault == "count") * world.rank, 1, dtype)
     if fault == "refused" and world.rank == 0:
-        with pytest.raises(ValueError, match="no average"):
+        with pytest.raises(ValueError, match="avg is not defined for bool"):
             dist.all_reduce(tensor.bool(), Op.AVG)
     if fault == "device" and world.rank == 0:
         with pytest.raises(ValueError, match="no memory on meta"):

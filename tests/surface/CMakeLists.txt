@@ -15,6 +15,11 @@ add_test(NAME Surface.TheCheckCanFail COMMAND ${python} -B -m unittest --verbose
          WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 
 add_custom_target(record_surface COMMAND ${surface} record ${PROJECT_BINARY_DIR} USES_TERMINAL)
+if(SYMMEM_BUILD_PYTHON)
+  add_custom_command(TARGET record_surface POST_BUILD
+                     COMMAND ${PROJECT_SOURCE_DIR}/scripts/write-stub.sh ${Python_EXECUTABLE}
+                             ${PROJECT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/python/symmem/_core.pyi)
+endif()
 foreach(target symmem_cli symmem_fake_nccl _core _torch_ops)
   if(TARGET ${target})
     add_dependencies(record_surface ${target})

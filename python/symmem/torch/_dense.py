@@ -19,9 +19,6 @@ _OPERATORS = {
     ReduceOp.BOR: "bit_or",
     ReduceOp.BXOR: "bit_xor",
 }
-_ON_BOOLS = {"sum": "max", "product": "min"}
-# Types that are reduced as a wider one.
-_WIDER = {torch.bool: torch.uint8, torch.int16: torch.int32, torch.uint16: torch.int32}
 
 
 @dataclass(slots=True)
@@ -48,27 +45,10 @@ def _store(tensor: Tensor, values: Tensor) -> None:
 
 def _numbers(tensor: Tensor, op: Any) -> tuple[Tensor, str]:
     """What to reduce, and how."""
-    kind = op.op
-    name = _OPERATORS.get(kind)
+    name = _OPERATORS.get(op.op)
     if name is None:  # PREMUL_SUM
         return _dense(tensor.detach() * op.__getstate__()[1]), "sum"
-    wider = _WIDER.get(tensor.dtype)
-    if wider is None:
-        return _dense(tensor), name
-    if tensor.dtype == torch.bool:
-        if name == "avg":
-            raise ValueError("bool tensors have no average; convert them to a floating dtype")
-        name = _ON_BOOLS.get(name, name)
-    return _dense(tensor.to(wider)), name
-
-
-def _output_for(values: Tensor, given: Tensor, output: Tensor) -> Tensor:
-    """Where `values`, which stand for `given`, are to be reduced to."""
-    if output.dtype != given.dtype:
-        raise ValueError(
-            f"the input is {given.dtype}, but the output {output.dtype}; use one dtype"
-        )
-    return _dense(output) if values.dtype == output.dtype else values.new_empty(output.shape)
+    return _dense(tensor), name
 
 
 def _check_parts(lane: Lane, parts: list[Tensor], like: Tensor) -> bool:
@@ -95,7 +75,7 @@ def all_reduce(lane: Lane, tensor: Tensor, op: Any) -> None:
 
 def reduce(lane: Lane, tensor: Tensor, output: Tensor, root: int, op: Any) -> None:
     values, name = _numbers(tensor, op)
-    result = _output_for(values, tensor, output) if lane.group.rank == root else None
+    result = _dense(output) if lane.group.rank == root else None
     _core.reduce(lane.group, values, result, root, name, **lane.options)
     if result is not None:
         _store(output, result)
@@ -127,7 +107,7 @@ def all_gather(lane: Lane, parts: list[Tensor], tensor: Tensor) -> None:
 
 def reduce_scatter_single(lane: Lane, output: Tensor, tensor: Tensor, op: Any) -> None:
     values, name = _numbers(tensor, op)
-    result = _output_for(values, tensor, output)
+    result = _dense(output)
     _core.reduce_scatter(lane.group, values, result, name, **lane.options)
     _store(output, result)
 

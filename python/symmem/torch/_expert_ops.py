@@ -15,7 +15,7 @@ _TABLE = "Tensor(b!) out_splits_offsets, str group_name"
 def _located(rows: Tensor) -> object:
     """Torch gives an empty view no address, but the peers compare where each input starts."""
     start = rows.untyped_storage().data_ptr()
-    buffer = _core.find_in_allocator(start) if rows.numel() == 0 else None
+    buffer = _core._find_in_allocator(start) if rows.numel() == 0 else None
     if buffer is None:
         return rows
     offset = start - buffer.pointer + int(rows.storage_offset()) * rows.itemsize

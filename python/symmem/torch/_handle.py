@@ -227,7 +227,7 @@ def _meet(tensor: torch.Tensor, group: GroupLike) -> _SymmetricMemory:
     handles: dict[Any, _SymmetricMemory] = storage.__dict__.setdefault(_HANDLES, {})
     handle = handles.get(session.name)
     if handle is None or handle._session is not session or handle._address != address:
-        buffer = _core.find_in_allocator(address)
+        buffer = _core._find_in_allocator(address)
         if buffer is None:
             _refuse_ordinary(session, device)
         whole = session.group_for_rendezvous(device).rendezvous(buffer, stream=stream)

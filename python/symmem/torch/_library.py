@@ -122,7 +122,7 @@ class Collective:
         self.checks = functools.partial(counting_rejections, self.group, self.device)
         for tensor in tensors if rendezvous else ():
             address = tensor.untyped_storage().data_ptr()  # An empty view has none of its own.
-            _core.rendezvous_implicitly(self.group, address, stream=self.stream)
+            _core._rendezvous_implicitly(self.group, address, stream=self.stream)
 
     def require(self, condition: bool, problem: str) -> None:
         if not condition:

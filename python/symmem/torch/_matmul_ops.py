@@ -10,14 +10,12 @@ from torch import Tensor
 from symmem.torch._library import Collective, operation, size_of
 from symmem.torch._pipelines import gather_and_consume, produce_and_reduce
 
-# Lists of dtypes reach a Python kernel as these codes.
-_DTYPES = {
-    5: torch.float16,
-    6: torch.float32,
-    15: torch.bfloat16,
-    23: torch.float8_e5m2,
-    24: torch.float8_e4m3fn,
-}
+
+def _dtype_of(code: Any) -> Any:
+    """Lists of dtypes reach a Python kernel as torch's codes for them."""
+    if not isinstance(code, int):
+        return code
+    return torch.ops.aten.empty([0], dtype=code, device="meta").dtype
 
 
 @dataclass
@@ -248,7 +246,7 @@ def _all_gather_scaled_matmul(
     if any(len(values) != len(bs) for values in (b_scales, *per_matrix)):
         Collective(group_name, a).require(False, "give each list one entry for each B")
     weights = [
-        _Weight(b, _DTYPES.get(dtype, dtype) or b.dtype, scale, bias, result_scale, is_fast)
+        _Weight(b, _dtype_of(dtype) or b.dtype, scale, bias, result_scale, is_fast)
         for b, scale, bias, result_scale, dtype, is_fast in zip(
             bs, b_scales, *per_matrix, strict=True
         )

@@ -26,7 +26,7 @@ def _gpu(device: _devices.DeviceLike) -> torch.device:
 def _segment_pool(device: torch.device) -> _core.Pool:
     """Where torch's segments come from. It is not empty()'s, which registering must leave alone."""
     pool = _core.Pool(device, backend=_memory.pool_for(device).backend)
-    _core.set_allocator_pool(pool)
+    _core._set_allocator_pool(pool)
     return pool
 
 

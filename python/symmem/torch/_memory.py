@@ -119,7 +119,7 @@ def _allocate(nbytes: int, device: torch.device) -> _core.Buffer:
     buffer = pool_for(device).allocate(max(nbytes, 1), "uint8", stream=stream)
     if _devices.is_capturing(device):
         _captured.append(buffer)
-    return _core.list_in_allocator(buffer)
+    return _core._list_in_allocator(buffer)
 
 
 def empty(
@@ -161,4 +161,4 @@ def empty_strided(
 
 def is_symm_mem_tensor(tensor: torch.Tensor) -> bool:
     """Whether the tensor lies in memory from empty() or get_mem_pool(). Local."""
-    return _core.find_in_allocator(tensor.untyped_storage().data_ptr()) is not None
+    return _core._find_in_allocator(tensor.untyped_storage().data_ptr()) is not None

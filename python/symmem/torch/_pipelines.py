@@ -20,7 +20,7 @@ _ALIGNMENT = 256
 def _open(call: Collective, nbytes: int, terms: object) -> _SymmetricMemory:
     """Compares `terms` across the ranks."""
     # Also waits until every rank is done with what the workspace held.
-    _core.barrier_over(call.group, nbytes, zlib.crc32(repr(terms).encode()), stream=call.stream)
+    _core._barrier_over(call.group, nbytes, zlib.crc32(repr(terms).encode()), stream=call.stream)
     return workspace(call.session, call.device, nbytes)
 
 

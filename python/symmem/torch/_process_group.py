@@ -39,7 +39,7 @@ def _lane_on(device: torch.device) -> int:
 def _count_rejection(group: _core.Group, device: torch.device) -> None:
     """The peers must not pair their call with this rank's next one."""
     with contextlib.suppress(Error):
-        _core.count_rejection(group, stream=_devices.current_stream(device), lane=_lane_on(device))
+        _core._count_rejection(group, stream=_devices.current_stream(device), lane=_lane_on(device))
 
 
 def _perform(lane: _dense.Lane, device: torch.device, steps: tuple[Step, ...]) -> None:

@@ -201,5 +201,5 @@ def counting_rejections(group: _core.Group, device: torch.device, lane: int = 0)
     try:
         yield
     except Exception:
-        _core.count_rejection(group, stream=_devices.current_stream(device), lane=lane)
+        _core._count_rejection(group, stream=_devices.current_stream(device), lane=lane)
         raise
