@@ -26,6 +26,11 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
 endif()
 add_compile_options("$<$<BOOL:$<TARGET_PROPERTY:UNITY_BUILD>>:${unity_warnings}>")
 
+# What a family of operations adds to `symmem check` and `symmem bench`, and not to the library.
+file(GLOB SYMMEM_SELFTEST_SOURCES CONFIGURE_DEPENDS src/operations/*/selftest*.cpp
+                                                    src/operations/*/reference.cpp)
+file(GLOB SYMMEM_BENCHMARK_SOURCES CONFIGURE_DEPENDS src/operations/*/benchmark.cpp)
+
 add_subdirectory(src)
 # For the sanitizers' builds; not an option for users.
 mark_as_advanced(SYMMEM_WIDE_SIMD_FLAGS)

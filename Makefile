@@ -3,9 +3,11 @@
 BUILD_DIR ?= build
 CMAKE_FLAGS ?=
 JOBS ?= $(shell nproc)
-PYTEST_FLAGS ?=
+PYTEST_FLAGS ?= -n $(JOBS) --maxprocesses 2
 BENCH_FLAGS ?=
 PREFIX ?= /usr/local
+# The version of Python on the machine that will run build/gpu-smoke; empty leaves Python out.
+SMOKE_PYTHON ?= 3.12
 
 export CMAKE_GENERATOR ?= Ninja
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
@@ -20,7 +22,13 @@ PYTHON := $(CURDIR)/.tools/venv/bin/python
 HAS_PYTHON := $$(test -f .tools/venv/requirements.txt && echo ON || echo OFF)
 PYTHON_FLAGS := -DSYMMEM_BUILD_PYTHON=$(HAS_PYTHON) -DPython_EXECUTABLE="$(PYTHON)"
 
-.PHONY: build run bench test wheel surface simulate test-aarch64 sanitize fuzz lint install clean help
+# What test-quick leaves to test: what needs torch or MPI, compiles, measures or sweeps.
+SLOW_TESTS := ^(Surface.torch|Command.(compare|hosts|tune)|Install.A|MulticastKernels|Declarations
+SLOW_TESTS := $(SLOW_TESTS)|Simulator.Catches|HugeBuffers|Conformance|Soak|(Faults|Stall)OnFakes
+SLOW_TESTS := $(SLOW_TESTS)|BackendOnFakes.Returns|OnFakeGpu.(Multicast|Stress|.*/n(ccl|vshmem)_))
+
+.PHONY: build run bench test test-quick gpu-smoke wheel surface simulate test-aarch64 sanitize fuzz \
+  lint install clean help
 # The targets share a build folder; Ninja and CTest supply the parallelism.
 .NOTPARALLEL:
 
@@ -51,6 +59,19 @@ test: ## Build everything and run the tests
 	@$(WITH_TOOLS) ctest --test-dir "$(BUILD_DIR)" --output-on-failure --no-tests=error --progress
 	@test $(HAS_PYTHON) = OFF || \
 	  PYTHONPATH="$(abspath $(BUILD_DIR))/python" $(WITH_TOOLS) "$(PYTHON)" -m pytest -q $(PYTEST_FLAGS)
+
+test-quick: ## Run the tests that are quick and need no torch: do so before each commit
+	@scripts/setup.sh build
+	@$(CONFIGURE)
+	@$(CMAKE) --build "$(BUILD_DIR)"
+	@$(WITH_TOOLS) ctest --test-dir "$(BUILD_DIR)" --output-on-failure --no-tests=error --progress \
+	  -E '$(SLOW_TESTS)'
+
+gpu-smoke: ## Build the folder build/gpu-smoke, whose script run tests every kernel on a GPU
+	@scripts/setup.sh build $(if $(SMOKE_PYTHON),python python$(SMOKE_PYTHON))
+	@$(CONFIGURE)
+	@$(CMAKE) --build "$(BUILD_DIR)" --target symmem_cli symmem_api_tests
+	@$(WITH_TOOLS) scripts/build-gpu-smoke.sh "$(BUILD_DIR)" "$(BUILD_DIR)/gpu-smoke" $(SMOKE_PYTHON)
 
 wheel: ## Build the Python package into dist/: the sdist, and the wheel from that
 	@scripts/setup.sh build python
@@ -88,7 +109,7 @@ install: build ## Install into PREFIX, by default /usr/local
 	@$(CMAKE) --install "$(BUILD_DIR)" --prefix "$(PREFIX)"
 
 clean: ## Remove the build folders
-	rm -rf "$(BUILD_DIR)" $(foreach variant,aarch64 asan fuzz lint no-cuda tsan wheel,"$(BUILD_DIR)-$(variant)")
+	rm -rf "$(BUILD_DIR)" $(foreach variant,aarch64 asan fuzz lint no-cuda python$(SMOKE_PYTHON) tsan wheel,"$(BUILD_DIR)-$(variant)")
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile

@@ -2,8 +2,9 @@
 add_executable(bench_memcpy memcpy.cpp)
 target_link_libraries(bench_memcpy PRIVATE symmem_cli_workloads)
 target_compile_options(bench_memcpy PRIVATE -O3)
-add_executable(bench_nccl nccl_all_reduce.cpp)
-target_link_libraries(bench_nccl PRIVATE symmem_cli_workloads)
+# It and bench_fused_norm call NCCL and the driver themselves, through copies of our loaders.
+add_executable(bench_nccl nccl_all_reduce.cpp ${PROJECT_SOURCE_DIR}/src/backend/nccl/nccl_api.cpp)
+target_link_libraries(bench_nccl PRIVATE symmem_cli_workloads symmem_runtime)
 # Only graph replays are timed.
 target_compile_options(bench_nccl PRIVATE -O0)
 
@@ -25,7 +26,7 @@ if(SYMMEM_NVCC)
   add_executable(bench_fused_norm fused_norm.cpp)
   set_source_files_properties(fused_norm.cpp PROPERTIES OBJECT_DEPENDS ${fatbin}
                               COMPILE_DEFINITIONS PLAIN_NORM_FATBIN="${fatbin}")
-  target_link_libraries(bench_fused_norm PRIVATE symmem_cli_ranks)
+  target_link_libraries(bench_fused_norm PRIVATE symmem_cli_ranks symmem_runtime)
   # Only graph replays are timed.
   target_compile_options(bench_fused_norm PRIVATE -O1)
 endif()

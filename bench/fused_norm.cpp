@@ -22,7 +22,6 @@
 #include "cli/bench/graph_timer.hpp"
 #include "cli/host_group.hpp"
 #include "cli/ranks.hpp"
-#include "exec/cuda/kernel_set.hpp"
 #include "runtime/cuda/driver.hpp"
 #include "runtime/cuda/gpu.hpp"
 #include "selftest/rank_context.hpp"
@@ -92,6 +91,12 @@ class Layer {
     cu::Module module = nullptr;
     SYMMEM_CU(cuModuleLoadData, &module, kPlainNormFatbin);
     SYMMEM_CU(cuModuleGetFunction, &kernel_, module, "plain_norm");
+    // As the library decides it for its own kernels.
+    int architecture = 0;
+    int driver_version = 0;
+    SYMMEM_CU(cuFuncGetAttribute, &architecture, cu::kFunctionPtxVersion, kernel_);
+    SYMMEM_CU(cuDriverGetVersion, &driver_version);
+    can_overlap_ = architecture >= 90 && driver_version >= 12030;
   }
 
   Algorithm run_fused(std::size_t tokens, Algorithm algorithm) const {
@@ -110,16 +115,14 @@ class Layer {
                                            ReduceOp::sum, context_.options());
     PlainNorm job = plain_;
     std::array<void*, 1> parameters = {&job};
-    const cu::Gpu& gpu = cu::Gpu::get(group_.device().index());
-    const cu::ContextScope scope(gpu);
+    const cu::ContextScope scope(cu::Gpu::get(group_.device().index()));
     cu::LaunchAttribute overlap{cu::kLaunchProgrammaticSerialization, {1}};
-    const cu::LaunchConfig config{
-        .grid = {static_cast<unsigned>(tokens), 1, 1},
-        .block = {kNormThreads, 1, 1},
-        .shared_bytes = 0,
-        .stream = context_.stream(),
-        .attributes = &overlap,
-        .attribute_count = detail::KernelSet::of(gpu).has_sm90_launches() ? 1U : 0U};
+    const cu::LaunchConfig config{.grid = {static_cast<unsigned>(tokens), 1, 1},
+                                  .block = {kNormThreads, 1, 1},
+                                  .shared_bytes = 0,
+                                  .stream = context_.stream(),
+                                  .attributes = &overlap,
+                                  .attribute_count = can_overlap_ ? 1U : 0U};
     SYMMEM_CU(cuLaunchKernelEx, &config, kernel_, parameters.data(), nullptr);
     return algorithm;
   }
@@ -177,6 +180,7 @@ class Layer {
   Buffer<BFloat16> reduced_;
   PlainNorm plain_;
   cu::Function kernel_ = nullptr;
+  bool can_overlap_ = false;
 };
 
 struct Result {

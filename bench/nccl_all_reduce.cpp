@@ -18,6 +18,7 @@
 #include "cli/bench/graph_timer.hpp"
 #include "cli/bench/printer.hpp"
 #include "cli/bench/workload.hpp"
+#include "runtime/cuda/gpu.hpp"
 #include "runtime/vendor_library.hpp"
 #include "support/text.hpp"
 
@@ -120,7 +121,7 @@ int measure_on_rank(const cli::Rank& rank, const cli::Placement& placement,
   // This group supplies only the timer's starting gate.
   const Group group = rank.join(rank.options());
   selftest::RankContext context(group);
-  // It also keeps the rank's context current.
+  const detail::cu::ContextScope scope(detail::cu::Gpu::get(group.device().index()));
   cli::GraphTimer timer(context, host_group, cli::kConcurrentRanks);
   cli::Placement found = placement.as_found_by(group);
   found.backend = Backend::nccl;

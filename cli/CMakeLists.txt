@@ -14,8 +14,15 @@ find_package(nlohmann_json 3.9 REQUIRED)
 # Starting ranks and timing them, which the programs of bench/ need too.
 add_library(symmem_cli_ranks STATIC
   ranks.cpp settings.cpp bench/graph_timer.cpp run/job.cpp run/process_tree.cpp run/signal_queue.cpp)
-target_link_libraries(symmem_cli_ranks PUBLIC symmem_selftest)
+target_link_libraries(symmem_cli_ranks PUBLIC symmem_selftest symmem)
 target_compile_options(symmem_cli_ranks PRIVATE -O0)
+# A program's own copy of a helper must not take the place of the library's.
+target_link_options(symmem_cli_ranks INTERFACE
+                    LINKER:--exclude-libs,libsymmem_support.a:libsymmem_runtime.a)
+
+# Objects, since a weak reference takes nothing from an archive.
+add_library(symmem_cli_operations OBJECT ${SYMMEM_BENCHMARK_SOURCES})
+target_link_libraries(symmem_cli_operations PRIVATE symmem_cli_ranks)
 
 # What a benchmark runs, checks and prints, which is the same for a peer's program.
 add_library(symmem_cli_workloads STATIC
@@ -23,21 +30,16 @@ add_library(symmem_cli_workloads STATIC
 target_link_libraries(symmem_cli_workloads
   PUBLIC symmem_cli_ranks
   PRIVATE nlohmann_json::nlohmann_json)
+target_sources(symmem_cli_workloads INTERFACE $<TARGET_OBJECTS:symmem_cli_operations>)
 target_compile_options(symmem_cli_workloads PRIVATE -O0)
 add_subdirectory(${PROJECT_SOURCE_DIR}/bench programs)
 
-# Objects, so that the tests can link the same command against a faulty all-reduce.
-add_library(symmem_cli_objects OBJECT
+add_executable(symmem_cli
   check.cpp command_line.cpp info.cpp main.cpp bench/benchmark.cpp bench/command.cpp
-  tune/command.cpp tune/crossovers.cpp tune/race.cpp tune/table_file.cpp)
-target_link_libraries(symmem_cli_objects
-  PUBLIC symmem_cli_workloads
-  PRIVATE CLI11::CLI11)
-# Only these are in a timed loop. Optimising the rest would double their build time for nothing.
-target_compile_options(symmem_cli_objects PRIVATE -O0)
-set_source_files_properties(bench/benchmark.cpp bench/operations.cpp tune/race.cpp
-                            PROPERTIES COMPILE_OPTIONS -O3)
-
-add_executable(symmem_cli)
-target_link_libraries(symmem_cli PRIVATE symmem_cli_objects)
+  tune/algorithm_timer.cpp tune/command.cpp tune/crossovers.cpp tune/table_file.cpp)
+target_link_libraries(symmem_cli PRIVATE symmem_cli_workloads CLI11::CLI11)
 set_target_properties(symmem_cli PROPERTIES OUTPUT_NAME symmem)
+# Only these are in a timed loop. Optimising the rest would double their build time for nothing.
+target_compile_options(symmem_cli PRIVATE -O0)
+set_source_files_properties(bench/benchmark.cpp tune/algorithm_timer.cpp
+                            PROPERTIES COMPILE_OPTIONS -O3)

@@ -10,36 +10,17 @@
 #include "cli/settings.hpp"
 #include "cli/status.hpp"
 #include "group/hosts/forming.hpp"
-#include "runtime/cuda/driver.hpp"
+#include "support/errors.hpp"
 #include "support/text.hpp"
 
 namespace symmem::cli {
 namespace {
 
-namespace cu = detail::cu;
-
-/// Asks the driver directly: cu::Gpu would make a context on every device.
-GpuInfo describe_gpu(int index) {
-  cu::Ordinal ordinal = 0;
-  SYMMEM_CU(cuDeviceGet, &ordinal, index);
-  const auto attribute = [ordinal](int which) {
-    int value = 0;
-    SYMMEM_CU(cuDeviceGetAttribute, &value, which, ordinal);
-    return value;
-  };
-  char name[256] = {};
-  SYMMEM_CU(cuDeviceGetName, name, sizeof(name) - 1, ordinal);
-  return {index, name,
-          detail::concat(attribute(cu::kAttributeComputeMajor), '.',
-                         attribute(cu::kAttributeComputeMinor)),
-          attribute(cu::kAttributeMultiprocessors)};
-}
-
 Inventory take_inventory() {
   const Settings settings = read_settings();
   Inventory inventory = {backends(), choose_backend(settings.backend), settings.simd};
   for (int index = 0; index < device_count(); ++index) {
-    inventory.gpus.push_back(describe_gpu(index));
+    inventory.gpus.push_back(detail::describe_gpu(index));
   }
   return inventory;
 }
@@ -63,7 +44,7 @@ void print_table(const Inventory& inventory) {
   std::cout << "\ndefault backend: " << to_string(inventory.default_backend)
             << "\nCPU SIMD level:  " << inventory.simd << '\n';
   if (inventory.gpus.empty()) std::cout << "GPUs:            none\n";
-  for (const GpuInfo& gpu : inventory.gpus) {
+  for (const detail::GpuInfo& gpu : inventory.gpus) {
     std::cout << std::setw(17) << detail::concat("GPU ", gpu.index, ':') << gpu.name
               << ", compute capability " << gpu.compute_capability << ", " << gpu.multiprocessors
               << " SMs\n";

@@ -27,7 +27,7 @@ void print_json(const Inventory& inventory) {
                         {"reason", info.reason}});
   }
   Json gpus = Json::array();
-  for (const GpuInfo& gpu : inventory.gpus) {
+  for (const detail::GpuInfo& gpu : inventory.gpus) {
     gpus.push_back({{"index", gpu.index},
                     {"name", gpu.name},
                     {"compute_capability", gpu.compute_capability},

@@ -10,17 +10,10 @@
 #include <symmem/types.hpp>
 
 #include "cli/bench/host_timing.hpp"
+#include "runtime/runtime.hpp"
 
 // What the commands find, before it becomes a table or JSON.
 namespace symmem::cli {
-
-struct GpuInfo {
-  int index = 0;
-  std::string name = {};
-  /// "9.0".
-  std::string compute_capability = {};
-  int multiprocessors = 0;
-};
 
 struct HostInfo {
   std::string name = {};
@@ -31,7 +24,7 @@ struct Inventory {
   std::vector<BackendInfo> backends = {};
   Backend default_backend = Backend::host;
   std::string_view simd = {};
-  std::vector<GpuInfo> gpus = {};
+  std::vector<detail::GpuInfo> gpus = {};
   /// Of a job that may span several; else none.
   std::vector<HostInfo> hosts = {};
 };

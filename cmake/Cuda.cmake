@@ -31,6 +31,9 @@ if(NOT SYMMEM_NVCC)
   return()
 endif()
 
+file(REAL_PATH ${SYMMEM_NVCC} real_nvcc)
+get_filename_component(SYMMEM_CUDA_TOOLKIT ${real_nvcc}/../.. ABSOLUTE)
+
 execute_process(COMMAND ${SYMMEM_NVCC} --list-gpu-code OUTPUT_VARIABLE known_architectures)
 set(SYMMEM_NVCC_ARCHITECTURE_FLAGS "")
 foreach(architecture IN LISTS SYMMEM_CUDA_ARCHITECTURES)

@@ -7,6 +7,8 @@ install(TARGETS symmem EXPORT symmem-targets INCLUDES DESTINATION ${CMAKE_INSTAL
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/symmem TYPE INCLUDE)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
 if(SYMMEM_BUILD_CLI)
+  file(RELATIVE_PATH library_from_command ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_property(TARGET symmem_cli APPEND PROPERTY INSTALL_RPATH $ORIGIN/${library_from_command})
   install(TARGETS symmem_cli)
 endif()
 

@@ -43,9 +43,8 @@ symmem_add_extension(_torch_ops torch_ops/module.cpp torch_ops/stable_abi.cpp)
 set_target_properties(_core _torch_ops PROPERTIES UNITY_BUILD "${unity}")
 # The conformance suite, for the tests of groups that only Python can form.
 if(SYMMEM_BUILD_TESTS AND NOT SKBUILD)
-  symmem_add_extension(_conformance ${PROJECT_SOURCE_DIR}/tests/python/conformance.cpp
-                       $<TARGET_OBJECTS:symmem_selftest>)
-  target_link_libraries(_conformance PRIVATE symmem_reference symmem_runtime)
+  symmem_add_extension(_conformance ${PROJECT_SOURCE_DIR}/tests/python/conformance.cpp)
+  target_link_libraries(_conformance PRIVATE symmem_selftest symmem)
 endif()
 foreach(library nanobind-static nanobind-static-abi3)
   if(TARGET ${library})

@@ -22,6 +22,15 @@ best_clang_tidy() {
   if has "$fast_clang_tidy"; then echo "$fast_clang_tidy"; else echo clang-tidy; fi
 }
 
+# Prints the Python of a version such as 3.12: the tests' own, or the one that setup.sh has fetched.
+find_python() {
+  local python
+  for python in "$tools"/{venv,"python$1"}/bin/"python$1"; do
+    [[ -x $python ]] && echo "$python" && return
+  done
+  return 1
+}
+
 # Prints where a path such as include/gtest lies, among the prefixes that CMake searches.
 find_installed() {
   local prefix prefixes

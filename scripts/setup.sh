@@ -6,7 +6,7 @@ set -euo pipefail
 scripts="$(dirname "$0")"
 source "$scripts/environment.sh"
 
-groups="build mpi bench python aarch64 lint fuzz vendors ccache debootstrap pkg-config"
+groups="build mpi bench python python3.N aarch64 lint fuzz vendors ccache debootstrap pkg-config"
 
 say() {
   echo "setup: $*" >&2
@@ -129,17 +129,25 @@ install_python_packages() {
   cp "$wanted" "$installed"
 }
 
+# offer_wheels FOLDER WHAT PIP_ARGUMENT...: NVIDIA's packages, for their headers and libraries.
+offer_wheels() {
+  say "installing $2 into $tools/$1"
+  "$scripts/with-tools.sh" python3 -m pip install --quiet --disable-pip-version-check --no-deps \
+    --upgrade --target "$tools/$1" "${@:3}" && return
+  say "what needs $2 will be skipped"
+  return 1
+}
+
 # The real NCCL and NVSHMEM, against which tests/vendor checks our declarations. No GPU is needed.
 offer_vendor_libraries() {
   local wanted="$scripts/vendor-requirements.txt" installed="$tools/vendors/requirements.txt"
   cmp -s "$wanted" "$installed" && return
-  say "installing NCCL and NVSHMEM into $tools/vendors"
-  if "$scripts/with-tools.sh" python3 -m pip install --quiet --disable-pip-version-check --no-deps \
-    --upgrade --target "$tools/vendors" -r "$wanted"; then
-    cp "$wanted" "$installed"
-  else
-    say "what needs their headers will be skipped"
-  fi
+  if offer_wheels vendors "NCCL and NVSHMEM" -r "$wanted"; then cp "$wanted" "$installed"; fi
+}
+
+# The CUDA toolkit has it too.
+offer_nvtx() {
+  has nvcc || [[ -d $tools/nvtx/nvidia ]] || offer_wheels nvtx "NVTX's header" "nvidia-nvtx==13.*" || true
 }
 
 offer_open_mpi_5() {
@@ -151,6 +159,15 @@ offer_open_mpi_5() {
   say "installing Open MPI 5, UCX and UCC from conda-forge into $tools/openmpi5"
   micromamba create --yes --quiet --prefix "$tools/openmpi5" --override-channels \
     --channel conda-forge openmpi=5 ucx ucc >/dev/null || say "Open MPI 5 will be skipped"
+}
+
+# offer_python VERSION: for extensions that another machine will load.
+offer_python() {
+  find_python "$1" >/dev/null && return
+  say "installing Python $1 from conda-forge into $tools/python$1"
+  micromamba create --yes --quiet --prefix "$tools/python$1" --override-channels \
+    --channel conda-forge "python=$1" >/dev/null ||
+    say "what needs Python $1 will be skipped; it comes from conda-forge, through micromamba"
 }
 
 offer_matplotlib() {
@@ -174,6 +191,8 @@ for group in "$@"; do
     pkg-config) offer pkg-config pkg-config || true ;;
     mpi) offer mpi MPI || true ;;
     python) if offer python "the Python package"; then install_python_packages; fi ;;
+    python3.*) offer_python "${group#python}" ;;
+    build) require build; offer_nvtx ;;
     vendors) offer_vendor_libraries ;;
     bench) offer_bench_tools ;;
     *) require "$group" ;;

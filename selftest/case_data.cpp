@@ -1,6 +1,8 @@
 #include "selftest/case_data.hpp"
 
 #include <algorithm>
+#include <cstring>
+#include <ios>
 #include <stdexcept>
 #include <utility>
 
@@ -10,36 +12,64 @@
 namespace symmem::selftest {
 namespace {
 
-void overwrite(std::vector<std::byte>& image, std::size_t offset,
-               std::span<const std::byte> bytes) {
-  if (offset + bytes.size() > image.size())
-    throw std::length_error("elements outgrow their operand");
-  std::ranges::copy(bytes, image.data() + offset);
+/// Before and after each operand. A multiple of every alignment that matters, so that an operand is
+/// as aligned as its shift.
+constexpr std::size_t kGuardBytes = 256;
+
+/// It differs by rank, so that a copy which overruns into a peer's guard changes it.
+std::vector<std::byte> guard_of(int rank) {
+  return std::vector(kGuardBytes, static_cast<std::byte>(0xA0 + rank));
+}
+
+std::span<std::byte> part_of(std::span<std::byte> whole, std::size_t offset, std::size_t bytes) {
+  if (offset + bytes > whole.size()) throw std::length_error("a test case outgrows its memory");
+  return whole.subspan(offset, bytes);
 }
 
 }  // namespace
 
-Pattern::Pattern(std::vector<std::byte> period, DataType type)
-    : period_(std::move(period)), element_size_(size_of(type)) {}
+Verdict compare(std::span<const std::byte> actual, std::span<const std::byte> expected,
+                std::size_t element_size) {
+  if (actual.size() != expected.size()) {
+    return detail::concat(actual.size(), " bytes, not ", expected.size());
+  }
+  const std::size_t wrong = count_differences(actual, expected, element_size);
+  if (wrong == 0) return {};
+  const std::size_t first = std::ranges::mismatch(actual, expected).in1 - actual.begin();
+  // Of a complex number, the part that differs.
+  const std::size_t size = std::min(element_size, sizeof(std::uint64_t));
+  const auto bits_of = [&](std::span<const std::byte> array) {
+    std::uint64_t bits = 0;
+    std::memcpy(&bits, &array[first - first % size], size);
+    return bits;
+  };
+  return detail::concat(wrong, " of ", actual.size() / element_size, " elements differ; element ",
+                        first / element_size, " is 0x", std::hex, bits_of(actual), ", not 0x",
+                        bits_of(expected));
+}
 
 std::vector<std::byte> Pattern::elements(std::size_t first, std::size_t count) const {
-  const std::size_t bytes = count * element_size_;
+  const std::size_t bytes = count * size_of(type);
   std::vector<std::byte> result;
   result.reserve(bytes);
-  for (std::size_t at = first * element_size_ % period_.size(); result.size() < bytes; at = 0) {
-    const std::byte* run = period_.data() + at;
-    result.insert(result.end(), run, run + std::min(period_.size() - at, bytes - result.size()));
+  for (std::size_t at = first * size_of(type) % period.size(); result.size() < bytes; at = 0) {
+    const std::byte* run = period.data() + at;
+    result.insert(result.end(), run, run + std::min(period.size() - at, bytes - result.size()));
   }
   return result;
 }
 
 void Operand::give(std::size_t first, std::span<const std::byte> elements) {
-  overwrite(before, first * size_of(type), elements);
+  is_given = true;
+  std::ranges::copy(elements, part_of(before, first * size_of(type), elements.size()).begin());
   expect(first, elements);
 }
 
 void Operand::expect(std::size_t first, std::span<const std::byte> elements) {
-  overwrite(after, first * size_of(type), elements);
+  const std::size_t offset = first * size_of(type);
+  std::ranges::copy(elements, part_of(after, offset, elements.size()).begin());
+  // Wrong in every bit, so that no unwritten element passes by chance.
+  if (!is_given) std::ranges::transform(elements, before.data() + offset, std::bit_not());
 }
 
 void OperandTile::give(const Pattern& pattern, std::size_t start, std::size_t pitch) const {
@@ -54,26 +84,23 @@ void OperandTile::expect(const Pattern& pattern, std::size_t start, std::size_t 
   }
 }
 
-CaseData::CaseData(const RankContext& context, const Window<std::byte>& symmetric,
-                   std::span<std::byte> ordinary, std::uint64_t seed)
-    : context_(&context),
-      window_(symmetric),
-      free_symmetric_(symmetric.local().data(), symmetric.size()),
-      free_ordinary_(ordinary),
-      seed_(seed) {}
-
 Operand& CaseData::add(const char* name, Memory memory, DataType type, std::size_t count,
                        std::size_t shift) {
-  std::span<std::byte>& region = memory == Memory::symmetric ? free_symmetric_ : free_ordinary_;
-  const std::size_t offset = size_of(type) * shift * (memory == Memory::ordinary ? rank() + 1 : 1);
+  const bool is_symmetric = memory == Memory::symmetric;
+  const std::size_t index = is_symmetric ? symmetric_operands_++ % 2 : 2;
+  const std::span<std::byte> region =
+      is_symmetric ? regions_->symmetric[index].peer(rank()) : regions_->ordinary;
+  const std::size_t start =
+      used_[index] + kGuardBytes +
+      detail::info_of(type).alignment * shift * (is_symmetric ? 1 : rank() + 1);
   const std::size_t bytes = count * size_of(type);
-  const Guarded place(*context_, region, offset, bytes);
-  region = region.subspan(
-      std::min(region.size(),
-               detail::round_up(offset + bytes + 2 * Guarded::kGuardBytes, Guarded::kGuardBytes)));
+  used_[index] = detail::round_up(start + bytes + kGuardBytes, kGuardBytes);
   // Differs by rank, so that a copy of a peer's padding is noticed.
-  const std::vector<std::byte> filler(bytes, static_cast<std::byte>(0x51 + rank()));
-  return operands_.emplace_back(Operand{name, type, place, filler, filler});
+  std::vector<std::byte> filler(bytes, static_cast<std::byte>(0x51 + rank()));
+  Operand& operand = operands_.emplace_back(Operand{
+      name, type, part_of(region, start, bytes + kGuardBytes).data(), filler, std::move(filler)});
+  if (is_symmetric) operand.window = regions_->symmetric[index].slice(start, bytes);
+  return operand;
 }
 
 OperandTile CaseData::add_matrix(const char* name, Memory memory, DataType type, std::size_t rows,
@@ -82,30 +109,46 @@ OperandTile CaseData::add_matrix(const char* name, Memory memory, DataType type,
   return {&add(name, memory, type, rows * stride, shift), 0, rows, columns, stride};
 }
 
-Window<std::byte> CaseData::window_of(const Operand& operand) const {
-  return window_.slice(operand.place.data() - window_.local().data(), operand.before.size());
-}
-
 Pattern CaseData::pattern(DataType type, int source, Values values) const {
-  return {generate({type, Pattern::kPeriod, seed_, values}, source), type};
+  return {generate({type, period, seed_, values}, source), type};
 }
 
 Pattern CaseData::reduction(DataType type, ReduceOp op, Values values) const {
-  return {expected_reduction({type, Pattern::kPeriod, seed_, values}, group().hosts(), op), type};
+  return {expected_reduction({type, period, seed_, values}, group().hosts(), op), type};
 }
 
 void CaseData::load() const {
-  for (const Operand& operand : operands_) operand.place.write(operand.before);
+  const std::vector<std::byte> guard = guard_of(rank());
+  for (const Operand& operand : operands_) {
+    std::vector<std::byte> image;
+    image.reserve(operand.before.size() + 2 * kGuardBytes);
+    for (const auto* part : {&guard, &operand.before, &guard}) {
+      image.insert(image.end(), part->begin(), part->end());
+    }
+    context_->upload(operand.data - kGuardBytes, image);
+  }
+}
+
+Verdict CaseData::check_operands(std::vector<std::byte> Operand::*wanted) {
+  const std::vector<std::byte> guard = guard_of(rank());
+  for (Operand& operand : operands_) {
+    const std::size_t bytes = operand.before.size();
+    const auto image = context_->download(operand.data - kGuardBytes, bytes + 2 * kGuardBytes);
+    const std::span actual = std::span(image).subspan(kGuardBytes, bytes);
+    if (operand.is_judged) operand.after.assign(actual.begin(), actual.end());
+    const Verdict wrong = !std::ranges::equal(std::span(image).first(kGuardBytes), guard)
+                              ? "bytes before it were overwritten"
+                          : !std::ranges::equal(std::span(image).last(kGuardBytes), guard)
+                              ? "bytes after it were overwritten"
+                              : compare(actual, operand.*wanted, size_of(operand.type));
+    if (!wrong.empty()) return detail::concat(operand.name, ": ", wrong);
+  }
+  return {};
 }
 
 Verdict CaseData::check() {
-  for (Operand& operand : operands_) {
-    if (operand.is_judged)
-      operand.after = context_->download(operand.place.data(), operand.before.size());
-    const Verdict wrong = operand.place.check(operand.after, size_of(operand.type));
-    if (!wrong.empty()) return detail::concat(operand.name, ": ", wrong);
-  }
-  return judge ? judge() : Verdict();
+  const Verdict wrong = check_operands(&Operand::after);
+  return wrong.empty() && judge ? judge() : wrong;
 }
 
 }  // namespace symmem::selftest

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -13,7 +12,7 @@
 namespace symmem::selftest {
 
 /// A case that can be set up any number of times, on fresh input. Its operands' sizes and its
-/// call's arguments do not depend on the seed, so that one captured graph serves every data.
+/// call's arguments do not depend on the seed, so that one captured graph serves every run.
 struct TestCase {
   std::string description;
   std::function<void(CaseData&)> set_up;
@@ -25,35 +24,34 @@ struct TestCase {
 
 using TestCases = std::vector<TestCase>;
 
-/// The memory on which one rank runs test cases, one at a time.
+std::string describe(const TestCase& test);
+
+/// The memory on which one rank runs test cases, one at a time. All ranks must set up equally many:
+/// that is how they agree on the seed.
 class CaseRunner {
  public:
-  /// Collective. A data may have `capacity` bytes of each kind of memory.
-  CaseRunner(RankContext& context, std::size_t capacity);
+  /// Collective. A case's two largest operands may have `capacity` bytes each.
+  CaseRunner(RankContext& context, std::size_t capacity, int lane = 0);
 
-  /// An empty data with the next seed. All ranks must ask equally often.
-  [[nodiscard]] CaseData next_data() { return {*context_, symmetric_, ordinary_, ++seed_}; }
+  /// No operands yet, and the next seed.
+  [[nodiscard]] CaseData next_data() { return {*context_, regions_, ++seed_}; }
+  /// Sets the case up and writes its operands.
+  [[nodiscard]] CaseData load(const TestCase& test);
 
   /// Collective. Also checks which algorithm the call says it used.
   [[nodiscard]] Verdict run(const TestCase& test);
-  /// Collective. Records the call without running it.
+  /// Records the call without running it.
   [[nodiscard]] Graph capture(const TestCase& test);
-  [[nodiscard]] Verdict replay(const TestCase& test, Graph graph);
+  /// Collective.
+  [[nodiscard]] Verdict replay(const TestCase& test, const Graph& graph);
 
  private:
-  [[nodiscard]] Options options_for(const TestCase& test) const;
+  [[nodiscard]] CaseData set_up(const TestCase& test);
 
   RankContext* context_;
-  Window<std::byte> symmetric_;
-  std::span<std::byte> ordinary_;
+  Regions regions_;
+  int lane_;
   std::uint64_t seed_ = 0;
 };
-
-/// The capacity that run_cases() gives: room for operands that take several rounds of staging.
-std::size_t case_capacity(Device device, Depth depth) noexcept;
-
-/// Collective. No barrier parts the cases: a rank overwrites its operands as soon as its own call
-/// is complete.
-void run_cases(RankContext& context, Depth depth, const TestCases& cases, SectionResult& section);
 
 }  // namespace symmem::selftest

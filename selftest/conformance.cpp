@@ -1,48 +1,73 @@
 #include "selftest/conformance.hpp"
 
-#include <array>
-
-#include "selftest/sections.hpp"
+#include "operations/all_reduce/selftest.hpp"
+#include "selftest/family.hpp"
 
 namespace symmem::selftest {
 namespace {
 
-struct Section {
-  const char* name;
-  void (*check)(RankContext&, Depth, SectionResult&);
-  /// Null if it always does.
-  bool (*applies)(const Group&) noexcept = nullptr;
-};
+void record(SectionResult& result, const std::string& description, const Verdict& verdict) {
+  ++result.cases;
+  if (!verdict.empty()) result.wrong.push_back(description + ": " + verdict);
+}
 
-/// Simplest first: a section relies on what those before it have checked.
-constexpr std::array kSections = {
-    Section{"peer views", check_peer_views},
-    Section{"barrier", check_barriers},
-    Section{"signals", check_signals},
-    Section{"all-reduce", check_all_reduce},
-    Section{"collectives", check_collectives},
-    Section{"tiles", check_tiles},
-    Section{"send and receive", check_messages},
-    Section{"one-sided", check_one_sided},
-    Section{"variable all-to-all", check_splits},
-    Section{"experts", check_experts},
-    Section{"fused norm", check_norm},
-    Section{.name = "graph replay", .check = check_graph_replay, .applies = has_graphs},
-    Section{.name = "teams", .check = check_teams, .applies = spans_hosts},
-};
+/// No barrier parts the cases: a rank overwrites its operands as soon as its own call is complete.
+/// It makes the same calls whatever it finds, so that a wrong result leaves no peer waiting.
+SectionResult run_section(const Setting& setting, CaseRunner& runner, const Section& section) {
+  std::vector<std::pair<const TestCase*, Graph>> graphs;
+  for (const TestCase& test : section.cases) {
+    if (!test.is_replayed || !has_graphs(setting.context.group())) continue;
+    graphs.emplace_back(&test, runner.capture(test));
+  }
+  setting.context.meet_on_host();
+
+  SectionResult result = {.name = section.name};
+  for (const TestCase& test : section.cases) record(result, describe(test), runner.run(test));
+  const int replays =
+      !section.is_replayed_often ? (setting.is_quick ? 1 : 2) : (setting.is_quick ? 2 : 20);
+  for (int replay = 0; replay < replays && !graphs.empty(); ++replay) {
+    for (const auto& [test, graph] : graphs) {
+      record(result, "replay of " + describe(*test), runner.replay(*test, graph));
+    }
+    // It moves the epochs on by an amount that no graph could have recorded.
+    record(result, "an eager call between replays", runner.run(section.cases.front()));
+  }
+  // Calls between two ranks do not show that the others are done.
+  setting.context.meet_on_host();
+  return result;
+}
+
+SectionResult check_teams(const Group& group) {
+  SectionResult result = {.name = "teams"};
+  const auto check = [&](const char* description, const Group& team) {
+    RankContext context(team);
+    CaseRunner runner(context, 0);
+    record(result, description, runner.run(AllReduceCase{DataType::bfloat16, ReduceOp::sum, 5003}));
+    context.meet_on_host();
+  };
+  check("an all-reduce within the host", group.local_team());
+  check("an all-reduce across the hosts", group.cross_team());
+  return result;
+}
 
 }  // namespace
 
 std::vector<SectionResult> run_conformance(
     const Group& group, Depth depth, const std::function<void(const SectionResult&)>& on_section) {
-  RankContext context(group);
   std::vector<SectionResult> results;
-  for (const Section& section : kSections) {
-    if (section.applies != nullptr && !section.applies(group)) continue;
-    SectionResult& result = results.emplace_back(SectionResult{.name = section.name});
-    section.check(context, depth, result);
+  const auto report = [&](const SectionResult& result) {
+    results.push_back(result);
     if (on_section) on_section(result);
+  };
+  RankContext context(group);
+  const Setting setting(context, depth);
+  CaseRunner runner(context, setting.capacity);
+#define SYMMEM_FAMILY(family, ...) test_##family,
+  for (const auto family : {SYMMEM_OPERATIONS(SYMMEM_FAMILY)}) {
+    for (const Section& section : family(setting)) report(run_section(setting, runner, section));
   }
+#undef SYMMEM_FAMILY
+  if (spans_hosts(group)) report(check_teams(group));
   context.meet_on_host();
   return results;
 }

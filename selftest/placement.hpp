@@ -8,6 +8,9 @@ namespace symmem::selftest {
 
 enum class Memory : std::uint8_t { symmetric, ordinary };
 
+/// What the root does that the other ranks do not.
+enum class Root : std::uint8_t { none, sends, receives };
+
 /// The kinds of memory that a call's input and output are in.
 enum class Placement : std::uint8_t {
   symmetric,
@@ -45,15 +48,10 @@ constexpr Memory output_memory(Placement placement) noexcept {
 }
 
 constexpr std::string_view name_of(Placement placement) noexcept {
-  switch (placement) {
-    case Placement::symmetric: return "symmetric to symmetric";
-    case Placement::symmetric_in_place: return "symmetric in place";
-    case Placement::symmetric_to_ordinary: return "symmetric to ordinary";
-    case Placement::ordinary_to_symmetric: return "ordinary to symmetric";
-    case Placement::ordinary: return "ordinary to ordinary";
-    case Placement::ordinary_in_place: return "ordinary in place";
-  }
-  return "unknown";
+  constexpr std::array kNames = {"symmetric to symmetric", "symmetric in place",
+                                 "symmetric to ordinary",  "ordinary to symmetric",
+                                 "ordinary to ordinary",   "ordinary in place"};
+  return kNames[static_cast<std::size_t>(placement)];
 }
 
 }  // namespace symmem::selftest

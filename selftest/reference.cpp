@@ -255,6 +255,16 @@ std::vector<std::byte> expected_reduction(const Inputs& inputs, std::span<const 
   return reduce(ranks, inputs.type, op, hosts);
 }
 
+std::size_t count_differences(std::span<const std::byte> actual,
+                              std::span<const std::byte> expected, std::size_t element_size) {
+  if (actual.empty() || std::memcmp(actual.data(), expected.data(), actual.size()) == 0) return 0;
+  std::size_t differences = 0;
+  for (std::size_t at = 0; at < actual.size(); at += element_size) {
+    if (std::memcmp(&actual[at], &expected[at], element_size) != 0) ++differences;
+  }
+  return differences;
+}
+
 std::vector<float> to_floats(std::span<const std::byte> elements, DataType type) {
   return detail::visit_scalar(type, [&]<class T>(T) {
     return widen_all<std::conditional_t<NarrowFloat<T>, T, float>>(elements);

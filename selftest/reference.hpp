@@ -54,6 +54,10 @@ std::vector<std::byte> reduce(std::span<const std::vector<std::byte>> ranks, Dat
 std::vector<std::byte> expected_reduction(const Inputs& inputs, std::span<const int> hosts,
                                           ReduceOp op);
 
+/// How many elements of two equally long arrays differ in any bit.
+std::size_t count_differences(std::span<const std::byte> actual,
+                              std::span<const std::byte> expected, std::size_t element_size);
+
 /// Between float and a floating type that is no wider, rounding to nearest even.
 std::vector<float> to_floats(std::span<const std::byte> elements, DataType type);
 std::vector<std::byte> from_floats(std::span<const float> values, DataType type);

@@ -4,20 +4,15 @@
 
 #include <symmem/collectives.hpp>
 
-#include "runtime/cuda/driver.hpp"
-
 namespace symmem::cli {
-
-namespace cu = detail::cu;
 
 GraphTimer::GraphTimer(selftest::RankContext& context, const HostGroup& host_group,
                        GraphSchedule schedule)
     : context_(context),
       host_group_(host_group),
       schedule_(schedule),
-      scope_(cu::Gpu::get(context.group().device().index())),
-      start_(create_event()),
-      stop_(create_event()),
+      start_(context.runtime().make_event(detail::Runtime::Timing::on)),
+      stop_(context.runtime().make_event(detail::Runtime::Timing::on)),
       starting_gate_(capture_calls([&] { barrier(context.group(), context.options()); })) {
   // A graph's first launch also uploads it, and the driver does the ranks' uploads in one order.
   // One that is queued behind a gate would hold up a peer's first launch of that gate.
@@ -35,7 +30,7 @@ bench::Timing GraphTimer::time(const std::function<void()>& enqueue) {
 }
 
 selftest::Graph GraphTimer::prepare(const std::function<void()>& enqueue) {
-  const selftest::Graph graph = capture_calls(enqueue);
+  selftest::Graph graph = capture_calls(enqueue);
   // Capturing may wait for the whole GPU, so no kernel may wait for a rank that is still at it.
   host_group_.barrier();
   // A graph's first launch also uploads it.
@@ -44,14 +39,8 @@ selftest::Graph GraphTimer::prepare(const std::function<void()>& enqueue) {
   return graph;
 }
 
-double GraphTimer::time_once(selftest::Graph graph) const {
+double GraphTimer::time_once(const selftest::Graph& graph) const {
   return host_group_.slowest(time_replay(graph)) / static_cast<double>(schedule_.calls_per_graph);
-}
-
-GraphTimer::Event GraphTimer::create_event() const {
-  cu::Event event = nullptr;
-  SYMMEM_CU(cuEventCreate, &event, 0);
-  return {event, cu::driver().cuEventDestroy};
 }
 
 selftest::Graph GraphTimer::capture_calls(const std::function<void()>& enqueue) {
@@ -60,14 +49,14 @@ selftest::Graph GraphTimer::capture_calls(const std::function<void()>& enqueue) 
   });
 }
 
-void GraphTimer::enqueue_between_events(selftest::Graph graph) const {
+void GraphTimer::enqueue_between_events(const selftest::Graph& graph) const {
   context_.replay(starting_gate_);
-  SYMMEM_CU(cuEventRecord, start_.get(), context_.stream());
+  start_->record(context_.stream());
   context_.replay(graph);
-  SYMMEM_CU(cuEventRecord, stop_.get(), context_.stream());
+  stop_->record(context_.stream());
 }
 
-double GraphTimer::time_replay(selftest::Graph graph) const {
+double GraphTimer::time_replay(const selftest::Graph& graph) const {
   // A rank that launched late would be counted as a slow call. So the others queue everything and
   // wait at the gate for rank 0, which then has the driver to itself, and the gate's length to
   // queue its own replay.
@@ -76,10 +65,7 @@ double GraphTimer::time_replay(selftest::Graph graph) const {
   host_group_.barrier();
   if (opens_the_gate) enqueue_between_events(graph);
   context_.synchronize();
-
-  float milliseconds = 0;
-  SYMMEM_CU(cuEventElapsedTime, &milliseconds, start_.get(), stop_.get());
-  return milliseconds / 1e3;
+  return stop_->seconds_since(*start_);
 }
 
 }  // namespace symmem::cli

@@ -6,7 +6,6 @@
 
 #include "cli/bench/host_timing.hpp"
 #include "cli/host_group.hpp"
-#include "runtime/cuda/gpu.hpp"
 #include "selftest/rank_context.hpp"
 
 namespace symmem::cli {
@@ -31,22 +30,18 @@ class GraphTimer {
 
   /// The two collective steps of time(), for graphs that take turns. In seconds for one `enqueue`.
   [[nodiscard]] selftest::Graph prepare(const std::function<void()>& enqueue);
-  [[nodiscard]] double time_once(selftest::Graph graph) const;
+  [[nodiscard]] double time_once(const selftest::Graph& graph) const;
 
  private:
-  using Event = std::unique_ptr<detail::cu::OpaqueEvent, detail::cu::Result (*)(detail::cu::Event)>;
-
-  [[nodiscard]] Event create_event() const;
   [[nodiscard]] selftest::Graph capture_calls(const std::function<void()>& enqueue);
-  void enqueue_between_events(selftest::Graph graph) const;
-  [[nodiscard]] double time_replay(selftest::Graph graph) const;
+  void enqueue_between_events(const selftest::Graph& graph) const;
+  [[nodiscard]] double time_replay(const selftest::Graph& graph) const;
 
   selftest::RankContext& context_;
   const HostGroup& host_group_;
   GraphSchedule schedule_;
-  detail::cu::ContextScope scope_;
-  Event start_;
-  Event stop_;
+  std::unique_ptr<detail::Event> start_;
+  std::unique_ptr<detail::Event> stop_;
   /// A run of barriers, which all ranks leave together.
   selftest::Graph starting_gate_;
 };

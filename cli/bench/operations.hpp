@@ -4,8 +4,12 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <symmem/collectives.hpp>
+#include <symmem/device/operations.hpp>
+
+#include "selftest/placement.hpp"
 
 namespace symmem::cli {
 
@@ -19,40 +23,46 @@ struct Operands {
 /// How many equal parts an operand has.
 enum class Parts : std::uint8_t { one, one_per_rank };
 
-/// What the root does that the other ranks do not.
-enum class Root : std::uint8_t { nothing, sends, receives };
+using selftest::Root;
 inline constexpr int kRootRank = 0;
 
-/// Which part of whose input a part of the output must equal.
-struct Origin {
-  /// No rank stands for the reduction over all of them.
-  std::optional<int> rank = std::nullopt;
-  int part = 0;
-};
+/// The algorithm that ran, if the operation has several.
+using Ran = std::optional<Algorithm>;
 
 /// What `bench` needs to know to size, time and check a collective.
 struct Operation {
   std::string_view name;
-  /// Returns the algorithm that ran, if the operation has several.
-  std::optional<Algorithm> (*call)(const Group& group, const Operands& operands);
+  Ran (*call)(const Group& group, const Operands& operands);
   /// Bus bandwidth over algorithm bandwidth, as nccl-tests defines it.
-  double (*bus_factor)(int ranks);
+  double (*bus_factor)(int ranks) = [](int) { return 1.0; };
+  /// Of an input with a part per rank, each rank gets its own.
   Parts input = Parts::one;
   Parts output = Parts::one;
-  Root root = Root::nothing;
-  /// For that part of that rank's output; null for an operation without data.
-  Origin (*origin)(int rank, int ranks, int part) = nullptr;
+  Root root = Root::none;
+  bool reduces = false;
+  /// If it only moves data: whose input that part of that rank's output comes from.
+  int (*sender)(int rank, int ranks, int part) = nullptr;
 
-  [[nodiscard]] bool moves_data() const { return origin != nullptr; }
-  [[nodiscard]] bool reduces() const { return moves_data() && !origin(0, 1, 0).rank; }
+  [[nodiscard]] bool moves_data() const { return reduces || sender != nullptr; }
   /// A broadcast takes a single operand.
   [[nodiscard]] bool is_always_in_place() const { return root == Root::sends && input == output; }
 };
 
+inline double all_but_own_part(int ranks) {
+  return (ranks - 1.0) / ranks;
+}
+
+using Operations = std::vector<Operation>;
+
+/// Defined by src/operations/FAMILY/benchmark.cpp; null for a family without that file.
+#define SYMMEM_DECLARE_FAMILY(family, ...) [[gnu::weak]] Operations benchmarks_of_##family();
+SYMMEM_OPERATIONS(SYMMEM_DECLARE_FAMILY)
+#undef SYMMEM_DECLARE_FAMILY
+
 /// Ignores letter case, blanks, '-' and '_'. Throws invalid_argument for an unknown name.
 const Operation& find_operation(std::string_view name);
 
-/// "all_reduce, all_gather, ...".
+/// "barrier, all_reduce, ...".
 std::string operation_names();
 
 }  // namespace symmem::cli

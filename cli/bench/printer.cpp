@@ -54,7 +54,7 @@ void BenchPrinter::print_heading() const {
   std::cout << request_.operation->name << ", " << placement_.describe();
   if (request_.operation->moves_data()) {
     std::cout << ": " << to_string(request_.type);
-    if (request_.operation->reduces()) std::cout << ' ' << to_string(request_.reduce_op);
+    if (request_.operation->reduces) std::cout << ' ' << to_string(request_.reduce_op);
     std::cout << ", " << name_of(request_.buffers) << " buffers, "
               << (request_.in_place ? "in place" : "out of place");
   }

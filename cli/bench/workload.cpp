@@ -1,7 +1,6 @@
 #include "cli/bench/workload.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <vector>
 
 namespace symmem::cli {
@@ -17,16 +16,6 @@ void for_each_repeat(std::span<std::byte> part, std::size_t period, const Visit&
   for (std::size_t at = 0; at < part.size(); at += period) {
     visit(part.data() + at, std::min(period, part.size() - at));
   }
-}
-
-std::size_t count_differences(std::span<const std::byte> actual, const std::byte* expected,
-                              std::size_t element_size) {
-  if (std::memcmp(actual.data(), expected, actual.size()) == 0) return 0;
-  std::size_t differences = 0;
-  for (std::size_t at = 0; at < actual.size(); at += element_size) {
-    if (std::memcmp(actual.data() + at, expected + at, element_size) != 0) ++differences;
-  }
-  return differences;
 }
 
 }  // namespace
@@ -92,16 +81,17 @@ std::size_t Workload::check(const HostGroup& host_group, const std::function<voi
 std::size_t Workload::count_wrong() const {
   if (is_left_to_root(Root::receives)) return 0;
   const Group& group = context_.group();
+  const Operation& operation = *request_.operation;
+  const selftest::Inputs inputs = pattern_of(operation.input == Parts::one ? 0 : group.rank());
   std::size_t wrong = 0;
-  for (int part = 0; part < count(request_.operation->output); ++part) {
-    const Origin origin = request_.operation->origin(group.rank(), group.size(), part);
-    const selftest::Inputs inputs = pattern_of(origin.part);
+  for (int part = 0; part < count(operation.output); ++part) {
     const std::vector<std::byte> expected =
-        origin.rank ? selftest::generate(inputs, *origin.rank)
-                    : selftest::expected_reduction(inputs, group.hosts(), request_.reduce_op);
+        operation.reduces
+            ? selftest::expected_reduction(inputs, group.hosts(), request_.reduce_op)
+            : selftest::generate(inputs, operation.sender(group.rank(), group.size(), part));
     for_each_repeat(part_of(output_, part), expected.size(), [&](std::byte* at, std::size_t size) {
-      wrong +=
-          count_differences(context_.download(at, size), expected.data(), size_of(request_.type));
+      wrong += selftest::count_differences(context_.download(at, size), {expected.data(), size},
+                                           size_of(request_.type));
     });
   }
   return wrong;

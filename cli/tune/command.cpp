@@ -12,8 +12,8 @@
 #include "cli/host_group.hpp"
 #include "cli/ranks.hpp"
 #include "cli/status.hpp"
+#include "cli/tune/algorithm_timer.hpp"
 #include "cli/tune/crossovers.hpp"
-#include "cli/tune/race.hpp"
 #include "cli/tune/table_file.hpp"
 #include "exec/executor.hpp"
 #include "exec/tuning_table.hpp"
@@ -26,20 +26,20 @@ namespace {
 using detail::Thresholds;
 using Threshold = std::size_t Thresholds::*;
 
-/// The thresholds that divide one course among its algorithms.
-struct Contest {
+/// The thresholds that divide the sizes among some candidates.
+struct Sweep {
   std::string_view title;
-  Course course;
+  Candidates candidates;
   std::vector<Threshold> limits;
-  /// If set, an earlier contest has settled the sizes up to this.
+  /// If set, an earlier sweep has settled the sizes up to this.
   Threshold settled = nullptr;
 };
 
-/// They mirror the choices of exec/plan.cpp.
-std::vector<Contest> contests() {
+/// They mirror the choices of the operations' plan.hpp.
+std::vector<Sweep> sweeps() {
   using enum Algorithm;
   using enum Buffers;
-  using Call = Course::Call;
+  using Call = Candidates::Call;
   return {{"all_reduce, symmetric buffers",
            {Call::all_reduce, symmetric, symmetric, {packet, one_shot, two_shot}},
            {&Thresholds::packet_if_symmetric, &Thresholds::one_shot_if_symmetric}},
@@ -55,15 +55,15 @@ std::vector<Contest> contests() {
            {&Thresholds::norm_packet, &Thresholds::norm_one_shot}}};
 }
 
-Limits limits_in(const Thresholds& thresholds, const Contest& contest) {
+Limits limits_in(const Thresholds& thresholds, const Sweep& sweep) {
   Limits limits;
-  for (const Threshold limit : contest.limits) limits.push_back(thresholds.*limit);
+  for (const Threshold limit : sweep.limits) limits.push_back(thresholds.*limit);
   return limits;
 }
 
-/// Collective. Sets the contest's thresholds, and returns the times that they rest on.
-std::vector<Heat> settle(const Contest& contest, Race& race, const HostGroup& host_group,
-                         bool on_gpu, Thresholds& thresholds) {
+/// Collective. Sets the sweep's thresholds, and returns the times that they rest on.
+std::vector<Sample> settle(const Sweep& sweep, AlgorithmTimer& timer, const HostGroup& host_group,
+                           bool on_gpu, Thresholds& thresholds) {
   const auto start = std::chrono::steady_clock::now();
   const auto has_time = [&](double seconds) {
     const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
@@ -71,44 +71,44 @@ std::vector<Heat> settle(const Contest& contest, Race& race, const HostGroup& ho
   };
   const double seconds_to_climb = on_gpu ? 1.2 : 2.5;
 
-  std::vector<Heat> heats;
+  std::vector<Sample> samples;
   for (std::size_t bytes = on_gpu ? 4096 : 64;
-       bytes <= Race::kLargestSize && has_time(seconds_to_climb); bytes *= 2) {
-    if (contest.settled != nullptr && bytes <= thresholds.*contest.settled) continue;
-    race.run(contest.course, heats.emplace_back(Heat{bytes}));
+       bytes <= AlgorithmTimer::kLargestSize && has_time(seconds_to_climb); bytes *= 2) {
+    if (sweep.settled != nullptr && bytes <= thresholds.*sweep.settled) continue;
+    timer.run(sweep.candidates, samples.emplace_back(Sample{bytes}));
   }
 
   // A machine's speeds change from one second to the next, so a win must hold up a little later.
-  const Limits built_in = limits_in(thresholds, contest);
-  const Limits proposed = choose_limits(heats, built_in);
-  for (Heat& heat : heats) {
-    if (algorithm_at(heat.bytes, proposed) == algorithm_at(heat.bytes, built_in)) continue;
-    if (has_time(1.5 * seconds_to_climb)) race.run(contest.course, heat);
+  const Limits built_in = limits_in(thresholds, sweep);
+  const Limits proposed = choose_limits(samples, built_in);
+  for (Sample& sample : samples) {
+    if (algorithm_at(sample.bytes, proposed) == algorithm_at(sample.bytes, built_in)) continue;
+    if (has_time(1.5 * seconds_to_climb)) timer.run(sweep.candidates, sample);
   }
-  const Limits chosen = choose_limits(heats, built_in);
+  const Limits chosen = choose_limits(samples, built_in);
   for (std::size_t index = 0; index < chosen.size(); ++index) {
-    thresholds.*contest.limits[index] = chosen[index];
+    thresholds.*sweep.limits[index] = chosen[index];
   }
-  return heats;
+  return samples;
 }
 
-void print_heats(const Contest& contest, const std::vector<Heat>& heats, const Limits& limits) {
+void print_samples(const Sweep& sweep, const std::vector<Sample>& samples, const Limits& limits) {
   constexpr int kWidth = 12;
-  const std::vector<Algorithm>& algorithms = contest.course.algorithms;
-  std::cout << '\n' << contest.title << ": time in us\n" << std::setw(kWidth) << "size";
+  const std::vector<Algorithm>& algorithms = sweep.candidates.algorithms;
+  std::cout << '\n' << sweep.title << ": time in us\n" << std::setw(kWidth) << "size";
   for (const Algorithm algorithm : algorithms)
     std::cout << std::setw(kWidth) << to_string(algorithm);
   std::cout << std::setw(kWidth) << "chosen" << '\n' << std::fixed << std::setprecision(2);
-  for (const Heat& heat : heats) {
-    std::cout << std::setw(kWidth) << detail::format_size(heat.bytes);
-    for (const std::vector<double>& seconds : heat.seconds) {
+  for (const Sample& sample : samples) {
+    std::cout << std::setw(kWidth) << detail::format_size(sample.bytes);
+    for (const std::vector<double>& seconds : sample.seconds) {
       if (seconds.empty()) {
         std::cout << std::setw(kWidth) << '-';
       } else {
         std::cout << std::setw(kWidth) << bench::median(seconds) * 1e6;
       }
     }
-    std::cout << std::setw(kWidth) << to_string(algorithms[algorithm_at(heat.bytes, limits)])
+    std::cout << std::setw(kWidth) << to_string(algorithms[algorithm_at(sample.bytes, limits)])
               << '\n';
   }
   std::cout << std::flush;
@@ -143,10 +143,10 @@ int tune_on_rank(const Rank& rank, const Placement& planned, const std::string& 
   const detail::Site site = detail::GroupAccess::site(group);
   const Thresholds& built_in = detail::GroupAccess::geometry(group).thresholds;
   Thresholds tuned = built_in;
-  Race race(placement, group, host_group);
-  for (const Contest& contest : contests()) {
-    const std::vector<Heat> heats = settle(contest, race, host_group, placement.gpus > 0, tuned);
-    if (reports) print_heats(contest, heats, limits_in(tuned, contest));
+  AlgorithmTimer timer(placement, group, host_group);
+  for (const Sweep& sweep : sweeps()) {
+    const std::vector<Sample> samples = settle(sweep, timer, host_group, placement.gpus > 0, tuned);
+    if (reports) print_samples(sweep, samples, limits_in(tuned, sweep));
   }
   if (reports) {
     print_thresholds(built_in, tuned);

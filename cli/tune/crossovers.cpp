@@ -11,26 +11,26 @@ namespace {
 constexpr double kMargin = 1.05;
 
 /// Negative if the limits are better than the built-in ones.
-double cost_of(const Limits& limits, std::span<const Heat> heats, const Limits& built_in) {
+double cost_of(const Limits& limits, std::span<const Sample> samples, const Limits& built_in) {
   double cost = 0;
-  for (const Heat& heat : heats) {
-    const std::size_t chosen = algorithm_at(heat.bytes, limits);
-    const std::size_t usual = algorithm_at(heat.bytes, built_in);
-    if (chosen != usual) cost += std::log(kMargin * heat.cautious_ratio(chosen, usual));
+  for (const Sample& sample : samples) {
+    const std::size_t chosen = algorithm_at(sample.bytes, limits);
+    const std::size_t usual = algorithm_at(sample.bytes, built_in);
+    if (chosen != usual) cost += std::log(kMargin * sample.cautious_ratio(chosen, usual));
   }
   return cost;
 }
 
 /// The built-in limit comes first, so that it wins a tie.
-std::vector<std::size_t> candidates_for(std::size_t built_in, std::span<const Heat> heats) {
-  std::vector<std::size_t> limits = {built_in, std::min(built_in, heats.front().bytes / 2)};
-  for (const Heat& heat : heats) limits.push_back(heat.bytes);
+std::vector<std::size_t> candidates_for(std::size_t built_in, std::span<const Sample> samples) {
+  std::vector<std::size_t> limits = {built_in, std::min(built_in, samples.front().bytes / 2)};
+  for (const Sample& sample : samples) limits.push_back(sample.bytes);
   return limits;
 }
 
 }  // namespace
 
-double Heat::cautious_ratio(std::size_t algorithm, std::size_t other) const {
+double Sample::cautious_ratio(std::size_t algorithm, std::size_t other) const {
   if (seconds[algorithm].empty()) return std::numeric_limits<double>::infinity();
   std::vector<double> ratios = seconds[algorithm];
   for (std::size_t round = 0; round < ratios.size(); ++round)
@@ -45,20 +45,20 @@ std::size_t algorithm_at(std::size_t bytes, const Limits& limits) {
   return algorithm;
 }
 
-Limits choose_limits(std::span<const Heat> heats, const Limits& built_in) {
-  if (heats.empty()) return built_in;
+Limits choose_limits(std::span<const Sample> samples, const Limits& built_in) {
+  if (samples.empty()) return built_in;
   std::vector<Limits> combinations = {{}};
   for (const std::size_t usual : built_in) {
     std::vector<Limits> longer;
     for (const Limits& start : combinations) {
-      for (const std::size_t limit : candidates_for(usual, heats)) {
+      for (const std::size_t limit : candidates_for(usual, samples)) {
         longer.emplace_back(start).push_back(limit);
       }
     }
     combinations = longer;
   }
   return std::ranges::min(combinations, {},
-                          [&](const Limits& limits) { return cost_of(limits, heats, built_in); });
+                          [&](const Limits& limits) { return cost_of(limits, samples, built_in); });
 }
 
 }  // namespace symmem::cli

@@ -11,7 +11,7 @@ namespace symmem::cli {
 using Limits = std::vector<std::size_t>;
 
 /// The algorithms' times at one size.
-struct Heat {
+struct Sample {
   std::size_t bytes = 0;
   /// By algorithm, then by round; none for one that cannot take this size. In a round, each ran
   /// once.
@@ -23,9 +23,9 @@ struct Heat {
 
 std::size_t algorithm_at(std::size_t bytes, const Limits& limits);
 
-/// The limits that do best over all heats, whose sizes double. An algorithm takes a size from the
+/// The limits that do best over all samples, whose sizes double. An algorithm takes a size from the
 /// built-in one only if it is clearly faster, and sizes that were not measured change hands only
 /// where the order of algorithms forces them to.
-Limits choose_limits(std::span<const Heat> heats, const Limits& built_in);
+Limits choose_limits(std::span<const Sample> samples, const Limits& built_in);
 
 }  // namespace symmem::cli

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include <symmem/export.hpp>
+
 #include "exec/thresholds.hpp"
 
 // The file in which `symmem tune` saves thresholds; docs/how-to/tuning.md has its format. Users
@@ -28,13 +30,13 @@ inline constexpr std::array<TuningColumn, 6> kTuningColumns{{
     {"norm_one_shot", &Thresholds::norm_one_shot},
 }};
 
-std::string_view name_of(Site site);
+SYMMEM_API std::string_view name_of(Site site);
 /// Exactly, in one word: "1000", "16K", "2M" or "always".
-std::string format_threshold(std::size_t bytes);
+SYMMEM_API std::string format_threshold(std::size_t bytes);
 /// "packet_symmetric 2K, packet_ordinary 32K, ...".
 std::string describe(const Thresholds& thresholds);
 
-class TuningTable {
+class SYMMEM_API TuningTable {
  public:
   struct Row {
     Site site;

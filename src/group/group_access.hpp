@@ -22,11 +22,11 @@ struct GroupAccess {
     return Group(std::move(state));
   }
 
-  static Site site(const Group& group) noexcept;
-  static const Geometry& geometry(const Group& group) noexcept;
+  SYMMEM_API static Site site(const Group& group) noexcept;
+  SYMMEM_API static const Geometry& geometry(const Group& group) noexcept;
 
   /// Group::from_environment, without regard to SYMMEM_TEAMS on one machine.
-  static Group from_environment_unsplit(const GroupOptions& options);
+  SYMMEM_API static Group from_environment_unsplit(const GroupOptions& options);
 
   /// Makes every lane look as if it had run that many calls. For all ranks, before any collective.
   static void set_epoch(const Group& group, std::uint64_t epoch);

@@ -47,7 +47,7 @@ class Topology {
 };
 
 /// The team that SYMMEM_TEAMS puts that rank in, if the variable is set.
-std::optional<int> team_label(int rank);
+SYMMEM_API std::optional<int> team_label(int rank);
 
 struct Survey {
   Topology topology;

@@ -1,5 +1,6 @@
 # Each folder is a family of operations, and is found here without being listed.
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+list(REMOVE_ITEM sources ${SYMMEM_SELFTEST_SOURCES} ${SYMMEM_BENCHMARK_SOURCES})
 symmem_add_layer(symmem_operations SOURCES ${sources} USES symmem_group)
 
 symmem_add_layer(symmem_program SOURCES program.cpp USES symmem_bootstrap symmem_simd)

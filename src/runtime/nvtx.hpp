@@ -2,8 +2,6 @@
 
 #include <string_view>
 
-// NVTX has no library. A profiler names its own in NVTX_INJECTION64_PATH, and each module that
-// makes ranges loads that and lets it fill in a table of functions.
 namespace symmem::detail::nvtx {
 
 struct Profiler {
@@ -11,7 +9,7 @@ struct Profiler {
   int (*pop)();
 };
 
-/// Null unless a profiler has started this process. The first call loads it.
+/// Null unless a profiler has started this process, and the library was built with NVTX's header.
 const Profiler* find_profiler();
 
 /// Marks a scope as "symmem::NAME". Without a profiler it costs two predictable branches.

@@ -38,7 +38,7 @@ class Runtime {
   enum class Timing : bool { off, on };
 
   /// It lasts until the process ends. Throws if there is no such device.
-  static const Runtime& of(Device device);
+  SYMMEM_API static const Runtime& of(Device device);
 
   /// The same for ranks that share a device, whatever they call it.
   [[nodiscard]] virtual std::string identity() const = 0;
@@ -76,8 +76,18 @@ class Runtime {
   ~Runtime() = default;
 };
 
+struct GpuInfo {
+  int index = 0;
+  std::string name = {};
+  /// "9.0".
+  std::string compute_capability = {};
+  int multiprocessors = 0;
+};
+
 // Each is defined in a folder of its own; the GPU's by the vendor's that the build takes.
 const Runtime& host_runtime() noexcept;
 const Runtime& gpu_runtime(int index);
+/// Unlike gpu_runtime(), it makes no context on the device.
+SYMMEM_API GpuInfo describe_gpu(int index);
 
 }  // namespace symmem::detail

@@ -15,7 +15,7 @@ namespace {
 
 using selftest::kForcedAlgorithms;
 
-SYMMEM_API_SUITE(AllReduce, !setup.is_time_sliced());
+SYMMEM_API_SUITE(AllReduce, !setup.is_time_sliced() && !setup.has_vendor());
 /// Once for each backend.
 SYMMEM_API_SUITE(HugeBuffers, setup.on_gpu() != setup.in_processes());
 
@@ -138,7 +138,7 @@ TEST_P(AllReduce, IsExactWhileEpochsWrap) {
       for (std::size_t first = 0; first < (bits == 32 ? kForcedAlgorithms.size() : 1); ++first) {
         in_new_group(member, [&](const Member&, RankContext& context) {
           detail::GroupAccess::set_epoch(context.group(), (std::uint64_t{1} << bits) - 5);
-          AllReduceRunner runner(context, 64 * kKiB);
+          CaseRunner runner(context, 64 * kKiB);
           for (std::size_t turn = first; turn < first + 10; ++turn) {
             if (member.is(static_cast<int>(turn % 3))) sleep_ms(1);
             const AllReduceCase call = {.count = 9001, .algorithm = kForcedAlgorithms[turn % 4]};
@@ -153,12 +153,12 @@ TEST_P(AllReduce, IsExactWhileEpochsWrap) {
 TEST_P(AllReduce, OfOrdinaryMemoryIsExactAroundTheStagingSize) {
   run(2, [](const Member& member, RankContext& context) {
     const std::size_t staging = detail::staging_bytes(member.device());
-    AllReduceRunner runner(context, staging * 7 / 2);
+    CaseRunner runner(context, staging * 7 / 2);
     for (const std::size_t bytes : {staging - 1, staging, staging + 1, staging * 7 / 2}) {
-      EXPECT_EQ(runner.run({.type = DataType::uint8,
-                            .count = bytes,
-                            .algorithm = Algorithm::staged,
-                            .placement = Placement::ordinary}),
+      EXPECT_EQ(runner.run(AllReduceCase{.type = DataType::uint8,
+                                         .count = bytes,
+                                         .algorithm = Algorithm::staged,
+                                         .placement = Placement::ordinary}),
                 "")
           << bytes;
     }
@@ -202,7 +202,7 @@ TEST_P(AllReduce, WithANormMatchesFloat64DespiteOutliersAndAliasing) {
 TEST_P(AllReduce, LanesProgressIndependently) {
   const auto body = [](const Member& member, RankContext& first) {
     RankContext second(first.group());
-    std::array runners = {AllReduceRunner(first, 64 * kKiB), AllReduceRunner(second, 64 * kKiB)};
+    std::array runners = {CaseRunner(first, 64 * kKiB), CaseRunner(second, 64 * kKiB, 1)};
     std::atomic<bool> has_other_advanced = false;
     const auto drive = [&](int lane) {
       // Lane 1 must get on while rank 0's first call on lane 0 waits for rank 1.
@@ -210,9 +210,7 @@ TEST_P(AllReduce, LanesProgressIndependently) {
       for (std::size_t turn = 0; turn < 40; ++turn) {
         const AllReduceCase call = {.count = 5000 + turn + lane,
                                     .algorithm = kForcedAlgorithms[turn % 4]};
-        const Options options = {.stream = (lane == 0 ? first : second).stream(), .lane = lane};
-        EXPECT_EQ(runners[lane].run(call, options), "")
-            << "lane " << lane << ", " << describe(call);
+        EXPECT_EQ(runners[lane].run(call), "") << "lane " << lane << ", " << describe(call);
         if (lane == 1 && turn == 10) has_other_advanced = true;
       }
     };
@@ -228,31 +226,31 @@ TEST_P(AllReduce, LanesProgressIndependently) {
 TEST_P(AllReduce, TwoStreamsOrThreadsOnOneLaneAreOrderedOrRefused) {
   run(2, [](const Member& member, RankContext& first) {
     RankContext second(first.group());
-    AllReduceRunner earlier(first, 64 * kKiB);
-    AllReduceRunner later(second, 64 * kKiB);
+    std::array runners = {CaseRunner(first, 64 * kKiB), CaseRunner(second, 64 * kKiB)};
     const AllReduceCase call = {.count = 9001, .algorithm = Algorithm::staged};
-    earlier.load(call);
-    later.load(call);
+    CaseData earlier = runners[0].load(call);
+    CaseData later = runners[1].load(call);
     if (member.device().is_cuda()) {
       if (member.is(1)) sleep_ms(20);
-      earlier.enqueue(call);
-      later.enqueue(call);
-      EXPECT_EQ(later.check_result(), "");
-      EXPECT_EQ(earlier.check_result(), "");
+      earlier.enqueue();
+      later.enqueue();
+      EXPECT_EQ(later.check(), "");
+      EXPECT_EQ(earlier.check(), "");
+      first.synchronize();
     } else if (member.is(0)) {
       // Whichever thread comes first holds the lane, since rank 1 stays away.
       std::atomic<int> refusals = 0;
-      const auto contend = [&](const AllReduceRunner& runner) {
+      const auto contend = [&](CaseData& data) {
         try {
-          runner.enqueue(call);
+          data.enqueue();
           ADD_FAILURE() << "a call completed without rank 1";
         } catch (const Error& error) {
           if (matches(error, {.mentions = {"another thread", "lane 0"}})) ++refusals;
           first.group().abort();
         }
-        EXPECT_EQ(runner.check_untouched(), "");
+        EXPECT_EQ(data.check_untouched(), "");
       };
-      std::jthread other(contend, std::cref(later));
+      std::jthread other(contend, std::ref(later));
       contend(earlier);
       other.join();
       EXPECT_EQ(refusals, 1);

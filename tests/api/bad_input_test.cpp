@@ -1,7 +1,6 @@
 #include <array>
 
 #include "api/fixture.hpp"
-#include "selftest/case_runner.hpp"
 
 namespace symmem::testing {
 namespace {
@@ -9,13 +8,12 @@ namespace {
 using selftest::Memory;
 using selftest::Operand;
 
-SYMMEM_API_SUITE(BadInput, !setup.is_time_sliced());
+SYMMEM_API_SUITE(BadInput, !setup.is_time_sliced() && !setup.has_vendor());
 
 /// Guarded operands for a rank of three, none of which a bad call may change.
 struct Kit {
   /// `table` holds `values`.
-  Kit(RankContext& context, selftest::CaseRunner& runner, const std::vector<std::int64_t>& values,
-      bool odd)
+  Kit(RankContext& context, CaseRunner& runner, const std::vector<std::int64_t>& values, bool odd)
       : group(context.group()),
         options(context.options()),
         is_odd(odd),
@@ -50,7 +48,7 @@ struct Kit {
   Options options;
   /// Whether this is the rank that differs.
   bool is_odd;
-  selftest::CaseData data;
+  CaseData data;
   Operand& input;
   Operand& output;
   Operand& given;
@@ -104,10 +102,10 @@ std::vector<BadCall> rejected_calls() {
        all_reduce_rms_norm(k.group, k.in(8), k.in(8, 4), {.weight = k.in(4, 50)}, k.options); }},
     {{"epsilon"}, [](const Kit& k) {
        all_reduce_rms_norm(k.group, k.in(8), k.out(8), {.weight = k.in(4, 50), .epsilon = -1}, k.options); }},
-    {{"pass the end"}, [](const Kit& k) { k.data.window_of(k.output).slice(0, 31).put(0, k.in(8), k.options); }},
-    {{"pass the end"}, [](const Kit& k) { k.data.window_of(k.input).slice(0, 31).get(0, k.out(8), k.options); }},
+    {{"pass the end"}, [](const Kit& k) { k.output.window->slice(0, 31).put(0, k.in(8), k.options); }},
+    {{"pass the end"}, [](const Kit& k) { k.input.window->slice(0, 31).get(0, k.out(8), k.options); }},
     {{"element 48"}, [](const Kit& k) {
-       const Window<std::byte> window = k.data.window_of(k.output);
+       const Window<std::byte> window = *k.output.window;
        window.put_with_signal(0, k.in(8), window.as<std::uint64_t>(), 48, Update::add, 1, k.options); }},
     {{"aligned"}, [](const Kit& k) { write_value(k.group, nullptr, 1, k.options); }},
   };
@@ -185,7 +183,7 @@ std::vector<BadCall> failing_calls() {
 
 TEST_P(BadInput, ThatEveryRankRejectsLeavesTheGroupWorking) {
   run(3, [](const Member& member, RankContext& context) {
-    selftest::CaseRunner runner(context, 64 * kKiB);
+    CaseRunner runner(context, 64 * kKiB);
     for (const BadCall& row : rejected_calls()) {
       Kit kit(context, runner, row.table, false);
       member.meet();
@@ -201,7 +199,7 @@ TEST_P(BadInput, ThatOnlyTheRanksTogetherCanSeeFailsThemAllAndWritesNothing) {
   start(3, [](const Member& member) {
     for (const BadCall& row : failing_calls()) {
       in_new_group(member, [&](const Member&, RankContext& context) {
-        selftest::CaseRunner runner(context, 64 * kKiB);
+        CaseRunner runner(context, 64 * kKiB);
         Kit kit(context, runner, member.is(1) ? row.odd_table : row.table, member.is(1));
         member.meet();
         EXPECT_TRUE(

@@ -9,9 +9,11 @@
 
 #include "api/fixture.hpp"
 #include "exec/cpu/simd/kernels.hpp"
+#include "group/group_access.hpp"
+#include "group/group_state.hpp"
 #include "harness/system.hpp"
-#include "selftest/routed_cases.hpp"
-#include "selftest/sections.hpp"
+#include "operations/routed/selftest.hpp"
+#include "protocol/common.hpp"
 
 namespace symmem::testing {
 namespace {
@@ -23,8 +25,8 @@ SYMMEM_API_SUITE(Conformance, setup.backend <= Backend::cuda);
 SYMMEM_API_SUITE(HostConformance, !setup.on_gpu());
 SYMMEM_API_SUITE(Simd, !setup.on_gpu() && !setup.in_processes());
 SYMMEM_API_SUITE(Multicast, setup.backend == Backend::cuda && !setup.in_processes());
-/// Every kernel once, on little data and few blocks: for compute-sanitizer.
-SYMMEM_API_SUITE(Smoke, setup.backend <= Backend::cuda);
+/// Every kernel, on little data: for compute-sanitizer, and for each backend of a GPU.
+SYMMEM_API_SUITE(Smoke, setup.on_gpu() ? !setup.in_processes() : setup.in_processes());
 
 void expect_right(const selftest::SectionResult& section) {
   EXPECT_GT(section.cases, 0) << section.name;
@@ -39,18 +41,22 @@ void expect_conformance(const Group& group, Depth depth) {
   selftest::run_conformance(group, depth, expect_right);
 }
 
-// As subgroups of one world, so that a GPU creates each context only once.
+// As subgroups of one world, so that a GPU creates each context only once. Protocols are the same
+// for threads and for processes, so each size runs in full as one of them, and quickly as the
+// other.
 TEST_P(Conformance, HoldsWith1And2And3And5And8Ranks) {
-  const bool is_slow = GetParam().in_processes() && (GetParam().on_gpu() || is_emulated());
+  const bool are_processes_slow = GetParam().on_gpu() || is_emulated();
   const auto body = [&](const Member& member) {
     const Group world = member.join();
     for (const int size : {1, 2, 3, 5, 8}) {
       SCOPED_TRACE(std::to_string(size) + " ranks");
       std::vector<int> ranks(size);
       std::iota(ranks.begin(), ranks.end(), 0);
+      const bool is_for_processes = !are_processes_slow && (size == 2 || size == 5);
       if (member.number() < size) {
-        expect_conformance(size == world.size() ? world : world.subgroup(ranks),
-                           is_slow ? Depth::quick : Depth::full);
+        expect_conformance(
+            size == world.size() ? world : world.subgroup(ranks),
+            is_for_processes == GetParam().in_processes() ? Depth::full : Depth::quick);
       }
       member.meet();
     }
@@ -60,30 +66,37 @@ TEST_P(Conformance, HoldsWith1And2And3And5And8Ranks) {
 
 TEST_P(HostConformance, NoticesWrongResultsAndOverruns) {
   run(2, [](const Member&, RankContext& context) {
-    AllReduceRunner runner(context, 64 * kKiB);
-    const auto verdict_on = [&](const AllReduceCase& actual_call) {
-      runner.load({});
-      runner.enqueue(actual_call);
-      EXPECT_NE(runner.check_untouched(), "");
-      return runner.check_result();
+    CaseRunner runner(context, 64 * kKiB);
+    const auto verdict_on = [&](std::size_t count, ReduceOp op = ReduceOp::sum) {
+      CaseData expected = runner.load(AllReduceCase{.count = 1000});
+      // Where the case's own operands are.
+      CaseData twin = runner.next_data();
+      const ArrayRef input =
+          twin.add("", selftest::Memory::symmetric, DataType::float32, count).array();
+      const ArrayRef output =
+          twin.add("", selftest::Memory::symmetric, DataType::float32, count).array();
+      EXPECT_EQ(expected.check_untouched(), "");
+      all_reduce(context.group(), input, output, op);
+      EXPECT_NE(expected.check_untouched(), "");
+      return expected.check();
     };
-    EXPECT_EQ(verdict_on({}), "");
-    EXPECT_TRUE(verdict_on({.count = 999}).starts_with("output: 1 of 1000 elements differ"));
-    EXPECT_EQ(verdict_on({.count = 1001}), "output: bytes after it were overwritten");
-    EXPECT_NE(verdict_on({.op = ReduceOp::max}), "");
+    EXPECT_EQ(verdict_on(1000), "");
+    EXPECT_TRUE(verdict_on(999).starts_with("output: 1 of 1000 elements differ"));
+    EXPECT_EQ(verdict_on(1001), "output: bytes after it were overwritten");
+    EXPECT_NE(verdict_on(1000, ReduceOp::max), "");
   });
 }
 
 TEST_P(HostConformance, NoticesAWrongOperandAndAFalseClaim) {
   run(2, [](const Member&, RankContext& context) {
-    selftest::CaseRunner runner(context, 64 * kKiB);
+    CaseRunner runner(context, 64 * kKiB);
     const selftest::TestCase honest =
         selftest::case_of({.operation = &selftest::routed_operations()[3],
                            .algorithm = Algorithm::staged,
                            .columns = 9});
     const auto verdict_on = [&](Algorithm claim) {
       selftest::TestCase idle = honest;
-      idle.set_up = [&](selftest::CaseData& data) {
+      idle.set_up = [&](CaseData& data) {
         honest.set_up(data);
         data.call = [claim](const Options&) { return claim; };
       };
@@ -143,7 +156,7 @@ TEST_P(Simd, EveryLevelConforms) {
 
 TEST_P(HostConformance, HoldsWithTheMostRanks) {
   run(most_ranks(), [](const Member&, RankContext& context) {
-    AllReduceRunner runner(context, 64 * kKiB);
+    CaseRunner runner(context, 64 * kKiB);
     for (const Algorithm algorithm : selftest::kForcedAlgorithms) {
       const AllReduceCase call = {.count = 701, .algorithm = algorithm};
       EXPECT_EQ(runner.run(call), "") << describe(call);
@@ -169,45 +182,85 @@ TEST_P(HostConformance, EightRanksProgressOnOneCore) {
   });
 }
 
-TEST_P(Smoke, EveryKernelRuns) {
-  const auto body = [](const Member& member, RankContext& context) {
-    const Window<Word> window = make_window(context, 1);
-    AllReduceRunner runner(context, 64 * kKiB);
-    for (const Algorithm algorithm : selftest::kForcedAlgorithms) {
-      for (AllReduceCase call :
-           {AllReduceCase{.type = DataType::float32},
-            {.type = DataType::float64, .output_shift = 1},
-            {.type = DataType::float16, .input_shift = 3},
-            {.type = DataType::bfloat16, .placement = Placement::symmetric_in_place},
-            {.type = DataType::int8, .op = ReduceOp::max}}) {
-        call.count = 8001;
-        call.algorithm = algorithm;
-        call.max_blocks = 2;
-        EXPECT_EQ(runner.run(call), "") << describe(call);
-      }
-    }
-    EXPECT_TRUE(rejects([&] { runner.enqueue({.op = ReduceOp::bit_or}); }));
-    window.signal(member.next(), 1, context.options());
-    window.wait(member.previous(), 1, context.options());
-    window.barrier(0, context.options());
-    barrier(context.group(), context.options());
+TEST_P(Smoke, EveryOperationRuns) {
+  const auto body = [](const Member&, RankContext& context) {
+    reject_a_call(context);
     context.synchronize();
+    context.meet_on_host();
+    expect_conformance(context.group(), Depth::quick);
   };
   run(3, body, kUnhurried);
 }
 
-TEST_P(Smoke, EveryOtherOperationRuns) {
-  const auto body = [](const Member&, RankContext& context) {
-    for (const auto check :
-         {selftest::check_collectives, selftest::check_tiles, selftest::check_messages,
-          selftest::check_one_sided, selftest::check_splits, selftest::check_experts,
-          selftest::check_norm}) {
-      selftest::SectionResult section = {.name = "a quick section"};
-      check(context, Depth::quick, section);
-      expect_right(section);
+/// Runs a protocol that meets no peer, as calls across hosts do. One GPU may not allow those.
+void launch_alone(const RankContext& context, const detail::Protocol& protocol, detail::Call work,
+                  std::span<std::byte* const> sources) {
+  detail::GroupState& state = detail::GroupAccess::state(context.group());
+  constexpr int kBlocks = 3;
+  work.lane = (*state.lanes)[0].own;
+  work.layout = state.executor->geometry().layout;
+  work.watch = state.watch(context.options());
+  work.world_size = static_cast<int>(sources.size());
+  work.parts = 1;
+  work.piece_bytes = detail::round_up(work.bytes / kBlocks + 1, detail::kLinePair);
+  const std::vector lanes(sources.size(), work.lane);
+  const detail::Remote remote{{lanes.data(), 0}, {sources.data(), 0}, {lanes.data(), 0}};
+  const int blocks = context.group().device().is_cuda() ? kBlocks : 1;
+  if (blocks == 1) work.piece_bytes = work.bytes;
+  EXPECT_TRUE(state.executor->run(protocol, work, remote, blocks, context.stream()));
+}
+
+TEST_P(Smoke, TheKernelsOfCallsAcrossHostsRun) {
+  run(1, [](const Member&, RankContext& context) {
+    constexpr std::size_t kCount = 1000;
+    CaseRunner runner(context, 64 * kKiB);
+    const auto add = [](CaseData& data, DataType type) -> selftest::Operand& {
+      return data.add("array", selftest::Memory::ordinary, type, kCount);
+    };
+    for (const DataType type : selftest::kDataTypes) {
+      SCOPED_TRACE(to_string(type));
+      CaseData data = runner.next_data();
+      std::vector<std::byte*> sources;
+      std::vector<std::vector<std::byte>> terms;
+      for (int source = 0; source < 3; ++source) {
+        selftest::Operand& term = add(data, type);
+        term.give(data.pattern(type, source));
+        sources.push_back(term.data);
+        terms.push_back(term.before);
+      }
+      selftest::Operand& sum = add(data, type);
+      sum.expect(0, selftest::reduce(terms, type, ReduceOp::sum));
+      const bool is_narrow = detail::accumulator_type(type) != type;
+      selftest::Operand& wide = add(data, DataType::float32);
+      selftest::Operand& narrow = add(data, type);
+      if (is_narrow) {
+        wide.expect(0, selftest::bytes_of(selftest::to_floats(terms[0], type)));
+        narrow.expect(0, terms[0]);
+      }
+      data.load();
+
+      detail::Call fold{};
+      fold.output = sum.data;
+      fold.bytes = sum.before.size();
+      fold.type = type;
+      fold.op = ReduceOp::sum;
+      launch_alone(context, detail::protocols::fold_arrays, fold, sources);
+      const auto convert = [&](std::byte* from, DataType given, const selftest::Operand& to) {
+        detail::Call work{};
+        work.input = from;
+        work.output = to.data;
+        work.bytes = kCount * size_of(given);
+        work.type = given;
+        work.set(detail::Conversion{to.type, 1});
+        launch_alone(context, detail::protocols::convert_array, work, sources);
+      };
+      if (is_narrow) {
+        convert(sources[0], type, wide);
+        convert(wide.data, DataType::float32, narrow);
+      }
+      EXPECT_EQ(data.check(), "");
     }
-  };
-  run(3, body, kUnhurried);
+  });
 }
 
 }  // namespace

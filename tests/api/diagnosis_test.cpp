@@ -17,9 +17,9 @@ namespace {
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-SYMMEM_API_SUITE(Timeouts, !setup.is_time_sliced());
+SYMMEM_API_SUITE(Timeouts, !setup.is_time_sliced() && !setup.has_vendor());
 SYMMEM_API_SUITE(HostTimeouts, !setup.on_gpu());
-SYMMEM_API_SUITE(ReplayedTimeouts, setup.on_gpu() && !setup.in_processes());
+SYMMEM_API_SUITE(ReplayedTimeouts, setup.on_gpu() && !setup.in_processes() && !setup.has_vendor());
 SYMMEM_API_SUITE(Logs, setup.in_processes() && setup.backend <= Backend::cuda);
 SYMMEM_API_SUITE(Profilers, setup.in_processes() && !setup.on_gpu());
 
@@ -144,7 +144,7 @@ TEST_P(Logs, ShowSetUpAndChoicesOnlyWhenAsked) {
 
 TEST_P(Profilers, GetARangeForEachOperationAlsoIfItThrows) {
 #ifndef SYMMEM_TEST_PROFILER
-  GTEST_SKIP() << "the test's profiler needs the CUDA toolkit's NVTX header";
+  GTEST_SKIP() << "built without NVTX's header";
 #else
   start(2, [](const Member& member) {
     ::setenv("NVTX_INJECTION64_PATH", SYMMEM_TEST_PROFILER, 1);

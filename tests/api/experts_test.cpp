@@ -14,7 +14,7 @@ using selftest::from_floats;
 using selftest::to_floats;
 using Table = std::vector<std::int64_t>;
 
-SYMMEM_API_SUITE(Experts, !setup.in_processes());
+SYMMEM_API_SUITE(Experts, !setup.in_processes() && !setup.has_vendor());
 
 Table read_table(const RankContext& context, const Buffer<std::int64_t>& buffer) {
   Table table(buffer.size());

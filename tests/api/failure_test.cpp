@@ -14,7 +14,7 @@ namespace {
 
 SYMMEM_API_SUITE(Failures, true);
 SYMMEM_API_SUITE(Endings, !setup.is_time_sliced());
-SYMMEM_API_SUITE(Disagreements, !setup.is_time_sliced());
+SYMMEM_API_SUITE(Disagreements, !setup.is_time_sliced() && !setup.has_vendor());
 SYMMEM_API_SUITE(Deaths, setup.in_processes());
 SYMMEM_API_SUITE(Stops, setup.in_processes());
 SYMMEM_API_SUITE(HostProcesses, setup.in_processes() && !setup.on_gpu());
@@ -151,13 +151,12 @@ TEST_P(Disagreements, MakeAllRaiseAndWriteNothing) {
       const int odd_rank = turn++ % 3;
       SCOPED_TRACE(describe(row.odd) + " on rank " + std::to_string(odd_rank));
       in_new_group(member, [&](const Member&, RankContext& context) {
-        AllReduceRunner runner(context, kMiB);
-        const AllReduceCase call = member.is(odd_rank) ? row.odd : row.usual;
-        runner.load(call);
-        EXPECT_TRUE(fails(context, [&] { runner.enqueue(call); },
+        CaseRunner runner(context, kMiB);
+        CaseData call = runner.load(member.is(odd_rank) ? row.odd : row.usual);
+        EXPECT_TRUE(fails(context, [&] { call.enqueue(); },
                           {.code = ErrorCode::mismatch, .mentions = row.mentions}));
         member.meet();
-        EXPECT_EQ(runner.check_untouched(), "");
+        EXPECT_EQ(call.check_untouched(), "");
       });
     }
   });
@@ -175,15 +174,13 @@ TEST_P(Disagreements, OverTheOperationMakeAllRaise) {
 
 TEST_P(Disagreements, OverARejectedCallNeverPairItsSuccessor) {
   run(3, [](const Member& member, RankContext& context) {
-    AllReduceRunner runner(context, 64 * kKiB);
-    runner.load({});
-    if (member.is(1)) {
-      EXPECT_TRUE(rejects([&] { runner.enqueue({.op = ReduceOp::bit_or}); }));
-    }
-    EXPECT_TRUE(fails(context, [&] { runner.enqueue({}); },
+    CaseRunner runner(context, 64 * kKiB);
+    CaseData call = runner.load(AllReduceCase{});
+    if (member.is(1)) reject_a_call(context);
+    EXPECT_TRUE(fails(context, [&] { call.enqueue(); },
                       {.code = ErrorCode::mismatch, .mentions = {"rejected"}}));
     member.meet();
-    EXPECT_EQ(runner.check_untouched(), "");
+    EXPECT_EQ(call.check_untouched(), "");
   });
 }
 

@@ -114,6 +114,14 @@ void ApiTest::in_new_group(const Member& member, const Body& body, const GroupOp
   return raises(call_and_wait, expected);
 }
 
+void reject_a_call(const RankContext& context) {
+  const ArrayRef none(nullptr, 0, DataType::float32);
+  const auto call = [&] {
+    all_reduce(context.group(), none, none, ReduceOp::bit_or, context.options());
+  };
+  EXPECT_TRUE(rejects(call, {"bit_or"}));
+}
+
 Options briefly(const RankContext& context) {
   return {.stream = context.stream(), .timeout = kBriefly};
 }

@@ -14,8 +14,7 @@
 #include "harness/raises.hpp"
 #include "harness/ranks.hpp"
 #include "harness/shared.hpp"
-#include "selftest/all_reduce_runner.hpp"
-#include "selftest/rank_context.hpp"
+#include "operations/all_reduce/selftest.hpp"
 
 // Test names end in the backend and the hosting, as in Windows.Name/cuda_threads.
 //
@@ -24,7 +23,8 @@
 namespace symmem::testing {
 
 using selftest::AllReduceCase;
-using selftest::AllReduceRunner;
+using selftest::CaseData;
+using selftest::CaseRunner;
 using selftest::Placement;
 using selftest::RankContext;
 
@@ -41,6 +41,11 @@ struct Setup {
 
   [[nodiscard]] bool on_gpu() const noexcept { return backend != Backend::host; }
   [[nodiscard]] bool in_processes() const noexcept { return hosting == Hosting::processes; }
+  /// NCCL and NVSHMEM only obtain and map memory. So tests of protocols and of arguments, which see
+  /// only addresses, leave them out; Smoke runs every operation on them.
+  [[nodiscard]] bool has_vendor() const noexcept {
+    return backend == Backend::nccl || backend == Backend::nvshmem;
+  }
   /// Processes that share a GPU take turns: a context costs half a second, a barrier milliseconds.
   [[nodiscard]] bool is_time_sliced() const noexcept { return on_gpu() && in_processes(); }
 };
@@ -100,6 +105,9 @@ class ApiTest : public ::testing::TestWithParam<Setup> {
 /// Like raises(), but also for an error that a GPU reports only once it is synchronised.
 ::testing::AssertionResult fails(const RankContext& context, const std::function<void()>& call,
                                  const ExpectedError& expected);
+
+/// Makes an all-reduce that is rejected: float32 has no bit_or.
+void reject_a_call(const RankContext& context);
 
 /// The context's options with a timeout of kBriefly.
 Options briefly(const RankContext& context);

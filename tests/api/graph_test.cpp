@@ -7,21 +7,19 @@ namespace {
 
 using selftest::Graph;
 
-SYMMEM_API_SUITE(Replays, setup.on_gpu());
+SYMMEM_API_SUITE(Replays, setup.on_gpu() && !setup.has_vendor());
 SYMMEM_API_SUITE(Graphs, setup.on_gpu() && !setup.in_processes());
 SYMMEM_API_SUITE(ReplayingProcesses, setup.is_time_sliced());
 
 TEST_P(Replays, AThousandAreExactWithASlowRankAndEagerCalls) {
   run(2, [](const Member& member, RankContext& context) {
-    AllReduceRunner runner(context, 64 * kKiB);
+    CaseRunner runner(context, 64 * kKiB);
     const AllReduceCase captured = {.type = DataType::bfloat16, .count = 4096};
-    const Graph graph = context.capture([&] { runner.enqueue(captured); });
+    const Graph graph = runner.capture(captured);
     member.meet();
     for (int replay = 0; replay < 1000; ++replay) {
-      runner.load(captured);
       if (replay % 20 == member.number()) sleep_ms(1);
-      context.replay(graph);
-      ASSERT_EQ(runner.check_result(), "") << "replay " << replay;
+      ASSERT_EQ(runner.replay(captured, graph), "") << "replay " << replay;
       if (replay % 33 != 0) continue;
       const AllReduceCase eager = {.algorithm = selftest::kForcedAlgorithms[replay % 4]};
       ASSERT_EQ(runner.run(eager), "") << describe(eager) << " after replay " << replay;
@@ -31,14 +29,13 @@ TEST_P(Replays, AThousandAreExactWithASlowRankAndEagerCalls) {
 
 TEST_P(Graphs, StayValidAfterALargerEagerCall) {
   run(2, [](const Member& member, RankContext& context) {
-    AllReduceRunner runner(context, 64 * kMiB);
+    CaseRunner runner(context, 64 * kMiB);
     const AllReduceCase small = {.count = kMiB / 4, .placement = Placement::ordinary};
-    const Graph graph = context.capture([&] { runner.enqueue(small); });
+    const Graph graph = runner.capture(small);
     member.meet();
-    EXPECT_EQ(runner.run({.count = 64 * kMiB / 4, .placement = Placement::ordinary}), "");
-    runner.load(small);
-    context.replay(graph);
-    EXPECT_EQ(runner.check_result(), "");
+    EXPECT_EQ(runner.run(AllReduceCase{.count = 64 * kMiB / 4, .placement = Placement::ordinary}),
+              "");
+    EXPECT_EQ(runner.replay(small, graph), "");
   });
 }
 

@@ -8,8 +8,7 @@
 
 #include <symmem/symmem.hpp>
 
-#include "selftest/rank_context.hpp"
-#include "selftest/routed_cases.hpp"
+#include "operations/routed/selftest.hpp"
 
 namespace symmem::testing {
 

@@ -1,4 +1,7 @@
-// Linked into a copy of the command, to show that `check` and `bench` notice a wrong result.
+// Preloaded before libsymmem.so, to show that `check` and `bench` call that library, and notice a
+// wrong result.
+
+#include <dlfcn.h>
 
 #include <cstddef>
 
@@ -6,15 +9,15 @@
 
 namespace symmem {
 
-// The linker's --wrap sends the command's calls to the second of these.
-decltype(all_reduce) real_all_reduce asm("__real_" ALL_REDUCE_SYMBOL);
-decltype(all_reduce) faulty_all_reduce asm("__wrap_" ALL_REDUCE_SYMBOL);
-
 /// Flips the lowest bit of the last float32 on the last rank. The command pools its verdicts in
 /// other types.
-Algorithm faulty_all_reduce(const Group& group, const ConstArrayRef& input, const ArrayRef& output,
-                            ReduceOp op, const Options& options) {
-  const Algorithm algorithm = real_all_reduce(group, input, output, op, options);
+Algorithm all_reduce(const Group& group, const ConstArrayRef& input, const ArrayRef& output,
+                     ReduceOp op, const Options& options) {
+  static const auto real = reinterpret_cast<decltype(&all_reduce)>(
+      ::dlsym(RTLD_NEXT,
+              "_ZN6symmem10all_reduceERKNS_5GroupERKNS_13BasicArrayRefIKvEERKNS3_IvEENS_"
+              "8ReduceOpERKNS_7OptionsE"));
+  const Algorithm algorithm = real(group, input, output, op, options);
   if (output.type == DataType::float32 && output.count > 0 && group.rank() == group.size() - 1) {
     static_cast<std::byte*>(output.data)[(output.count - 1) * sizeof(float)] ^= std::byte{1};
   }

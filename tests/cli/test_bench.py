@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from command import FAULTY_SYMMEM, SOURCE, SYMMEM, CommandTest, finish, json_lines, started
@@ -35,6 +36,12 @@ def children_of(pid):
 
 
 class Bench(CommandTest):
+    def benches(self, commands):
+        """Several at a time, since a benchmark takes as long however little CPU it gets."""
+        with ThreadPoolExecutor(4) as pool:
+            results = pool.map(lambda words: self.bench(*words[1:], operation=words[0]), commands)
+            return zip(commands, list(results), strict=True)
+
     def test_json_has_a_line_per_size_with_the_bandwidths_of_nccl_tests(self):
         lines = self.bench("-n", "3", "--sizes", "0,8,300K")
         self.assertEqual([line["bytes"] for line in lines], [0, 8, 307200])
@@ -47,15 +54,18 @@ class Bench(CommandTest):
             self.assertAlmostEqual(line["busbw_gbps"], line["algbw_gbps"] * 4 / 3)
 
     def test_every_collective_is_sized_and_rated_as_in_nccl_tests(self):
-        for operation, (size, factor) in COLLECTIVES.items():
-            for flags in [[], ["--in-place"]]:
-                with self.subTest(operation=operation, flags=flags):
-                    sizes = ["--sizes", "1000,600K"]
-                    lines = self.bench("-n", "3", *sizes, *flags, operation=operation)
-                    self.assertEqual([line["bytes"] for line in lines], [size, 614400])
-                    for line in lines:
-                        self.assert_has(line, op=operation, wrong=0)
-                        self.assertAlmostEqual(line["busbw_gbps"], line["algbw_gbps"] * factor)
+        commands = [
+            [operation, "-n", "3", "--sizes", "1000,600K", *flags]
+            for operation in COLLECTIVES
+            for flags in [[], ["--in-place"]]
+        ]
+        for (operation, *flags), lines in self.benches(commands):
+            size, factor = COLLECTIVES[operation]
+            with self.subTest(operation=operation, flags=flags):
+                self.assertEqual([line["bytes"] for line in lines], [size, 614400])
+                for line in lines:
+                    self.assert_has(line, op=operation, wrong=0)
+                    self.assertAlmostEqual(line["busbw_gbps"], line["algbw_gbps"] * factor)
 
     def test_the_algorithm_that_ran_is_reported_where_the_host_lacks_the_one_asked_for(self):
         for asked in ["multicast", "copy_engine"]:
@@ -87,6 +97,18 @@ class Bench(CommandTest):
         flags = "--sizes 300001 --buffers ordinary --in-place --dtype int8 --op max"
         [line] = self.bench(*flags.split())
         self.assert_has(line, algorithm="staged", in_place=True, reduce_op="max", wrong=0)
+
+    def test_every_type_is_taken_and_checked(self):
+        table = (SOURCE / "include/symmem/types.hpp").read_text()
+        names = re.findall(r'kDL\w+,[\s\\]*"(\w+)', table)
+        self.assertLessEqual({"bool", "complex128", "float8_e5m2"}, set(names))
+        commands = [["all_reduce", "--sizes", "4K", "--dtype", name] for name in names]
+        for (*_, name), [line] in self.benches(commands):
+            self.assert_has(line, dtype=name, bytes=4096, wrong=0)
+
+    def test_an_operator_that_the_type_lacks_is_misuse(self):
+        result = self.symmem("bench", "all_reduce", "-d", "complex64", "-o", "max", status=2)
+        self.assertIn("max is not defined for complex64", result.stderr)
 
     def test_an_operation_without_data_is_timed_once(self):
         [line] = self.bench(operation="barrier")

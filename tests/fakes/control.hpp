@@ -17,6 +17,7 @@
 //   SYMMEM_FAKE_MULTICAST=1      the GPUs are on an NVSwitch
 //   SYMMEM_FAKE_FABRIC=1         fabric handles can be made
 //   SYMMEM_FAKE_FAIL=NAME[:NTH]  as fail_call()
+//   SYMMEM_FAKE_KERNEL_LOG=FILE  gets a line "loaded NAME" or "launched NAME" for each such event
 //   SYMMEM_FAKE_NCCL_LOG=1       ncclAllReduce names its symmetric kernel, as NCCL's log does
 //   SYMMEM_FAKE_NCCL_WRONG=1     ncclAllReduce gets one element wrong
 //   SYMMEM_FAKE_DRIVER_VERSION, SYMMEM_FAKE_NCCL_VERSION, SYMMEM_FAKE_NVSHMEM_VERSION

@@ -23,6 +23,12 @@ add_install_test(TheLibraryHidesItsInternals
   ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=${library}
   -P ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.cmake)
 
+if(SYMMEM_BUILD_CLI)
+  add_install_test(TheCommandLoadsTheLibraryOfItsPrefix ldd ${prefix}/${CMAKE_INSTALL_BINDIR}/symmem)
+  set_tests_properties(Install.TheCommandLoadsTheLibraryOfItsPrefix PROPERTIES
+    PASS_REGULAR_EXPRESSION "libsymmem.so[.0-9]* => [^\n]*/scratch/prefix/")
+endif()
+
 separate_arguments(flags UNIX_COMMAND "${CMAKE_CXX_FLAGS}")
 add_install_test(ACppProgramBuildsWithPkgConfigAndRuns
   ${CMAKE_CURRENT_SOURCE_DIR}/with_pkg_config.sh ${prefix}/${CMAKE_INSTALL_LIBDIR}

@@ -6,6 +6,7 @@ execute_process(COMMAND ${NM} --dynamic --defined-only --demangle ${LIBRARY} OUT
                 COMMAND_ERROR_IS_FATAL ANY)
 string(REGEX REPLACE "(^|\n)[0-9a-f]+ . (typeinfo for |typeinfo name for |vtable for )?" "\\1"
        table "${table}")
+string(REPLACE "[abi:cxx11]" "" table "${table}")
 string(REGEX MATCHALL "[^\n]+" symbols "${table}")
 if(NOT symbols MATCHES "symmem::all_reduce\\(" OR NOT "symmem::Error" IN_LIST symbols)
   message(FATAL_ERROR "cannot find the public API among the symbols of ${LIBRARY}:\n${table}")
@@ -16,10 +17,15 @@ set(for_the_headers "WindowBase|check_tile|reinterpret|slice")
 set(for_python "WeakGroup|barrier_over|count_rejected_call|rendezvous_implicitly"
                "(add_to|find_in)_allocator|set_allocator_pool|Batch|Engine|EngineSource")
 list(JOIN for_python | for_python)
+set(for_the_command "Runtime::of|describe_gpu|GroupAccess|simd::select_level"
+                    "announce_end|detect_launcher|may_span_hosts|survey_launch|team_label"
+                    "TuningTable|format_threshold|name_of")
+list(JOIN for_the_command | for_the_command)
 
 set(internal ${symbols})
 list(FILTER internal INCLUDE REGEX "^symmem::[a-z:]*detail::")
-list(FILTER internal EXCLUDE REGEX "^symmem::detail::(${for_the_headers}|${for_python})($|[:(])")
+list(FILTER internal EXCLUDE REGEX
+     "^symmem::detail::(${for_the_headers}|${for_python}|${for_the_command})($|[:(])")
 list(FILTER symbols EXCLUDE REGEX "^symmem(::|_)")
 if(internal OR symbols)
   string(JOIN "\n  " unwanted ${internal} ${symbols})

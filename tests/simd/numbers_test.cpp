@@ -88,6 +88,46 @@ TEST_P(Numbers, EverySixteenBitValueMatchesTheReference) {
   }
 }
 
+TEST_P(Numbers, EightBitFloatsRoundOnceAndSaturate) {
+  using Byte = std::uint8_t;
+  const Reducer e4m3{GetParam(), DataType::float8_e4m3, ReduceOp::sum};
+  EXPECT_TRUE(folds<Byte>(e4m3, {0x38, 0x38}, 0x40));        // 1 + 1.
+  EXPECT_TRUE(folds<Byte>(e4m3, {0x7E, 0x7E}, 0x7E));        // 448 + 448 stays 448.
+  EXPECT_TRUE(folds<Byte>(e4m3, {0xFE, 0xF0}, 0xFE));        // -448 - 128 stays -448.
+  EXPECT_TRUE(folds<Byte>(e4m3, {0x7E, 0x7E, 0xFE}, 0x7E));  // Only the result saturates.
+  EXPECT_TRUE(folds<Byte>(e4m3, {0xFF, 0x38}, 0x7F));        // NaN.
+  EXPECT_TRUE(folds<Byte>(e4m3, {0x01, 0x02}, 0x03));        // Subnormals,
+  EXPECT_TRUE(folds<Byte>(e4m3, {0x07, 0x01}, 0x08));        // up to the least normal number.
+  EXPECT_TRUE(folds<Byte>(e4m3, {0x80, 0x80}, 0x80));        // -0.
+  // 1, plus one, two or three halves of its last place.
+  EXPECT_TRUE(folds<Byte>(e4m3, {0x38, 0x18}, 0x38));
+  EXPECT_TRUE(folds<Byte>(e4m3, {0x38, 0x18, 0x18}, 0x39));
+  EXPECT_TRUE(folds<Byte>(e4m3, {0x38, 0x18, 0x18, 0x18}, 0x3A));
+
+  const Reducer e5m2{GetParam(), DataType::float8_e5m2, ReduceOp::sum};
+  EXPECT_TRUE(folds<Byte>(e5m2, {0x3C, 0x3C}, 0x40));  // 1 + 1.
+  EXPECT_TRUE(folds<Byte>(e5m2, {0x7B, 0x7B}, 0x7B));  // 57344 + 57344 stays 57344.
+  EXPECT_TRUE(folds<Byte>(e5m2, {0xFC, 0x3C}, 0xFB));  // An infinity saturates too,
+  EXPECT_TRUE(folds<Byte>(e5m2, {0x7C, 0xFC}, 0x7F));  // but opposite ones give NaN.
+  EXPECT_TRUE(folds<Byte>(e5m2, {0xFD, 0x3C}, 0x7F));  // NaN.
+  EXPECT_TRUE(folds<Byte>(e5m2, {0x03, 0x01}, 0x04));  // Subnormals.
+  EXPECT_TRUE(folds<Byte>(e5m2, {0x3C, 0x30}, 0x3C));  // 1 + 1/8 is a tie.
+  EXPECT_TRUE(folds<Byte>(e5m2, {0x3C, 0x30, 0x30}, 0x3D));
+}
+
+TEST_P(Numbers, EveryPairOfEightBitFloatsMatchesTheReference) {
+  Bytes left;
+  Bytes right;
+  for (unsigned pair = 0; pair < 1U << 16; ++pair) {
+    left.push_back(static_cast<std::byte>(pair >> 8));
+    right.push_back(static_cast<std::byte>(pair));
+  }
+  for (const Reducer& reducer : reducers_of(GetParam())) {
+    if (size_of(reducer.type) != 1 || !is_floating(reducer.type)) continue;
+    EXPECT_TRUE(reducer.matches_reference({left, right}));
+  }
+}
+
 #if defined(__x86_64__)
 /// Flush to zero, subnormals as zero, and round up.
 constexpr std::uint64_t kOddModeBits = 0xC040;

@@ -3,6 +3,8 @@
 #include <optional>
 #include <string>
 
+#include <symmem/export.hpp>
+
 namespace symmem::detail {
 
 inline constexpr const char* kOwnLauncher = "symmem run";
@@ -23,7 +25,7 @@ struct Launch {
 
 /// The first launcher that has set its variables, or nothing for a process that was started alone.
 /// Throws invalid_argument if they are malformed or only half set.
-std::optional<Launch> detect_launcher();
+SYMMEM_API std::optional<Launch> detect_launcher();
 
 /// 0 without a launcher.
 int launcher_local_rank();

@@ -12,7 +12,7 @@
 namespace symmem::detail {
 
 /// If not, the launcher's ranks can simply meet at a Unix socket.
-bool may_span_hosts(const Launch& launch);
+SYMMEM_API bool may_span_hosts(const Launch& launch);
 
 std::shared_ptr<GroupState> form_from_launch(const Launch& launch, const GroupOptions& options);
 std::shared_ptr<GroupState> form_from_store(Store& store, int rank, int size,
@@ -21,6 +21,6 @@ std::shared_ptr<GroupState> form_from_store(Store& store, int rank, int size,
 std::shared_ptr<GroupState> form_subgroup(GroupState& parent, std::span<const int> ranks);
 
 /// Collective. The topology that a group of the launcher's ranks would have.
-Topology survey_launch(const Launch& launch, Duration timeout);
+SYMMEM_API Topology survey_launch(const Launch& launch, Duration timeout);
 
 }  // namespace symmem::detail

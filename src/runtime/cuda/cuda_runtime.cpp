@@ -4,12 +4,28 @@
 
 #include "runtime/cuda/driver.hpp"
 #include "runtime/cuda/gpu.hpp"
+#include "support/errors.hpp"
 #include "support/wire.hpp"
 
 namespace symmem::detail {
 
 const Runtime& gpu_runtime(int index) {
   return cu::Gpu::get(index);
+}
+
+GpuInfo describe_gpu(int index) {
+  cu::Ordinal ordinal = 0;
+  SYMMEM_CU(cuDeviceGet, &ordinal, index);
+  const auto attribute = [ordinal](int which) {
+    int value = 0;
+    SYMMEM_CU(cuDeviceGetAttribute, &value, which, ordinal);
+    return value;
+  };
+  char name[256] = {};
+  SYMMEM_CU(cuDeviceGetName, name, sizeof(name) - 1, ordinal);
+  return {index, name,
+          concat(attribute(cu::kAttributeComputeMajor), '.', attribute(cu::kAttributeComputeMinor)),
+          attribute(cu::kAttributeMultiprocessors)};
 }
 
 namespace cu {

@@ -1,6 +1,8 @@
 // Modules and launches. A kernel runs the same protocol as on a GPU, on the stream's thread, block
 // after block.
 
+#include <cstdlib>
+#include <fstream>
 #include <optional>
 #include <string>
 #include <tuple>
@@ -90,6 +92,7 @@ struct LoadedKernel {
   const Kernel* kernel;
   std::optional<DataType> sum_of;
   int device;
+  std::string name;
 };
 
 struct Loaded {
@@ -98,13 +101,19 @@ struct Loaded {
   Handles<Function, LoadedKernel> functions;
 };
 
-LoadedKernel find_kernel(std::string_view name, int device) {
+void log_kernel(const char* event, const std::string& name) {
+  const char* path = std::getenv("SYMMEM_FAKE_KERNEL_LOG");
+  if (path != nullptr) std::ofstream(path, std::ios::app) << event << ' ' << name << '\n';
+}
+
+LoadedKernel find_kernel(const std::string& name, int device) {
   for (const Kernel& kernel : kKernels) {
     const bool reduces = kernel.name.ends_with('_');
-    if (name == concat(kernel.name, reduces ? "any" : "")) return {&kernel, std::nullopt, device};
+    if (name == concat(kernel.name, reduces ? "any" : ""))
+      return {&kernel, std::nullopt, device, name};
     for (auto type : kModelFloats) {
       if (reduces && name == concat(kernel.name, to_string(type))) {
-        return {&kernel, type, device};
+        return {&kernel, type, device, name};
       }
     }
   }
@@ -127,6 +136,7 @@ Result cuModuleGetFunction(Function* function, Module module, const char* name) 
     Loaded& loaded = singleton<Loaded>();
     *function = loaded.functions.add(
         std::make_shared<LoadedKernel>(find_kernel(name, *loaded.modules.at(module))));
+    log_kernel("loaded", name);
   });
 }
 
@@ -150,6 +160,7 @@ Result cuLaunchKernelEx(const LaunchConfig* config, Function function, void** pa
     demand(config->grid[1] * config->grid[2] * config->block[1] * config->block[2] == 1 &&
                config->shared_bytes == 0 && extra == nullptr,
            "the fake driver's launches are one-dimensional and plain");
+    log_kernel("launched", loaded.name);
     enqueue(config->stream,
             [body = loaded.kernel->prepare({loaded.device, parameters, loaded.sum_of}), blocks] {
               for (int block = 0; block < blocks; ++block) body({block, blocks});

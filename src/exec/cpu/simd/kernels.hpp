@@ -36,6 +36,6 @@ struct Kernels {
 std::span<const Kernels* const> supported_levels();
 
 /// The level that SYMMEM_SIMD names, else the best. Throws if this CPU lacks the one named.
-const Kernels& select_level();
+SYMMEM_API const Kernels& select_level();
 
 }  // namespace symmem::detail::simd

@@ -1,17 +1,34 @@
-#include <algorithm>
-#include <array>
-#include <vector>
+#include "operations/all_reduce/selftest.hpp"
 
-#include "exec/limits.hpp"
-#include "selftest/all_reduce_runner.hpp"
-#include "selftest/sections.hpp"
+#include <algorithm>
 
 // The full product of type, operator, algorithm, placement, size and alignment is too large to run.
 // Each list below is exhaustive in two or three of them, and rotates through the others.
 namespace symmem::selftest {
 namespace {
 
-using Cases = std::vector<AllReduceCase>;
+/// Whether the algorithm can work on such memory.
+bool accepts(Algorithm algorithm, Placement placement) noexcept {
+  if (algorithm == Algorithm::two_shot && !has_symmetric_output(placement)) return false;
+  return has_symmetric_input(placement) ||
+         (algorithm != Algorithm::one_shot && algorithm != Algorithm::two_shot);
+}
+
+void set_up_all_reduce(CaseData& data, const AllReduceCase& call) {
+  const Placement placement = call.placement;
+  data.period = std::clamp<std::size_t>(call.count, 1, 8191);
+  Operand& input =
+      data.add("input", input_memory(placement), call.type, call.count, call.input_shift);
+  Operand& output = is_in_place(placement) ? input
+                                           : data.add("output", output_memory(placement), call.type,
+                                                      call.count, call.output_shift);
+  input.give(data.pattern(call.type, data.rank(), call.values));
+  output.expect(data.reduction(call.type, call.op, call.values));
+  data.call = [op = call.op, &group = data.group(), &input, &output](const Options& options) {
+    return all_reduce(group, input.array(), output.array(), op, options);
+  };
+  data.accepts = [placement](Algorithm used) { return accepts(used, placement); };
+}
 
 struct Route {
   Algorithm algorithm;
@@ -39,7 +56,7 @@ AllReduceCase sum_of(DataType type, std::size_t count, Route route) {
 }
 
 /// Every type with every operator, each on the next of `routes`.
-void add_arithmetic(Cases& cases, const std::vector<Route>& routes, Values values) {
+void add_arithmetic(TestCases& cases, const std::vector<Route>& routes, Values values) {
   for (const DataType type : kDataTypes) {
     for (const ReduceOp op : kReduceOps) {
       if (!has_operator(type, op)) continue;
@@ -55,7 +72,7 @@ void add_arithmetic(Cases& cases, const std::vector<Route>& routes, Values value
 }
 
 /// On every route, both sides of the sizes of words, vectors, cache lines, packets and pages.
-void add_small_sizes(Cases& cases) {
+void add_small_sizes(TestCases& cases) {
   constexpr std::array<std::size_t, 13> kBoundaries = {8,   16,  24,   32,   48,    56,          64,
                                                        128, 256, 1024, 4096, 16384, kPacketBytes};
   std::size_t turn = 0;
@@ -74,12 +91,13 @@ void add_small_sizes(Cases& cases) {
 }
 
 /// On every route and width, operands that are misaligned alike and differently.
-void add_alignments(Cases& cases) {
+void add_alignments(TestCases& cases) {
   constexpr std::array<std::array<std::size_t, 2>, 4> kShiftPairs = {
       {{1, 1}, {0, 3}, {5, 0}, {7, 18}}};
   constexpr std::array<std::size_t, 3> kCounts = {3, 130, 2051};
   for (const Route route : all_routes()) {
-    for (const DataType type : kWidths) {
+    for (const DataType type :
+         {kWidths[0], kWidths[1], kWidths[2], kWidths[3], DataType::complex128}) {
       for (const auto& [input_shift, output_shift] : kShiftPairs) {
         AllReduceCase call = sum_of(type, rotate(kCounts, cases.size()), route);
         call.input_shift = input_shift;
@@ -94,7 +112,7 @@ AllReduceCase staged_bytes(std::size_t count) {
   return sum_of(DataType::uint8, count, {Algorithm::staged, Placement::ordinary});
 }
 
-void add_large_sizes(Cases& cases, std::size_t chunk) {
+void add_large_sizes(TestCases& cases, std::size_t chunk) {
   for (const std::size_t bytes : {chunk - 1, chunk, chunk + 1})
     cases.push_back(staged_bytes(bytes));
   cases.push_back(sum_of(DataType::float32, chunk / sizeof(float) * 7 / 2,
@@ -111,7 +129,7 @@ void add_large_sizes(Cases& cases, std::size_t chunk) {
   }
 }
 
-void add_block_limits(Cases& cases) {
+void add_block_limits(TestCases& cases) {
   for (const Algorithm algorithm : kForcedAlgorithms) {
     for (const int max_blocks : {1, 2, 3, 7, 32, 100'000}) {
       const std::size_t count = algorithm == Algorithm::packet ? 16'001 : 300'007;
@@ -123,56 +141,60 @@ void add_block_limits(Cases& cases) {
   }
 }
 
-Cases quick_cases(Device device) {
-  Cases cases;
+TestCases quick_cases(const Setting& setting) {
+  TestCases cases;
   add_arithmetic(cases, all_routes(), Values::special);
   for (const Algorithm algorithm : kForcedAlgorithms) {
-    cases.push_back(sum_of(DataType::float16, kPacketBytes / 2, {algorithm, Placement::symmetric}));
+    for (const DataType type :
+         {DataType::float32, DataType::float16, DataType::bfloat16, DataType::int8}) {
+      cases.push_back(
+          sum_of(type, kPacketBytes / size_of(type), {algorithm, Placement::symmetric}));
+    }
   }
-  cases.push_back({.count = 0});
-  cases.push_back({.count = 1});
-  cases.push_back({.count = 1'000'003});
-  cases.push_back(staged_bytes(detail::staging_bytes(device) + 1));
+  for (const std::size_t count : {0, 1, 1'000'003}) cases.push_back(AllReduceCase{.count = count});
+  cases.push_back(staged_bytes(setting.staging + 1));
   return cases;
 }
 
-Cases full_cases(Device device) {
-  Cases cases;
+TestCases full_cases(const Setting& setting) {
+  TestCases cases;
   for (const Algorithm algorithm : kForcedAlgorithms) {
     add_arithmetic(cases, routes_of(algorithm), Values::ordinary);
     add_arithmetic(cases, routes_of(algorithm), Values::special);
   }
   add_small_sizes(cases);
   add_alignments(cases);
-  add_large_sizes(cases, detail::staging_bytes(device));
-  if (device.is_cuda()) add_block_limits(cases);
+  add_large_sizes(cases, setting.staging);
+  if (setting.context.group().device().is_cuda()) add_block_limits(cases);
+  return cases;
+}
+
+TestCases replayed_cases() {
+  TestCases cases = {
+      AllReduceCase{.type = DataType::int32, .count = 33},
+      sum_of(DataType::float32, 257, {Algorithm::packet, Placement::ordinary}),
+      sum_of(DataType::bfloat16, 20'001, {Algorithm::one_shot, Placement::symmetric}),
+      sum_of(DataType::float32, 100'003, {Algorithm::two_shot, Placement::symmetric}),
+      sum_of(DataType::float32, 100'003, {Algorithm::staged, Placement::ordinary})};
+  for (TestCase& test : std::span(cases).subspan(1)) test.is_replayed = true;
   return cases;
 }
 
 }  // namespace
 
-void check_all_reduce(RankContext& context, Depth depth, SectionResult& section) {
-  const Device device = context.group().device();
-  const Cases cases = depth == Depth::quick ? quick_cases(device) : full_cases(device);
-  std::size_t capacity = 0;
-  for (const AllReduceCase& call : cases) {
-    capacity = std::max(capacity, call.count * size_of(call.type));
-  }
-  // No barrier parts the cases: a rank overwrites its buffers as soon as its own call is complete.
-  AllReduceRunner runner(context, capacity);
-  for (const AllReduceCase& call : cases) record(section, describe(call), runner.run(call));
+AllReduceCase::operator TestCase() const {
+  return {concat(to_string(op), " of ", count, " ", to_string(type), ", ", name_of(placement),
+                 ", shifted by ", input_shift, " and ", output_shift,
+                 values == Values::special ? ", special values" : ""),
+          [call = *this](CaseData& data) { set_up_all_reduce(data, call); }, algorithm, max_blocks};
 }
 
-void check_teams(RankContext& context, Depth /*depth*/, SectionResult& section) {
-  const auto check = [&](const char* name, const Group& team) {
-    const AllReduceCase call = {.type = DataType::bfloat16, .count = 5003};
-    RankContext own(team);
-    AllReduceRunner runner(own, call.count * size_of(call.type));
-    record(section, name, runner.run(call));
-    own.meet_on_host();
-  };
-  check("an all-reduce within the host", context.group().local_team());
-  check("an all-reduce across the hosts", context.group().cross_team());
+Sections test_all_reduce(const Setting& setting) {
+  Sections sections = {
+      {"all-reduce", setting.is_quick ? quick_cases(setting) : full_cases(setting)}};
+  if (has_graphs(setting.context.group()))
+    sections.push_back({"graph replay", replayed_cases(), true});
+  return sections;
 }
 
 }  // namespace symmem::selftest

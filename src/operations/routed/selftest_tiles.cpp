@@ -1,10 +1,4 @@
-#include <array>
-#include <vector>
-
-#include "exec/limits.hpp"
-#include "selftest/case_runner.hpp"
-#include "selftest/sections.hpp"
-#include "support/errors.hpp"
+#include "operations/routed/selftest.hpp"
 
 // Reductions of the strips of a matrix, each onto a root of its own.
 namespace symmem::selftest {
@@ -64,11 +58,11 @@ void set_up_strips(CaseData& data, const StripsCase& call) {
 }
 
 TestCase strips_case(const StripsCase& call, Algorithm algorithm) {
-  return {.description = detail::concat(
-              call.is_by_offsets ? "reduce_scatter by offsets" : "tile_reduce", " of ",
-              call.lengths.size(), " strips of ", call.axis == Axis::rows ? "rows " : "columns ",
-              call.breadth, " long, ", to_string(call.op), " of ", to_string(call.type), ", ",
-              name_of(call.placement), ", shifted by ", call.shift),
+  return {.description = concat(call.is_by_offsets ? "reduce_scatter by offsets" : "tile_reduce",
+                                " of ", call.lengths.size(), " strips of ",
+                                call.axis == Axis::rows ? "rows " : "columns ", call.breadth,
+                                " long, ", to_string(call.op), " of ", to_string(call.type), ", ",
+                                name_of(call.placement), ", shifted by ", call.shift),
           .set_up = [call](CaseData& data) { set_up_strips(data, call); },
           .algorithm = algorithm,
           .is_replayed = call.placement == Placement::symmetric};
@@ -76,8 +70,8 @@ TestCase strips_case(const StripsCase& call, Algorithm algorithm) {
 
 }  // namespace
 
-void check_tiles(RankContext& context, Depth depth, SectionResult& section) {
-  const std::size_t ranks = context.group().size();
+Section tile_cases(const Setting& setting) {
+  const std::size_t ranks = setting.ranks;
   const std::vector<std::size_t> equal(ranks, 8);
   const std::vector<std::size_t> uneven = {5, 0, 5, 1, 17};
   TestCases cases = {strips_case({true, Axis::columns, Placement::symmetric, DataType::bfloat16,
@@ -86,7 +80,7 @@ void check_tiles(RankContext& context, Depth depth, SectionResult& section) {
                      strips_case({false, Axis::rows, Placement::symmetric, DataType::float32,
                                   ReduceOp::sum, equal, 1000, 1, 0},
                                  Algorithm::one_shot)};
-  if (depth == Depth::quick) return run_cases(context, depth, cases, section);
+  if (setting.is_quick) return {"tiles", cases};
 
   for (const Algorithm algorithm : {Algorithm::automatic, Algorithm::one_shot, Algorithm::staged}) {
     for (const Placement placement : kPlacements) {
@@ -105,13 +99,13 @@ void check_tiles(RankContext& context, Depth depth, SectionResult& section) {
       }
     }
   }
-  const std::size_t staged = detail::staging_bytes(context.group().device()) / (32 * ranks) + 3;
+  const std::size_t staged = setting.staging / (32 * ranks) + 3;
   for (const std::size_t breadth : {std::size_t{0}, staged}) {
     cases.push_back(strips_case({true, Axis::rows, Placement::ordinary, DataType::float32,
                                  ReduceOp::sum, equal, breadth, 1, 1},
                                 Algorithm::automatic));
   }
-  run_cases(context, depth, cases, section);
+  return {"tiles", cases};
 }
 
 }  // namespace symmem::selftest

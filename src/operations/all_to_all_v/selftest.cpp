@@ -1,15 +1,9 @@
-#include <array>
-#include <cstdint>
 #include <random>
-#include <vector>
 
-#include "exec/limits.hpp"
-#include "selftest/case_runner.hpp"
-#include "selftest/sections.hpp"
-#include "selftest/sections/split_layout.hpp"
-#include "support/errors.hpp"
+#include "operations/all_to_all_v/reference.hpp"
+#include "selftest/family.hpp"
 
-// The all-to-alls whose blocks differ in size.
+// The all-to-alls whose shards differ in size.
 namespace symmem::selftest {
 namespace {
 
@@ -66,7 +60,7 @@ void set_up_splits(CaseData& data, const SplitCase& call) {
                                             call.columns, 0, call.shift);
   const OperandTile output = data.add_matrix("output", output_memory(call.placement), call.type,
                                              rows + rank, call.columns, 0, 2 * call.shift);
-  input.operand->give(0, data.pattern(call.type, data.rank()).elements(0, rows * call.columns));
+  input.operand->give(data.pattern(call.type, data.rank()));
   for (std::size_t sender = 0; sender < ranks; ++sender) {
     const Pattern pattern = data.pattern(call.type, static_cast<int>(sender));
     const SplitLayout theirs = lay_out(splits[sender], SplitForm::vdev_2d_offset);
@@ -93,8 +87,9 @@ void set_up_splits(CaseData& data, const SplitCase& call) {
       case SplitForm::vdev: return all_to_all_vdev(group, from, to, in, out, options);
       case SplitForm::vdev_2d:
         return all_to_all_vdev_2d(group, from, to, in, out, call.align, options);
-      default: return all_to_all_vdev_2d_offset(group, from, to, in, out, options);
+      case SplitForm::vdev_2d_offset: break;
     }
+    return all_to_all_vdev_2d_offset(group, from, to, in, out, options);
   };
 }
 
@@ -107,12 +102,12 @@ TestCase split_case(SplitCase call, Algorithm algorithm) {
   constexpr std::array kForms = {"all_to_all with counts", "all_to_all_vdev", "all_to_all_vdev_2d",
                                  "all_to_all_vdev_2d_offset"};
   constexpr std::array kTraffics = {"uneven", "with idle ranks", "all to one", "all empty"};
-  return {detail::concat(kForms[static_cast<std::size_t>(call.form)], " of up to ", call.most_rows,
-                         " rows of ", call.columns, " ", to_string(call.type), " for each of ",
-                         call.experts, " experts, ",
-                         kTraffics[static_cast<std::size_t>(call.traffic)], ", aligned to ",
-                         call.align, ", ", name_of(call.placement), ", shifted by ", call.shift),
-          [call](CaseData& data) { set_up_splits(data, call); }, algorithm};
+  return {
+      concat(kForms[static_cast<std::size_t>(call.form)], " of up to ", call.most_rows, " rows of ",
+             call.columns, " ", to_string(call.type), " for each of ", call.experts, " experts, ",
+             kTraffics[static_cast<std::size_t>(call.traffic)], ", aligned to ", call.align, ", ",
+             name_of(call.placement), ", shifted by ", call.shift),
+      [call](CaseData& data) { set_up_splits(data, call); }, algorithm};
 }
 
 void add_every_traffic(TestCases& cases, SplitForm form, Algorithm algorithm, Placement placement) {
@@ -137,12 +132,12 @@ void add_every_traffic(TestCases& cases, SplitForm form, Algorithm algorithm, Pl
 
 }  // namespace
 
-void check_splits(RankContext& context, Depth depth, SectionResult& section) {
-  const std::size_t ranks = context.group().size();
+Sections test_all_to_all_v(const Setting& setting) {
+  const std::size_t ranks = setting.ranks;
   TestCases cases;
   for (const SplitForm form :
        {SplitForm::counts, SplitForm::vdev, SplitForm::vdev_2d, SplitForm::vdev_2d_offset}) {
-    if (depth == Depth::quick) {
+    if (setting.is_quick) {
       const Placement placement =
           cases.size() % 2 == 0 ? Placement::symmetric : Placement::ordinary;
       cases.emplace_back(split_case({form, placement}, Algorithm::automatic)).is_replayed = true;
@@ -158,7 +153,7 @@ void check_splits(RankContext& context, Depth depth, SectionResult& section) {
     SplitCase large = {
         .form = form, .placement = Placement::ordinary, .columns = 515, .experts = 2};
     const std::size_t splits = ranks * (form < SplitForm::vdev_2d ? 1 : large.experts);
-    large.most_rows = detail::staging_bytes(context.group().device()) * 5 / 4 / (splits * 1030) + 1;
+    large.most_rows = setting.staging * 5 / 4 / (splits * 1030) + 1;
     cases.push_back(split_case(large, Algorithm::staged));
     large.placement = Placement::symmetric;
     large.most_rows = 500 / splits + 1;
@@ -167,7 +162,7 @@ void check_splits(RankContext& context, Depth depth, SectionResult& section) {
         {.form = form, .placement = Placement::symmetric, .most_rows = 2, .experts = 1500 / ranks},
         form == SplitForm::vdev_2d ? Algorithm::staged : Algorithm::multicast));
   }
-  run_cases(context, depth, cases, section);
+  return {{"variable all-to-all", cases}};
 }
 
 }  // namespace symmem::selftest

@@ -18,7 +18,7 @@
 namespace symmem::cli {
 
 /// A call that several algorithms can make.
-struct Course {
+struct Candidates {
   enum class Call : std::uint8_t { all_reduce, norm };
 
   Call call;
@@ -29,15 +29,15 @@ struct Course {
 
 /// One rank's share of timing algorithms in turns, by the rules of `symmem bench`. Constructing it
 /// and running are collective, and all ranks get the same times.
-class Race {
+class AlgorithmTimer {
  public:
   static constexpr std::size_t kLargestSize = std::size_t{8} << 20;
 
-  Race(const Placement& placement, const Group& group, const HostGroup& host_group);
+  AlgorithmTimer(const Placement& placement, const Group& group, const HostGroup& host_group);
 
-  /// Checks each algorithm's result at the heat's size, then adds rounds to the heat. Throws on all
-  /// ranks if a result is wrong on any.
-  void run(const Course& course, Heat& heat);
+  /// Checks each algorithm's result at the sample's size, then adds rounds to the sample. Throws on
+  /// all ranks if a result is wrong on any.
+  void run(const Candidates& candidates, Sample& sample);
 
  private:
   /// Collective; gives the slowest rank's seconds for one call.

@@ -1,11 +1,7 @@
-#include <cstdint>
 #include <random>
-#include <vector>
 
-#include "selftest/case_runner.hpp"
-#include "selftest/sections.hpp"
-#include "selftest/sections/split_layout.hpp"
-#include "support/errors.hpp"
+#include "operations/all_to_all_v/reference.hpp"
+#include "selftest/family.hpp"
 
 namespace symmem::selftest {
 namespace {
@@ -65,7 +61,7 @@ class ExpertModel {
     results.give(results_of(rank), 0, shape_.hidden);
     const std::vector<std::int32_t> narrow_ids(ids_[rank].begin(), ids_[rank].end());
     ids.give(0, call_.id_type == DataType::int32 ? bytes_of(narrow_ids) : bytes_of(ids_[rank]));
-    weights.give(0, data_.pattern(DataType::float32, data_.rank()).elements(0, entries));
+    weights.give(data_.pattern(DataType::float32, data_.rank()));
     table.expect(0, bytes_of(layouts_[rank].table));
     expect_arrivals(arrived);
     expect_combination(*combined.operand, to_floats(weights.before, DataType::float32));
@@ -141,12 +137,11 @@ class ExpertModel {
 
 TestCase expert_case(const ExpertCase& call, Algorithm algorithm) {
   const ExpertOptions& shape = call.shape;
-  return {.description =
-              detail::concat("dispatch and combine of up to ", shape.max_tokens, " tokens of ",
-                             shape.hidden, " ", to_string(call.type), ", top ", shape.top_k, " of ",
-                             call.chosen_experts, " among ", shape.experts, " experts, ",
-                             call.memory == Memory::symmetric ? "symmetric" : "ordinary",
-                             ", shifted by ", call.shift),
+  return {.description = concat("dispatch and combine of up to ", shape.max_tokens, " tokens of ",
+                                shape.hidden, " ", to_string(call.type), ", top ", shape.top_k,
+                                " of ", call.chosen_experts, " among ", shape.experts, " experts, ",
+                                call.memory == Memory::symmetric ? "symmetric" : "ordinary",
+                                ", shifted by ", call.shift),
           .set_up = [call](CaseData& data) { ExpertModel(data, call).set_up(); },
           .algorithm = algorithm,
           .is_replayed = call.chosen_experts == shape.experts};
@@ -154,19 +149,20 @@ TestCase expert_case(const ExpertCase& call, Algorithm algorithm) {
 
 }  // namespace
 
-void check_experts(RankContext& context, Depth depth, SectionResult& section) {
-  const std::size_t ranks = context.group().size();
+Sections test_experts(const Setting& setting) {
+  const std::size_t ranks = setting.ranks;
   // Experts, top k, hidden, tokens, type, alignment.
-  std::vector<ExpertOptions> shapes = {{3 * ranks, 2, 72, 13, DataType::bfloat16, 4}};
-  if (depth == Depth::full) {
-    shapes.push_back({ranks, 1, 1, 1, DataType::float16, 1});
+  std::vector<ExpertOptions> shapes = {{3 * ranks, 2, 72, 13, DataType::bfloat16, 4},
+                                       {ranks, 1, 1, 1, DataType::float16, 1},
+                                       {ranks, 2, 9, 3, DataType::float32, 1}};
+  if (!setting.is_quick) {
     shapes.push_back({32 * ranks, 3, 5, 3000 / ranks, DataType::float32, 1});
     shapes.push_back({2 * ranks, 8, 4099, 6 / ranks + 1, DataType::bfloat16, 2});
   }
   TestCases cases;
   for (const ExpertOptions& shape : shapes) {
-    if (shape.hidden > 1000 && ranks > 16) continue;  // The experts' rows would not fit the runner.
-    const ExpertExchange exchange(context.group(), shape, context.options());
+    if (shape.hidden > 1000 && ranks > 16) continue;  // The experts' rows would not fit.
+    const ExpertExchange exchange(setting.context.group(), shape, setting.context.options());
     ExpertCase call = {exchange,      shape,           shape.type, Memory::symmetric,
                        shape.experts, DataType::int32, 0};
     cases.push_back(expert_case(call, Algorithm::automatic));
@@ -175,7 +171,7 @@ void check_experts(RankContext& context, Depth depth, SectionResult& section) {
     call.shift = 1;
     call.chosen_experts = 1;
     cases.push_back(expert_case(call, Algorithm::automatic));
-    if (depth == Depth::quick) continue;
+    if (setting.is_quick) continue;
     call.type = DataType::float16;
     call.chosen_experts = shape.experts;
     cases.push_back(expert_case(call, Algorithm::staged));
@@ -183,7 +179,7 @@ void check_experts(RankContext& context, Depth depth, SectionResult& section) {
     call.chosen_experts = shape.experts / 2 + 1;
     cases.emplace_back(expert_case(call, Algorithm::one_shot)).max_blocks = 3;
   }
-  run_cases(context, depth, cases, section);
+  return {{"experts", cases}};
 }
 
 }  // namespace symmem::selftest

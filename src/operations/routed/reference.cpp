@@ -1,8 +1,4 @@
-#include "selftest/routed_cases.hpp"
-
-#include <array>
-
-#include "support/errors.hpp"
+#include "operations/routed/selftest.hpp"
 
 namespace symmem::selftest {
 namespace {
@@ -116,7 +112,7 @@ class RoutedModel {
     };
     const std::size_t bytes = call_.columns * size_of(call_.type);
     const bool can_sum = has_symmetric_input(call_.placement) && call_.op == ReduceOp::sum &&
-                         is_floating(call_.type) && call_.type != DataType::float64;
+                         detail::is_model_float(call_.type);
     data_.suits_switch = operation_.has_multicast_form && bytes != 0 && bytes % 16 == 0 &&
                          call_.shift == 0 &&
                          (operation_.reduces ? can_sum : has_symmetric_output(call_.placement));
@@ -134,7 +130,7 @@ class RoutedModel {
                             call_.padding * scale, call_.shift * scale);
   }
 
-  [[nodiscard]] OperandTile block(const OperandTile& whole, std::optional<Axis> axis,
+  [[nodiscard]] OperandTile shard(const OperandTile& whole, std::optional<Axis> axis,
                                   int rank) const {
     return whole.part(axis == Axis::rows ? rank * call_.rows : 0,
                       axis == Axis::columns ? rank * call_.columns : 0, call_.rows, call_.columns);
@@ -152,8 +148,8 @@ class RoutedModel {
     input_ = output_ = add("data", memory, input_axis ? input_axis : output_axis, 1);
     // The inputs of a gather lie where the root's does, so that they are symmetric.
     const int own = operation_.root == Root::receives ? root_ : data_.rank();
-    if (!input_axis) input_ = block(output_, output_axis, own);
-    if (!output_axis) output_ = block(input_, input_axis, own);
+    if (!input_axis) input_ = shard(output_, output_axis, own);
+    if (!output_axis) output_ = shard(input_, input_axis, own);
   }
 
   void expect_output() const {
@@ -169,7 +165,7 @@ class RoutedModel {
     }
     for (int sender = 0; sender < data_.ranks(); ++sender) {
       if (operation_.root == Root::sends && sender != root_) continue;
-      block(output_, operation_.output_axis, sender)
+      shard(output_, operation_.output_axis, sender)
           .expect(data_.pattern(call_.type, sender, values_), start, pitch);
     }
   }
@@ -207,12 +203,12 @@ bool accepts(const RoutedOperation& operation, Algorithm algorithm, Placement pl
 }
 
 TestCase case_of(const RoutedCase& call) {
-  std::string text = detail::concat(call.operation->name, " of blocks of ", call.rows, " by ",
-                                    call.columns, " ", to_string(call.type));
-  if (call.operation->reduces) text += detail::concat(", ", to_string(call.op));
-  if (call.operation->root != Root::none) text += detail::concat(", root ", call.root);
-  text += detail::concat(", ", name_of(call.placement), ", padded by ", call.padding,
-                         ", shifted by ", call.shift);
+  std::string text = concat(call.operation->name, " of shards of ", call.rows, " by ", call.columns,
+                            " ", to_string(call.type));
+  if (call.operation->reduces) text += concat(", ", to_string(call.op));
+  if (call.operation->root != Root::none) text += concat(", root ", call.root);
+  text += concat(", ", name_of(call.placement), ", padded by ", call.padding, ", shifted by ",
+                 call.shift);
   return {text, [call](CaseData& data) { RoutedModel(data, call).set_call(); }, call.algorithm,
           call.max_blocks};
 }

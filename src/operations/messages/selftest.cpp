@@ -1,9 +1,4 @@
-#include <vector>
-
-#include "exec/limits.hpp"
-#include "selftest/case_runner.hpp"
-#include "selftest/sections.hpp"
-#include "support/errors.hpp"
+#include "selftest/family.hpp"
 
 namespace symmem::selftest {
 namespace {
@@ -33,8 +28,8 @@ void set_up_messages(CaseData& data, const MessageCase& call) {
                         ? input
                         : data.add("output", output_memory(call.placement), call.type,
                                    count_of(from), 2 * call.shift);
-  input.give(0, data.pattern(call.type, rank).elements(0, count_of(rank)));
-  output.expect(0, data.pattern(call.type, from).elements(0, count_of(from)));
+  input.give(data.pattern(call.type, rank));
+  output.expect(data.pattern(call.type, from));
   data.call = [=, &group = data.group(), sent = input.array(),
                received = output.array()](const Options& options) {
     if (!call.is_paired || partner == rank) {
@@ -52,20 +47,21 @@ void set_up_messages(CaseData& data, const MessageCase& call) {
 
 }  // namespace
 
-void check_messages(RankContext& context, Depth depth, SectionResult& section) {
+Sections test_messages(const Setting& setting) {
   TestCases cases;
   const auto add = [&](const MessageCase& call, int max_blocks) {
     cases.push_back(
-        {.description = detail::concat(call.is_paired ? "send and receive" : "send_receive", " of ",
-                                       call.bytes, " bytes of ", to_string(call.type), ", ",
-                                       name_of(call.placement), ", shifted by ", call.shift),
+        {.description = concat(call.is_paired ? "send and receive" : "send_receive", " of ",
+                               call.bytes, " bytes of ", to_string(call.type), ", ",
+                               name_of(call.placement), ", shifted by ", call.shift),
          .set_up = [call](CaseData& data) { set_up_messages(data, call); },
          .max_blocks = max_blocks,
          .is_replayed = cases.size() < 2});
   };
   add({true, Placement::ordinary, DataType::uint8, 10'001, 1}, 0);
   add({false, Placement::symmetric, DataType::float32, 70'004, 0}, 0);
-  if (depth == Depth::quick) return run_cases(context, depth, cases, section);
+  for (const DataType type : kDataTypes) add({false, Placement::ordinary, type, 1008, 1}, 0);
+  if (setting.is_quick) return {{"send and receive", cases}};
 
   for (const bool is_paired : {true, false}) {
     for (const Placement placement : kPlacements) {
@@ -77,13 +73,12 @@ void check_messages(RankContext& context, Depth depth, SectionResult& section) {
       }
     }
     // More than the pipes between two ranks hold.
-    const std::size_t bytes =
-        2 * detail::staging_bytes(context.group().device()) / context.group().size() + 5;
+    const std::size_t bytes = 2 * setting.staging / setting.ranks + 5;
     add({is_paired, is_paired ? Placement::ordinary : Placement::ordinary_in_place, DataType::uint8,
          bytes * 7 / 8, 1},
         is_paired ? 0 : 3);
   }
-  run_cases(context, depth, cases, section);
+  return {{"send and receive", cases}};
 }
 
 }  // namespace symmem::selftest

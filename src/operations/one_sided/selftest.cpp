@@ -1,12 +1,7 @@
-#include <array>
-#include <chrono>
-#include <cstdint>
-#include <thread>
-#include <vector>
+#include "operations/one_sided/selftest.hpp"
 
-#include "selftest/case_runner.hpp"
-#include "selftest/sections.hpp"
-#include "support/errors.hpp"
+#include <chrono>
+#include <thread>
 
 // Every call starts with a barrier: a peer may touch an operand only once its owner has loaded it.
 namespace symmem::selftest {
@@ -46,7 +41,7 @@ Window<W> add_flag(CaseData& data, W initial, W last) {
   Operand& flags = data.add("flags", Memory::symmetric, DataType::uint8, 3 * sizeof(W));
   flags.give(sizeof(W), bytes_of(std::vector{initial}));
   flags.expect(sizeof(W), bytes_of(std::vector{last}));
-  return data.window_of(flags).as<W>();
+  return flags.window->as<W>();
 }
 
 /// Each rank puts into the next, which keeps a copy of what it finds when its wait ends.
@@ -63,11 +58,11 @@ void set_up_put(CaseData& data, const PutCase& call) {
   Operand& inbox = data.add("inbox", Memory::symmetric, DataType::uint8, call.bytes, call.shift);
   Operand& source = data.add("source", call.source, DataType::uint8, call.bytes, 2 * call.shift);
   Operand& kept = data.add("copy", Memory::ordinary, DataType::uint8, call.bytes);
-  source.give(0, data.pattern(DataType::uint8, data.rank()).elements(0, call.bytes));
+  source.give(data.pattern(DataType::uint8, data.rank()));
   for (Operand* each : {&inbox, &kept}) {
-    each->expect(0, data.pattern(DataType::uint8, previous).elements(0, call.bytes));
+    each->expect(data.pattern(DataType::uint8, previous));
   }
-  data.call = [=, &group = data.group(), window = data.window_of(inbox), from = source.array(),
+  data.call = [=, &group = data.group(), window = *inbox.window, from = source.array(),
                arrived = inbox.array(), to = kept.array()](const Options& options) {
     barrier(group, options);
     // So that a wait that does not wait is caught.
@@ -92,9 +87,9 @@ void set_up_put(CaseData& data, const PutCase& call) {
 template <class W>
 TestCase put_case(const PutCase& call) {
   constexpr std::array kNames = {"put_with_signal", "put and update", "put and write_value"};
-  return {detail::concat(kNames[static_cast<std::size_t>(call.notice)], " of ", call.bytes,
-                         " bytes, shifted by ", call.shift, ", until a word of ", sizeof(W),
-                         " bytes is ", call.change.name),
+  return {concat(kNames[static_cast<std::size_t>(call.notice)], " of ", call.bytes,
+                 " bytes, shifted by ", call.shift, ", until a word of ", sizeof(W), " bytes is ",
+                 call.change.name),
           [call](CaseData& data) { set_up_put<W>(data, call); }};
 }
 
@@ -103,9 +98,9 @@ TestCase get_case(Memory destination, std::size_t bytes, std::size_t shift) {
     const int peer = neighbour(data.group(), 1);
     Operand& source = data.add("source", Memory::symmetric, DataType::uint8, bytes + 7, shift);
     Operand& output = data.add("destination", destination, DataType::uint8, bytes, 2 * shift);
-    source.give(0, data.pattern(DataType::uint8, data.rank()).elements(0, bytes + 7));
-    output.expect(0, data.pattern(DataType::uint8, peer).elements(0, bytes));
-    data.call = [peer, &group = data.group(), window = data.window_of(source),
+    source.give(data.pattern(DataType::uint8, data.rank()));
+    output.expect(data.pattern(DataType::uint8, peer));
+    data.call = [peer, &group = data.group(), window = *source.window,
                  to = output.array()](const Options& options) {
       barrier(group, options);
       window.get(peer, to, options);
@@ -113,7 +108,7 @@ TestCase get_case(Memory destination, std::size_t bytes, std::size_t shift) {
       return std::nullopt;
     };
   };
-  return {detail::concat("get of ", bytes, " bytes, shifted by ", shift), set_up};
+  return {concat("get of ", bytes, " bytes, shifted by ", shift), set_up};
 }
 
 /// All ranks of a host add to one counter on each rank at the same time, and no addition may be
@@ -134,9 +129,7 @@ void set_up_counters(CaseData& data) {
   };
 }
 
-}  // namespace
-
-void check_one_sided(RankContext& context, Depth depth, SectionResult& section) {
+Section put_and_get_cases(const Setting& setting) {
   TestCases cases = {
       put_case<std::uint64_t>(
           {Notice::put_with_signal, kFlagChanges[4], Memory::ordinary, 5001, 1}),
@@ -144,7 +137,7 @@ void check_one_sided(RankContext& context, Depth depth, SectionResult& section) 
       get_case(Memory::ordinary, 5001, 1),
       {"additions to a counter of 8 bytes", set_up_counters<std::uint64_t>}};
   for (TestCase& test : cases) test.is_replayed = true;
-  if (depth == Depth::quick) return run_cases(context, depth, cases, section);
+  if (setting.is_quick) return {"one-sided", cases};
 
   cases.push_back({"additions to a counter of 4 bytes", set_up_counters<std::uint32_t>});
   constexpr std::array<std::size_t, 5> kSizes = {0, 1, 64, 4099, 300'001};
@@ -160,7 +153,13 @@ void check_one_sided(RankContext& context, Depth depth, SectionResult& section) 
   for (const std::size_t bytes : kSizes) {
     cases.push_back(get_case(Memory::symmetric, bytes, bytes % 3));
   }
-  run_cases(context, depth, cases, section);
+  return {"one-sided", cases};
+}
+
+}  // namespace
+
+Sections test_one_sided(const Setting& setting) {
+  return {peer_view_cases(setting), signal_cases(setting), put_and_get_cases(setting)};
 }
 
 }  // namespace symmem::selftest

@@ -1,11 +1,6 @@
-#include <algorithm>
-#include <array>
-#include <vector>
+#include "operations/routed/selftest.hpp"
 
-#include "exec/limits.hpp"
-#include "selftest/all_reduce_runner.hpp"
-#include "selftest/routed_cases.hpp"
-#include "selftest/sections.hpp"
+#include <algorithm>
 
 // Exhaustive in operation, algorithm and placement; types, operators, roots and alignments rotate.
 namespace symmem::selftest {
@@ -17,10 +12,7 @@ constexpr std::array kRoutedAlgorithms = {Algorithm::copy_engine, Algorithm::mul
 
 class RoutedCases {
  public:
-  RoutedCases(const Group& group, Depth depth)
-      : ranks_(group.size()),
-        staging_(detail::staging_bytes(group.device())),
-        capacity_(case_capacity(group.device(), depth)) {
+  explicit RoutedCases(const Setting& setting) : setting_(setting), ranks_(setting.ranks) {
     for (const RoutedOperation& operation : routed_operations()) {
       for (const Algorithm algorithm : kRoutedAlgorithms) {
         std::vector<RoutedCase> ways;
@@ -30,14 +22,31 @@ class RoutedCases {
           }
         }
         if (ways.empty()) continue;
-        depth == Depth::quick ? add_quick(ways) : add_full(ways);
+        setting.is_quick ? add_quick(ways) : add_full(ways);
       }
     }
+    add_every_type();
   }
 
   [[nodiscard]] const TestCases& cases() const noexcept { return cases_; }
 
  private:
+  /// Each type is moved, and reduced by the one protocol that all_reduce does not share.
+  void add_every_type() {
+    for (const DataType type : kDataTypes) {
+      for (const RoutedOperation& operation : routed_operations()) {
+        const std::string_view name = operation.name;
+        if (name != "all_gather" && name != "reduce_scatter") continue;
+        const bool is_staged = operation.reduces || cases_.size() % 4 < 2;
+        add({.operation = &operation,
+             .algorithm = is_staged ? Algorithm::staged : Algorithm::automatic,
+             .type = type,
+             .columns = 37,
+             .shift = 1});
+      }
+    }
+  }
+
   /// Arrays by each algorithm, and matrices by one.
   void add_quick(const std::vector<RoutedCase>& ways) {
     const RoutedOperation& operation = *ways.front().operation;
@@ -91,9 +100,9 @@ class RoutedCases {
 
   void add_several_rounds(const RoutedCase& way) {
     const RoutedOperation& operation = *way.operation;
-    const std::size_t bytes = staging_ * 11 / 10 / (operation.input_axis ? ranks_ : 1);
+    const std::size_t bytes = setting_.staging * 11 / 10 / (operation.input_axis ? ranks_ : 1);
     // With many ranks, a gather of that much would not fit; broadcast has the same rounds.
-    if (operation.output_axis && bytes * ranks_ > capacity_ * 3 / 5) return;
+    if (operation.output_axis && bytes * ranks_ > setting_.capacity * 3 / 5) return;
     add(varied(way, bytes));
   }
 
@@ -104,7 +113,7 @@ class RoutedCases {
     add(call);
   }
 
-  /// With blocks of at most about `bytes`, but not empty unless that is 0.
+  /// With shards of at most about `bytes`, but not empty unless that is 0.
   [[nodiscard]] RoutedCase varied(RoutedCase call, std::size_t bytes) const {
     // Not the index itself, which would move in step with the placements.
     const std::size_t turn = cases_.size() * 2654435761U >> 8;
@@ -124,17 +133,16 @@ class RoutedCases {
 
   void add(const RoutedCase& call) { cases_.push_back(case_of(call)); }
 
+  const Setting& setting_;
   std::size_t ranks_;
-  std::size_t staging_;
-  std::size_t capacity_;
   const RoutedOperation* last_replayed_ = nullptr;
   TestCases cases_;
 };
 
 }  // namespace
 
-void check_collectives(RankContext& context, Depth depth, SectionResult& section) {
-  run_cases(context, depth, RoutedCases(context.group(), depth).cases(), section);
+Sections test_routed(const Setting& setting) {
+  return {{"collectives", RoutedCases(setting).cases()}, tile_cases(setting)};
 }
 
 }  // namespace symmem::selftest

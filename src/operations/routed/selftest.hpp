@@ -1,16 +1,9 @@
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <span>
+#include "selftest/family.hpp"
 
-#include "selftest/case_runner.hpp"
-
-// The collectives in which every rank's block has one shape, and one model of what they all do.
+// The collectives in which every rank's shard has one shape, and one model of what they all do.
 namespace symmem::selftest {
-
-enum class Root : std::uint8_t { none, sends, receives };
 
 struct RoutedArguments {
   const Group& group;
@@ -26,7 +19,7 @@ struct RoutedOperation {
   Algorithm (*call)(const RoutedArguments&);
   /// Whether it takes arrays: matrices of one row.
   bool is_flat = true;
-  /// How the input is cut into a block for each receiver, and the output for each sender.
+  /// How the input is cut into a shard for each receiver, and the output for each sender.
   std::optional<Axis> input_axis = std::nullopt;
   std::optional<Axis> output_axis = std::nullopt;
   bool reduces = false;
@@ -45,7 +38,7 @@ struct RoutedCase {
   Placement placement = Placement::symmetric;
   DataType type = DataType::float32;
   ReduceOp op = ReduceOp::sum;
-  /// Of one block.
+  /// Of one shard.
   std::size_t rows = 1;
   std::size_t columns = 0;
   /// Taken modulo the number of ranks.
@@ -60,5 +53,7 @@ struct RoutedCase {
 bool accepts(const RoutedOperation& operation, Algorithm algorithm, Placement placement) noexcept;
 
 TestCase case_of(const RoutedCase& call);
+
+Section tile_cases(const Setting& setting);
 
 }  // namespace symmem::selftest

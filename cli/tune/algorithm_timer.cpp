@@ -1,4 +1,4 @@
-#include "cli/tune/race.hpp"
+#include "cli/tune/algorithm_timer.hpp"
 
 #include <algorithm>
 #include <chrono>
@@ -25,7 +25,8 @@ constexpr DataType kNormType = DataType::bfloat16;
 
 }  // namespace
 
-Race::Race(const Placement& placement, const Group& group, const HostGroup& host_group)
+AlgorithmTimer::AlgorithmTimer(const Placement& placement, const Group& group,
+                               const HostGroup& host_group)
     : group_(group),
       host_group_(host_group),
       context_(group),
@@ -40,12 +41,12 @@ Race::Race(const Placement& placement, const Group& group, const HostGroup& host
   }
 }
 
-void Race::run(const Course& course, Heat& heat) {
-  const bool is_norm = course.call == Course::Call::norm;
+void AlgorithmTimer::run(const Candidates& candidates, Sample& sample) {
+  const bool is_norm = candidates.call == Candidates::Call::norm;
   const BenchRequest request = {.operation = &find_operation("all_reduce"),
                                 .type = is_norm ? kNormType : DataType::float32};
-  const Workload workload(request, context_, heat.bytes, input_.of(course.input),
-                          output_.of(course.output));
+  const Workload workload(request, context_, sample.bytes, input_.of(candidates.input),
+                          output_.of(candidates.output));
   const Operands operands = workload.operands();
   // Without a residual, the norm's residual output is what an all-reduce gives.
   const RmsNorm norm = {
@@ -55,11 +56,11 @@ void Race::run(const Course& course, Heat& heat) {
   const std::size_t mailbox = detail::GroupAccess::geometry(group_).layout.payload_bytes;
 
   std::vector<std::byte> first_normalized;
-  std::vector<Stopwatch> stopwatches(course.algorithms.size());
+  std::vector<Stopwatch> stopwatches(candidates.algorithms.size());
   for (std::size_t index = 0; index < stopwatches.size(); ++index) {
     Options options = operands.options;
-    options.algorithm = course.algorithms[index];
-    if (options.algorithm == Algorithm::packet && heat.bytes > mailbox) continue;
+    options.algorithm = candidates.algorithms[index];
+    if (options.algorithm == Algorithm::packet && sample.bytes > mailbox) continue;
     const auto call = [&, options] {
       if (is_norm) {
         all_reduce_rms_norm(group_, operands.input, normalized, norm, options);
@@ -68,37 +69,38 @@ void Race::run(const Course& course, Heat& heat) {
       }
     };
 
-    if (is_norm) context_.fill(normalized_, heat.bytes, static_cast<std::byte>(index));
+    if (is_norm) context_.fill(normalized_, sample.bytes, static_cast<std::byte>(index));
     std::size_t wrong = workload.check(host_group_, call);
     if (is_norm) {
-      const std::vector<std::byte> bits = context_.download(normalized_, heat.bytes);
+      const std::vector<std::byte> bits = context_.download(normalized_, sample.bytes);
       if (first_normalized.empty()) first_normalized = bits;
       if (bits != first_normalized) ++wrong;
     }
     // The total comes through the library under test, so a rank also trusts what it saw itself.
     if (host_group_.total(wrong) + wrong > 0) {
       detail::fail(ErrorCode::system, to_string(options.algorithm), " gave a wrong result for ",
-                   detail::format_size(heat.bytes),
+                   detail::format_size(sample.bytes),
                    ", so nothing was saved; 'symmem check' narrows the fault down");
     }
     stopwatches[index] = prepare(call, workload.input());
   }
 
-  heat.seconds.resize(stopwatches.size());
+  sample.seconds.resize(stopwatches.size());
   for (std::size_t round = 0; round < kRounds; ++round) {
     for (std::size_t index = 0; index < stopwatches.size(); ++index) {
-      if (stopwatches[index]) heat.seconds[index].push_back(stopwatches[index]());
+      if (stopwatches[index]) sample.seconds[index].push_back(stopwatches[index]());
     }
   }
 }
 
-Race::Memory Race::allocate() {
+AlgorithmTimer::Memory AlgorithmTimer::allocate() {
   const Buffer<std::byte> symmetric = group_.allocate<std::byte>(kLargestSize);
   group_.rendezvous(symmetric, context_.options());
   return {symmetric, context_.allocate(kLargestSize).data()};
 }
 
-Race::Stopwatch Race::prepare(const std::function<void()>& call, std::span<std::byte> input) {
+AlgorithmTimer::Stopwatch AlgorithmTimer::prepare(const std::function<void()>& call,
+                                                  std::span<std::byte> input) {
   if (graph_timer_) {
     return [this, graph = graph_timer_->prepare(call)] { return graph_timer_->time_once(graph); };
   }

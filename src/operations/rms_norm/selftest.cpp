@@ -1,14 +1,7 @@
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <cstdint>
-#include <vector>
 
-#include "selftest/all_reduce_runner.hpp"
-#include "selftest/case_runner.hpp"
-#include "selftest/sections.hpp"
-#include "support/errors.hpp"
-#include "support/rounding.hpp"
+#include "selftest/family.hpp"
 
 namespace symmem::selftest {
 namespace {
@@ -46,17 +39,6 @@ Precision precision_of(DataType type) {
   return {type == DataType::bfloat16 ? 0x1p-8 : 0x1p-24, 0};
 }
 
-std::vector<float> decode_e4m3(std::span<const std::byte> bytes) {
-  std::vector<float> values;
-  for (const std::byte byte : bytes) {
-    const int bits = std::to_integer<int>(byte) & 0x7F;
-    const auto mantissa = static_cast<float>(bits < 8 ? 2 * bits : 8 + bits % 8);
-    const float magnitude = bits == 0x7F ? NAN : std::ldexp(mantissa, bits / 8 - 10);
-    values.push_back(byte >= std::byte{0x80} ? -magnitude : magnitude);
-  }
-  return values;
-}
-
 /// The result in float64, and how far float32 arithmetic may stray from it.
 struct NormReference {
   std::vector<double> values;
@@ -70,7 +52,7 @@ struct NormReference {
       const double tolerance =
           error + (std::abs(expected) + error) * precision.relative + precision.absolute;
       if (std::abs(actual[index] - expected) <= tolerance) continue;
-      return detail::concat("element ", index, " is ", actual[index], ", not ", expected);
+      return concat("element ", index, " is ", actual[index], ", not ", expected);
     }
     return {};
   }
@@ -87,9 +69,8 @@ class NormModel {
     if (call.has_residual) hosts.push_back(std::ranges::max(hosts) + 1);
     std::vector<std::vector<std::byte>> wide_terms;
     for (int source = 0; source < std::ssize(hosts); ++source) {
-      const std::vector<float> terms =
-          to_floats(term(source).elements(0, Pattern::kPeriod), call.type);
-      for (std::size_t index = 0; index < Pattern::kPeriod; ++index) {
+      const std::vector<float> terms = to_floats(term(source).period, call.type);
+      for (std::size_t index = 0; index < data_.period; ++index) {
         sums_[index] += terms[index];
         magnitudes_[index] += std::abs(terms[index]);
       }
@@ -110,8 +91,8 @@ class NormModel {
     Operand& lone_input = add("lone row", columns);
     Operand& lone_residual = add("lone residual", columns);
     Operand& gathered = add("all ranks' lone rows", columns * data_.ranks());
-    input.give(0, term(data_.rank()).elements(0, count_));
-    residual.give(0, term(data_.ranks()).elements(0, count_));
+    input.give(term(data_.rank()));
+    residual.give(term(data_.ranks()));
     lone_input.give(0, term(data_.rank()).elements(last_row, columns));
     lone_residual.give(0, term(data_.ranks()).elements(last_row, columns));
 
@@ -127,7 +108,7 @@ class NormModel {
     const DataType weight_type = call_.has_float_weight ? DataType::float32 : call_.type;
     Operand& weight = data_.add("weight", Memory::ordinary, weight_type, columns, call_.shift);
     Operand& scale = data_.add("scale", Memory::ordinary, DataType::float32, 1);
-    weight.give(0, data_.pattern(weight_type, data_.ranks() + 1).elements(0, columns));
+    weight.give(data_.pattern(weight_type, data_.ranks() + 1));
     scale.give(0, bytes_of(std::vector{kFp8Scale}));
 
     RmsNorm lone = {
@@ -137,7 +118,7 @@ class NormModel {
       lone.residual = lone_residual.array();
       norm.residual = residual.array();
       norm.residual_output = sums.array();
-      sums.expect(0, Pattern(from_floats(float_sums_, call_.type), call_.type).elements(0, count_));
+      sums.expect(Pattern{from_floats(float_sums_, call_.type), call_.type});
     }
     if (fp8.is_judged) norm.fp8_output = fp8.array();
     if (call_.fp8 == Fp8::also) norm.scale = scale.array();
@@ -160,8 +141,7 @@ class NormModel {
  private:
   /// A rank's input; after the last rank's, the residual.
   [[nodiscard]] Pattern term(int source) const {
-    const Pattern plain = data_.pattern(call_.type, source);
-    std::vector<float> values = to_floats(plain.elements(0, Pattern::kPeriod), call_.type);
+    std::vector<float> values = to_floats(data_.pattern(call_.type, source).period, call_.type);
     if (call_.has_outliers) values[5] = values[700] = 30'000;
     return {from_floats(values, call_.type), call_.type};
   }
@@ -173,12 +153,12 @@ class NormModel {
     for (std::size_t first = 0; first < count_; first += call_.columns) {
       double squares = 0;
       for (std::size_t column = 0; column < call_.columns; ++column) {
-        const double sum = sums_[(first + column) % Pattern::kPeriod];
+        const double sum = sums_[(first + column) % data_.period];
         squares += sum * sum;
       }
       const double factor = 1 / std::sqrt(squares / static_cast<double>(call_.columns) + kEpsilon);
       for (std::size_t column = 0; column < call_.columns; ++column) {
-        const std::size_t at = (first + column) % Pattern::kPeriod;
+        const std::size_t at = (first + column) % data_.period;
         const double gain = factor * (double{weights[column]} + call_.weight_offset);
         reference.values.push_back(sums_[at] * gain);
         reference.errors.push_back(std::abs(gain) * magnitudes_[at] * (per_sum + per_mean));
@@ -190,8 +170,9 @@ class NormModel {
   static Verdict judge(const NormReference& reference, const NormCase& call, const Operand& output,
                        const Operand& fp8, const Operand& gathered) {
     if (fp8.is_judged) {
-      const Verdict wrong = reference.compare_with(decode_e4m3(fp8.after), {0x1p-4, 0x1p-10},
-                                                   call.fp8 == Fp8::also ? kFp8Scale : 1, 448);
+      const Verdict wrong =
+          reference.compare_with(to_floats(fp8.after, DataType::float8_e4m3), {0x1p-4, 0x1p-10},
+                                 call.fp8 == Fp8::also ? kFp8Scale : 1, 448);
       if (!wrong.empty()) return "fp8 output: " + wrong;
     }
     if (!output.is_judged || call.rows == 0) return {};
@@ -202,7 +183,7 @@ class NormModel {
     for (std::size_t at = 0; at < gathered.after.size(); at += bytes) {
       wrong = compare(std::span(gathered.after).subspan(at, bytes),
                       std::span(output.after).last(bytes), size_of(call.type));
-      if (!wrong.empty()) return detail::concat("rank ", at / bytes, "'s last row alone: ", wrong);
+      if (!wrong.empty()) return concat("rank ", at / bytes, "'s last row alone: ", wrong);
     }
     return {};
   }
@@ -210,7 +191,7 @@ class NormModel {
   CaseData& data_;
   const NormCase& call_;
   std::size_t count_;
-  std::vector<double> sums_ = std::vector<double>(Pattern::kPeriod);
+  std::vector<double> sums_ = std::vector<double>(data_.period);
   std::vector<double> magnitudes_ = sums_;
   std::vector<float> float_sums_;
 };
@@ -240,20 +221,22 @@ TestCase norm_case(Algorithm algorithm, std::size_t rows, std::size_t columns, s
   const Algorithm other = algorithm != Algorithm::packet && fits_packets(call, 1)
                               ? Algorithm::packet
                               : Algorithm::staged;
-  return {detail::concat("all_reduce_rms_norm of ", call.rows, " by ", columns, " ",
-                         to_string(call.type), ", variant ", turn),
+  return {concat("all_reduce_rms_norm of ", call.rows, " by ", columns, " ", to_string(call.type),
+                 ", variant ", turn),
           [call, other](CaseData& data) { NormModel(data, call).set_up(other); }, algorithm};
 }
 
 }  // namespace
 
-void check_norm(RankContext& context, Depth depth, SectionResult& section) {
+Sections test_rms_norm(const Setting& setting) {
   TestCases cases;
   for (const Algorithm algorithm : kForcedAlgorithms) {
-    TestCase& test = cases.emplace_back(norm_case(algorithm, 3, 1030, 4 * cases.size()));
-    test.is_replayed = depth == Depth::full || algorithm == Algorithm::packet;
+    // Three turns in a row have the three types.
+    for (const bool is_replayed : {true, false, false}) {
+      cases.emplace_back(norm_case(algorithm, 3, 1030, 4 * cases.size())).is_replayed = is_replayed;
+    }
   }
-  if (depth == Depth::quick) return run_cases(context, depth, cases, section);
+  if (setting.is_quick) return {{"fused norm", cases}};
 
   constexpr std::array<std::array<std::size_t, 2>, 13> kShapes = {{{0, 64},
                                                                    {1, 1},
@@ -277,7 +260,7 @@ void check_norm(RankContext& context, Depth depth, SectionResult& section) {
   }
   cases.push_back(norm_case(Algorithm::multicast, 2, 256, 1));
   cases.push_back(norm_case(Algorithm::two_shot, 2, 32'768, 1));
-  run_cases(context, depth, cases, section);
+  return {{"fused norm", cases}};
 }
 
 }  // namespace symmem::selftest
