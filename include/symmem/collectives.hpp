@@ -11,7 +11,8 @@
 
 // Every rank makes the same calls in the same order on a lane. On the host a call blocks; on a GPU
 // it is enqueued on `options.stream`, and may be captured in a graph. Each returns the algorithm
-// that ran. Below, W is the number of ranks, and shards lie in rank order.
+// that ran; on a GPU, the one that this rank planned. Below, W is the number of ranks, and shards
+// lie in rank order.
 //
 // An output does not overlap the input, except in place: where this rank's own shard is the same
 // memory in both.
@@ -34,8 +35,7 @@ SYMMEM_API Algorithm reduce_scatter(const Group& group, ConstArrayRef input, Arr
 SYMMEM_API Algorithm all_gather(const Group& group, ConstDataRef input, DataRef output,
                                 const Options& options = {});
 
-/// The same, into the root's output alone. The others' is ignored, and may be empty. The root's
-/// input may lie in its output, so inputs are read in place only if the options ask for one_shot.
+/// The same, into the root's output alone. The others' is ignored, and may be empty.
 SYMMEM_API Algorithm gather(const Group& group, ConstDataRef input, DataRef output, int root,
                             const Options& options = {});
 

@@ -104,8 +104,9 @@ class SYMMEM_API Group {
     return pool().template allocate<T>(count, stream);
   }
 
-  /// Collective the first time for a buffer, a local look-up after that. Collectives then use the
-  /// buffer without copies for as long as it lives, whether or not the window is kept.
+  /// Pairs the ranks' buffers, wherever each lies. Collective the first time for an allocation, and
+  /// a local look-up while that lives. Collectives then use the buffer without copies, whether or
+  /// not the window is kept.
   template <class T>
   Window<T> rendezvous(const Buffer<T>& buffer, const Options& options = {}) const {
     return Window<T>(rendezvous_bytes(buffer.bytes_, options));

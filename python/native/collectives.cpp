@@ -229,15 +229,6 @@ void py_count_rejection(const Group& group, const Keywords& keywords) {
   });
 }
 
-void py_rendezvous_implicitly(const Group& group, const Keywords& keywords,
-                              std::uintptr_t address) {
-  Call::run(group, {}, keywords, [&](Call&) {
-    return [&](const Options& options) {
-      detail::rendezvous_implicitly(group, reinterpret_cast<const void*>(address), options);
-    };
-  });
-}
-
 }  // namespace
 
 void bind_collectives(nb::module_& module) {
@@ -286,8 +277,6 @@ void bind_collectives(nb::module_& module) {
          group, "nbytes"_a, "digest"_a);
   define(module, "_count_rejection", py_count_rejection, "Counts a call that Python refused.",
          group);
-  define(module, "_rendezvous_implicitly", py_rendezvous_implicitly,
-         "Meets over the allocator's buffer at the address, if there is need.", group, "address"_a);
 }
 
 }  // namespace symmem::python

@@ -110,7 +110,6 @@ void all_reduce_kernel(Value* stack, std::uint64_t /*arguments*/, std::uint64_t 
     throw;
   }
   const InterruptScope scope(was_interrupted);
-  detail::rendezvous_implicitly(group, from.data, options);
   all_reduce(group, from, to, op, options);
   if (results != 0) stack[0] = output ? output->release() : input.release();
 } catch (const Error& error) {

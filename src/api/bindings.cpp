@@ -29,13 +29,4 @@ void barrier_over(const Group& group, std::size_t count, std::uint64_t digest,
   });
 }
 
-void rendezvous_implicitly(const Group& group, const void* address, const Options& options) {
-  AddressMap::Cache unshared;
-  if (GroupAccess::state(group).space->addresses.find(address, unshared) != nullptr) return;
-  const std::optional<Buffer<std::byte>> buffer = find_in_allocator(address);
-  if (!buffer) return;
-  if (GroupAccess::state(group).runtime().capture_of(options.stream) != 0) return;
-  group.rendezvous(*buffer, options);
-}
-
 }  // namespace symmem::detail

@@ -32,11 +32,6 @@ SYMMEM_API void count_rejected_call(const Group& group, CallKind kind, const Opt
 SYMMEM_API void barrier_over(const Group& group, std::size_t count, std::uint64_t digest,
                              const Options& options);
 
-/// The rendezvous of the allocator's buffer that holds `address`, unless there is none, it has had
-/// one, or a graph is being captured.
-SYMMEM_API void rendezvous_implicitly(const Group& group, const void* address,
-                                      const Options& options);
-
 // The table behind symmem_alloc().
 
 /// Later allocations on the pool's device come from it.

@@ -24,6 +24,7 @@ void sync(GroupState& state, std::string_view action, PoolState& pool, std::size
       action, options,
       [&](Step& step) {
         const RegisteredPools::Member member = state.registered_pools->identify(step, pool);
+        state.space->sweep();
         if (detail::Registry* registry = state.mapper->registry()) registry->collect(step);
         pool.reserve(reserved_bytes);
         draft = state.registered_pools->prepare_sync(step, member);
@@ -41,23 +42,24 @@ detail::WindowBase Group::rendezvous_bytes(const detail::Bytes& bytes,
   if (bytes.allocation) window = state.windows->find(*bytes.allocation, bytes.size);
   if (window) return {state_, std::move(window), bytes};
 
-  RegisteredPools::Draft segments;
   detail::WindowCache::Draft draft;
+  bool is_capturing = false;
   state.set_up(
       "rendezvous", options,
       [&](Step& step) {
         if (!bytes.allocation) detail::reject("the buffer was never allocated; use allocate()");
         state.check_belongs(*bytes.allocation->pool);
-        segments = state.registered_pools->prepare_sync_of_all(step);
-        draft = state.windows->exchange(step, *bytes.allocation, bytes.size);
+        const std::uint64_t capture = state.runtime().capture_of(options.stream);
+        is_capturing = capture != 0 && capture != detail::Runtime::kForeignCapture;
+        draft = state.windows->exchange(step, {*bytes.allocation, bytes.size, is_capturing});
       },
       [&] {
-        state.registered_pools->commit(std::move(segments));
-        window = state.windows->commit(std::move(draft), *bytes.allocation, bytes.size);
-        state.log.info("a buffer of ", bytes.allocation->size, " bytes is symmetric, at address ",
-                       window->location, window->multicast != nullptr ? ", with multicast" : "");
+        window =
+            state.windows->commit(std::move(draft), {*bytes.allocation, bytes.size, is_capturing});
+        state.log.info("a buffer of ", window->size, " bytes is symmetric, as window ",
+                       window->number, window->multicast != nullptr ? ", with multicast" : "");
       },
-      state.hosts ? detail::concat(" of ", bytes.size, " bytes") : "");
+      {.bytes = bytes.size, .allows_capture = true});
   return {state_, std::move(window), bytes};
 }
 
@@ -97,7 +99,13 @@ void Group::deregister_pool(const Pool& pool, const Options& options) const {
       [&] { state_->registered_pools->remove(member); });
   if (detail::Registry* registry = state_->mapper->registry()) {
     state_->set_up(
-        "deregister_pool", options, [&](Step& step) { registry->collect(step); }, [] {});
+        "deregister_pool", options,
+        [&](Step& step) {
+          step.gather({});  // Every rank has now said what it released.
+          state_->space->sweep();
+          registry->collect(step);
+        },
+        [] {});
   }
 }
 

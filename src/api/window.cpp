@@ -43,7 +43,8 @@ Window<std::uint32_t> WindowBase::signal_pad_window() const {
   }
   pads->local = pads->peers[group_->rank];
   pads->size = group_->options.signal_pad_bytes;
-  pads->mapping = state_->mapping;
+  pads->why_no_multicast = state_->multicast != nullptr ? "signal pads have no multicast address"
+                                                        : state_->why_no_multicast;
   pads->pad = state_->pad;
   pads->pad.buffer_table = reinterpret_cast<std::byte* const*>(state_->pad.pad_table);
   return Window<std::uint32_t>({group_, pads, {nullptr, pads->local, pads->size, local_.device}});
@@ -84,11 +85,7 @@ std::byte* WindowBase::multicast_data() const noexcept {
 std::string_view WindowBase::multicast_reason() const noexcept {
   if (group_->hosts) return "the group is on several hosts";
   if (!group_->space->no_multicast_reason.empty()) return group_->space->no_multicast_reason;
-  if (state_->multicast != nullptr || state_->mapping->multicast == nullptr) {
-    return state_->mapping->multicast_reason;
-  }
-  if (!local_.allocation) return "signal pads have no multicast address";
-  return "the buffer lies at different places in the ranks' segments; allocate alike on every rank";
+  return state_->why_no_multicast;
 }
 
 device::Signals WindowBase::signals(const Options& options) const {

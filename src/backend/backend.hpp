@@ -43,14 +43,15 @@ class Allocator {
 /// One segment of every rank, at addresses of this rank. Destroying it never waits for a peer, and
 /// may happen on any thread, also after the Mapper's end.
 struct Mapping {
-  /// By rank; this rank's own is its segment's address.
+  /// By rank; this rank's own is its segment's address. Null for a rank that gave none.
   std::vector<std::byte*> peers = {};
   /// Reaches the same offset of all the segments; null without multicast.
   std::byte* multicast = nullptr;
   /// Why `multicast` is null, for people.
   std::string multicast_reason = {};
-  /// What keeps the addresses valid, this rank's segment included.
+  /// By rank, what keeps that address valid. Each may be dropped without the others.
   std::vector<std::shared_ptr<const void>> owners = {};
+  std::shared_ptr<const void> multicast_owner = {};
 };
 
 /// A vendor's communicator, whose own collectives gain from knowing a group's memory.
@@ -73,7 +74,8 @@ class Registry {
 class Mapper {
  public:
   virtual ~Mapper() = default;
-  /// Each rank gives a segment from this backend's Allocator. Their sizes may differ.
+  /// Each rank gives a segment from this backend's Allocator. Their sizes may differ. Unless there
+  /// is a registry(), a rank may give null.
   [[nodiscard]] virtual std::shared_ptr<const Mapping> map(
       Step& step, const std::shared_ptr<Segment>& segment) = 0;
   /// Null if the backend has none.

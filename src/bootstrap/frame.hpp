@@ -14,10 +14,11 @@ namespace symmem::detail {
 inline constexpr std::size_t kMaxMessageBytes = std::size_t{16} << 20;
 
 enum class FrameKind : std::uint8_t {
-  handshake,     ///< The first frame each way on a socket.
-  opening,       ///< The sender has arrived at the step; carries the step's name.
-  data,          ///< The sender's part of a gather.
-  closing,       ///< The sender's body has returned.
+  handshake,  ///< The first frame each way on a socket.
+  opening,  ///< The sender has arrived at the step; carries the step's name, and perhaps its first
+            ///< data.
+  data,     ///< The sender's part of a gather.
+  closing,  ///< The sender's body has returned.
   cancellation,  ///< The step has failed; carries a Cancellation.
 };
 
@@ -42,18 +43,22 @@ struct Cancellation {
   bool is_early = false;
   /// The sender's StepOptions::position.
   std::uint64_t position = 0;
+  /// The sender only stopped waiting, for a step with this digest of its name and terms; or 0.
+  std::uint64_t withdrawn = 0;
 
   static Cancellation of(const Error& error) { return {error.code(), error.rank(), error.what()}; }
 
   static Cancellation in(const Frame& frame) {
     Cancellation it;
-    decode(frame.message.bytes, it.code, it.rank, it.text, it.is_fatal, it.is_early, it.position);
+    decode(frame.message.bytes, it.code, it.rank, it.text, it.is_fatal, it.is_early, it.position,
+           it.withdrawn);
     return it;
   }
 
   [[nodiscard]] Frame frame(std::uint64_t step) const {
-    return {
-        FrameKind::cancellation, step, {encode(code, rank, text, is_fatal, is_early, position)}};
+    return {FrameKind::cancellation,
+            step,
+            {encode(code, rank, text, is_fatal, is_early, position, withdrawn)}};
   }
 
   [[nodiscard]] Error error() const { return {code, text, rank}; }

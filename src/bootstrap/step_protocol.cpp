@@ -10,8 +10,11 @@
 #include <utility>
 #include <vector>
 
+#include <symmem/device/machine.hpp>
+
 #include "bootstrap/deadline.hpp"
 #include "bootstrap/interruption.hpp"
+#include "support/digest.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
@@ -32,6 +35,12 @@ Error current_error() {
   }
 }
 
+/// Each ends the name in an opening.
+constexpr char kNoData = '\0';
+constexpr char kDataFollows = '\1';
+/// With a name, it fits a frame in shared memory.
+constexpr std::size_t kMostOpeningBytes = 96;
+
 class RunningStep final : public Step {
  public:
   RunningStep(StepContext& context, std::string_view name, const StepOptions& options)
@@ -41,6 +50,7 @@ class RunningStep final : public Step {
         number_(context.step),
         name_(name),
         options_(options) {
+    peers_.reserve(control_.size());
     for (int rank = 0; rank < control_.size(); ++rank) {
       if (rank != rank_) peers_.push_back(rank);
     }
@@ -96,30 +106,52 @@ class RunningStep final : public Step {
   }
 
   std::vector<Message> exchange(FrameKind kind, const Message& message) {
-    while (true) {
-      if (is_open_ || open()) {
-        if (auto messages = run_round(kind, message)) return std::move(*messages);
-      }
-      is_open_ = false;  // That was a step which this rank skipped; its own is a later one.
-      ++number_;
+    if (!is_open_) {
+      const bool is_short = kind == FrameKind::data && message.bytes.size() <= kMostOpeningBytes &&
+                            !message.descriptor && !message.object;
+      if (auto messages = open(is_short ? &message : nullptr)) return std::move(*messages);
     }
+    return std::move(*run_round(kind, message));
   }
 
-  bool open() {
-    const auto names = run_round(FrameKind::opening, {std::string(name_)});
-    if (!names) return false;
+  /// Returns the ranks' first messages if all came with the opening.
+  std::optional<std::vector<Message>> open(const Message* first) {
+    Message own;
+    own.bytes.reserve(name_.size() + 1 + kMostOpeningBytes);
+    own.bytes.append(name_).push_back(first != nullptr ? kDataFollows : kNoData);
+    if (first != nullptr) own.bytes += first->bytes;
+    std::optional<std::vector<Message>> messages;
+    // Steps that this rank skipped come before its own.
+    while (!(messages = run_round(FrameKind::opening, own))) ++number_;
     is_open_ = true;
-    for (const int peer : peers_) {
-      if ((*names)[peer].bytes == name_) continue;
-      raise(ErrorCode::mismatch, peer, "rank ", rank_, " is in ", name_, ", but rank ", peer,
-            " is in ", (*names)[peer].bytes, "; all ranks must make the same calls in one order");
+    bool has_data = true;
+    for (int rank = 0; rank < control_.size(); ++rank) {
+      std::string& bytes = (*messages)[rank].bytes;
+      const auto end =
+          std::ranges::find_if(bytes, [](char c) { return c == kNoData || c == kDataFollows; });
+      if (const std::string_view name(bytes.begin(), end); name != name_) {
+        raise(ErrorCode::mismatch, rank, "rank ", rank_, " is in ", name_, ", but rank ", rank,
+              " is in ", name, "; all ranks must make the same calls in one order");
+      }
+      has_data = has_data && end != bytes.end() && *end == kDataFollows;
+      bytes.erase(0, name_.size() + 1);
     }
-    return true;
+    return has_data ? std::move(messages) : std::nullopt;
   }
 
   /// Every rank's message, or nothing if the step turns out to be one that this rank skipped.
   std::optional<std::vector<Message>> run_round(FrameKind kind, const Message& message) {
-    for (const int peer : peers_) transport_.send(peer, {kind, number_, message});
+    const Frame frame{kind, number_, message};
+    for (const int peer : peers_) transport_.send(peer, frame);
+    // Most rounds end here, with no look at the clock and no system call.
+    for (std::uint32_t spins = options_.spins; spins > 0; --spins) {
+      if (transport_.has_news()) receive();
+      if (std::ranges::all_of(peers_, [&](int peer) { return has_answered(peer); })) {
+        if (find_cancellation()) break;
+        return take_messages(kind, message);
+      }
+      device::ThisBlock{}.pause();
+    }
     const Deadline deadline(options_.timeout);
     while (true) {
       // In this order, all that a rank sent before it went, or before the deadline, is seen.
@@ -131,7 +163,7 @@ class RunningStep final : public Step {
       // A complete gather is delivered anyhow, so that each body reaches its own diagnosis.
       if (awaited.empty() && kind == FrameKind::data) return take_messages(kind, message);
       if (std::optional<Cancellation> cancellation = find_cancellation()) {
-        if (was_skipped(*cancellation)) return std::nullopt;
+        if (!is_open_ && was_skipped(*cancellation)) return std::nullopt;
         raise(std::move(*cancellation));
       }
       if (awaited.empty()) return take_messages(kind, message);
@@ -172,10 +204,11 @@ class RunningStep final : public Step {
            inbox.front().kind != FrameKind::cancellation;
   }
 
+  bool has_answered(int peer) { return has_frame_from(peer) && transport_.is_flushed(peer); }
+
   std::vector<int> awaited_peers() {
     std::vector<int> peers = peers_;
-    std::erase_if(peers,
-                  [&](int peer) { return has_frame_from(peer) && transport_.is_flushed(peer); });
+    std::erase_if(peers, [&](int peer) { return has_answered(peer); });
     return peers;
   }
 
@@ -218,7 +251,12 @@ class RunningStep final : public Step {
 
   [[nodiscard]] bool was_skipped(const Cancellation& cancellation) const {
     return cancellation.is_early && !cancellation.is_fatal &&
-           cancellation.position < options_.position;
+           (cancellation.position < options_.position ||
+            (cancellation.withdrawn != 0 && cancellation.withdrawn != identity()));
+  }
+
+  [[nodiscard]] std::uint64_t identity() const {
+    return digest_of(std::hash<std::string_view>()(name_), options_.terms) | 1;
   }
 
   [[nodiscard]] Cancellation make_cancellation(ErrorCode code, int rank, std::string text) const {
@@ -262,6 +300,7 @@ class RunningStep final : public Step {
                "; check that every rank makes this call, or raise SYMMEM_TIMEOUT"));
     // The stalled rank may yet find every closing frame, and believe that the step succeeded.
     verdict.is_fatal = is_open_;
+    verdict.withdrawn = identity();
     raise(std::move(verdict));
   }
 
@@ -269,6 +308,7 @@ class RunningStep final : public Step {
     Cancellation verdict = make_cancellation(ErrorCode::aborted, rank_,
                                              concat(name_, ": rank ", rank_, " was interrupted"));
     verdict.is_fatal = is_open_;  // As for a timeout.
+    verdict.withdrawn = identity();
     raise(std::move(verdict));
   }
 

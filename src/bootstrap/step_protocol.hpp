@@ -12,7 +12,8 @@
 //
 //   opening   All have arrived, at a step of the same name. Nothing large and no descriptor is sent
 //             before, so a late rank cannot make the others fill the kernel's buffers.
-//   data      One round for each gather of the body.
+//   data      One round for each gather of the body. If all of the first's messages are short, they
+//             travel with the opening.
 //   closing   Every body has returned, so the step has succeeded on all ranks.
 //
 // A rank that fails sends a cancellation in place of its next frame. Every rank that receives one

@@ -46,6 +46,11 @@ struct StepOptions {
   /// How far this rank's program has come: any count that grows alike on all ranks. A step that a
   /// peer gave up on at a smaller position is one that this rank skipped, and is passed over.
   std::uint64_t position = 0;
+  /// What else tells steps of one name apart, such as a size. A step with other terms, for which a
+  /// peer had stopped waiting, is passed over too.
+  std::uint64_t terms = 0;
+  /// Polls before a wait gives up the core.
+  std::uint32_t spins = 0;
   /// Called every few milliseconds while the first round waits; may throw to end the step.
   std::function<void()> while_waiting = {};
 };
@@ -59,7 +64,7 @@ struct JoinOptions {
 /// No data and no collective passes through it.
 class Team {
  public:
-  static constexpr std::size_t kNoteBytes = 12288;
+  static constexpr std::size_t kNoteBytes = 20480;
 
   static std::unique_ptr<Team> from_environment(const JoinOptions& options);
   static std::unique_ptr<Team> from_store(Store& store, int rank, int size,

@@ -22,6 +22,9 @@ class Transport {
   /// Sends what is queued and moves every frame that has arrived to its inbox. Waits for at most
   /// `patience` if there is nothing to do.
   virtual void progress(std::chrono::milliseconds patience) = 0;
+  /// False only if progress() would have nothing to do. Cheap enough to spin on.
+  [[nodiscard]] virtual bool has_news() const { return true; }
+
   /// Whether the peer can get all that was sent to it without further calls of progress().
   [[nodiscard]] virtual bool is_flushed(int peer) const = 0;
   /// A descriptor that polls as POLLHUP once the peer's process has ended, or -1 if the peer cannot

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include <symmem/device/watch.hpp>
 #include <symmem/types.hpp>
@@ -41,9 +42,12 @@ class Executor {
 
   virtual ~Executor() = default;
 
-  /// False if the call has already failed; the Health then says why.
-  [[nodiscard]] virtual bool run(const Protocol& protocol, const Call& call, const Remote& remote,
-                                 int blocks, Stream stream) = 0;
+  /// The algorithm that ran, or that was planned if the call is queued. Nothing if it has already
+  /// failed; the Health then says why.
+  [[nodiscard]] virtual std::optional<Algorithm> run(const Protocol& protocol, const Call& call,
+                                                     const Remote& remote, int blocks,
+                                                     Stream stream) = 0;
+  /// False if it has already failed.
   [[nodiscard]] virtual bool run(const PadCall& call, Stream stream) = 0;
   /// Takes the rejected call's place in the lane's order.
   virtual void count_rejection(const LaneHeader* lane, std::uint32_t* counter, Stream stream) = 0;
@@ -51,7 +55,8 @@ class Executor {
   void copy(const std::byte* source, std::byte* destination, std::size_t bytes, Stream stream);
   void write_value(std::uint32_t* word, std::uint32_t value, Stream stream);
 
-  /// Before the first call. Sizes that the mailbox cannot hold are lowered.
+  /// Before the first call. Sizes that the mailbox cannot hold are lowered, and so are those that
+  /// would choose packets where the CommonPlan does not.
   void adopt(const Thresholds& thresholds) noexcept;
 
   [[nodiscard]] const Runtime& runtime() const noexcept { return runtime_; }

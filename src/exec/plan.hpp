@@ -1,15 +1,15 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 
 #include <symmem/types.hpp>
 
 #include "exec/executor.hpp"
 #include "protocol/protocol.hpp"
 
-// What each family's plan.hpp chooses its algorithm with. Every input is in the call's signature or
-// the same on all ranks, so ranks that agree on the call agree on the plan. A family's planner
-// throws invalid_argument if the options force an algorithm that cannot do the work.
+// What each family's plan.hpp chooses its algorithm with. A family's planner throws
+// invalid_argument if the options force an algorithm that cannot do the work.
 namespace symmem::detail {
 
 struct Workload {
@@ -30,7 +30,40 @@ struct Plan {
   int blocks = 1;
   std::size_t piece_bytes = 0;
   int parts = 1;
+  /// Set for a plan that only holds if every rank has it.
+  std::optional<CommonPlan> fallback = {};
+
+  [[nodiscard]] CommonPlan common() const {
+    return fallback.value_or(CommonPlan{algorithm, blocks, piece_bytes});
+  }
+
+  [[nodiscard]] Plan or_else(const Plan& ordinary) const {
+    return {algorithm, protocol, blocks, piece_bytes, parts, ordinary.common()};
+  }
 };
+
+/// Puts the plan into a call.
+inline void follow(const Plan& plan, Call& call) {
+  call.algorithm = plan.algorithm;
+  call.piece_bytes = plan.piece_bytes;
+  call.parts = plan.parts;
+  call.common = plan.common();
+}
+
+/// The signature of a call with that plan.
+inline Signature sign(SignatureFields fields, const Plan& plan) {
+  const CommonPlan common = plan.common();
+  fields.algorithm = common.algorithm;
+  fields.blocks = common.blocks;
+  fields.own_algorithm = plan.algorithm;
+  fields.own_blocks = plan.blocks;
+  if (!plan.fallback) {
+    // They do not matter, and ranks whose signatures are equal throughout are fastest.
+    fields.overwrites_input = false;
+    fields.input = fields.output = kOrdinaryMemory;
+  }
+  return pack(fields);
+}
 
 /// Whether the library chooses. Where multicast cannot be had, asking for it leaves the choice
 /// open.

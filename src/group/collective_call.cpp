@@ -32,7 +32,6 @@ void CollectiveCall::check_group() const {
   } else if (!group_.supervisor->is_healthy()) {
     group_.supervisor->check_all_present(action);
   }
-  if (group_.drift.needs_audit()) group_.audit(action);
   // On the host an expiry belongs to the thread that waited.
   if (!group_.options.device.is_cuda()) return;
   try {

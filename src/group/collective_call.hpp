@@ -28,8 +28,7 @@ class CollectiveCall {
   template <class Body>
   static auto run(const Group& group, Operation operation, const Options& options, Body body) {
     CollectiveCall call(GroupAccess::state(group), operation, options);
-    if (!call.group_.supervisor->is_healthy() || call.group_.drift.needs_audit())
-      call.check_group();
+    if (!call.group_.supervisor->is_healthy()) call.check_group();
     try {
       call.begin();
       return body(call);
@@ -62,7 +61,7 @@ class CollectiveCall {
   /// `name` is for errors. An empty operand passes for symmetric, wherever it points.
   [[nodiscard]] Operand locate(const ConstArrayRef& array, const char* name) const {
     Operand operand = locate_start(array, name);
-    if (array.count == 0) operand = {operand.data, 0, kOrdinaryMemory, lane_->peers, nullptr, true};
+    if (array.count == 0) operand = {operand.data, 0, kOrdinaryMemory, nullptr, nullptr, true};
     return operand;
   }
 
@@ -79,7 +78,7 @@ class CollectiveCall {
     Operand operand{static_cast<std::byte*>(const_cast<void*>(array.data)),
                     array.count * element,
                     kOrdinaryMemory,
-                    lane_->peers,
+                    nullptr,
                     nullptr,
                     false};
     const Region* region = group_.space->addresses.find(array.data, lane_->addresses);
@@ -93,7 +92,7 @@ class CollectiveCall {
     const auto offset = static_cast<std::size_t>(operand.data - region->local);
     if (operand.bytes > region->size - offset) reject_overrun(operand, region->size - offset, name);
     operand.location = region->location + offset;
-    operand.peers = {region->peers.data(), offset};
+    operand.region = region;
     if (region->multicast != nullptr) operand.multicast = region->multicast + offset;
     operand.is_symmetric = true;
     return operand;
@@ -104,37 +103,34 @@ class CollectiveCall {
     return {locate(extent_of(matrix, name), name), matrix};
   }
 
-  /// Runs a protocol on `work` and `remote`. The fields' operation, algorithm and blocks are filled
-  /// in here. Returns the algorithm.
+  /// Runs a protocol on `work` and `remote`. The fields' operation and plans are filled in here.
+  /// Returns the algorithm, as Executor::run() does.
   [[gnu::always_inline]] Algorithm launch(SignatureFields fields, const Plan& plan) {
     fields.operation = work.operation;
-    fields.algorithm = plan.algorithm;
-    fields.blocks = plan.blocks;
-    work.signature = pack(fields);
+    work.signature = sign(fields, plan);
     work.type = fields.type;
     work.op = fields.op;
     lane_->record->note_collective(work.signature);
-    if (group_.log.wants(LogLevel::debug)) log_call(group_, options_.lane, work, plan);
-    launch_unsigned(plan);
-    return plan.algorithm;
+    if (group_.log.wants(LogLevel::debug)) log_call(group_, options_.lane, work, plan, fields);
+    return launch_unsigned(plan);
   }
 
   /// Runs a protocol that meets only senders and receivers, and records it with that peer and size.
   void launch_for_pair(int peer, std::size_t bytes, const Plan& plan) {
     lane_->record->note_aside(work.operation, peer, bytes);
-    if (group_.log.wants(LogLevel::debug)) log_call(group_, options_.lane, work, plan);
+    if (group_.log.wants(LogLevel::debug)) log_call(group_, options_.lane, work, plan, {});
     launch_unsigned(plan);
   }
 
   /// For a protocol that does not meet all ranks.
-  void launch_unsigned(const Plan& plan) {
+  Algorithm launch_unsigned(const Plan& plan) {
     has_launched_ = true;
-    work.algorithm = plan.algorithm;
-    work.piece_bytes = plan.piece_bytes;
-    work.parts = plan.parts;
+    follow(plan, work);
     work.multicast_lane = plan.algorithm == Algorithm::multicast ? lane_->multicast : nullptr;
     try {
-      if (group_.executor->run(*plan.protocol, work, remote, plan.blocks, options_.stream)) return;
+      const auto ran =
+          group_.executor->run(*plan.protocol, work, remote, plan.blocks, options_.stream);
+      if (ran) return *ran;
     } catch (const Error& error) {
       fail_group(error);
     }
@@ -176,6 +172,9 @@ class CollectiveCall {
     work.lane = lane.own;
     work.input = work.output = nullptr;
     work.bytes = 0;
+    work.segments = group_.space->table();
+    work.input_shift = 0;
+    lane.record->note_thread();
     remote = {lane.peers, lane.peers, lane.peers};
   }
 

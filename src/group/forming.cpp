@@ -58,7 +58,11 @@ std::shared_ptr<GroupState> GroupState::form(std::unique_ptr<Team> members, Grou
   set_up_first_that_works(
       *state->team, kJoinStep, step_options, candidates,
       [&](Step& step, const BackendChoice& choice) { state->build(step, choice); });
-  state->team->watch([supervisor = state->supervisor.get()] { supervisor->tick(); });
+  state->team->watch([group = state.get()] {
+    group->supervisor->tick();
+    // A vendor's windows are undone only in set-up steps, which sweep first.
+    if (!group->space->maps_all_at_once()) group->space->sweep_in_background();
+  });
   log_choices(*state);
   return {state.release(), destroy};
 }
@@ -99,10 +103,12 @@ void GroupState::build(Step& step, const BackendChoice& choice) {
   lanes = std::make_unique<Lanes>(step, *team, *allocator, *mapper, device,
                                   executor->geometry().layout, options.lanes);
   pads = std::make_unique<PadArena>(*allocator, *mapper, *team, device, options.signal_pad_bytes);
-  space = std::make_shared<SymmetricSpace>(*mapper, executor->queued());
+  space = std::make_shared<SymmetricSpace>(*team, *mapper, *allocator, runtime(),
+                                           executor->queued(), space_guards());
   space->no_multicast_reason = probe_multicast(step, *this);
-  windows = std::make_shared<WindowCache>(space, *pads, drift);
   registered_pools = std::make_shared<RegisteredPools>(space, *mapper);
+  windows = std::make_shared<WindowCache>(space, *pads, *registered_pools, device);
+  (*lanes)[0].record->note_set_up_thread();
   supervisor = std::make_unique<Supervisor>(
       *team, executor->health(),
       Supervisor::Hooks{

@@ -21,7 +21,6 @@ GroupState::GroupState(std::unique_ptr<Team> members, GroupOptions chosen,
       size(team->size()),
       topology(layout ? std::move(*layout) : Topology::one_host(rank, size)),
       options(std::move(chosen)),
-      drift(*team),
       timeout_(resolve_timeout(options)) {
   options.timeout = timeout_;
 }
@@ -44,7 +43,6 @@ Error GroupState::why_gone(int place) const {
 }
 
 bool GroupState::acknowledge_expiry() {
-  drift.note_expiry();
   if (!executor->queued()) return true;
   if (!executor->queued()->is_idle()) return false;
   std::uint32_t* word = &lanes->fault_flags()->has_unseen_expiry;
@@ -64,50 +62,65 @@ void GroupState::destroy(GroupState* state) noexcept {
 
 GroupState::~GroupState() {
   team->leave();  // First: it stops the monitor thread, which uses the rest.
+  if (space) space->close();
 }
 
 void GroupState::reject_timeout() {
   reject("the timeout must be positive; leave it unset to use the group's");
 }
 
-void GroupState::audit(std::string_view action) {
-  if (const std::optional<Error> found = drift.audit()) {
-    supervisor->fail(*found);
-    supervisor->check(action);
-  }
+SymmetricSpace::Guards GroupState::space_guards() const {
+  // Relaxed: whatever failed a call of this rank came before the release of its buffers.
+  const auto has_failed = [&health = executor->health()] {
+    using device::detail::load_relaxed;
+    return (load_relaxed(&health.stopped) | load_relaxed(&health.fatal.written)) != 0;
+  };
+  const auto has_ended = [this, has_failed] {
+    bool refuses_calls = has_failed();
+    for (int peer = 0; peer < size; ++peer) refuses_calls = refuses_calls || team->is_gone(peer);
+    return refuses_calls && lanes->are_idle();
+  };
+  return {has_failed, has_ended};
 }
 
 void GroupState::set_up(std::string_view action, const Options& call,
                         const std::function<void(Step&)>& body, const std::function<void()>& commit,
-                        std::string_view terms) {
+                        const SetUpTerms& terms) {
   const nvtx::Range range(profiler, action);
   supervisor->check(action);
   if (is_inside_wait())
     reject(action, ": this thread is waiting in another call; finish that first");
   const std::scoped_lock lock(set_up_mutex_);
-  audit(action);
   (*lanes)[0].record->note_step(action);
+  // What a step has mapped stays only if the step succeeds.
+  const std::unique_ptr<SymmetricSpace, decltype([](auto* drafts) { drafts->roll_back(); })> undo(
+      space.get());
   const bool has_bad_timeout = call.timeout && call.timeout->count() <= 0;
-  const StepOptions step_options{.timeout = has_bad_timeout ? timeout_ : timeout(call),
-                                 .position = lanes->calls() + drift.count(),
-                                 .while_waiting = [&] {
-                                   if (const std::optional<Error> found = drift.find_peer_ahead()) {
-                                     supervisor->fail(*found);
-                                     throw Error(*found);
-                                   }
-                                 }};
+  const StepOptions step_options{
+      .timeout = has_bad_timeout ? timeout_ : timeout(call),
+      .position = lanes->calls(),
+      .terms = terms.bytes.value_or(0),
+      .spins = executor->spins(),
+      .while_waiting = [this, &action, watch = CrossedCalls()]() mutable {
+        if (const std::optional<Error> crossed = watch.find(*this, action)) {
+          supervisor->fail(*crossed);
+          throw Error(*crossed);
+        }
+      }};
   // Arguments are judged inside the step, so that the peers hear of a bad one.
   const auto checked_body = [&](Step& step) {
     if (has_bad_timeout) reject_timeout();
     const std::uint64_t capture = runtime().capture_of(call.stream);
-    if (capture != 0 && capture != Runtime::kForeignCapture) {
+    if (capture != 0 && capture != Runtime::kForeignCapture && !terms.allows_capture) {
       reject(
           "it must meet the peers, which cannot be captured in a graph; do it once before "
           "the capture begins");
     }
     body(step);
   };
-  const auto start = std::chrono::steady_clock::now();
+  const bool logs = log.wants(LogLevel::info);
+  const auto start =
+      logs ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
   std::optional<Error> failure;
   try {
     team->run_step(action, step_options, checked_body);
@@ -117,12 +130,17 @@ void GroupState::set_up(std::string_view action, const Options& call,
   }
   if (hosts) {
     naming_errors(action, [&] {
-      conclude_across_hosts(*this, step_options.timeout, concat(action, terms), failure);
+      conclude_across_hosts(*this, step_options.timeout,
+                            terms.bytes
+                                ? concat(action, " of ", *terms.bytes, " bytes")
+                                : concat(action, terms.text.empty() ? "" : " of ", terms.text),
+                            failure);
     });
   }
   if (failure) throw Error(*failure);
+  space->commit();
   commit();
-  if (log.wants(LogLevel::info)) {
+  if (logs) {
     log.info(action, " took ", format_duration(std::chrono::steady_clock::now() - start));
   }
 }
@@ -184,6 +202,7 @@ void GroupState::close() {
   }
   registered_pools->clear();
   windows->clear();
+  space->close();
   if (Registry* registry = mapper->registry()) registry->give_back();
 }
 

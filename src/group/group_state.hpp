@@ -18,7 +18,6 @@
 #include "group/hosts/hosts.hpp"
 #include "group/lanes.hpp"
 #include "group/tuning.hpp"
-#include "memory/drift_check.hpp"
 #include "memory/pad_arena.hpp"
 #include "memory/pool_state.hpp"
 #include "memory/registered_pools.hpp"
@@ -32,6 +31,14 @@ namespace symmem::detail {
 
 /// The options' timeout, else SYMMEM_TIMEOUT, else the default.
 Duration resolve_timeout(const GroupOptions& options);
+
+/// What a set-up step is about, besides its name.
+struct SetUpTerms {
+  std::optional<std::size_t> bytes = {};
+  std::string_view text = {};
+  /// Whether the body itself decides what it can do during a graph capture.
+  bool allows_capture = false;
+};
 
 /// Everything that one rank's group owns. Across hosts, all but `topology` and `hosts` is about the
 /// team of this rank's host, and calls ranks by their places in that.
@@ -60,13 +67,10 @@ class GroupState {
             options.device.is_cuda()};
   }
 
-  /// Fails the group if its ranks' cached rendezvous gave them different blocks.
-  void audit(std::string_view action);
-
   /// Runs `body` as a collective set-up step, and then `commit`, if it succeeded on all ranks.
-  /// The body compares what one host's ranks ask for; other hosts are shown `terms`.
+  /// The body compares what one host's ranks ask for; other hosts are shown the terms.
   void set_up(std::string_view action, const Options& call, const std::function<void(Step&)>& body,
-              const std::function<void()>& commit, std::string_view terms = {});
+              const std::function<void()>& commit, const SetUpTerms& terms = {});
 
   /// The place of one of the whole group's ranks. Throws unless that is on this host.
   [[nodiscard]] int place_to_reach(std::string_view action, int peer) const {
@@ -99,11 +103,10 @@ class GroupState {
   std::unique_ptr<Executor> executor;
   std::unique_ptr<Lanes> lanes;
   std::shared_ptr<PoolState> pool;
-  DriftCheck drift;
   std::unique_ptr<PadArena> pads;
   std::shared_ptr<SymmetricSpace> space;
-  std::shared_ptr<WindowCache> windows;
   std::shared_ptr<RegisteredPools> registered_pools;
+  std::shared_ptr<WindowCache> windows;
   std::unique_ptr<Supervisor> supervisor;
   /// Null on one host.
   std::unique_ptr<Hosts> hosts;
@@ -116,6 +119,7 @@ class GroupState {
   void build(Step& step, const BackendChoice& choice);
   [[nodiscard]] int look_up_place(std::string_view action, int peer) const;
   bool acknowledge_expiry();
+  [[nodiscard]] SymmetricSpace::Guards space_guards() const;
   static void destroy(GroupState* state) noexcept;
 
   [[nodiscard]] Duration timeout(const Options& call) const {

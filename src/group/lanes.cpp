@@ -1,5 +1,7 @@
 #include "group/lanes.hpp"
 
+#include <algorithm>
+
 #include "runtime/runtime.hpp"
 #include "support/rounding.hpp"
 
@@ -24,6 +26,10 @@ Lanes::Lanes(Step& step, const Team& team, const Allocator& allocator, Mapper& m
     Runtime::of(device).zero_now(lane.own, layout.fifo_buffers);
     offset += lane_bytes;
   }
+}
+
+bool Lanes::are_idle() const noexcept {
+  return std::ranges::none_of(lanes_, [](const Lane& lane) { return lane.is_busy.load(); });
 }
 
 std::uint64_t Lanes::calls() const noexcept {

@@ -40,6 +40,8 @@ class Lanes {
   [[nodiscard]] Lane& operator[](int index) noexcept { return lanes_[index]; }
   [[nodiscard]] device::detail::FaultFlags* fault_flags() const noexcept { return fault_flags_; }
   [[nodiscard]] const Mapping& mapping() const noexcept { return *mapping_; }
+  /// Whether no thread is in a call.
+  [[nodiscard]] bool are_idle() const noexcept;
   /// On all lanes together.
   [[nodiscard]] std::uint64_t calls() const noexcept;
 

@@ -51,8 +51,8 @@ std::string probe_multicast(Step& step, GroupState& group) {
     Call call{};
     call.parts = 1;
     call.type = DataType::float32;
-    call.input = lane.multicast + staging;
-    call.output = lane.multicast + staging + (1 + group.rank) * sizeof(Values);
+    call.multicast_input = lane.multicast + staging;
+    call.multicast_output = lane.multicast + staging + (1 + group.rank) * sizeof(Values);
     call.bytes = sizeof(Values);
     call.lane = lane.own;
     call.watch = group.watch({});

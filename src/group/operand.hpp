@@ -5,6 +5,7 @@
 
 #include <symmem/array_ref.hpp>
 
+#include "memory/address_map.hpp"
 #include "protocol/call.hpp"
 #include "protocol/signature.hpp"
 #include "support/arithmetic.hpp"
@@ -22,8 +23,8 @@ struct Operand {
   std::byte* data;
   std::size_t bytes;
   Location location;
-  /// Meaningful if symmetric.
-  Peers peers;
+  /// Null for ordinary memory.
+  const Region* region;
   std::byte* multicast;
   bool is_symmetric;
 

@@ -9,27 +9,32 @@
 #include <mutex>
 #include <vector>
 
-#include "backend/backend.hpp"
 #include "protocol/signature.hpp"
 
 namespace symmem::detail {
 
-/// A range of symmetric memory, as it is on every rank.
+/// A range of this rank's memory that its peers have mapped.
 struct Region {
   /// Of its first byte.
   Location location = kOrdinaryMemory;
   std::byte* local = nullptr;
   std::size_t size = 0;
-  std::vector<std::byte*> peers = {};
+  /// Of use only in a call whose signatures show the same Location on every rank.
   std::byte* multicast = nullptr;
-  std::shared_ptr<const Mapping> mapping = {};
+
+  // Only where the ranks have paired a range each.
+  /// The same on every rank, and for no other pairing.
+  std::uint64_t number = 0;
+  std::vector<std::byte*> peers = {};
+  /// What keeps those addresses valid.
+  std::vector<std::shared_ptr<const void>> owners = {};
 };
 
 /// Finds the Region that holds a local address. Safe from several threads.
 class AddressMap {
  public:
-  /// An allocation lies inside a segment, and is found first.
-  enum class Layer : std::uint8_t { allocation, segment };
+  /// Searched in this order.
+  enum class Layer : std::uint8_t { window, registered_segment, segment };
 
   /// One thread's recent answers, so that a call on familiar memory takes no lock.
   class Cache {
@@ -65,7 +70,7 @@ class AddressMap {
   const Region* search(std::uintptr_t at, Cache& cache) const;
 
   mutable std::mutex mutex_;
-  std::array<std::map<std::uintptr_t, const Region*>, 2> layers_;
+  std::array<std::map<std::uintptr_t, const Region*>, 3> layers_;
   std::atomic<std::uint64_t> version_ = 0;
 };
 

@@ -11,7 +11,9 @@
 namespace symmem::detail {
 namespace {
 
+/// Chunks double in size, so that many buffers take few descriptors and mappings.
 constexpr std::size_t kLeastChunkBytes = 512 * kKiB;
+constexpr std::size_t kMostDoubledBytes = 4 * kMiB;
 
 }  // namespace
 
@@ -35,29 +37,30 @@ PadArena::PadArena(const Allocator& allocator, Mapper& mapper, const Team& team,
     : allocator_(allocator),
       mapper_(mapper),
       team_(team),
-      device_(device),
+      runtime_(Runtime::of(device)),
       tables_offset_(round_up(pad_bytes, kLinePair)),
       slot_bytes_(round_up(tables_offset_ + 2 * sizeof(void*) * team.size(), kLinePair)),
-      chunk_bytes_(round_up(std::max(slot_bytes_, kLeastChunkBytes), allocator.granularity())),
-      slots_per_chunk_(chunk_bytes_ / slot_bytes_) {}
+      next_chunk_bytes_(
+          round_up(std::max(slot_bytes_, kLeastChunkBytes), allocator.granularity())) {}
 
 PadArena::Draft PadArena::prepare(Step& step, std::span<std::byte* const> buffers) {
   Draft draft;
-  if (free_.empty()) draft.new_chunk = mapper_.map(step, allocator_.allocate(chunk_bytes_));
-  draft.slot = free_.empty() ? static_cast<Slot>(holders_.size()) : *free_.begin();
-  const Mapping& chunk = free_.empty() ? *draft.new_chunk : *chunks_[draft.slot / slots_per_chunk_];
-  const std::size_t offset = draft.slot % slots_per_chunk_ * slot_bytes_;
+  if (free_.empty()) draft.new_chunk = mapper_.map(step, allocator_.allocate(next_chunk_bytes_));
+  draft.slot = free_.empty() ? static_cast<Slot>(slots_.size()) : free_.back();
+  const Mapping& chunk = free_.empty() ? *draft.new_chunk : *slots_[draft.slot].chunk;
+  const std::size_t offset = free_.empty() ? 0 : slots_[draft.slot].offset;
+  draft.pad.peers.reserve(chunk.peers.size());
   for (std::byte* base : chunk.peers) {
     draft.pad.peers.push_back(reinterpret_cast<std::uint32_t*>(base + offset));
   }
 
   const std::size_t table_bytes = buffers.size_bytes();
-  std::vector<std::byte> image(slot_bytes_);
-  std::memcpy(&image[tables_offset_], buffers.data(), table_bytes);
-  std::memcpy(&image[tables_offset_ + table_bytes], draft.pad.peers.data(), table_bytes);
+  image_.resize(slot_bytes_);
+  std::memcpy(&image_[tables_offset_], buffers.data(), table_bytes);
+  std::memcpy(&image_[tables_offset_ + table_bytes], draft.pad.peers.data(), table_bytes);
   std::byte* own = chunk.peers[team_.rank()] + offset;
   // No peer signals before the step has ended, which it does after this write on every rank.
-  Runtime::of(device_).copy_now(image.data(), own, image.size());
+  runtime_.copy_now(image_.data(), own, image_.size());
   draft.pad.buffer_table = reinterpret_cast<std::byte* const*>(own + tables_offset_);
   draft.pad.pad_table = reinterpret_cast<std::uint32_t* const*>(own + tables_offset_ + table_bytes);
   return draft;
@@ -65,16 +68,15 @@ PadArena::Draft PadArena::prepare(Step& step, std::span<std::byte* const> buffer
 
 Pad PadArena::commit(Draft draft) {
   if (draft.new_chunk) {
-    chunks_.push_back(std::move(draft.new_chunk));
-    for (std::size_t added = 0; added < slots_per_chunk_; ++added) {
-      free_.insert(static_cast<Slot>(holders_.size()));
-      holders_.push_back(0);
+    for (std::size_t at = 0; at + slot_bytes_ <= next_chunk_bytes_; at += slot_bytes_) {
+      slots_.push_back({draft.new_chunk, at});
     }
+    for (auto slot = static_cast<Slot>(slots_.size()); slot > draft.slot;) free_.push_back(--slot);
+    if (next_chunk_bytes_ <= kMostDoubledBytes) next_chunk_bytes_ *= 2;
   }
-  free_.erase(draft.slot);
-  holders_[draft.slot] = team_.size();
-  draft.pad.lease =
-      std::make_shared<Lease>(chunks_[draft.slot / slots_per_chunk_], released_, draft.slot);
+  free_.pop_back();
+  slots_[draft.slot].holders = team_.size();
+  draft.pad.lease = std::make_shared<Lease>(slots_[draft.slot].chunk, released_, draft.slot);
   return std::move(draft.pad);
 }
 
@@ -83,13 +85,13 @@ std::vector<PadArena::Slot> PadArena::released() const {
   return released_->slots;
 }
 
-void PadArena::acknowledge(int rank, std::span<const Slot> slots) {
+void PadArena::acknowledge(std::span<const Slot> slots, std::size_t own) {
   for (const Slot slot : slots) {
-    if (--holders_[slot] == 0) free_.insert(slot);
+    if (--slots_[slot].holders == 0) free_.push_back(slot);
   }
-  if (rank != team_.rank()) return;
   const std::scoped_lock lock(released_->mutex);
-  released_->slots.erase(released_->slots.begin(), released_->slots.begin() + std::ssize(slots));
+  released_->slots.erase(released_->slots.begin(),
+                         released_->slots.begin() + static_cast<std::ptrdiff_t>(own));
 }
 
 }  // namespace symmem::detail

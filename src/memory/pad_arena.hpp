@@ -4,11 +4,11 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <span>
 #include <vector>
 
 #include "backend/backend.hpp"
+#include "runtime/runtime.hpp"
 
 namespace symmem::detail {
 
@@ -44,8 +44,8 @@ class PadArena {
 
   /// The slots that this rank has let go of, and has not yet told its peers about.
   [[nodiscard]] std::vector<Slot> released() const;
-  /// Once every rank has learnt what released() gave on `rank`.
-  void acknowledge(int rank, std::span<const Slot> slots);
+  /// Once every rank has learnt what released() gave on all, of which `own` are this rank's.
+  void acknowledge(std::span<const Slot> slots, std::size_t own);
 
  private:
   struct Released {
@@ -53,20 +53,25 @@ class PadArena {
     std::vector<Slot> slots;
   };
   struct Lease;
+  struct SlotState {
+    std::shared_ptr<const Mapping> chunk;
+    std::size_t offset;
+    /// The ranks that still hold it.
+    int holders = 0;
+  };
 
   const Allocator& allocator_;
   Mapper& mapper_;
   const Team& team_;
-  Device device_;
+  const Runtime& runtime_;
   std::size_t tables_offset_;
   std::size_t slot_bytes_;
-  std::size_t chunk_bytes_;
-  std::size_t slots_per_chunk_;
-
-  std::vector<std::shared_ptr<const Mapping>> chunks_;
-  std::set<Slot> free_;
-  /// By slot, the ranks that still hold it.
-  std::vector<int> holders_;
+  std::size_t next_chunk_bytes_;
+  /// A slot as it starts out.
+  std::vector<std::byte> image_;
+  std::vector<SlotState> slots_;
+  /// In the same order on every rank.
+  std::vector<Slot> free_;
   std::shared_ptr<Released> released_ = std::make_shared<Released>();
 };
 

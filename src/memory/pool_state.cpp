@@ -226,9 +226,7 @@ void PoolState::shrink_to(std::size_t reserved_bytes, std::optional<PoolSegment:
 
 void PoolState::release(Segments segments) noexcept {
   for (std::shared_ptr<PoolSegment>& segment : segments) {
-    std::shared_ptr<Segment> memory = segment->memory;
-    segment.reset();
-    if (frees_) frees_->release_after(std::move(memory));
+    if (frees_) frees_->release_after(std::move(segment));
   }
 }
 

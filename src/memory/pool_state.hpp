@@ -69,7 +69,7 @@ class Allocation {
 };
 
 /// A caching allocator. Its choices depend only on the sizes asked for and on which extents are
-/// free, so ranks that allocate alike get the same extents.
+/// free, so ranks that allocate alike get the same extents, as multicast and NCCL's windows need.
 class PoolState : public std::enable_shared_from_this<PoolState> {
  public:
   using Segments = std::vector<std::shared_ptr<PoolSegment>>;

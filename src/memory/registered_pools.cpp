@@ -46,21 +46,46 @@ RegisteredPools::Draft RegisteredPools::prepare_sync(Step& step, const Member& m
   const std::shared_ptr<PoolState> pool = member.pool.lock();
   const PoolState::Segments segments = pool ? pool->segments() : PoolState::Segments();
   const bool is_symmetric = member.registration == Registration::symmetric;
-  if (is_symmetric) compare_segments(step, segments);
+  PoolState::Segments added = segments;
+  std::erase_if(added, [&](const auto& segment) { return region_of(segment->id) != nullptr; });
+  if (is_symmetric && space_->maps_all_at_once()) {
+    compare_segments(step, segments);
+    map_as_windows(step, added);
+  } else if (is_symmetric) {
+    map_unmapped(step, added);
+  }
+
   Draft draft;
-  for (const std::shared_ptr<PoolSegment>& segment : segments) {
-    if (region_of(segment->id)) continue;
+  for (const std::shared_ptr<PoolSegment>& segment : added) {
     const Segment& memory = *segment->memory;
-    Region region = is_symmetric ? space_->join(step, segment, 0, memory.size())
+    Region region = is_symmetric ? space_->whole(*segment)
                                  : Region{.local = memory.data(), .size = memory.size()};
     if (Registry* registry = is_symmetric ? nullptr : mapper_.registry()) {
-      region.mapping = std::make_shared<const Mapping>(
-          Mapping{.owners = {registry->register_locally(segment->memory)}});
+      region.owners = {registry->register_locally(segment->memory)};
     }
     draft.push_back({segment, member.number, member.registration,
                      std::make_shared<const Region>(std::move(region))});
   }
   return draft;
+}
+
+/// The vendor's collectives take a window's segments to correspond.
+void RegisteredPools::map_as_windows(Step& step, const PoolState::Segments& segments) {
+  for (const std::shared_ptr<PoolSegment>& segment : segments) {
+    const SymmetricSpace::Slot own = space_->slot_of(*segment);
+    const auto slots = gather_values(step, own);
+    if (own == SymmetricSpace::kUnmapped || std::ranges::count(slots, own) != std::ssize(slots)) {
+      space_->map(step, segment);
+    }
+  }
+}
+
+void RegisteredPools::map_unmapped(Step& step, PoolState::Segments segments) {
+  std::erase_if(segments, [&](const auto& segment) {
+    return space_->slot_of(*segment) != SymmetricSpace::kUnmapped;
+  });
+  segments.resize(std::ranges::max(gather_values(step, segments.size())));
+  for (const std::shared_ptr<PoolSegment>& segment : segments) space_->map(step, segment);
 }
 
 RegisteredPools::Draft RegisteredPools::prepare_sync_of_all(Step& step) {
@@ -90,7 +115,7 @@ void RegisteredPools::commit(Draft draft) {
     });
     const std::scoped_lock lock(mutex_);
     if (added.registration == Registration::symmetric) {
-      space_->addresses.insert(AddressMap::Layer::segment, *added.region);
+      space_->addresses.insert(AddressMap::Layer::registered_segment, *added.region);
     }
     records_[id] = {added.member, added.registration, std::move(added.region)};
   }
@@ -98,7 +123,12 @@ void RegisteredPools::commit(Draft draft) {
 
 void RegisteredPools::remove(const Member& member) {
   std::erase_if(members_, [&](const Member& other) { return other.number == member.number; });
-  take_records([&](SegmentId, std::uint64_t number) { return number == member.number; });
+  std::vector<SegmentId> segments;
+  take_records([&](SegmentId segment, std::uint64_t number) {
+    if (number == member.number) segments.push_back(segment);
+    return number == member.number;
+  });
+  for (const SegmentId segment : segments) space_->unmap_unless_pinned(segment);
 }
 
 void RegisteredPools::clear() noexcept {
@@ -122,10 +152,11 @@ void RegisteredPools::compare_segments(Step& step, const PoolState::Segments& se
   for (const std::shared_ptr<PoolSegment>& segment : segments) {
     const std::shared_ptr<const Region> region = region_of(segment->id);
     listing += concat(std::exchange(separator, ", "), segment->memory->size() >> 20, " MiB ",
-                      region ? concat("at ", region->location) : "new");
+                      region ? concat("as window ", region->location >> kSlotShift) : "new");
   }
   require_agreement(step, "the pool's segments", listing,
-                    "allocate, free and trim alike on every rank, or use Registration::local");
+                    "NCCL's windows need ranks to allocate, free and trim alike; do that, or use "
+                    "Registration::local");
 }
 
 std::shared_ptr<const Region> RegisteredPools::region_of(SegmentId segment) const {
@@ -140,7 +171,7 @@ std::vector<RegisteredPools::Record> RegisteredPools::take_records(Predicate mat
   const std::scoped_lock lock(mutex_);
   std::erase_if(records_, [&](const auto& entry) {
     if (!matches(entry.first, entry.second.member)) return false;
-    space_->addresses.erase(AddressMap::Layer::segment, *entry.second.region);
+    space_->addresses.erase(AddressMap::Layer::registered_segment, *entry.second.region);
     taken.push_back(entry.second);
     return true;
   });

@@ -32,7 +32,6 @@ class RegisteredPools : public std::enable_shared_from_this<RegisteredPools> {
     std::shared_ptr<PoolSegment> segment;
     std::uint64_t member;
     Registration registration;
-    /// Has peers only if symmetric.
     std::shared_ptr<const Region> region;
   };
   using Draft = std::vector<Added>;
@@ -66,6 +65,8 @@ class RegisteredPools : public std::enable_shared_from_this<RegisteredPools> {
     std::shared_ptr<const Region> region;
   };
 
+  void map_as_windows(Step& step, const PoolState::Segments& segments);
+  void map_unmapped(Step& step, PoolState::Segments segments);
   void compare_segments(Step& step, const PoolState::Segments& segments) const;
   [[nodiscard]] std::shared_ptr<const Region> region_of(SegmentId segment) const;
   template <class Predicate>

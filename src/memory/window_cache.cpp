@@ -1,24 +1,23 @@
 #include "memory/window_cache.hpp"
 
 #include <algorithm>
-#include <string>
-#include <utility>
 
+#include "bootstrap/agreement.hpp"
 #include "support/errors.hpp"
 #include "support/wire.hpp"
 
 namespace symmem::detail {
 namespace {
 
-/// Each costs a pad.
-constexpr std::size_t kMostFreedWindows = 1024;
-
+/// Short, so that it travels with the step's opening.
 struct Offer {
   std::size_t allocation_bytes = 0;
   std::size_t view_bytes = 0;
-  /// Of the extent, if this rank has it already.
-  Location known = kOrdinaryMemory;
-  std::uint64_t is_live = 0;
+  /// Of the allocation's window, if it has one already.
+  std::uint64_t number = 0;
+  std::size_t offset = 0;
+  SymmetricSpace::Slot slot = SymmetricSpace::kUnmapped;
+  std::uint32_t is_capturing = 0;
 };
 
 template <class... Parts>
@@ -42,143 +41,156 @@ void compare_sizes(const std::vector<Offer>& offers) {
   }
 }
 
-/// Whether all ranks have this very extent. One that is in use cannot be paired anew.
+/// Whether all ranks have this very window. An allocation that has one cannot be paired anew.
 bool is_known_to_all(const std::vector<Offer>& offers) {
-  const auto live = std::ranges::find_if(offers, &Offer::is_live);
-  const Location known = (live == offers.end() ? offers.front() : *live).known;
-  const auto other =
-      std::ranges::find_if(offers, [&](const Offer& offer) { return offer.known != known; });
-  if (live != offers.end() && other != offers.end()) {
-    const auto rank = static_cast<int>(other - offers.begin());
-    raise_mismatch(rank, "rank ", live - offers.begin(),
-                   " gave a buffer that has had its rendezvous, but rank ", rank,
-                   " gave another; give the same buffer on every rank");
-  }
-  return other == offers.end() && known != kOrdinaryMemory;
+  const auto known = std::ranges::find_if(offers, &Offer::number);
+  if (known == offers.end()) return false;
+  const auto other = std::ranges::find_if(
+      offers, [&](const Offer& offer) { return offer.number != known->number; });
+  if (other == offers.end()) return true;
+  const auto rank = static_cast<int>(other - offers.begin());
+  raise_mismatch(rank, "rank ", known - offers.begin(),
+                 " gave a buffer that has had its rendezvous, but rank ", rank,
+                 " gave another; give the same buffer on every rank");
 }
 
 }  // namespace
 
-std::shared_ptr<const WindowState> WindowCache::find(Allocation& allocation,
+WindowCache::WindowCache(std::shared_ptr<SymmetricSpace> space, PadArena& pads,
+                         RegisteredPools& pools, Device device)
+    : space_(std::move(space)), pads_(pads), pools_(pools) {
+  if (device.is_cuda()) frees_ = std::make_unique<QueuedWork>(Runtime::of(device));
+}
+
+std::shared_ptr<const WindowState> WindowCache::find(const Allocation& allocation,
                                                      std::size_t view_bytes) {
   const std::scoped_lock lock(mutex_);
-  Entry* entry = find_usable(allocation);
-  if (entry == nullptr || !entry->view_sizes.contains(view_bytes)) return nullptr;
-  activate(*entry, allocation);
-  return entry->window;
-}
-
-WindowCache::Entry* WindowCache::find_usable(const Allocation& allocation) {
-  const auto found = entries_.find(key_of(allocation));
+  const auto found = entries_.find(&allocation);
   if (found == entries_.end()) return nullptr;
-  Entry& entry = found->second;
-  return entry.is_live || !drift_.has_expiry_since(entry.number) ? &entry : nullptr;
+  const Entry& entry = found->second;
+  return std::ranges::binary_search(entry.view_sizes, view_bytes) ? entry.window : nullptr;
 }
 
-WindowCache::Draft WindowCache::exchange(Step& step, const Allocation& allocation,
-                                         std::size_t view_bytes) {
-  Offer own{allocation.size, view_bytes};
+WindowCache::Draft WindowCache::exchange(Step& step, const Request& request) {
+  const Allocation& allocation = request.allocation;
+  Offer own{allocation.size,
+            request.view_bytes,
+            0,
+            allocation.offset,
+            space_->slot_of(*allocation.segment),
+            request.is_capturing};
   {
     const std::scoped_lock lock(mutex_);
-    if (const Entry* entry = find_usable(allocation)) {
-      own.known = entry->window->location;
-      own.is_live = entry->is_live ? 1 : 0;
-    }
+    const auto found = entries_.find(&allocation);
+    if (found != entries_.end()) own.number = found->second.window->number;
   }
   Draft draft;
-  std::vector<Offer> offers;
-  for (const Message& message : step.gather({encode(own, pads_.released())})) {
-    decode(message.bytes, offers.emplace_back(), draft.released_slots.emplace_back());
+  std::vector<PadArena::Slot> released = pads_.released();
+  draft.own_released_pads = released.size();
+  const std::vector<Message> messages = step.gather({encode(own, released)});
+  std::vector<Offer> offers(messages.size());
+  std::vector<SymmetricSpace::Place> places(messages.size());
+  for (std::size_t rank = 0; rank < messages.size(); ++rank) {
+    decode(messages[rank].bytes, offers[rank], released);
+    draft.released_pads.insert(draft.released_pads.end(), released.begin(), released.end());
+    places[rank] = {offers[rank].slot, offers[rank].offset};
   }
   compare_sizes(offers);
-  if (is_known_to_all(offers)) return draft;
+  const bool is_known = is_known_to_all(offers);
 
-  draft.window = std::make_shared<WindowState>(
-      WindowState{space_->join(step, allocation.segment, allocation.offset, allocation.size), {}});
-  draft.pad = pads_.prepare(step, draft.window->peers);
+  const auto capturing = std::ranges::find_if(offers, &Offer::is_capturing);
+  const auto unmapped = std::ranges::find(offers, SymmetricSpace::kUnmapped, &Offer::slot);
+  if (capturing == offers.end()) {
+    draft.segments = pools_.prepare_sync_of_all(step);
+  } else if (unmapped != offers.end()) {
+    const auto rank = static_cast<int>(unmapped - offers.begin());
+    throw Error(ErrorCode::invalid_argument,
+                concat("the buffer of rank ", rank, " lies in a segment that is not mapped yet, ",
+                       "and mapping cannot be captured in a graph; do it once before the capture ",
+                       "begins, or reserve() room in a registered pool"),
+                rank);
+  }
+  if (is_known) return draft;
+  if (unmapped != offers.end()) map_new_segments(step, allocation, places);
+
+  draft.window = std::make_shared<WindowState>();
+  Region& region = *draft.window;
+  region = space_->pair(places, allocation.size, draft.window->why_no_multicast);
+  region.number = windows_made_ + 1;
+  draft.pad = pads_.prepare(step, region.peers);
   return draft;
 }
 
-std::shared_ptr<const WindowState> WindowCache::commit(Draft draft, Allocation& allocation,
-                                                       std::size_t view_bytes) {
-  if (draft.window) draft.window->pad = pads_.commit(std::move(draft.pad));
-  for (int rank = 0; rank < std::ssize(draft.released_slots); ++rank) {
-    pads_.acknowledge(rank, draft.released_slots[rank]);
+void WindowCache::map_new_segments(Step& step, const Allocation& allocation,
+                                   std::vector<SymmetricSpace::Place>& places) {
+  // Asked again, since registered pools have just mapped theirs.
+  const SymmetricSpace::Slot own = space_->slot_of(*allocation.segment);
+  const std::vector<SymmetricSpace::Slot> slots = gather_values(step, own);
+  const auto gives = [&](SymmetricSpace::Slot slot) {
+    return slot == SymmetricSpace::kUnmapped || space_->maps_all_at_once();
+  };
+  SymmetricSpace::Slot added = SymmetricSpace::kUnmapped;
+  if (std::ranges::count(slots, SymmetricSpace::kUnmapped) != 0) {
+    added = space_->map(step, gives(own) ? allocation.segment : nullptr);
   }
+  for (std::size_t rank = 0; rank < slots.size(); ++rank) {
+    places[rank].slot =
+        added != SymmetricSpace::kUnmapped && gives(slots[rank]) ? added : slots[rank];
+  }
+}
 
-  std::unique_lock lock(mutex_);
-  const Key key = key_of(allocation);
-  Entry& entry = entries_[key];
-  Windows dropped;
+std::shared_ptr<const WindowState> WindowCache::commit(Draft draft, const Request& request) {
+  Allocation& allocation = request.allocation;
+  pools_.commit(std::move(draft.segments));
   if (draft.window) {
-    if (entry.window) dropped.push_back(std::move(entry.window));
-    entry = {std::move(draft.window), {}, false, drift_.count() + 1};
-  }
-  entry.view_sizes.insert(view_bytes);
-  activate(entry, allocation);
-  if (watched_segments_.insert(key.segment).second) {
-    allocation.segment->on_release.add([weak = weak_from_this(), segment = key.segment] {
-      if (const auto self = weak.lock()) self->forget_segment(segment);
+    draft.window->pad = pads_.commit(std::move(draft.pad));
+    space_->pin(*allocation.segment);
+    ++windows_made_;
+    allocation.on_free.add([weak = weak_from_this(), &allocation] {
+      if (const auto self = weak.lock()) self->forget(allocation);
     });
   }
-  std::shared_ptr<const WindowState> window = entry.window;
-  evict_into(dropped);
-  lock.unlock();
-  if (!dropped.empty()) space_->release(std::make_shared<Windows>(std::move(dropped)));
-  return window;
+  pads_.acknowledge(draft.released_pads, draft.own_released_pads);
+
+  const std::scoped_lock lock(mutex_);
+  Entry& entry = entries_[&allocation];
+  if (draft.window) {
+    entry.window = std::move(draft.window);
+    space_->addresses.insert(AddressMap::Layer::window, *entry.window);
+    if (request.is_capturing) captured_pads_.push_back(entry.window->pad.lease);
+  }
+  entry.view_sizes.insert(std::ranges::lower_bound(entry.view_sizes, request.view_bytes),
+                          request.view_bytes);
+  return entry.window;
 }
 
 void WindowCache::clear() noexcept {
   std::unique_lock lock(mutex_);
-  for (const auto& [key, entry] : entries_) {
-    if (entry.is_live) space_->addresses.erase(AddressMap::Layer::allocation, *entry.window);
+  for (const auto& [allocation, entry] : entries_) {
+    space_->addresses.erase(AddressMap::Layer::window, *entry.window);
   }
-  const auto dropped = std::exchange(entries_, {});
+  const auto dropped = std::pair(std::exchange(entries_, {}), std::exchange(captured_pads_, {}));
   lock.unlock();
 }
 
-void WindowCache::activate(Entry& entry, Allocation& allocation) {
-  if (entry.is_live) return;
-  allocation.on_free.add([weak = weak_from_this(), key = key_of(allocation)] {
-    if (const auto self = weak.lock()) self->deactivate(key);
-  });
-  space_->addresses.insert(AddressMap::Layer::allocation, *entry.window);
-  entry.is_live = true;
-  drift_.record(entry.window->location, allocation.size);
-}
-
-void WindowCache::deactivate(const Key& key) noexcept {
-  const std::scoped_lock lock(mutex_);
-  const auto found = entries_.find(key);
-  if (found == entries_.end()) return;
-  found->second.is_live = false;
-  space_->addresses.erase(AddressMap::Layer::allocation, *found->second.window);
-}
-
-void WindowCache::forget_segment(SegmentId segment) noexcept {
-  auto dropped = std::make_shared<Windows>();
+void WindowCache::forget(const Allocation& allocation) noexcept {
   std::unique_lock lock(mutex_);
-  watched_segments_.erase(segment);
-  auto entry = entries_.lower_bound({segment, 0, 0});
-  for (; entry != entries_.end() && entry->first.segment == segment;
-       entry = entries_.erase(entry)) {
-    dropped->push_back(std::move(entry->second.window));
-  }
-  lock.unlock();
-  space_->release(std::move(dropped));
-}
-
-/// Oldest first and only at an exchange, so that all ranks forget the same extents. Half go at
-/// once, which keeps the sorting rare.
-void WindowCache::evict_into(Windows& dropped) {
-  if (entries_.size() <= kMostFreedWindows) return;
-  std::map<Location, Key> freed;
-  for (const auto& [key, entry] : entries_) {
-    if (!entry.is_live) freed.emplace(entry.window->location, key);
-  }
-  if (freed.size() <= kMostFreedWindows) return;
-  for (; freed.size() > kMostFreedWindows / 2; freed.erase(freed.begin())) {
-    dropped.push_back(std::move(entries_.extract(freed.begin()->second).mapped().window));
+  auto node = entries_.extract(&allocation);
+  if (!node) return;
+  std::shared_ptr<const WindowState>& window = node.mapped().window;
+  space_->addresses.erase(AddressMap::Layer::window, *window);
+  if (!frees_) return lock.unlock();
+  // Freeing is in stream order, so the pad and the mappings outlast the stream's work, and then
+  // the group's.
+  try {
+    lock.unlock();
+    frees_->mark(allocation.stream);
+    frees_->release_after(
+        {nullptr, [space = space_, window = std::move(window)](const void*) mutable {
+           space->release(std::move(window));
+         }});
+  } catch (const std::exception&) {
+    return;  // The GPU has failed, and runs nothing any more.
   }
 }
 

@@ -1,88 +1,79 @@
 #pragma once
 
-#include <compare>
-#include <cstddef>
-#include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
-#include <set>
+#include <string>
+#include <unordered_map>
 #include <vector>
 
-#include "memory/address_map.hpp"
-#include "memory/drift_check.hpp"
 #include "memory/pad_arena.hpp"
-#include "memory/pool_state.hpp"
+#include "memory/registered_pools.hpp"
 #include "memory/symmetric_space.hpp"
 
 namespace symmem::detail {
 
-/// One allocation as it is on every rank of a group.
+/// One allocation of every rank of a group.
 struct WindowState : Region {
   Pad pad;
+  std::string why_no_multicast;
 };
 
-/// The extents that have had their rendezvous in a group. One stays here after it is freed, so that
-/// the next allocation of the same extent needs no exchange.
+/// The live allocations that have had their rendezvous in a group.
 class WindowCache : public std::enable_shared_from_this<WindowCache> {
  public:
-  /// A rendezvous that has been exchanged. Nothing changes until commit().
-  struct Draft {
-    /// Null if all ranks had the extent already, and only the view's size is new.
-    std::shared_ptr<WindowState> window;
-    PadArena::Draft pad;
-    /// By rank.
-    std::vector<std::vector<PadArena::Slot>> released_slots;
+  /// What a rank brings to a rendezvous.
+  struct Request {
+    Allocation& allocation;
+    std::size_t view_bytes;
+    bool is_capturing;
   };
 
-  WindowCache(std::shared_ptr<SymmetricSpace> space, PadArena& pads, DriftCheck& drift) noexcept
-      : space_(std::move(space)), pads_(pads), drift_(drift) {}
+  /// A rendezvous that has been exchanged. Nothing changes until commit().
+  struct Draft {
+    /// Null if all ranks had the window already, and only the view's size is new.
+    std::shared_ptr<WindowState> window;
+    PadArena::Draft pad;
+    RegisteredPools::Draft segments;
+    /// Of all ranks.
+    std::vector<PadArena::Slot> released_pads;
+    std::size_t own_released_pads = 0;
+  };
 
-  /// Local. Null unless the extent has been exchanged with a view of this size.
-  [[nodiscard]] std::shared_ptr<const WindowState> find(Allocation& allocation,
+  WindowCache(std::shared_ptr<SymmetricSpace> space, PadArena& pads, RegisteredPools& pools,
+              Device device);
+
+  /// Local. Null unless the allocation has had its rendezvous with a view of this size.
+  [[nodiscard]] std::shared_ptr<const WindowState> find(const Allocation& allocation,
                                                         std::size_t view_bytes);
 
   /// Collective, one at a time with its commit().
-  [[nodiscard]] Draft exchange(Step& step, const Allocation& allocation, std::size_t view_bytes);
-  [[nodiscard]] std::shared_ptr<const WindowState> commit(Draft draft, Allocation& allocation,
-                                                          std::size_t view_bytes);
+  [[nodiscard]] Draft exchange(Step& step, const Request& request);
+  [[nodiscard]] std::shared_ptr<const WindowState> commit(Draft draft, const Request& request);
 
-  /// Forgets every extent. Windows keep theirs.
+  /// Forgets every allocation. Windows keep their state.
   void clear() noexcept;
 
  private:
-  struct Key {
-    SegmentId segment;
-    std::size_t offset;
-    std::size_t bytes;
-    auto operator<=>(const Key&) const = default;
-  };
   struct Entry {
     std::shared_ptr<const WindowState> window;
-    std::set<std::size_t> view_sizes;
-    /// Whether an allocation that has had its rendezvous holds the extent now.
-    bool is_live = false;
-    /// The drift check's number for its exchange.
-    std::uint64_t number = 0;
+    std::vector<std::size_t> view_sizes;
   };
-  using Windows = std::vector<std::shared_ptr<const WindowState>>;
 
-  static Key key_of(const Allocation& allocation) noexcept {
-    return {allocation.segment->id, allocation.offset, allocation.size};
-  }
-
-  [[nodiscard]] Entry* find_usable(const Allocation& allocation);
-  void activate(Entry& entry, Allocation& allocation);
-  void deactivate(const Key& key) noexcept;
-  void forget_segment(SegmentId segment) noexcept;
-  void evict_into(Windows& dropped);
+  void map_new_segments(Step& step, const Allocation& allocation,
+                        std::vector<SymmetricSpace::Place>& places);
+  void forget(const Allocation& allocation) noexcept;
 
   std::shared_ptr<SymmetricSpace> space_;
   PadArena& pads_;
-  DriftCheck& drift_;
+  RegisteredPools& pools_;
+  /// The streams of freed allocations, whose kernels may still use a window; null on the host.
+  std::unique_ptr<QueuedWork> frees_;
+  std::uint64_t windows_made_ = 0;
+
   std::mutex mutex_;
-  std::map<Key, Entry> entries_;
-  std::set<SegmentId> watched_segments_;
+  std::unordered_map<const Allocation*, Entry> entries_;
+  /// A graph may use the pad of a buffer that was freed during its capture.
+  std::vector<std::shared_ptr<const void>> captured_pads_;
 };
 
 }  // namespace symmem::detail

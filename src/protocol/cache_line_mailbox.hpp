@@ -17,6 +17,8 @@ namespace symmem::detail {
 /// back from its readers' caches well before it writes there.
 struct CacheLineMailbox {
   static constexpr std::uint32_t kSlots = 4;
+  /// A payload is announced by the signature, and one that is sent later needs a barrier.
+  static constexpr bool kFlagsPayloads = false;
 
   struct Line {
     std::uint64_t epoch;
@@ -39,30 +41,30 @@ struct CacheLineMailbox {
     session.machine.store_release(&own->epoch, session.epoch());
   }
 
-  /// Waits for every rank's post; true if all signatures equal this rank's.
-  template <class M>
-  static bool listen(const Session<M>& session, bool /*reads_peers*/) {
+  /// Waits for every rank's post; true if all are of this rank's call.
+  template <Exchange kExchange, class M>
+  static bool listen(Session<M>& session) {
     const Call& call = session.call;
     int mismatched = -1;
     // A mismatch is reported only once all have posted, so that each finds it for itself.
     for (int peer = 0; peer < call.world_size; ++peer) {
-      if (peer == call.rank) continue;
+      const auto guess = session.template guess_places<kExchange>(peer);
+      if (peer == call.rank) {
+        session.template keep_places<kExchange>(peer, guess);
+        continue;
+      }
       const Line* theirs = line(session, peer);
       // Acquire: pairs with the release in post().
       const auto posted = [&] {
         return session.machine.load_acquire(&theirs->epoch) == session.epoch();
       };
       if (!posted() && !session.wait(peer, posted)) return false;
-      std::uint64_t difference = 0;
-      for (int index = 0; index < Signature::kWords; ++index) {
-        difference |= theirs->signature.words[index] ^ session.signature_word(index);
-      }
-      if (difference != 0 && mismatched < 0) mismatched = peer;
+      const bool agrees = session.template accept<kExchange>(peer, theirs->signature, guess);
+      if (!agrees && mismatched < 0) mismatched = peer;
     }
     session.machine.prefetch_for_writing(line(session, call.rank, 2));
     if (mismatched < 0) return true;
-    session.report_mismatch(
-        mismatched, [&](int index) { return line(session, mismatched)->signature.words[index]; });
+    session.report_mismatch(mismatched, line(session, mismatched)->signature);
     return false;
   }
 

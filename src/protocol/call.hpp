@@ -37,6 +37,16 @@ struct Route {
   std::size_t output_pitch;
 };
 
+/// The plan for ordinary operands: `packet` or `staged`. It depends only on what all ranks share,
+/// so all can fall back on it. A rank with symmetric operands plans to work on them in place, and
+/// does so only if the signatures show that every rank planned the same.
+struct CommonPlan {
+  Algorithm algorithm = Algorithm::automatic;
+  /// No more than any other plan for the call has.
+  int blocks = 1;
+  std::size_t piece_bytes = 0;
+};
+
 /// One collective on one rank, checked and planned by the host.
 struct Call {
   std::byte* lane;
@@ -45,8 +55,15 @@ struct Call {
   std::size_t bytes;
   /// What one block of one rank works on at a time.
   std::size_t piece_bytes;
-  /// The lanes' multicast address, if the call is to use it.
+  CommonPlan common;
+  /// Where each rank's segments are mapped, at `slot * world_size + rank`.
+  const std::uint64_t* segments;
+  /// From the Location of a peer's input to that of the part which this rank reads.
+  Location input_shift;
+  /// Multicast addresses, if the call is to use them.
   std::byte* multicast_lane;
+  const std::byte* multicast_input;
+  std::byte* multicast_output;
   int rank;
   int world_size;
   /// How many blocks share the work of one block of the protocol's full size; a power of two.
@@ -86,8 +103,7 @@ struct Peers {
   SYMMEM_INLINE std::byte* operator[](int rank) const { return bases[rank] + offset; }
 };
 
-/// A Call's tables. Unless a protocol says otherwise, `inputs` and `outputs` are where symmetric
-/// operands lie on each rank.
+/// A Call's tables. A protocol that uses `inputs` or `outputs` says what they are.
 struct Remote {
   Peers lanes;
   Peers inputs;

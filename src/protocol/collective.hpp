@@ -12,9 +12,15 @@ namespace symmem::detail {
 
 /// What follows a rank's post. `body` must have the word of Session::agreed() before it touches the
 /// caller's memory.
-template <class M, class Body>
-SYMMEM_INLINE bool listen_and_run(Session<M>& session, Body body, bool reads_peers = false) {
-  session.heard_agreement = M::Mailbox::listen(session, reads_peers) && session.owns_lane();
+template <Exchange kExchange, class M, class Body>
+SYMMEM_INLINE bool listen_and_run(Session<M>& session, Body body) {
+  session.heard_agreement = M::Mailbox::template listen<kExchange>(session) && session.owns_lane();
+  if constexpr (kExchange == Exchange::payload && !M::Mailbox::kFlagsPayloads) {
+    // A rank that planned otherwise sends its payload only now: see fall_back().
+    if (session.heard_agreement && !session.heard_own_plan) [[unlikely]] {
+      session.heard_agreement = session.barrier();
+    }
+  }
   if (!body(session)) return false;
   session.finish();
   return true;
@@ -22,23 +28,53 @@ SYMMEM_INLINE bool listen_and_run(Session<M>& session, Body body, bool reads_pee
 
 /// All ranks `send` any payload, post their signature and compare. The exchange doubles as the
 /// opening barrier, so the check costs no round trip.
-template <class M, class Send, class Body>
+template <Exchange kExchange = Exchange::payload, class M, class Send, class Body>
 SYMMEM_INLINE bool run_with_payload(const M& machine, const Call& call, const Remote& remote,
-                                    Send send, Body body, bool reads_peers = false) {
+                                    Send send, Body body) {
   Session<M> session(machine, call, remote.lanes);
   send(session);
   M::Mailbox::post(session);
   session.count_start();
-  return listen_and_run(session, body, reads_peers);
+  return listen_and_run<kExchange>(session, body);
 }
 
 /// `body` runs once all ranks have agreed.
 template <class M, class Body>
 SYMMEM_INLINE bool run_collective(const M& machine, const Call& call, const Remote& remote,
                                   Body body) {
-  return run_with_payload(
+  return run_with_payload<Exchange::barrier>(
       machine, call, remote, [](Session<M>&) {},
-      [&](Session<M>& session) { return session.agreed() && body(session); }, true);
+      [&](Session<M>& session) { return session.agreed() && body(session); });
+}
+
+/// For a protocol that works on the peers' operands in place: `direct` runs if all ranks have
+/// agreed and planned alike, and otherwise `common` does, which calls fall_back().
+template <Exchange kExchange, class M, class Direct, class Common>
+SYMMEM_INLINE bool run_direct(const M& machine, const Call& call, const Remote& remote,
+                              Direct direct, Common common) {
+  return run_with_payload<kExchange>(
+      machine, call, remote, [](Session<M>&) {},
+      [&](Session<M>& session) {
+        if (session.planned_alike()) [[likely]] {
+          return direct(session);
+        }
+        return common(session);
+      });
+}
+
+/// Joins the ranks that follow the CommonPlan. `send` and `receive` are the two halves of its
+/// packet form, of which `receive` runs even if the call has failed, and `staged` is its other.
+template <class M, class Send, class Receive, class Staged>
+SYMMEM_INLINE bool fall_back(Session<M>& session, Send send, Receive receive, Staged staged) {
+  const CommonPlan& plan = session.call.common;
+  const bool agreed = session.agreed();
+  session.machine.note_fallback();
+  if (plan.algorithm == Algorithm::staged) {
+    return agreed && (session.machine.block() >= plan.blocks || staged(session));
+  }
+  if (agreed) send(session);
+  session.heard_agreement = agreed && (M::Mailbox::kFlagsPayloads || session.barrier());
+  return receive(session);
 }
 
 /// Up to `most` of `total` bytes, from `start`; empty past the end.
@@ -61,7 +97,8 @@ SYMMEM_INLINE int peer_at(const Call& call, int step) {
   return peer < call.world_size ? peer : peer - call.world_size;
 }
 
-/// Passes streams of `total` bytes through the staging area, `piece_bytes` per block and round.
+/// Passes streams of `total` bytes through the staging area, `piece_bytes` a round for each of
+/// the CommonPlan's blocks.
 /// `pack(piece, slot)` fills this rank's slots, and `unpack(piece, slot)` reads the peers';
 /// `slot(n)` is the offset in a lane of the n-th.
 ///
@@ -72,7 +109,7 @@ SYMMEM_INLINE bool stream_through_staging(Session<M>& session, std::size_t total
                                           std::size_t piece_bytes, Pack pack, Unpack unpack) {
   const Call& call = session.call;
   const auto block = static_cast<std::size_t>(session.machine.block());
-  const auto blocks = static_cast<std::size_t>(session.machine.blocks());
+  const auto blocks = static_cast<std::size_t>(call.common.blocks);
   std::size_t half = 0;
   for (std::size_t round = 0; round < total; round += blocks * piece_bytes) {
     const Piece piece(round + block * piece_bytes, piece_bytes, total);

@@ -14,6 +14,7 @@ namespace symmem::detail {
 template <class M>
 SYMMEM_INLINE bool fold_arrays(const M& machine, const Call& call, const Remote& remote) {
   const Piece piece(call, static_cast<std::size_t>(machine.block()) * call.piece_bytes);
+  if (device::has_failed(machine, call.watch)) return false;
   if (piece.bytes == 0) return true;
   machine.reduce([&](int index) -> const std::byte* { return remote.inputs[index] + piece.begin; },
                  call.world_size, [&](int) { return call.output + piece.begin; }, 1, piece.bytes,
@@ -69,13 +70,13 @@ SYMMEM_INLINE bool convert_array(const M& machine, const Call& call, const Remot
   return true;
 }
 
-/// Tries the switch when a group forms. Both are multicast: it sums the input, and
+/// Tries the switch when a group forms. It sums the input, and
 /// writes that to all.
 template <class M>
 SYMMEM_INLINE bool multicast_probe(const M& machine, const Call& call, const Remote&) {
   if constexpr (M::kMulticast) {
     machine.fence_alias();
-    machine.multicast_sum(call.type, call.input, call.output, call.bytes, true);
+    machine.multicast_sum(call.type, call.multicast_input, call.multicast_output, call.bytes, true);
     machine.fence_alias();
   }
   return M::kMulticast;

@@ -34,6 +34,7 @@ struct alignas(16) Packet {
 /// of eight bytes at a time.
 struct LLMailbox {
   static constexpr std::uint32_t kWordBytes = sizeof(std::uint64_t);
+  static constexpr bool kFlagsPayloads = true;
 
   /// A half holds every sender's signature, then every sender's payload.
   static constexpr std::size_t half_bytes(int world_size, std::size_t payload_bytes) {
@@ -75,16 +76,20 @@ struct LLMailbox {
 
   /// This thread's share of the comparison. Every block compares for itself, so none waits for
   /// another block of its own grid. A call that may not run listens to nobody.
-  template <class M>
-  static SYMMEM_INLINE bool listen(const Session<M>& session, bool reads_peers) {
+  template <Exchange kExchange, class M>
+  static SYMMEM_INLINE bool listen(Session<M>& session) {
     const M& machine = session.machine;
     const Call& call = session.call;
     if (session.failed_before()) return true;
     SYMMEM_NO_UNROLL
     for (int peer = listener(machine); peer < call.world_size; peer += machine.threads()) {
-      if (peer == call.rank) continue;
+      const auto guess = session.template guess_places<kExchange>(peer);
+      if (peer == call.rank) {
+        session.template keep_places<kExchange>(peer, guess);
+        continue;
+      }
       const Packet* from = signature_of(session, call.lane, peer);
-      std::uint64_t difference = 0;
+      Signature theirs;
       const auto posted = [&] {
         Packet packets[Signature::kWords];
         SYMMEM_UNROLL
@@ -92,20 +97,19 @@ struct LLMailbox {
           packets[word] = machine.load_packet(from + word);
         }
         // Acquire: the peer's buffers, which its earlier work filled, are read after this.
-        packets[0] = reads_peers ? machine.load_packet_acquire(from) : machine.load_packet(from);
+        packets[0] = kExchange != Exchange::payload ? machine.load_packet_acquire(from)
+                                                    : machine.load_packet(from);
         bool has_all = true;
-        difference = 0;
         SYMMEM_UNROLL
         for (int word = 0; word < Signature::kWords; ++word) {
           has_all &= packets[word].has(flag(session));
-          difference |= packets[word].data() ^ session.signature_word(word);
+          theirs.words[word] = packets[word].data();
         }
         return has_all;
       };
       if (!session.wait(peer, posted)) return false;
-      if (difference == 0) continue;
-      session.report_mismatch(peer,
-                              [&](int word) { return machine.load_packet(from + word).data(); });
+      if (session.template accept<kExchange>(peer, theirs, guess)) continue;
+      session.report_mismatch(peer, theirs);
       return false;
     }
     return true;

@@ -16,6 +16,15 @@ enum class Announces : std::uint8_t {
   end_of_reads,  ///< Only the latter.
 };
 
+/// What a protocol needs of the exchange of signatures.
+enum class Exchange : std::uint8_t {
+  payload,      ///< Data comes with them, through the mailbox.
+  barrier,      ///< The peers' scratch is free, and their earlier writes can be read.
+  inputs,       ///< Also where their inputs lie. The signatures' `output` must be equal.
+  operands,     ///< Also where their inputs and outputs lie.
+  same_places,  ///< That their operands lie where this rank's do.
+};
+
 /// One block's part in one collective: the call's epoch, its waits, and its barriers.
 ///
 /// Beyond device::Machine, M provides:
@@ -26,6 +35,8 @@ enum class Announces : std::uint8_t {
 ///   kSplitsRows  whether Call::parts can exceed one, with start_cluster() and sum_over_parts()
 ///   kMulticast   whether it has the multicast_* operations and fence_alias()
 ///   reduce(), copy(), load(), store(), count()     the inner loops
+///   peer_table()  two tables of an address for each rank, which the block's threads share
+///   note_fallback()  tells the host, if it can, that the call took its CommonPlan
 ///   read_once(), share_out(), scan(), sum(), with_float()  what the block's threads do together
 template <device::Machine M>
 class Session {
@@ -43,6 +54,8 @@ class Session {
   const Peers& lanes;
   /// This thread's part of what agreed() says.
   bool heard_agreement = false;
+  /// The same for planned_alike().
+  bool heard_own_plan = true;
 
   /// The call's number on the lane, from 1.
   [[nodiscard]] SYMMEM_INLINE std::uint64_t epoch() const { return start_.epoch; }
@@ -73,14 +86,54 @@ class Session {
     return machine.sync_all(ok && heard_agreement);
   }
 
-  /// Reports that `peer` posted the signature whose words `theirs(index)` gives.
-  template <class Theirs>
-  SYMMEM_INLINE void report_mismatch(int peer, Theirs theirs) const {
-    device::detail::Fault fault{Status::mismatch, call.operation, peer, 0, 0, {}, {}};
-    for (int index = 0; index < Signature::kWords; ++index) {
-      fault.mine.words[index] = signature_word(index);
-      fault.theirs.words[index] = theirs(index);
+  /// The same, and whether all ranks planned as this one did.
+  [[nodiscard]] SYMMEM_INLINE bool planned_alike() const { return agreed(heard_own_plan); }
+
+  /// Where the ranks' operands are mapped, once planned_alike().
+  [[nodiscard]] SYMMEM_INLINE Peers inputs() const { return {machine.peer_table(0), 0}; }
+  [[nodiscard]] SYMMEM_INLINE Peers outputs() const { return {machine.peer_table(1), 0}; }
+
+  /// Where a rank's operands are mapped.
+  struct Places {
+    std::byte* input;
+    std::byte* output;
+  };
+
+  /// As they would be if that rank had placed them as this one. It is loaded before the wait for
+  /// its signature, so that ranks which allocate alike wait for no table afterwards.
+  template <Exchange kExchange>
+  [[nodiscard]] SYMMEM_INLINE Places guess_places(int rank) const {
+    return find_places<kExchange>(rank, call.signature);
+  }
+
+  template <Exchange kExchange>
+  SYMMEM_INLINE void keep_places(int rank, const Places& places) const {
+    if constexpr (kExchange == Exchange::inputs || kExchange == Exchange::operands) {
+      machine.peer_table(0)[rank] = places.input;
     }
+    if constexpr (kExchange == Exchange::operands) machine.peer_table(1)[rank] = places.output;
+  }
+
+  /// Takes a peer's signature in; false if it is that of another call.
+  template <Exchange kExchange>
+  [[nodiscard]] SYMMEM_INLINE bool accept(int peer, const Signature& theirs, Places guess) {
+    const auto difference = [&](int word) { return theirs.words[word] ^ signature_word(word); };
+    if ((difference(0) | difference(1) | difference(2) | difference(3) | difference(4)) != 0) {
+      if ((difference(0) | difference(1) << (64 - kOwnPlanShift) | difference(4)) != 0)
+        return false;
+      const bool has_other_plan = difference(1) != 0 || kExchange == Exchange::same_places ||
+                                  (kExchange == Exchange::inputs && difference(3) != 0);
+      heard_own_plan &= !has_other_plan;
+      if (!has_other_plan) guess = find_places<kExchange>(peer, theirs);
+    }
+    keep_places<kExchange>(peer, guess);
+    return true;
+  }
+
+  SYMMEM_INLINE void report_mismatch(int peer, const Signature& theirs) const {
+    device::detail::Fault fault{Status::mismatch, call.operation, peer, 0, 0,
+                                call.signature,   theirs};
+    fault.mine.words[0] = signature_word(0);
     device::detail::report(machine, call.watch, fault);
   }
 
@@ -170,6 +223,21 @@ class Session {
 
   SYMMEM_INLINE bool settle(device::detail::Outcome outcome) const {
     return device::detail::settle(machine, call.watch, outcome, call.operation);
+  }
+
+  template <Exchange kExchange>
+  [[nodiscard]] SYMMEM_INLINE Places find_places(int rank, const Signature& signature) const {
+    const auto look_up = [&](Location location) {
+      // Relaxed: every rank wrote the entry before any could name the slot.
+      const std::uint64_t segment =
+          machine.load_relaxed(call.segments + ((location >> kSlotShift) * call.world_size + rank));
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      return reinterpret_cast<std::byte*>(segment + location % (Location{1} << kSlotShift));
+    };
+    constexpr bool kHasOutput = kExchange == Exchange::operands;
+    if constexpr (!kHasOutput && kExchange != Exchange::inputs) return {};
+    return {look_up(signature.words[2] + call.input_shift),
+            kHasOutput ? look_up(signature.words[3]) : nullptr};
   }
 
   /// Shares the other ranks out among the block's threads.

@@ -12,10 +12,12 @@ using device::detail::Operation;
 using device::detail::Signature;
 using device::detail::Status;
 
-/// Where an operand lies in the group's symmetric address space: the same number on every rank for
-/// the same element of the same buffer, and never reused for another.
+/// Where an operand lies on its own rank: a slot of the group's table of segments, and an offset in
+/// that rank's segment there. Slot 0 is not used.
 using Location = std::uint64_t;
 inline constexpr Location kOrdinaryMemory = 0;
+inline constexpr int kSlotShift = 48;
+inline constexpr std::size_t kSegmentSlots = std::size_t{1} << (64 - kSlotShift);
 
 /// A Signature's exact values. They are packed, so that no mismatch can slip through and an
 /// error can quote both sides.
@@ -23,28 +25,38 @@ struct SignatureFields {
   Operation operation = {};
   DataType type = {};
   ReduceOp op = {};
+  /// Of the CommonPlan.
   Algorithm algorithm = {};
   int blocks = 1;
   int root = 0;
   /// Calls that this rank has rejected on the lane. Added by the running code, in stream order.
   std::uint32_t rejected = 0;
   std::uint64_t count = 0;
-  Location input = kOrdinaryMemory;
-  Location output = kOrdinaryMemory;
   /// A digest of what only some operations have: rows, strides, lists of tiles.
   std::uint64_t shape = 0;
+
+  // The rest is each rank's own, and differences in it are no error. See Exchange.
+  Algorithm own_algorithm = {};
+  int own_blocks = 0;
+  bool overwrites_input = false;
+  Location input = kOrdinaryMemory;
+  Location output = kOrdinaryMemory;
 };
 
 static_assert(kTypeCount <= 64, "a signature has six bits for the type");
 
 inline constexpr int kRejectedShift = 38;
+/// In word 1, the rank's own plan lies above the count.
+inline constexpr int kOwnPlanShift = 50;
 
 inline Signature pack(const SignatureFields& fields) noexcept {
   const auto at = [](auto value, int shift) { return static_cast<std::uint64_t>(value) << shift; };
   return {{at(fields.operation, 0) | at(fields.type, 6) | at(fields.op, 12) |
                at(fields.algorithm, 16) | at(fields.blocks, 20) | at(fields.root, 30) |
                at(fields.rejected, kRejectedShift),
-           fields.count, fields.input, fields.output, fields.shape}};
+           fields.count | at(fields.own_algorithm, kOwnPlanShift) | at(fields.own_blocks, 54) |
+               at(fields.overwrites_input, 63),
+           fields.input, fields.output, fields.shape}};
 }
 
 inline SignatureFields unpack(const Signature& signature) noexcept {
@@ -58,10 +70,13 @@ inline SignatureFields unpack(const Signature& signature) noexcept {
           .blocks = static_cast<int>(bits(20, 30)),
           .root = static_cast<int>(bits(30, kRejectedShift)),
           .rejected = static_cast<std::uint32_t>(bits(kRejectedShift, 64)),
-          .count = signature.words[1],
+          .count = signature.words[1] % (std::uint64_t{1} << kOwnPlanShift),
+          .shape = signature.words[4],
+          .own_algorithm = static_cast<Algorithm>(signature.words[1] >> kOwnPlanShift & 0xF),
+          .own_blocks = static_cast<int>(signature.words[1] >> 54 & 0x1FF),
+          .overwrites_input = signature.words[1] >> 63 != 0,
           .input = signature.words[2],
-          .output = signature.words[3],
-          .shape = signature.words[4]};
+          .output = signature.words[3]};
 }
 
 }  // namespace symmem::detail

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <chrono>
 #include <exception>
+#include <list>
+#include <system_error>
 #include <thread>
 
 namespace symmem::detail {
@@ -71,23 +73,64 @@ void QueuedWork::wait() {
   for (const SharedEvent& event : pending()) event->wait();
 }
 
-void QueuedWork::release_after(std::shared_ptr<const void> resource) noexcept {
-  // If no thread can be had, the resource leaks: a kernel may still be using it.
-  auto* kept = new (std::nothrow) std::shared_ptr<const void>(std::move(resource));
-  try {
-    std::vector<SharedEvent> events = pending();
-    if (events.empty()) {
-      delete kept;
-      return;
-    }
-    std::thread([kept, events = std::move(events)] {
-      while (!std::ranges::all_of(events, is_reached)) {
-        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+struct QueuedWork::Garbage {
+  struct Item {
+    std::shared_ptr<const void> resource;
+    std::vector<SharedEvent> events;
+  };
+
+  /// False once the thread has ended.
+  bool add(Item& item) {
+    const std::scoped_lock lock(mutex);
+    if (is_open) items.push_back(std::move(item));
+    return is_open;
+  }
+
+  void drop_all() {
+    std::list<Item> waiting;
+    for (;; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+      {
+        const std::scoped_lock lock(mutex);
+        waiting.splice(waiting.end(), items);
+        is_open = !waiting.empty();
+        if (!is_open) return;
       }
-      delete kept;
-    }).detach();
-  } catch (const std::exception&) {
-    return;
+      waiting.remove_if(
+          [](const Item& item) { return std::ranges::all_of(item.events, is_reached); });
+    }
+  }
+
+  std::mutex mutex;
+  std::list<Item> items;
+  bool is_open = true;
+};
+
+void QueuedWork::release_after(std::shared_ptr<const void> resource) noexcept {
+  std::vector<SharedEvent> events = pending();
+  if (!events.empty()) collect_later(std::move(resource), std::move(events));
+}
+
+void QueuedWork::release_later(std::shared_ptr<const void> resource) noexcept {
+  collect_later(std::move(resource), pending());
+}
+
+void QueuedWork::collect_later(std::shared_ptr<const void> resource,
+                               std::vector<SharedEvent> events) noexcept {
+  Garbage::Item item{std::move(resource), std::move(events)};
+  std::unique_lock lock(mutex_);
+  if (const auto running = garbage_.lock(); running && running->add(item)) return;
+  const auto garbage = std::make_shared<Garbage>();
+  garbage->add(item);
+  garbage_ = garbage;
+  // The resource may own this object, which can be gone once the thread runs.
+  lock.unlock();
+  try {
+    std::thread([garbage] { garbage->drop_all(); }).detach();
+  } catch (const std::system_error&) {
+    // It leaks, since a kernel may still be using it.
+    const std::scoped_lock closing(garbage->mutex);
+    garbage->is_open = false;
+    garbage->items.push_back({garbage, {}});
   }
 }
 

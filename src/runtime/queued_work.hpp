@@ -32,8 +32,10 @@ class QueuedWork {
   [[nodiscard]] bool is_idle();
   /// Blocks until all marks have been reached.
   void wait();
-  /// Drops `resource` once all marks have been reached: now, or else on a thread of its own.
+  /// Drops `resource` once all marks have been reached: now, or else as release_later() does.
   void release_after(std::shared_ptr<const void> resource) noexcept;
+  /// The same, but always on another thread.
+  void release_later(std::shared_ptr<const void> resource) noexcept;
 
  private:
   using SharedEvent = std::shared_ptr<Event>;
@@ -49,6 +51,10 @@ class QueuedWork {
     Mark captured;
   };
 
+  struct Garbage;
+
+  void collect_later(std::shared_ptr<const void> resource,
+                     std::vector<SharedEvent> events) noexcept;
   void record(Key key, Stream stream);
   std::vector<SharedEvent> pending();
   void forget_finished();
@@ -57,6 +63,8 @@ class QueuedWork {
   /// Never held while enqueueing, which blocks when a stream is full.
   std::mutex mutex_;
   std::map<Key, Sequence> sequences_;
+  /// Owned by the thread that drops it, for as long as there is any.
+  std::weak_ptr<Garbage> garbage_;
 };
 
 }  // namespace symmem::detail

@@ -14,7 +14,7 @@ endif()
 
 set(for_the_headers "WindowBase|check_tile|reinterpret|slice")
 # See src/api/bindings.hpp and src/network/engine.hpp.
-set(for_python "WeakGroup|barrier_over|count_rejected_call|rendezvous_implicitly"
+set(for_python "WeakGroup|barrier_over|count_rejected_call"
                "(add_to|find_in)_allocator|set_allocator_pool|Batch|Engine|EngineSource")
 list(JOIN for_python | for_python)
 set(for_the_command "Runtime::of|describe_gpu|GroupAccess|simd::select_level"

@@ -15,10 +15,14 @@ inline constexpr std::size_t kRankBytes = detail::kMiB;
 /// Offsets in a rank's memory.
 inline constexpr std::size_t kFaultFlagsAt = 0;
 inline constexpr std::size_t kHealthAt = 128;
+/// For each block, its two tables of addresses.
+inline constexpr std::size_t kPeerTablesAt = 512;
 inline constexpr std::size_t kPadsAt = detail::kKiB;
 inline constexpr std::size_t kWindowAt = 2 * detail::kKiB;
 inline constexpr std::size_t kOperandsAt = 16 * detail::kKiB;
 inline constexpr std::size_t kLaneAt = 128 * detail::kKiB;
+/// The table of segments, in whose two slots each rank has all its memory.
+inline constexpr std::size_t kSegmentsAt = kRankBytes - detail::kKiB;
 
 alignas(128) inline std::byte arena[(kMostRanks + 1) * kRankBytes];
 

@@ -146,7 +146,9 @@ void check_failure(const Rank& rank) {
       memory.unchecked(&health.expired_signal.fault.status) == device::detail::Status::ok) {
     scheduler.fail("rank %d failed without a report", own);
   }
-  for (int block = 0; block < rank.launch->blocks && !sends_packets(*rank.launch); ++block) {
+  const bool may_use_packets =
+      rank.launch->call.common.algorithm == Algorithm::packet && rank.launch->call.bytes != 0;
+  for (int block = 0; block < rank.launch->blocks && !may_use_packets; ++block) {
     const Threads all = threads_from(caller_of(own) + block * job.shape.threads, job.shape.threads);
     if ((rank.refused & all) != 0 && (rank.refused & all) != all) {
       scheduler.fail("the threads of rank %d's block %d disagree on whether it failed", own, block);
@@ -310,7 +312,8 @@ std::optional<std::string> run_schedule(std::uint64_t seed, Tally& tally) {
   scheduler.reset(random.next(), shape.ranks, 1 + grid_threads(shape));
   memory.reset(shape.on_gpu, random.pick({0, 20, 50, 80}));
   ThreadMachine::reset();
-  if (random.one_in(3)) {
+  // Where a barrier's flag wraps, it is giving up that can go wrong.
+  if (random.one_in(3) || shape.finished_calls >> 47 != 0) {
     job.ranks[random.below(shape.ranks)].timeout_odds = random.pick({2, 4, 8});
   } else if (random.one_in(8)) {
     for (Rank& rank : job.ranks) rank.timeout_odds = 16;
@@ -321,6 +324,10 @@ std::optional<std::string> run_schedule(std::uint64_t seed, Tally& tally) {
   // Prompt news of a failure stops the very stragglers that are worth watching.
   const bool has_slow_news = random.one_in(2);
   for (int rank = 0; rank < shape.ranks; ++rank) {
+    for (int entry = 0; entry < 3 * shape.ranks; ++entry) {
+      memory.unchecked(address<std::uint64_t>(rank, kSegmentsAt) + entry) =
+          reinterpret_cast<std::uintptr_t>(address(entry % shape.ranks, 0));
+    }
     if (shape.finished_calls != 0) age_lane(shape, rank);
     scheduler.spawn(monitor_of(rank), run_monitor);
     if (has_slow_news) scheduler.put_last(monitor_of(rank));

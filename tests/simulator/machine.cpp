@@ -168,6 +168,11 @@ const ThreadMachine::Gift* ThreadMachine::exchange(Gift gift, int parts, bool or
   return place.gifts[round].data();
 }
 
+std::byte** ThreadMachine::peer_table(int which) const {
+  static_assert(kHealthAt + sizeof(device::detail::Health) <= kPeerTablesAt);
+  return address<std::byte*>(own_rank(), kPeerTablesAt) + (2 * block() + which) * kMostRanks;
+}
+
 bool ThreadMachine::sync_all(bool vote) const {
   const Gift* votes = exchange({vote ? 1 : 0}, 1, true);
   return std::all_of(votes, votes + threads(), [](const Gift& given) { return given[0] != 0; });

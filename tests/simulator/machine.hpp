@@ -165,6 +165,9 @@ class ThreadMachine {
   [[nodiscard]] float sum(float value) const { return sum_over_parts(value, 1); }
   void start_cluster() const {}
   [[nodiscard]] float sum_over_parts(float value, int parts) const;
+  [[nodiscard]] std::byte** peer_table(int which) const;
+  void note_fallback() const {}
+
   template <class Read>
   auto read_once(Read read_value) const {
     decltype(read_value()) value{};

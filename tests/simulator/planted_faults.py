@@ -128,6 +128,10 @@ MISTAKES = (
         "finished >> kCallShift < start_.epoch",
     ),
     ("session.hpp", "withdraw with a flag that a wrap can give", "~flag_value(phase_)", "0"),
+    ("session.hpp", "work in place though plans differ", "agreed(heard_own_plan)", "agreed()"),
+    ("session.hpp", "take a peer's offsets for one's own", "find_places<kExchange>(peer, theirs)", "guess"),
+    ("session.hpp", "use the switch on unequal offsets", "kExchange == Exchange::same_places", "false"),
+    ("collective.hpp", "stage on blocks that the peers lack", "session.machine.block() >= plan.blocks", "false"),
     ("session.hpp", "write before all agree", "ok && heard_agreement", "ok"),
     ("session.hpp", "miss a peer that is ahead", "seen == flag_value(phase_ + 1)", "false"),
     (

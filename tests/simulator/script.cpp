@@ -41,6 +41,8 @@ Writer::Writer(const Shape& shape, Random& random)
 
 Step Writer::any_step() {
   first_buffer_ = random_.below(2);
+  is_uneven_ = random_.one_in(3);
+  is_mixed_ = random_.one_in(4);
   options_.max_blocks = random_.below(shape_.most_blocks + 1);
   // Both parts of a barrier's flag can wrap at once.
   if (shape_.finished_calls >> 32 != 0 && random_.one_in(2)) return gather_late();
@@ -88,8 +90,8 @@ Step Writer::multicast_probe() {
     launch(step, rank, meeting);
     detail::Call& call =
         launch(step, rank, {Algorithm::multicast, &protocols::multicast_probe}, 0, 0, kBytes).call;
-    call.input = address(kMulticastRank, input);
-    call.output = address(kMulticastRank, own);
+    call.multicast_input = address(kMulticastRank, input);
+    call.multicast_output = address(kMulticastRank, own);
     launch(step, rank, meeting);
     step.turns[rank].operands = {contents(address(rank, input), inputs[rank])};
     step.turns[rank].results = {contents(address(rank, own), sum(inputs))};
@@ -113,10 +115,11 @@ Step Writer::mismatch() {
 /// How many elements to give: few enough for the mailbox, whole vectors for the switch, and
 /// otherwise often enough to fill `lines` more than twice.
 std::size_t Writer::count_for(Algorithm algorithm, int lines) {
-  if (algorithm == Algorithm::packet) return random_.below(random_.pick({5, 17}));
   const int count =
-      random_.below(random_.pick({8, kLineFloats * lines, kLineFloats * lines * 5 / 2}));
-  return algorithm == Algorithm::multicast ? count / 4 * 4 : count;
+      algorithm == Algorithm::packet
+          ? random_.below(random_.pick({5, 17}))
+          : random_.below(random_.pick({8, kLineFloats * lines, kLineFloats * lines * 5 / 2}));
+  return options_.algorithm == Algorithm::multicast ? count / 4 * 4 : count;
 }
 
 Values Writer::values(std::size_t count) {
@@ -149,6 +152,21 @@ Algorithm Writer::algorithm(std::initializer_list<Algorithm> choices, bool has_m
   return options_.algorithm = uses_switch ? Algorithm::multicast : random_.pick(choices);
 }
 
+Algorithm Writer::choose_common() {
+  const Algorithm chosen = options_.algorithm;
+  const bool is_direct = chosen != Algorithm::packet && chosen != Algorithm::staged;
+  common_ = !is_direct ? chosen : random_.one_in(4) ? Algorithm::packet : Algorithm::staged;
+  geometry_.thresholds.packet_otherwise = common_ == Algorithm::packet ? detail::kAlways : 0;
+  return common_;
+}
+
+Algorithm Writer::own_algorithm(Algorithm chosen, std::size_t count) {
+  // Nothing at all fits any threshold, and so falls back on packets.
+  const bool may_differ = is_mixed_ && count != 0;
+  return options_.algorithm =
+             may_differ ? random_.pick({chosen, common_, Algorithm::one_shot}) : chosen;
+}
+
 detail::Geometry Writer::scaled(std::size_t staged_lines) const {
   detail::Geometry geometry = geometry_;
   geometry.layout.payload_bytes *= kScale;
@@ -157,7 +175,11 @@ detail::Geometry Writer::scaled(std::size_t staged_lines) const {
 }
 
 Plan Writer::unscaled(Plan plan) {
-  plan.piece_bytes = detail::round_up(detail::divide_up(plan.piece_bytes, kScale), kLinePair);
+  const auto unscale = [](std::size_t& bytes) {
+    bytes = detail::round_up(detail::divide_up(bytes, kScale), kLinePair);
+  };
+  unscale(plan.piece_bytes);
+  if (plan.fallback) unscale(plan.fallback->piece_bytes);
   return plan;
 }
 
@@ -165,12 +187,20 @@ std::size_t Writer::buffer(int number) const {
   return kOperandsAt + (number ^ first_buffer_) * ((kLaneAt - kOperandsAt) / kBuffers);
 }
 
+std::size_t Writer::buffer(int number, int rank) const {
+  return buffer(number) + (is_uneven_ ? rank / 2 * kLinePair : 0);
+}
+
+detail::Location Writer::location(int rank, std::size_t offset) const {
+  return (detail::Location{is_uneven_ && rank == 1 ? 2U : 1U} << detail::kSlotShift) + offset;
+}
+
 std::size_t Writer::fresh_window(std::size_t bytes) {
   return std::exchange(window_end_, window_end_ + detail::round_up(bytes, kLinePair));
 }
 
 Launch& Writer::launch(Step& step, int rank, const Plan& plan, std::size_t input,
-                       std::size_t output, std::size_t bytes) {
+                       std::size_t output, std::size_t bytes, detail::SignatureFields own) {
   Launch& added = step.turns[rank].launches.emplace_back();
   added.kernel = Kernel::protocol;
   added.blocks = plan.blocks;
@@ -181,21 +211,22 @@ Launch& Writer::launch(Step& step, int rank, const Plan& plan, std::size_t input
   call.input = added.inputs[rank];
   call.output = added.outputs[rank];
   call.bytes = bytes;
-  call.piece_bytes = plan.piece_bytes;
+  detail::follow(plan, call);
+  call.segments = address<std::uint64_t>(rank, kSegmentsAt);
   if (plan.algorithm == Algorithm::multicast)
     call.multicast_lane = address(kMulticastRank, kLaneAt);
   call.rank = rank;
   call.world_size = ranks_;
-  call.parts = plan.parts;
   added.protocol = plan.protocol;
   call.operation = detail::Operation::all_reduce;
-  call.algorithm = plan.algorithm;
   call.layout = geometry_.layout;
   call.watch = {address<device::detail::Health>(rank, kHealthAt),
                 address<device::detail::FaultFlags>(rank, kFaultFlagsAt), kTimeoutNs, 0,
                 shape_.on_gpu};
-  call.signature = detail::pack(
-      {.algorithm = plan.algorithm, .blocks = plan.blocks, .count = bytes, .shape = variant_});
+  own.count = bytes;
+  own.shape = variant_;
+  own.input = location(rank, input);
+  call.signature = detail::sign(own, plan);
   return added;
 }
 

@@ -62,6 +62,10 @@ class Writer {
   std::vector<Values> values_by_rank(std::size_t count);
   static Values sum(const std::vector<Values>& by_rank);
   Algorithm algorithm(std::initializer_list<Algorithm> choices, bool has_multicast_form);
+  /// After algorithm(): the one that a direct plan falls back on.
+  Algorithm choose_common();
+  /// Sets the options for a rank. In a mixed step it may be one that plans otherwise.
+  Algorithm own_algorithm(Algorithm chosen, std::size_t count);
   detail::Plan plan_moves(bool symmetric_input);
 
   /// A scaled geometry whose staging area holds so many lines for each block.
@@ -70,11 +74,14 @@ class Writer {
 
   /// The offset of one of a rank's operands. Steps take them in different orders.
   [[nodiscard]] std::size_t buffer(int number) const;
+  /// The same for one that need not lie at one offset on all ranks.
+  [[nodiscard]] std::size_t buffer(int number, int rank) const;
+  [[nodiscard]] detail::Location location(int rank, std::size_t offset) const;
   /// The offset of a part of the window that no other step uses.
   std::size_t fresh_window(std::size_t bytes);
-  /// Adds a launch to the rank's turn, with its operands at those offsets on all ranks.
+  /// Adds a launch to the rank's turn, with its operands at those offsets.
   Launch& launch(Step& step, int rank, const detail::Plan& plan, std::size_t input = 0,
-                 std::size_t output = 0, std::size_t bytes = 0);
+                 std::size_t output = 0, std::size_t bytes = 0, detail::SignatureFields own = {});
 
   const Shape& shape_;
   Random& random_;
@@ -82,6 +89,10 @@ class Writer {
   detail::Geometry geometry_;
   Options options_;
   int first_buffer_ = 0;
+  /// Whether ranks differ in their offsets, and in their plans.
+  bool is_uneven_ = false;
+  bool is_mixed_ = false;
+  Algorithm common_ = Algorithm::staged;
   std::size_t window_end_ = kWindowAt;
   /// Tells the two sides of a mismatch apart.
   std::uint64_t variant_ = 0;

@@ -105,7 +105,7 @@ def _dispatch(
     capacity: int | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Gives the rows by expert, their table, and the positions that moe_combine needs."""
-    call = Collective(group_name, tokens, rendezvous=False)
+    call = Collective(group_name, tokens)
     call.require(
         tokens.dim() == expert_ids.dim() == 2 and min(experts, max_tokens, major_align) > 0,
         "use tokens of [count, hidden], expert_ids of [count, top_k], and positive sizes",
@@ -139,7 +139,7 @@ def _combine(
     major_align: int = 1,
 ) -> Tensor:
     """Each token gets the sum of its experts' results times its weights."""
-    call = Collective(group_name, results, rendezvous=False)
+    call = Collective(group_name, results)
     call.require(
         results.dim() == weights.dim() == table.dim() == 2 and min(max_tokens, major_align) > 0,
         "use results of [rows, hidden], weights of [count, top_k], and what moe_dispatch gave",

@@ -113,16 +113,12 @@ def eager_operation(*schemas: str, fake: Kernel | None = None) -> Callable[[K], 
 class Collective:
     """The start of a collective kernel: its group, and the checks of its arguments."""
 
-    def __init__(self, group_name: str, *tensors: torch.Tensor, rendezvous: bool = True) -> None:
-        """The tensors have their rendezvous now if they can, so that the call needs no copies."""
+    def __init__(self, group_name: str, *tensors: torch.Tensor) -> None:
         self.session = session_of(group_name)
         self.device = tensors[0].device
         self.group = self.session.group(self.device)
         self.stream = _devices.current_stream(self.device)
         self.checks = functools.partial(counting_rejections, self.group, self.device)
-        for tensor in tensors if rendezvous else ():
-            address = tensor.untyped_storage().data_ptr()  # An empty view has none of its own.
-            _core._rendezvous_implicitly(self.group, address, stream=self.stream)
 
     def require(self, condition: bool, problem: str) -> None:
         if not condition:

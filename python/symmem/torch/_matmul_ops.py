@@ -103,7 +103,7 @@ def _gather_outputs(
 def _gather_and_multiply(
     shard: Tensor, scale: Tensor | None, weights: list[_Weight], dim: int, group_name: str
 ) -> tuple[Tensor, list[Tensor]]:
-    call = Collective(group_name, shard, rendezvous=False)
+    call = Collective(group_name, shard)
     ranks = call.group.size
     with call.checks():
         whole, products = _gather_outputs(shard, weights, dim, ranks)
@@ -166,7 +166,7 @@ def _scatter_shape(a: Tensor, weight: _Weight, reduce_op: str, dim: int, ranks: 
 def _multiply_and_scatter(
     a: Tensor, scale: Tensor | None, weight: _Weight, reduce_op: str, dim: int, group_name: str
 ) -> Tensor:
-    call = Collective(group_name, a, rendezvous=False)
+    call = Collective(group_name, a)
     ranks = call.group.size
     with call.checks():
         shape = _scatter_shape(a, weight, reduce_op, dim, ranks)

@@ -72,7 +72,8 @@ class CudaMapper final : public Mapper {
 
  private:
   [[nodiscard]] Message offer(const std::shared_ptr<Segment>& segment) const {
-    if (shares_addresses_) return {.object = segment};
+    if (!segment) return {};
+    if (shares_addresses_) return {.bytes = encode(segment->size()), .object = segment};
     Message message = static_cast<cu::MappedMemory&>(*segment).physical().offer(handle_type_);
     message.bytes += encode(segment->size());
     return message;

@@ -101,7 +101,7 @@ MulticastMaker::MulticastMaker(Step& step, const Gpu& gpu, int rank, int handle_
 void MulticastMaker::add_to(Mapping& mapping, Step& step,
                             const std::shared_ptr<Segment>& segment) const {
   mapping.multicast_reason =
-      obstacle_.empty() ? why_no_multicast(step, segment->size()) : obstacle_;
+      obstacle_.empty() ? why_no_multicast(step, segment ? segment->size() : 0) : obstacle_;
   if (!mapping.multicast_reason.empty()) return;
   const ContextScope scope(gpu_);
   std::optional<Physical> object;
@@ -126,7 +126,7 @@ void MulticastMaker::add_to(Mapping& mapping, Step& step,
     return;
   }
   mapping.multicast = bound->data();
-  mapping.owners.insert(mapping.owners.begin(), std::move(bound));
+  mapping.multicast_owner = std::move(bound);
 }
 
 }  // namespace symmem::detail::cu

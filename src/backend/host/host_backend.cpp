@@ -107,7 +107,9 @@ class HostMapper final : public Mapper {
 
   [[nodiscard]] std::shared_ptr<const Mapping> map(
       Step& step, const std::shared_ptr<Segment>& segment) override {
-    const Message own{encode(segment->size()), static_cast<HostSegment&>(*segment).file(), segment};
+    Message own;
+    if (segment)
+      own = {encode(segment->size()), static_cast<HostSegment&>(*segment).file(), segment};
     auto mapping = map_offers(step.gather(own), rank_, segment,
                               [](const Message& offer) -> std::shared_ptr<Segment> {
                                 // Threads share one mapping, which lets ThreadSanitizer see their

@@ -102,9 +102,15 @@ class NcclMapper final : public Mapper, public Registry {
   [[nodiscard]] std::shared_ptr<const Mapping> map(
       Step& step, const std::shared_ptr<Segment>& segment) override {
     const Communicator::Window window = communicator_->register_window(step, segment);
-    auto mapping = std::make_shared<Mapping>(driver_mapper_ ? *driver_mapper_->map(step, segment)
-                                                            : Mapping{.owners = {segment}});
-    mapping->owners.push_back(window.use);
+    auto mapping =
+        std::make_shared<Mapping>(driver_mapper_ ? *driver_mapper_->map(step, segment) : Mapping{});
+    mapping->owners.resize(size_);
+    if (!driver_mapper_) mapping->owners[rank_] = segment;
+    // Every rank's address lasts as long as the window.
+    for (std::shared_ptr<const void>& owner : mapping->owners) {
+      owner = std::make_shared<std::pair<Communicator::Use, std::shared_ptr<const void>>>(
+          window.use, std::move(owner));
+    }
     if (driver_mapper_) return mapping;
 
     together(step, [&] {

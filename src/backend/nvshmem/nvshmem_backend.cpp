@@ -60,13 +60,18 @@ class NvshmemMapper final : public Mapper {
 
   [[nodiscard]] std::shared_ptr<const Mapping> map(
       Step& step, const std::shared_ptr<Segment>& segment) override {
-    const std::size_t own = segment->data() - arena_.base();
+    constexpr std::size_t kNone = ~std::size_t{0};
+    const std::size_t own = segment ? segment->data() - arena_.base() : kNone;
     const std::vector<std::size_t> offsets = gather_values(step, own);
-    auto mapping = std::make_shared<Mapping>(Mapping{.owners = {segment}});
+    auto mapping = std::make_shared<Mapping>();
     for (int rank = 0; rank < std::ssize(offsets); ++rank) {
-      mapping->peers.push_back(rank == rank_ ? segment->data() : bases_[rank] + offsets[rank]);
+      const bool is_given = offsets[rank] != kNone;
+      std::byte* base = rank == rank_ ? arena_.base() : bases_[rank];
+      mapping->peers.push_back(is_given ? base + offsets[rank] : nullptr);
       // No rank leaves the step, and frees its segment, before all have done this.
-      if (rank != rank_) mapping->owners.push_back(arena_.hold(bases_[rank], offsets[rank]));
+      mapping->owners.push_back(rank == rank_ ? segment
+                                : is_given    ? arena_.hold(base, offsets[rank])
+                                              : nullptr);
     }
     if (!multicast_obstacle_.empty()) {
       mapping->multicast_reason = multicast_obstacle_;

@@ -56,7 +56,7 @@ struct ControlPage::Slot {
 ControlPage::ControlPage(int size, int flags, int file) : size_(size) {
   const std::size_t bytes = size * sizeof(Slot);
   void* memory = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, file, 0);
-  if (memory == MAP_FAILED) fail_with_errno("map the group's status control");
+  if (memory == MAP_FAILED) fail_with_errno("map the group's control page");
   slots_.reset(static_cast<Slot*>(memory), [bytes](Slot* slots) { ::munmap(slots, bytes); });
 }
 
@@ -66,13 +66,13 @@ ControlPage ControlPage::in_memory(int size) {
 
 UniqueFd ControlPage::create_file(int size) {
   UniqueFd file(::memfd_create("symmem-control", MFD_CLOEXEC));
-  if (!file) fail_with_errno("create the group's status control");
+  if (!file) fail_with_errno("create the group's control page");
   // Reserved now, so that no later write can raise SIGBUS.
   int status = EINTR;
   while (status == EINTR) {
     status = ::posix_fallocate(file.get(), 0, static_cast<off_t>(size * sizeof(Slot)));
   }
-  if (status != 0) fail_with_errno("reserve the group's status control", status);
+  if (status != 0) fail_with_errno("reserve the group's control page", status);
   return file;
 }
 

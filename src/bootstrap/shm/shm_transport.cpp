@@ -46,14 +46,14 @@ void ShmTransport::send(int peer, const Frame& frame) {
 
 void ShmTransport::progress(std::chrono::milliseconds patience) {
   // Before looking: whatever comes later changes the count, and so prevents or ends the sleep.
-  const std::uint32_t arrivals = own_.arrivals;
-  const bool has_news = deliver();
+  const std::uint32_t arrivals = arrivals_seen_ = own_.arrivals;
+  const bool has_delivered = deliver();
   if (needs_sockets()) {
-    sockets_.progress(has_news ? std::chrono::milliseconds::zero() : patience);
+    sockets_.progress(has_delivered ? std::chrono::milliseconds::zero() : patience);
     deliver();
     return;
   }
-  if (has_news || patience.count() == 0) return;
+  if (has_delivered || patience.count() == 0) return;
 
   std::uint32_t awaited = 0;
   for (int peer = 0; peer < control_.size(); ++peer) {
@@ -74,11 +74,11 @@ bool ShmTransport::needs_sockets() const {
 }
 
 bool ShmTransport::deliver() {
-  bool has_news = false;
+  bool has_delivered = false;
   for (int peer = 0; peer < control_.size(); ++peer) {
     Queue& queue = own_.queues[peer];
     std::deque<Frame>& from_socket = sockets_.inbox(peer);
-    for (;; has_news = true) {
+    for (;; has_delivered = true) {
       // A entry that precedes a frame in `from_socket` was written before that was sent.
       const ShortFrame& entry = queue.frames[queue.read % queue.frames.size()];
       if (queue.read < queue.written && entry.socket_frames <= socket_frames_[peer]) {
@@ -93,7 +93,7 @@ bool ShmTransport::deliver() {
       }
     }
   }
-  return has_news;
+  return has_delivered;
 }
 
 }  // namespace symmem::detail

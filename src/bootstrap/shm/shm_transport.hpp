@@ -50,6 +50,9 @@ class ShmTransport final : public Transport {
   void send(int peer, const Frame& frame) override;
   /// Once it waits, it returns early only when no peer's inbox is empty.
   void progress(std::chrono::milliseconds patience) override;
+  [[nodiscard]] bool has_news() const override {
+    return own_.arrivals != arrivals_seen_ || needs_sockets();
+  }
   [[nodiscard]] bool is_flushed(int peer) const override { return sockets_.is_flushed(peer); }
   [[nodiscard]] int hangup_descriptor(int peer) const override {
     return sockets_.hangup_descriptor(peer);
@@ -65,6 +68,7 @@ class ShmTransport final : public Transport {
   const ControlPage& control_;
   int rank_;
   Page& own_;
+  std::uint32_t arrivals_seen_ = 0;
   /// By sender, how many of the sockets' frames have been delivered.
   std::vector<std::uint64_t> socket_frames_;
 };

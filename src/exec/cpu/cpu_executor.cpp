@@ -52,11 +52,13 @@ class CpuExecutor final : public Executor {
     streaming_above_ = last_level_cache_bytes() / (2 * everyones.size());
   }
 
-  bool run(const Protocol& protocol, const Call& call, const Remote& remote, int, Stream) override {
+  std::optional<Algorithm> run(const Protocol& protocol, const Call& call, const Remote& remote,
+                               int, Stream) override {
     const simd::Stores cold_stores =
         call.bytes > streaming_above_ ? simd::Stores::streaming : simd::Stores::cached;
     const CpuMachine machine(kernels_, call, cold_stores);
-    return protocol.run_on_cpu(machine, call, remote);
+    if (!protocol.run_on_cpu(machine, call, remote)) return std::nullopt;
+    return machine.has_fallen_back() ? call.common.algorithm : call.algorithm;
   }
 
   bool run(const PadCall& call, Stream) override {

@@ -41,6 +41,7 @@ class CpuMachine : public CpuWaiter {
   static constexpr bool kMulticast = false;
 
   /// `cold_stores` are for data that is not read again soon.
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): a call fills the tables that it uses.
   CpuMachine(const simd::Kernels& kernels, const Call& call, simd::Stores cold_stores) noexcept
       : CpuWaiter(call.watch),
         kernels_(kernels),
@@ -49,6 +50,9 @@ class CpuMachine : public CpuWaiter {
         cold_stores_(cold_stores) {}
 
   [[nodiscard]] int workers() const { return 1; }
+  [[nodiscard]] std::byte** peer_table(int which) const { return peer_tables_[which].data(); }
+  void note_fallback() const { has_fallen_back_ = true; }
+  [[nodiscard]] bool has_fallen_back() const { return has_fallen_back_; }
 
   template <class Source, class Destination>
   void reduce(Source source, int sources, Destination destination, int destinations,
@@ -137,6 +141,8 @@ class CpuMachine : public CpuWaiter {
   DataType type_;
   ReduceOp op_;
   simd::Stores cold_stores_;
+  mutable bool has_fallen_back_ = false;
+  mutable std::array<std::array<std::byte*, kMaxRanks>, 2> peer_tables_;
 };
 
 }  // namespace symmem::detail

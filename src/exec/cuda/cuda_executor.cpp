@@ -58,8 +58,8 @@ class CudaExecutor final : public Executor {
     }
   }
 
-  bool run(const Protocol& protocol, const Call& call, const Remote& remote, int blocks,
-           Stream stream) override {
+  std::optional<Algorithm> run(const Protocol& protocol, const Call& call, const Remote& remote,
+                               int blocks, Stream stream) override {
     KernelArguments arguments{call, {}, {}, {}};
     // The kernels know only scalars.
     arguments.call.type = scalar_type(call.type);
@@ -75,7 +75,7 @@ class CudaExecutor final : public Executor {
     if (call.parts > 1) kernel.threads = kernel.threads / call.parts + kListenerThreads;
     kernel.blocks_per_cluster = call.parts;
     launch({call.lane, 0}, kernel, blocks, stream, arguments);
-    return true;
+    return call.algorithm;
   }
 
   /// Barriers on one channel are ordered. Signals and waits must not be: a wait may be enqueued

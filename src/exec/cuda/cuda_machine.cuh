@@ -28,6 +28,14 @@ struct CudaMachine : MulticastAccesses {
   SYMMEM_INLINE int threads() const { return kSplitsRows ? ThisBlock::threads() : kThreads; }
   SYMMEM_INLINE int workers() const { return threads() & ~kListenerThreads; }
 
+  __device__ __forceinline__ std::byte** peer_table(int which) const {
+    __shared__ std::byte* tables[2][kMaxRanks];
+    return tables[which];
+  }
+
+  /// The host has returned long since.
+  __device__ __forceinline__ void note_fallback() const {}
+
   template <class... Arguments>
   __device__ __forceinline__ void reduce(Arguments... arguments) const {
     ThreadGroup<Reducer>{reducer, threadIdx.x, kThreads}.reduce(arguments...);

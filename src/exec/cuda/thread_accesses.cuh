@@ -40,6 +40,8 @@ struct ThreadAccesses : device::ThisBlock {
   /// touched; the rest read as zero.
   template <int kCount, bool kKnownWhole = false>
   __device__ __forceinline__ Words<kCount> load(const std::byte* from, std::size_t left) const {
+    // An address from a table in shared memory would otherwise take the slower, generic load.
+    __builtin_assume(__isGlobal(from));
     Words<kCount> words{};
     if (__builtin_expect(is_whole<kCount, kKnownWhole>(from, left), true)) {
       if constexpr (kCount == 1) words.values[0] = *reinterpret_cast<const std::uint64_t*>(from);

@@ -75,6 +75,39 @@ Error with_last_calls(const GroupState& group, const Error& error) {
           error.rank()};
 }
 
+std::optional<Error> CrossedCalls::find(const GroupState& group, std::string_view step) {
+  const auto record = [&](int rank, int lane) -> const FlightRecord& {
+    return FlightRecord::of(*group.team, rank, lane);
+  };
+  const auto is_set_up_threads = [&](int rank, int lane) {
+    const std::uint64_t thread = record(rank, lane).thread();
+    return thread == 0 || thread == record(rank, 0).set_up_thread();
+  };
+  for (int lane = 0; lane < group.lanes->count(); ++lane) {
+    for (int peer = 0; peer < group.size && is_set_up_threads(group.rank, lane); ++peer) {
+      if (record(peer, lane).collectives() <= record(group.rank, lane).collectives() ||
+          !is_set_up_threads(peer, lane)) {
+        continue;
+      }
+      if (!patience_) patience_.emplace(kPatience);
+      if (!patience_->has_passed()) return std::nullopt;
+      patience_.reset();
+      // On a GPU the call may not be running yet, or may only have been captured.
+      const auto begun = [&](int rank) {
+        return count_begun(group, Operation::barrier, rank, lane);
+      };
+      if (begun(peer) <= begun(group.rank)) return std::nullopt;
+      return group.topology.restate({ErrorCode::mismatch,
+                                     concat("rank ", group.rank, " is in ", step, ", but rank ",
+                                            peer, " is in ", record(peer, lane).describe(),
+                                            "; all ranks must make the same calls in one order"),
+                                     peer});
+    }
+  }
+  patience_.reset();
+  return std::nullopt;
+}
+
 void log_choices(const GroupState& group) {
   if (!group.log.wants(LogLevel::info)) return;
   const GroupOptions& options = group.options;
@@ -102,8 +135,8 @@ void log_choices(const GroupState& group) {
   }
 }
 
-void log_call(const GroupState& group, int lane, const Call& call, const Plan& plan) {
-  const SignatureFields fields = unpack(call.signature);
+void log_call(const GroupState& group, int lane, const Call& call, const Plan& plan,
+              const SignatureFields& fields) {
   const auto kind = [](Location location) {
     return location == kOrdinaryMemory ? "ordinary" : "symmetric";
   };

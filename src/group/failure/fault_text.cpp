@@ -13,10 +13,6 @@ namespace {
 
 using device::detail::Fault;
 
-std::string describe_location(Location location) {
-  return location == kOrdinaryMemory ? "ordinary memory" : concat("symmetric address ", location);
-}
-
 const char* what_peer_did_not_do(Operation operation) {
   switch (operation) {
     case Operation::signal: return "take the previous signal";
@@ -96,7 +92,6 @@ std::string describe_mismatch(const SignatureFields& mine, int rank, const Signa
     return concat("ranks differ in ", subject, ": rank ", rank, " has ", own, ", but rank ", peer,
                   " has ", other, "; ", remedy);
   };
-  constexpr const char* kSameBuffer = "pass the same buffer, at the same offset, on every rank";
   if (mine.rejected != theirs.rejected) {
     return differ("the number of calls rejected for bad arguments", mine.rejected, theirs.rejected,
                   "a call that only some ranks reject ends the group");
@@ -110,22 +105,18 @@ std::string describe_mismatch(const SignatureFields& mine, int rank, const Signa
   if (mine.count != theirs.count) return differ("the count", mine.count, theirs.count);
   if (mine.op != theirs.op) return differ("the operator", to_string(mine.op), to_string(theirs.op));
   if (mine.root != theirs.root) return differ("the root", mine.root, theirs.root);
-  if (mine.input != theirs.input) {
-    return differ("the input buffer", describe_location(mine.input),
-                  describe_location(theirs.input), kSameBuffer);
-  }
-  if (mine.output != theirs.output) {
-    return differ("the output buffer", describe_location(mine.output),
-                  describe_location(theirs.output), kSameBuffer);
-  }
   if (mine.algorithm != theirs.algorithm) {
-    return differ("the algorithm", to_string(mine.algorithm), to_string(theirs.algorithm));
+    return differ("the algorithm", to_string(mine.own_algorithm), to_string(theirs.own_algorithm));
+  }
+  if (mine.shape != theirs.shape && mine.algorithm == Algorithm::copy_engine) {
+    return concat("ranks ", rank, " and ", peer, " differ in the input's buffer or offset; copy ",
+                  "engines need the same on every rank, so pass that, or use another algorithm");
   }
   if (mine.shape != theirs.shape) {
     return differ("the shape", concat("digest ", mine.shape), concat("digest ", theirs.shape),
-                  "pass the same rows, strides, axes, tiles, alignment and aliasing on every rank");
+                  "pass the same rows, strides, axes, tiles and alignment on every rank");
   }
-  return differ("the number of blocks", mine.blocks, theirs.blocks,
+  return differ("the number of blocks", mine.own_blocks, theirs.own_blocks,
                 "pass the same max_blocks on every rank");
 }
 

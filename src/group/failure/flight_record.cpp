@@ -8,7 +8,7 @@
 
 #include "exec/limits.hpp"
 #include "group/failure/fault_text.hpp"
-#include "memory/drift_check.hpp"
+#include "memory/symmetric_space.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
@@ -32,8 +32,8 @@ std::string describe_rank(const Team& team, int rank, int lanes) {
 }  // namespace
 
 FlightRecord& FlightRecord::of(const Team& team, int rank, int lane) noexcept {
-  static_assert(DriftCheck::kNoteBytes + kMostLanes * sizeof(FlightRecord) <= Team::kNoteBytes);
-  return reinterpret_cast<FlightRecord*>(team.notes(rank) + DriftCheck::kNoteBytes)[lane];
+  static_assert(SymmetricSpace::kNoteBytes + kMostLanes * sizeof(FlightRecord) <= Team::kNoteBytes);
+  return reinterpret_cast<FlightRecord*>(team.notes(rank) + SymmetricSpace::kNoteBytes)[lane];
 }
 
 void FlightRecord::note_step(std::string_view name) noexcept {
@@ -43,6 +43,7 @@ void FlightRecord::note_step(std::string_view name) noexcept {
   set(details_[0], words[0]);
   set(details_[1], words[1]);
   set(aside_, kIsStep);
+  note_set_up_thread();
 }
 
 std::string FlightRecord::describe() const {

@@ -35,6 +35,12 @@ class alignas(kLinePair) FlightRecord {
   }
   void note_step(std::string_view name) noexcept;
 
+  /// The calling thread is the one that makes this lane's calls, or the group's set-up steps.
+  void note_thread() noexcept { set(thread_, this_thread()); }
+  void note_set_up_thread() noexcept { set(set_up_thread_, this_thread()); }
+  [[nodiscard]] std::uint64_t thread() const noexcept { return get(thread_); }
+  [[nodiscard]] std::uint64_t set_up_thread() const noexcept { return get(set_up_thread_); }
+
   [[nodiscard]] std::uint64_t collectives() const noexcept { return get(collectives_); }
   [[nodiscard]] std::uint64_t window_barriers() const noexcept { return get(window_barriers_); }
   /// "collective 7 (all_reduce, 1000 x float32), then rendezvous"; empty if nothing was noted.
@@ -44,6 +50,10 @@ class alignas(kLinePair) FlightRecord {
   using Cell = std::atomic<std::uint64_t>;
   static constexpr std::uint64_t kIsAside = 1 << 16;
   static constexpr std::uint64_t kIsStep = 1 << 17;
+
+  static std::uint64_t this_thread() noexcept {
+    return reinterpret_cast<std::uintptr_t>(__builtin_thread_pointer());
+  }
 
   static void set(Cell& cell, std::uint64_t value) noexcept {
     cell.store(value, std::memory_order_relaxed);
@@ -60,6 +70,8 @@ class alignas(kLinePair) FlightRecord {
   Cell aside_;
   std::array<Cell, 2> details_;
   Cell window_barriers_;
+  Cell thread_;
+  Cell set_up_thread_;
 };
 
 /// What each rank last did. Ranks that did the same are named together.

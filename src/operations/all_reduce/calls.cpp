@@ -41,9 +41,10 @@ using namespace detail;
                             .multicast_output = to.suits_switch(to.bytes),
                             .overwrites_input = from.data == to.data};
     const Plan plan = plan_all_reduce(call.geometry(), workload, options);
-    const bool uses_switch = plan.algorithm == Algorithm::multicast;
-    call.work.input = uses_switch ? from.multicast : from.data;
-    call.work.output = uses_switch && workload.multicast_output ? to.multicast : to.data;
+    call.work.input = from.data;
+    call.work.output = to.data;
+    call.work.multicast_input = from.multicast;
+    call.work.multicast_output = workload.multicast_output ? to.multicast : nullptr;
     call.work.bytes = from.bytes;
     call.work.route = {.input_step = 0,
                        .output_step = 0,
@@ -55,14 +56,17 @@ using namespace detail;
                        .row_bytes = from.bytes,
                        .input_pitch = 0,
                        .output_pitch = 0};
-    call.remote.inputs = from.peers;
-    call.remote.outputs = to.peers;
-    return call.launch({.type = input.type,
-                        .op = op,
-                        .count = input.count,
-                        .input = from.location,
-                        .output = to.location},
-                       plan);
+    const bool writes_peers = plan.algorithm == Algorithm::multicast
+                                  ? workload.multicast_output
+                                  : plan.algorithm == Algorithm::two_shot;
+    return call.launch(
+        {.type = input.type,
+         .op = op,
+         .count = input.count,
+         .overwrites_input = plan.algorithm == Algorithm::one_shot && workload.overwrites_input,
+         .input = from.location,
+         .output = writes_peers ? to.location : kOrdinaryMemory},
+        plan);
   });
 }
 

@@ -25,27 +25,33 @@ inline Plan plan_all_reduce(const Geometry& geometry, const Workload& work,
                         std::size_t round_bytes) {
     return spread({algorithm, protocol}, geometry, options, work.bytes, owners, round_bytes);
   };
+  const std::size_t staging = geometry.layout.staging_bytes;
+  const auto packets = [&] {
+    return plan_packets(&protocols::reduce_packet, geometry, work.bytes, options);
+  };
+  const auto staged = [&] {
+    return over(Algorithm::staged, &protocols::all_reduce_staged, ranks, staging);
+  };
+  const auto direct = [&](const Plan& plan) {
+    return plan.or_else(work.bytes <= geometry.thresholds.packet_otherwise ? packets() : staged());
+  };
   if (options.algorithm == Algorithm::multicast && work.multicast_input) {
-    return work.multicast_output
-               ? over(Algorithm::multicast, &protocols::multicast_all_reduce, ranks, kAlways)
-               : over(Algorithm::multicast, &protocols::multicast_reduce, 1, kAlways);
+    return direct(over(Algorithm::multicast, &protocols::multicast_all_reduce,
+                       work.multicast_output ? ranks : 1, kAlways));
   }
   const Algorithm algorithm =
       is_open(options) ? choose_all_reduce(geometry.thresholds, work) : options.algorithm;
-  const std::size_t staging = geometry.layout.staging_bytes;
   switch (algorithm) {
-    case Algorithm::packet:
-      require_fits_mailbox(geometry, work.bytes);
-      return plan_packets(&protocols::reduce_packet, geometry, work.bytes, options);
+    case Algorithm::packet: require_fits_mailbox(geometry, work.bytes); return packets();
     case Algorithm::one_shot:
       require_symmetric(work.symmetric_input, algorithm, "input");
-      return over(algorithm, &protocols::reduce_direct, 1,
-                  work.overwrites_input ? staging : kAlways);
+      return direct(over(algorithm, &protocols::all_reduce_one_shot, 1,
+                         work.overwrites_input ? staging : kAlways));
     case Algorithm::two_shot:
       require_symmetric(work.symmetric_input, algorithm, "input");
       require_symmetric(work.symmetric_output, algorithm, "output");
-      return over(algorithm, &protocols::all_reduce_two_shot, ranks, kAlways);
-    case Algorithm::staged: return over(algorithm, &protocols::all_reduce_staged, ranks, staging);
+      return direct(over(algorithm, &protocols::all_reduce_two_shot, ranks, kAlways));
+    case Algorithm::staged: return staged();
     default: reject_algorithm(algorithm);
   }
 }

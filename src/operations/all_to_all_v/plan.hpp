@@ -12,13 +12,13 @@ inline Plan plan_split_moves(const Geometry& geometry, bool symmetric_input,
                               : symmetric_input ? Algorithm::one_shot
                                                 : Algorithm::staged;
   const int blocks = blocks_for(geometry, kAlways, options);
-  if (algorithm == Algorithm::one_shot) {
-    require_symmetric(symmetric_input, algorithm, "input");
-    return {algorithm, &protocols::move_splits_direct, blocks};
-  }
-  if (algorithm != Algorithm::staged) reject_algorithm(algorithm);
-  return {algorithm, &protocols::move_splits_staged, blocks,
-          round_down_to_lines(geometry.layout.staging_bytes / 2 / geometry.world_size / blocks)};
+  const Plan staged{
+      Algorithm::staged, &protocols::move_splits_staged, blocks,
+      round_down_to_lines(geometry.layout.staging_bytes / 2 / geometry.world_size / blocks)};
+  if (algorithm == Algorithm::staged) return staged;
+  if (algorithm != Algorithm::one_shot) reject_algorithm(algorithm);
+  require_symmetric(symmetric_input, algorithm, "input");
+  return Plan{algorithm, &protocols::move_splits_direct, blocks}.or_else(staged);
 }
 
 }  // namespace symmem::detail

@@ -47,9 +47,57 @@ SYMMEM_INLINE std::size_t share_of(const M& machine, std::size_t bytes) {
   return (bytes + unit - 1) / unit * kLinePair;
 }
 
+/// What one rank sends another is one stream, and all streams advance together.
+template <class M>
+SYMMEM_INLINE bool move_splits_through_staging(Session<M>& session) {
+  const M& machine = session.machine;
+  const Call& call = session.call;
+  const Splits& splits = call.as<Tokens>().splits;
+  const SplitTables& tables = tables_in(call, call.lane);
+  const std::size_t longest = tables.longest * splits.row_bytes;
+  const std::size_t share = share_of(machine, longest);
+  const auto for_stream = [&](const std::int64_t* before, int peer, const Piece& piece, auto work) {
+    for_each_part(machine, before, peer * splits.chunks, (peer + 1) * splits.chunks,
+                  splits.row_bytes, piece, work);
+  };
+  const auto pack = [&](const Piece& piece, auto slot) {
+    for (int step = 1; step < call.world_size; ++step) {
+      const int peer = peer_at(call, step);
+      for_stream(
+          tables.send_before, peer, piece,
+          [&](const auto& group, int chunk, std::size_t skip, std::size_t at, std::size_t bytes) {
+            group.copy(call.input + tables.send_start[chunk] * splits.row_bytes + skip,
+                       call.lane + slot(peer) + at, bytes, Reuse::soon);
+          });
+    }
+  };
+  const auto unpack = [&](const Piece& piece, auto slot) {
+    for (int step = 0; step < call.world_size; ++step) {
+      const int peer = peer_at(call, step);
+      for_stream(
+          tables.receive_before, peer, piece,
+          [&](const auto& group, int chunk, std::size_t skip, std::size_t at, std::size_t bytes) {
+            group.copy(step == 0 ? call.input + tables.source_start[chunk] * splits.row_bytes + skip
+                                 : session.lanes[peer] + slot(call.rank) + at,
+                       call.output + tables.receive_start[chunk] * splits.row_bytes + skip, bytes,
+                       Reuse::later);
+          });
+    }
+  };
+  return stream_through_staging(session, longest,
+                                share < call.common.piece_bytes ? share : call.common.piece_bytes,
+                                pack, unpack);
+}
+
+template <class M>
+SYMMEM_INLINE bool move_splits_staged(const M& machine, const Call& call, const Remote& remote) {
+  return run_collective(machine, call, remote,
+                        [](auto& session) { return move_splits_through_staging(session); });
+}
+
 template <class M>
 SYMMEM_INLINE bool move_splits_direct(const M& machine, const Call& call, const Remote& remote) {
-  return run_collective(machine, call, remote, [&](Session<M>& session) {
+  const auto direct = [&](Session<M>& session) {
     const Splits& splits = call.as<Tokens>().splits;
     const SplitTables& tables = tables_in(call, call.lane);
     const int count = splits.chunks * call.world_size;
@@ -59,55 +107,16 @@ SYMMEM_INLINE bool move_splits_direct(const M& machine, const Call& call, const 
         machine, tables.receive_before, 0, count, splits.row_bytes,
         Piece(machine.block() * share, share, total),
         [&](const auto& group, int chunk, std::size_t skip, std::size_t, std::size_t bytes) {
-          const std::byte* input = remote.inputs[chunk / splits.chunks];
+          const std::byte* input = session.inputs()[chunk / splits.chunks];
           group.copy(input + tables.source_start[chunk] * splits.row_bytes + skip,
                      call.output + tables.receive_start[chunk] * splits.row_bytes + skip, bytes,
                      Reuse::later);
         });
     return session.barrier(Announces::end_of_reads);
-  });
-}
-
-/// What one rank sends another is one stream, and all streams advance together.
-template <class M>
-SYMMEM_INLINE bool move_splits_staged(const M& machine, const Call& call, const Remote& remote) {
-  return run_collective(machine, call, remote, [&](Session<M>& session) {
-    const Splits& splits = call.as<Tokens>().splits;
-    const SplitTables& tables = tables_in(call, call.lane);
-    const std::size_t longest = tables.longest * splits.row_bytes;
-    const std::size_t share = share_of(machine, longest);
-    const auto for_stream = [&](const std::int64_t* before, int peer, const Piece& piece,
-                                auto work) {
-      for_each_part(machine, before, peer * splits.chunks, (peer + 1) * splits.chunks,
-                    splits.row_bytes, piece, work);
-    };
-    const auto pack = [&](const Piece& piece, auto slot) {
-      for (int step = 1; step < call.world_size; ++step) {
-        const int peer = peer_at(call, step);
-        for_stream(
-            tables.send_before, peer, piece,
-            [&](const auto& group, int chunk, std::size_t skip, std::size_t at, std::size_t bytes) {
-              group.copy(call.input + tables.send_start[chunk] * splits.row_bytes + skip,
-                         call.lane + slot(peer) + at, bytes, Reuse::soon);
-            });
-      }
-    };
-    const auto unpack = [&](const Piece& piece, auto slot) {
-      for (int step = 0; step < call.world_size; ++step) {
-        const int peer = peer_at(call, step);
-        for_stream(
-            tables.receive_before, peer, piece,
-            [&](const auto& group, int chunk, std::size_t skip, std::size_t at, std::size_t bytes) {
-              group.copy(step == 0
-                             ? call.input + tables.source_start[chunk] * splits.row_bytes + skip
-                             : remote.lanes[peer] + slot(call.rank) + at,
-                         call.output + tables.receive_start[chunk] * splits.row_bytes + skip, bytes,
-                         Reuse::later);
-            });
-      }
-    };
-    return stream_through_staging(
-        session, longest, share < call.piece_bytes ? share : call.piece_bytes, pack, unpack);
+  };
+  return run_direct<Exchange::inputs>(machine, call, remote, direct, [](auto& session) {
+    session.machine.note_fallback();
+    return session.agreed() && move_splits_through_staging(session);
   });
 }
 

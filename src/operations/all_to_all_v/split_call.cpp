@@ -74,7 +74,7 @@ void SplitCall::launch_planning() {
   if (call_.spans_hosts()) {
     flows_ = plan_splits_across_hosts(call_, fields_);
   } else {
-    call_.launch(fields_, {moves_.algorithm, &protocols::plan_splits});
+    call_.launch(fields_, {Algorithm::staged, &protocols::plan_splits});
   }
 }
 
@@ -86,7 +86,6 @@ Algorithm SplitCall::launch_moves() const {
   call_.work.input = input_.data;
   call_.work.output = output_.data;
   call_.work.bytes = output_.bytes / call_.ranks();
-  call_.remote.inputs = input_.peers;
   return call_.launch(fields_, moves_);
 }
 

@@ -83,7 +83,7 @@ ExpertExchange::ExpertExchange(const Group& group, const ExpertOptions& shape,
         check_shape(shape, static_cast<std::size_t>(group.size()));
         detail::require_agreement(step, "the options", terms, "pass the same on every rank");
       },
-      [] {}, " of " + terms);
+      [] {}, {.text = terms});
   // A step of its own: an allocation may be collective, and one that fails must fail on all.
   std::exception_ptr failure;
   const std::size_t entries = shape.max_tokens * shape.top_k;

@@ -23,7 +23,6 @@ int admit(GroupState& group, std::string_view action, int peer) {
     // On the host an expiry belongs to the thread that waited.
     if (group.options.device.is_cuda()) group.supervisor->check_expiry(action);
   }
-  if (group.drift.needs_audit()) group.audit(action);
   return place;
 }
 

@@ -145,12 +145,12 @@ Algorithm all_reduce_rms_norm(const Group& group, ConstArrayRef input, ArrayRef 
                        .overwrites_input = overwrites_input,
                        .is_simple = is_simple,
                        .per_column = 1.0F / static_cast<float>(columns)});
-    call.remote.inputs = from.operand.peers;
     return call.launch(
         {.type = type,
          .count = count,
-         .input = from.operand.location,
-         .shape = digest_of(1, columns, overwrites_input && from.operand.is_symmetric)},
+         .shape = digest_of(1, columns),
+         .overwrites_input = overwrites_input && plan.algorithm == Algorithm::one_shot,
+         .input = from.operand.location},
         plan);
   };
   return CollectiveCall::run(group, Operation::all_reduce_rms_norm, options, body);

@@ -29,17 +29,20 @@ inline Plan plan_norm(const Geometry& geometry, const Workload& work, std::size_
   const int parts = rows == 0 ? 1
                               : static_cast<int>(std::bit_floor(
                                     std::clamp<std::size_t>(spare, 1, geometry.most_row_parts)));
+  const Plan packets{Algorithm::packet, &protocols::norm_packet, blocks * parts, 0, parts};
+  const Plan staged{Algorithm::staged, &protocols::norm_staged, blocks};
+  // A direct plan has the grid of the one that it falls back on, unless that sends packets.
+  const Plan& ordinary = work.bytes <= geometry.thresholds.packet_otherwise ? packets : staged;
   switch (algorithm) {
-    case Algorithm::packet:
-      require_fits_mailbox(geometry, work.bytes);
-      return {algorithm, &protocols::norm_packet, blocks * parts, 0, parts};
+    case Algorithm::packet: require_fits_mailbox(geometry, work.bytes); return packets;
     case Algorithm::one_shot:
       require_symmetric(work.symmetric_input, algorithm, "input");
-      return {algorithm, &protocols::norm_direct, blocks * parts, 0, parts};
+      return Plan{algorithm, &protocols::norm_one_shot, ordinary.blocks, 0, ordinary.parts}.or_else(
+          ordinary);
     case Algorithm::two_shot:
       require_symmetric(work.symmetric_input, algorithm, "input");
-      [[fallthrough]];
-    case Algorithm::staged: return {algorithm, &protocols::norm_sliced, blocks};
+      return Plan{algorithm, &protocols::norm_two_shot, blocks}.or_else(ordinary);
+    case Algorithm::staged: return staged;
     default: reject_algorithm(algorithm);
   }
 }

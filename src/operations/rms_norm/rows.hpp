@@ -170,16 +170,28 @@ struct RowNormalizer {
   }
 };
 
+/// Comes first in a kernel that normalises rows.
+template <class M>
+SYMMEM_INLINE void start_rows(const M& machine, const Call& call) {
+  if constexpr (M::kSplitsRows) {
+    if (call.parts > 1) machine.start_cluster();
+  }
+}
+
 /// Calls `work` with the RowNormalizer for the call.
+template <class T, class M, class Work>
+SYMMEM_INLINE bool with_started_rows(const M& machine, const Call& call, Work work) {
+  if constexpr (M::kSplitsRows) {
+    if (call.as<Norm>().is_simple) return work(RowNormalizer<T, M, true>{machine, call});
+  }
+  return work(RowNormalizer<T, M, false>{machine, call});
+}
+
+/// Both of those.
 template <class M, class Work>
 SYMMEM_INLINE bool with_rows(const M& machine, const Call& call, Work work) {
-  return machine.with_float([&]<class T>(T) {
-    if constexpr (M::kSplitsRows) {
-      if (call.parts > 1) machine.start_cluster();
-      if (call.as<Norm>().is_simple) return work(RowNormalizer<T, M, true>{machine, call});
-    }
-    return work(RowNormalizer<T, M, false>{machine, call});
-  });
+  start_rows(machine, call);
+  return machine.with_float([&]<class T>(T) { return with_started_rows<T>(machine, call, work); });
 }
 
 }  // namespace symmem::detail

@@ -4,6 +4,7 @@
 #include "exec/plan.hpp"
 #include "operations/barrier/protocol.hpp"
 #include "operations/routed/protocol.hpp"
+#include "protocol/common.hpp"
 
 namespace symmem::detail {
 
@@ -24,46 +25,54 @@ inline Plan plan_route(const Geometry& geometry, const Workload& work, RouteKind
     return spread({algorithm, kind.reduces ? reducing : moving}, geometry, options, work.bytes, 1,
                   round_bytes);
   };
-  if (options.algorithm == Algorithm::multicast &&
-      (work.multicast_input || work.multicast_output)) {
-    return over(Algorithm::multicast, &protocols::multicast_reduce, &protocols::multicast_gather,
-                kAlways);
-  }
   const auto ranks = static_cast<std::size_t>(geometry.world_size);
   const std::size_t slots = kind.is_shared ? 1 : ranks;
+  const Thresholds& row = geometry.thresholds;
+  const auto suits_packets = [&](std::size_t threshold) {
+    return kind.is_flat && work.bytes <= threshold &&
+           work.bytes * slots <= geometry.layout.payload_bytes;
+  };
+  const auto packets = [&] {
+    return plan_packets(kind.reduces ? &protocols::reduce_packet : &protocols::move_packet,
+                        geometry, work.bytes, options);
+  };
+  const auto staged = [&] {
+    return over(Algorithm::staged, &protocols::reduce_staged, &protocols::move_staged,
+                geometry.layout.staging_bytes / 2 / slots);
+  };
+  const auto direct = [&](Algorithm algorithm, const Protocol* reducing, const Protocol* moving) {
+    return over(algorithm, reducing, moving, kAlways)
+        .or_else(suits_packets(row.packet_otherwise) ? packets() : staged());
+  };
+  if (options.algorithm == Algorithm::multicast &&
+      (work.multicast_input || work.multicast_output)) {
+    return direct(Algorithm::multicast, &protocols::multicast_reduce, &protocols::multicast_gather);
+  }
   Algorithm algorithm = options.algorithm;
   if (is_open(options)) {
-    const Thresholds& row = geometry.thresholds;
     const bool can_pull = work.symmetric_input && !work.overwrites_input;
-    const bool is_small =
-        work.bytes <= (can_pull ? row.packet_if_symmetric : row.packet_otherwise) &&
-        work.bytes * slots <= geometry.layout.payload_bytes;
-    algorithm = kind.is_flat && is_small ? Algorithm::packet
-                : can_pull               ? Algorithm::one_shot
-                                         : Algorithm::staged;
+    algorithm = suits_packets(can_pull ? row.packet_if_symmetric : row.packet_otherwise)
+                    ? Algorithm::packet
+                : can_pull ? Algorithm::one_shot
+                           : Algorithm::staged;
   }
-  const std::size_t staging = geometry.layout.staging_bytes;
   switch (algorithm) {
     case Algorithm::packet:
       if (!kind.is_flat) break;
       require_fits_mailbox(geometry, work.bytes * slots);
-      return plan_packets(kind.reduces ? &protocols::reduce_packet : &protocols::move_packet,
-                          geometry, work.bytes, options);
+      return packets();
     case Algorithm::copy_engine:
       if (!kind.has_copy_engine_form) break;
       require_symmetric(work.symmetric_input, algorithm, "input");
       if (geometry.on_gpu) {
-        return over(algorithm, &protocols::reduce_direct, &protocols::exchange_signatures,
-                    kCopyEngineBytes / ranks);
+        return over(algorithm, &protocols::fold_arrays, nullptr, kCopyEngineBytes / ranks);
       }
       [[fallthrough]];
     case Algorithm::one_shot:
       if (work.overwrites_input) break;
       require_symmetric(work.symmetric_input, algorithm, "input");
-      return over(Algorithm::one_shot, &protocols::reduce_direct, &protocols::move_direct, kAlways);
-    case Algorithm::staged:
-      return over(algorithm, &protocols::reduce_staged, &protocols::move_staged,
-                  staging / 2 / slots);
+      return direct(Algorithm::one_shot, &protocols::reduce_direct, &protocols::move_direct);
+    case Algorithm::staged: return staged();
     default: break;
   }
   reject_algorithm(algorithm);

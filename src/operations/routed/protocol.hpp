@@ -11,9 +11,9 @@
 // The protocols of every collective that a Route describes. A receiver either reduces its shards or
 // moves them, and they reach it in one of three ways:
 //   packet   through the mailbox, in one exchange
-//   direct   read where they lie; Remote::inputs has where this rank's shard is on each sender
-//   staged   through the staging area; Remote::outputs has where each receiver's shard is here, or
-//   null
+//   direct   read where they lie
+//   staged   through the staging area
+// Remote::outputs has where each receiver's shard lies in this rank's input, or null.
 namespace symmem::detail {
 
 /// The part of a piece that lies in one row.
@@ -78,7 +78,7 @@ SYMMEM_INLINE bool run_packet_route(const M& machine, const Call& call, const Re
     } else if (fast_path.run(session, use_words)) {
       return true;
     }
-    return listen_and_run(session, body);
+    return listen_and_run<Exchange::payload>(session, body);
   } else {
     return run_with_payload(
         machine, call, remote, [](Session<M>& session) { M::Mailbox::send_shards(session); }, body);
@@ -101,6 +101,17 @@ SYMMEM_INLINE bool reduce_packet(const M& machine, const Call& call, const Remot
 }
 
 template <class M>
+SYMMEM_INLINE bool move_packets_out(const Session<M>& session) {
+  const Call& call = session.call;
+  bool ok = session.agreed();
+  for (int step = 0; ok && step < sender_count(call); ++step) {
+    const int sender = sender_at(call, step);
+    ok = M::Mailbox::move_shard(session, sender, output_for(call, sender));
+  }
+  return ok;
+}
+
+template <class M>
 SYMMEM_INLINE bool move_packet(const M& machine, const Call& call, const Remote& remote) {
   return run_packet_route(
       machine, call, remote,
@@ -112,131 +123,179 @@ SYMMEM_INLINE bool move_packet(const M& machine, const Call& call, const Remote&
                                      sizeof(Words<1>));
         }
       },
-      [&](Session<M>& session) {
-        bool ok = session.agreed();
-        for (int step = 0; ok && step < sender_count(call); ++step) {
-          const int sender = sender_at(call, step);
-          ok = M::Mailbox::move_shard(session, sender, output_for(call, sender));
-        }
-        return ok;
-      });
-}
-
-/// A result that replaces shared input waits in the staging area until the peers have read that.
-template <class M>
-SYMMEM_INLINE bool reduce_direct(const M& machine, const Call& call, const Remote& remote) {
-  return run_collective(machine, call, remote, [&](Session<M>& session) {
-    const bool is_held = call.route.overwrites_input;
-    const std::size_t own = static_cast<std::size_t>(machine.block()) * call.piece_bytes;
-    const std::size_t round_bytes = static_cast<std::size_t>(machine.blocks()) * call.piece_bytes;
-    std::byte* held = call.lane + call.layout.staging + own;
-    for (std::size_t round = 0; round < call.bytes; round += round_bytes) {
-      const Piece piece(call, round + own);
-      for_each_fragment(
-          machine, call, piece, call.route.receives ? 1 : 0,
-          [&](const auto& group, int, const Fragment& at) {
-            group.reduce(
-                [&](int rank) -> const std::byte* { return remote.inputs[rank] + at.input; },
-                call.world_size, [&](int) { return is_held ? held : call.output + at.output; }, 1,
-                at.bytes, is_held ? Reuse::soon : Reuse::later);
-          });
-      if (!session.barrier(Announces::end_of_reads)) return false;
-      if (is_held) {
-        machine.copy(held, call.output + piece.begin, piece.bytes, Reuse::later);
-        machine.sync();
-      }
-    }
-    return true;
-  });
-}
-
-template <class M>
-SYMMEM_INLINE bool move_direct(const M& machine, const Call& call, const Remote& remote) {
-  return run_collective(machine, call, remote, [&](Session<M>& session) {
-    const Piece piece(call, static_cast<std::size_t>(machine.block()) * call.piece_bytes);
-    for_each_fragment(machine, call, piece, sender_count(call),
-                      [&](const auto& group, int step, const Fragment& at) {
-                        const int sender = sender_at(call, step);
-                        group.copy(remote.inputs[sender] + at.input,
-                                   output_for(call, sender) + at.output, at.bytes, Reuse::later);
-                      });
-    return session.barrier(Announces::end_of_reads);
-  });
+      [](Session<M>& session) { return move_packets_out(session); });
 }
 
 /// `unpack(group, stream, fragment, source)` gets `source(rank)`: the fragment from that rank.
 template <class M, class Unpack>
-SYMMEM_INLINE bool run_staged_route(const M& machine, const Call& call, const Remote& remote,
-                                    int streams, Unpack unpack) {
+SYMMEM_INLINE bool stream_route(Session<M>& session, const Remote& remote, int streams,
+                                Unpack unpack) {
+  const M& machine = session.machine;
+  const Call& call = session.call;
   const Route& route = call.route;
   const bool sends = route.sender == kEveryRank || route.sender == call.rank;
   const bool has_takers = call.world_size > 1 && route.receiver != call.rank;
   const int packed = !sends ? 0 : route.is_shared ? (has_takers ? 1 : 0) : call.world_size - 1;
-  return run_collective(machine, call, remote, [&](Session<M>& session) {
-    return stream_through_staging(
-        session, call.bytes, call.piece_bytes,
-        [&](const Piece& piece, auto slot) {
-          for_each_fragment(
-              machine, call, piece, packed, [&](const auto& group, int step, const Fragment& at) {
-                const int receiver = route.is_shared ? 0 : peer_at(call, step + 1);
-                const std::byte* shard = route.is_shared ? call.input : remote.outputs[receiver];
-                if (shard == nullptr) return;
-                group.copy(shard + at.input, call.lane + slot(receiver) + at.packed, at.bytes,
-                           Reuse::soon);
-              });
-        },
-        [&](const Piece& piece, auto slot) {
-          const std::size_t own_slot = slot(route.is_shared ? 0 : call.rank);
-          for_each_fragment(
-              machine, call, piece, streams, [&](const auto& group, int step, const Fragment& at) {
-                unpack(group, step, at, [&](int rank) -> const std::byte* {
-                  return rank == call.rank ? remote.outputs[rank] + at.input
-                                           : remote.lanes[rank] + own_slot + at.packed;
-                });
-              });
-        });
-  });
+  return stream_through_staging(
+      session, call.bytes, call.common.piece_bytes,
+      [&](const Piece& piece, auto slot) {
+        for_each_fragment(
+            machine, call, piece, packed, [&](const auto& group, int step, const Fragment& at) {
+              const int receiver = route.is_shared ? 0 : peer_at(call, step + 1);
+              const std::byte* shard = route.is_shared ? call.input : remote.outputs[receiver];
+              if (shard == nullptr) return;
+              group.copy(shard + at.input, call.lane + slot(receiver) + at.packed, at.bytes,
+                         Reuse::soon);
+            });
+      },
+      [&](const Piece& piece, auto slot) {
+        const std::size_t own_slot = slot(route.is_shared ? 0 : call.rank);
+        for_each_fragment(machine, call, piece, streams,
+                          [&](const auto& group, int step, const Fragment& at) {
+                            unpack(group, step, at, [&](int rank) -> const std::byte* {
+                              return rank == call.rank ? remote.outputs[rank] + at.input
+                                                       : remote.lanes[rank] + own_slot + at.packed;
+                            });
+                          });
+      });
+}
+
+template <class M>
+SYMMEM_INLINE bool reduce_through_staging(Session<M>& session, const Remote& remote) {
+  const Call& call = session.call;
+  return stream_route(session, remote, call.route.receives ? 1 : 0,
+                      [&](const auto& group, int, const Fragment& at, auto source) {
+                        group.reduce(
+                            source, call.world_size, [&](int) { return call.output + at.output; },
+                            1, at.bytes, Reuse::later);
+                      });
+}
+
+template <class M>
+SYMMEM_INLINE bool move_through_staging(Session<M>& session, const Remote& remote) {
+  const Call& call = session.call;
+  return stream_route(session, remote, sender_count(call),
+                      [&](const auto& group, int step, const Fragment& at, auto source) {
+                        const int sender = sender_at(call, step);
+                        group.copy(source(sender), output_for(call, sender) + at.output, at.bytes,
+                                   Reuse::later);
+                      });
 }
 
 template <class M>
 SYMMEM_INLINE bool reduce_staged(const M& machine, const Call& call, const Remote& remote) {
-  return run_staged_route(machine, call, remote, call.route.receives ? 1 : 0,
-                          [&](const auto& group, int, const Fragment& at, auto source) {
-                            group.reduce(
-                                source, call.world_size,
-                                [&](int) { return call.output + at.output; }, 1, at.bytes,
-                                Reuse::later);
-                          });
+  return run_collective(machine, call, remote,
+                        [&](auto& session) { return reduce_through_staging(session, remote); });
 }
 
 template <class M>
 SYMMEM_INLINE bool move_staged(const M& machine, const Call& call, const Remote& remote) {
-  return run_staged_route(machine, call, remote, sender_count(call),
-                          [&](const auto& group, int step, const Fragment& at, auto source) {
-                            const int sender = sender_at(call, step);
-                            group.copy(source(sender), output_for(call, sender) + at.output,
-                                       at.bytes, Reuse::later);
-                          });
+  return run_collective(machine, call, remote,
+                        [&](auto& session) { return move_through_staging(session, remote); });
 }
 
-/// The input is multicast: a receiver has the switch sum its block.
+/// fall_back() for a route that reduces, with that staged form.
+template <class M, class Staged>
+SYMMEM_INLINE bool fall_back_to_reduce(Session<M>& session, Staged staged) {
+  return fall_back(
+      session, [](auto& own) { M::Mailbox::send_shards(own); },
+      [](auto& own) { return M::Mailbox::reduce_shards(own); }, staged);
+}
+
+template <class M>
+SYMMEM_INLINE bool reduce_in_common(Session<M>& session, const Remote& remote) {
+  return fall_back_to_reduce(session,
+                             [&](auto& own) { return reduce_through_staging(own, remote); });
+}
+
+template <class M>
+SYMMEM_INLINE bool move_in_common(Session<M>& session, const Remote& remote) {
+  return fall_back(
+      session, [](auto& own) { M::Mailbox::send_shards(own); },
+      [](auto& own) { return move_packets_out(own); },
+      [&](auto& own) { return move_through_staging(own, remote); });
+}
+
+/// A result that replaces shared input waits in the staging area until the peers have read that.
+template <class M>
+SYMMEM_INLINE bool reduce_from_inputs(Session<M>& session) {
+  const M& machine = session.machine;
+  const Call& call = session.call;
+  const Peers inputs = session.inputs();
+  const bool is_held = call.route.overwrites_input;
+  const std::size_t own = static_cast<std::size_t>(machine.block()) * call.piece_bytes;
+  const std::size_t round_bytes = static_cast<std::size_t>(machine.blocks()) * call.piece_bytes;
+  std::byte* held = call.lane + call.layout.staging + own;
+  for (std::size_t round = 0; round < call.bytes; round += round_bytes) {
+    const Piece piece(call, round + own);
+    for_each_fragment(machine, call, piece, call.route.receives ? 1 : 0,
+                      [&](const auto& group, int, const Fragment& at) {
+                        group.reduce(
+                            [&](int rank) -> const std::byte* { return inputs[rank] + at.input; },
+                            call.world_size,
+                            [&](int) { return is_held ? held : call.output + at.output; }, 1,
+                            at.bytes, is_held ? Reuse::soon : Reuse::later);
+                      });
+    if (!session.barrier(Announces::end_of_reads)) return false;
+    if (is_held) {
+      machine.copy(held, call.output + piece.begin, piece.bytes, Reuse::later);
+      machine.sync();
+    }
+  }
+  return true;
+}
+
+template <class M>
+SYMMEM_INLINE bool reduce_direct(const M& machine, const Call& call, const Remote& remote) {
+  return run_direct<Exchange::inputs>(
+      machine, call, remote, [](auto& session) { return reduce_from_inputs(session); },
+      [&](auto& session) { return reduce_in_common(session, remote); });
+}
+
+template <class M>
+SYMMEM_INLINE bool move_direct(const M& machine, const Call& call, const Remote& remote) {
+  const auto direct = [&](Session<M>& session) {
+    const Piece piece(call, static_cast<std::size_t>(machine.block()) * call.piece_bytes);
+    for_each_fragment(machine, call, piece, sender_count(call),
+                      [&](const auto& group, int step, const Fragment& at) {
+                        const int sender = sender_at(call, step);
+                        group.copy(session.inputs()[sender] + at.input,
+                                   output_for(call, sender) + at.output, at.bytes, Reuse::later);
+                      });
+    return session.barrier(Announces::end_of_reads);
+  };
+  return run_direct<Exchange::inputs>(machine, call, remote, direct, [&](auto& session) {
+    return move_in_common(session, remote);
+  });
+}
+
+/// A receiver has the switch sum its shard of the multicast input.
+template <class M>
+SYMMEM_INLINE void sum_in_switch(const M& machine, const Call& call) {
+  const Piece piece(call, static_cast<std::size_t>(machine.block()) * call.piece_bytes);
+  if (!call.route.receives) return;
+  machine.multicast_sum(call.type, call.multicast_input + piece.begin, call.output + piece.begin,
+                        piece.bytes, false);
+}
+
 template <class M>
 SYMMEM_INLINE bool multicast_reduce(const M& machine, const Call& call, const Remote& remote) {
-  return run_multicast(machine, call, remote, [&](const auto& on) {
-    const Piece piece(call, static_cast<std::size_t>(on.block()) * call.piece_bytes);
-    if (!call.route.receives) return;
-    on.multicast_sum(call.type, call.input + piece.begin, call.output + piece.begin, piece.bytes,
-                     false);
-  });
+  return run_multicast(
+      machine, call, remote, [&](const auto& on) { sum_in_switch(on, call); },
+      [&](auto& session) { return reduce_in_common(session, remote); });
 }
 
-/// The output is multicast, and is where this rank's block goes.
+/// The multicast output is where this rank's shard goes.
 template <class M>
 SYMMEM_INLINE bool multicast_gather(const M& machine, const Call& call, const Remote& remote) {
-  return run_multicast(machine, call, remote, [&](const auto& on) {
-    const Piece piece(call, static_cast<std::size_t>(on.block()) * call.piece_bytes);
-    on.multicast_copy(call.input + piece.begin, call.output + piece.begin, piece.bytes);
-  });
+  return run_multicast(
+      machine, call, remote,
+      [&](const auto& on) {
+        const Piece piece(call, static_cast<std::size_t>(on.block()) * call.piece_bytes);
+        on.multicast_copy(call.input + piece.begin, call.multicast_output + piece.begin,
+                          piece.bytes);
+      },
+      [&](auto& session) { return move_in_common(session, remote); });
 }
 
 // clang-format off
@@ -247,7 +306,7 @@ SYMMEM_INLINE bool multicast_gather(const M& machine, const Call& call, const Re
   X(move_packet, kPacketThreads, moving) \
   X(move_direct, kBulkThreads, moving) \
   X(move_staged, kBulkThreads, moving) \
-  X(multicast_reduce, kBulkThreads, moving) \
+  X(multicast_reduce, kBulkThreads, floating) \
   X(multicast_gather, kBulkThreads, moving)
 // clang-format on
 SYMMEM_PROTOCOLS_routed(SYMMEM_DECLARE_PROTOCOL)

@@ -29,11 +29,9 @@ class RoutedCall {
         request.only_sender ? request.only_sender : request.only_receiver;
     if (root) check_rank(*root, call.ranks(), "root");
     const bool sends = request.only_sender.value_or(call.rank()) == call.rank();
-    // A scatter's input may be empty on the other ranks, and a gather's lie in the root's output.
-    // Those are read in place only on request.
+    // A scatter's input may be empty on the other ranks, so it is read in place only on request.
     const bool shares_input =
-        (request.operation != Operation::scatter && request.operation != Operation::gather) ||
-        call.options().algorithm == Algorithm::one_shot;
+        request.operation != Operation::scatter || call.options().algorithm == Algorithm::one_shot;
     if (sends || shares_input) input_ = cut(request.input, request.input_axis, "input");
     if (request.only_receiver.value_or(call.rank()) == call.rank()) {
       output_ = cut(request.output, request.output_axis, "output");
@@ -49,11 +47,13 @@ class RoutedCall {
                .count = shard.rows * shard.columns};
     workload_.bytes = fields_.count * size_of(type);
     row_bytes_ = shard.columns * size_of(type);
-    if (shares_input) place_input();
+    workload_.symmetric_input = shares_input && input_.tile.is_symmetric;
+    fields_.input = input_.tile.location;
     if (!request.is_flat) {
-      fields_.shape = digest_of(
-          1, shard.rows, request.input_axis == Axis::rows, request.output_axis == Axis::rows,
-          workload_.symmetric_input && !call.spans_hosts() ? anchor().pitch : 0);
+      fields_.shape = digest_of(1, shard.rows, request.input_axis == Axis::rows,
+                                request.output_axis == Axis::rows);
+      // Ranks read each other's inputs only if those have one pitch.
+      fields_.output = input_.tile.pitch;
     }
   }
 
@@ -72,13 +72,9 @@ class RoutedCall {
                                   .has_copy_engine_form = has_copy_engine_form},
                                  call_.options());
     describe_route();
-    switch (plan.algorithm) {
-      case Algorithm::copy_engine: return launch_copies(plan);
-      case Algorithm::multicast: aim_at_switch(); break;
-      case Algorithm::one_shot: tabulate_sources(); break;
-      case Algorithm::staged: tabulate_shards(); break;
-      default: break;
-    }
+    if (plan.algorithm == Algorithm::copy_engine) return launch_copies(plan);
+    if (plan.algorithm == Algorithm::multicast) aim_at_switch();
+    if (plan.algorithm != Algorithm::packet) tabulate_shards();
     return call_.launch(fields_, plan);
   }
 
@@ -123,19 +119,6 @@ class RoutedCall {
     workload_.overwrites_input = both_are_cut;
   }
 
-  /// An all-gather in place has its input at another offset on each rank, so the output stands for
-  /// it.
-  void place_input() {
-    gathers_in_place_ = is_in_place_ && request_.operation == Operation::all_gather;
-    workload_.symmetric_input = anchor().is_symmetric;
-    fields_.input = anchor().location;
-    if (gathers_in_place_) fields_.output = anchor().location;
-  }
-
-  [[nodiscard]] const Tile& anchor() const noexcept {
-    return gathers_in_place_ ? output_.tile : input_.tile;
-  }
-
   void offer_multicast() {
     if (!request_.is_flat) return;
     workload_.multicast_input = request_.op == ReduceOp::sum && is_model_float(fields_.type) &&
@@ -150,6 +133,7 @@ class RoutedCall {
     call_.work.input = input_.tile.data;
     call_.work.output = output_.tile.data;
     call_.work.bytes = workload_.bytes;
+    call_.work.input_shift = rank_ * input_.step;
     call_.work.route = {
         // A rank that has no input needs the root's step to find its shard in a mailbox.
         .input_step = request_.is_flat && request_.input_axis ? workload_.bytes : input_.step,
@@ -166,19 +150,12 @@ class RoutedCall {
 
   void aim_at_switch() {
     if (request_.op) {
-      call_.work.input = input_.tile.multicast + rank_ * input_.step;
+      call_.work.multicast_input = input_.tile.multicast + rank_ * input_.step;
     } else {
-      call_.work.output = output_.tile.multicast + rank_ * output_.step;
+      call_.work.multicast_output = output_.tile.multicast + rank_ * output_.step;
+      fields_.input = kOrdinaryMemory;
       fields_.output = output_.tile.location;
     }
-  }
-
-  void tabulate_sources() {
-    for (int sender = 0; sender < call_.work.world_size; ++sender) {
-      table_[sender] = gathers_in_place_ ? output_.tile.peers[sender] + sender * output_.step
-                                         : input_.tile.peers[sender] + rank_ * input_.step;
-    }
-    call_.remote.inputs = {table_.data(), 0};
   }
 
   void tabulate_shards() {
@@ -188,12 +165,25 @@ class RoutedCall {
     call_.remote.outputs = {table_.data(), 0};
   }
 
-  /// Copies between two meetings. To reduce, they fill the copy engines' area, and a kernel sums
-  /// that.
+  /// Copies between two barriers. To reduce, they fill their area of the lane, and a kernel sums
+  /// that. The host must know the addresses, so all ranks need one buffer and offset.
   Algorithm launch_copies(const Plan& plan) {
+    // An all-gather in place has its input at another offset on each rank.
+    const bool gathers_in_place = is_in_place_ && !request_.op;
+    const Tile& tile = gathers_in_place ? output_.tile : input_.tile;
+    std::array<std::byte*, kMaxRanks> sources{};
+    if (workload_.bytes != 0) {
+      if (tile.region == nullptr || tile.region->peers.empty()) {
+        require_symmetric(false, plan.algorithm, "input");
+      }
+      const auto offset = static_cast<std::size_t>(tile.data - tile.region->local);
+      fields_.shape = digest_of(tile.region->number, offset, gathers_in_place);
+      for (std::size_t sender = 0; sender < call_.ranks(); ++sender) {
+        sources[sender] = tile.region->peers[sender] + offset +
+                          (gathers_in_place ? sender * output_.step : rank_ * input_.step);
+      }
+    }
     const Plan meeting{Algorithm::copy_engine, &protocols::exchange_signatures};
-    tabulate_sources();
-    const std::array<std::byte*, kMaxRanks> sources = table_;
     const auto for_each_sender = [&](auto visit) {
       for (std::size_t step = 0; step < call_.ranks(); ++step)
         visit((rank_ + step) % call_.ranks());
@@ -214,10 +204,11 @@ class RoutedCall {
         call_.copy(sources[sender] + at, table_[sender], bytes);
       });
       call_.work.output = output_.tile.data + at;
-      call_.work.bytes = call_.work.route.row_bytes = bytes;
-      call_.launch(fields_, plan);
+      call_.work.bytes = bytes;
+      call_.remote.inputs = {table_.data(), 0};
+      call_.launch_unsigned(plan);
     }
-    return plan.algorithm;
+    return call_.launch(fields_, meeting);
   }
 
   [[nodiscard]] Shards shards_of(const Side& side) const noexcept {
@@ -235,7 +226,6 @@ class RoutedCall {
   Side output_;
   std::size_t row_bytes_ = 0;
   bool is_in_place_ = false;
-  bool gathers_in_place_ = false;
   SignatureFields fields_;
   Workload workload_;
   /// Filled only as far as there are ranks.

@@ -19,7 +19,9 @@ namespace {
 struct Round {
   /// By root; null for a rank that gets nothing.
   std::array<std::byte*, kMaxRanks> starts = {};
+  /// The first tile, from which peers find the others, and a digest of how they lie to it.
   const Tile* shape = nullptr;
+  std::uint64_t layout = 0;
   /// This rank's, if it is a root.
   const Tile* input = nullptr;
   const Tile* output = nullptr;
@@ -44,8 +46,7 @@ class TileReduction {
       check_type(inputs[index].array.type, fields_.type, "input");
       const Tile& tile = inputs_.emplace_back(call.locate(inputs[index], "input"));
       fields_.count += inputs[index].rows * inputs[index].columns;
-      fields_.shape = digest_of(fields_.shape, roots[index], tile.rows, tile.row_bytes, tile.pitch,
-                                tile.location);
+      fields_.shape = digest_of(fields_.shape, roots[index], tile.rows, tile.row_bytes, tile.pitch);
       if (roots[index] == call.rank()) own_.push_back(index);
     }
     if (outputs.size() != own_.size()) {
@@ -65,8 +66,9 @@ class TileReduction {
     }
     if (rounds.empty())
       return call_.launch(fields_, {Algorithm::packet, &protocols::exchange_signatures});
-    for (const Round& round : rounds) launch(round);
-    return rounds.front().plan.algorithm;
+    const Algorithm first = launch(rounds.front());
+    for (const Round& round : std::span(rounds).subspan(1)) launch(round);
+    return first;
   }
 
  private:
@@ -119,6 +121,7 @@ class TileReduction {
       if (rounds.empty() || !takes_it(rounds.back())) rounds.push_back({.shape = &tile});
       Round& round = rounds.back();
       round.starts[root] = tile.data;
+      round.layout = digest_of(round.layout, tile.location - round.shape->location);
       round.is_symmetric = round.is_symmetric && tile.is_symmetric;
       if (output != nullptr) {
         round.input = &tile;
@@ -128,7 +131,7 @@ class TileReduction {
     return rounds;
   }
 
-  void launch(const Round& round) const {
+  Algorithm launch(const Round& round) const {
     const bool receives = round.output != nullptr;
     call_.work.output = receives ? round.output->data : nullptr;
     call_.work.bytes = round.shape->rows * round.shape->row_bytes;
@@ -142,9 +145,12 @@ class TileReduction {
                         .row_bytes = round.shape->row_bytes,
                         .input_pitch = round.shape->pitch,
                         .output_pitch = receives ? round.output->pitch : 0};
-    call_.remote.inputs = receives ? round.input->peers : call_.remote.lanes;
+    call_.work.input_shift = receives ? round.input->location - round.shape->location : 0;
     call_.remote.outputs = {round.starts.data(), 0};
-    call_.launch(fields_, round.plan);
+    SignatureFields fields = fields_;
+    fields.input = round.shape->location;
+    fields.output = round.layout;
+    return call_.launch(fields, round.plan);
   }
 
   CollectiveCall& call_;

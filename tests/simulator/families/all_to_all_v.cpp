@@ -19,7 +19,7 @@ Plan Writer::plan_moves(bool symmetric_input) {
 Step Writer::all_to_all_v() {
   Step step{.name = "splits", .must_fail = random_.one_in(4)};
   const std::size_t columns = random_.pick({1, 24});
-  const Plan moves = plan_moves(random_.one_in(2));
+  const bool is_symmetric = random_.one_in(2);
   std::vector<Table> sizes(ranks_, Table(ranks_));
   std::vector<Values> inputs;
   std::vector<Values> outputs(ranks_);
@@ -39,8 +39,9 @@ Step Writer::all_to_all_v() {
     for (int times = 0; times < 2; ++times) bad[random_.below(ranks_)] = -1;
   }
   for (int rank = 0; rank < ranks_; ++rank) {
-    for (const Plan& plan : {Plan{moves.algorithm, &protocols::plan_splits}, moves}) {
-      detail::Call& call = launch(step, rank, plan, buffer(0), buffer(1)).call;
+    const Plan moves = plan_moves(is_mixed_ ? random_.one_in(2) : is_symmetric);
+    for (const Plan& plan : {Plan{Algorithm::staged, &protocols::plan_splits}, moves}) {
+      detail::Call& call = launch(step, rank, plan, buffer(0, rank), buffer(1)).call;
       call.set(detail::Tokens{}).splits = {address<std::int64_t>(rank, buffer(2)),
                                            address<std::int64_t>(rank, buffer(3)),
                                            columns * sizeof(float),
@@ -51,7 +52,7 @@ Step Writer::all_to_all_v() {
                                            Splits::Source::packed,
                                            false};
     }
-    step.turns[rank].operands = {contents(address(rank, buffer(0)), inputs[rank]),
+    step.turns[rank].operands = {contents(address(rank, buffer(0, rank)), inputs[rank]),
                                  contents(address(rank, buffer(2)), sizes[rank])};
     step.turns[rank].results = {contents(address(rank, buffer(1)), outputs[rank]),
                                 contents(address(rank, buffer(3)), tables[rank])};

@@ -9,16 +9,12 @@ Step Writer::rms_norm() {
   Step step{"norm"};
   const Algorithm chosen = algorithm(
       {Algorithm::packet, Algorithm::one_shot, Algorithm::two_shot, Algorithm::staged}, false);
-  const bool is_small = chosen == Algorithm::packet;
+  const bool is_small = choose_common() == Algorithm::packet;
   const std::size_t rows = random_.below(is_small ? 4 : 6);
   const std::size_t columns =
       random_.one_in(2) ? 8 * random_.between(1, 3) : random_.between(1, is_small ? 24 : 48);
-  const bool in_place = random_.one_in(2);
+  bool in_place = random_.one_in(2);
   const bool has_residual = random_.one_in(2);
-  const Plan plan = detail::plan_norm(geometry_, {0, true}, rows, columns, options_);
-  const std::size_t workers =
-      plan.parts * (plan.parts > 1 ? std::max(shape_.threads - 1, 1) : shape_.threads);
-
   const std::vector<Values> inputs = values_by_rank(rows * columns);
   const Values weight = values(columns);
   const Values residual = has_residual ? values(rows * columns) : Values(rows * columns);
@@ -35,7 +31,14 @@ Step Writer::rms_norm() {
   }
 
   for (int rank = 0; rank < ranks_; ++rank) {
-    detail::Call& call = launch(step, rank, plan, buffer(0), buffer(in_place ? 0 : 1)).call;
+    const Algorithm own = own_algorithm(chosen, 1);
+    if (is_mixed_) in_place = random_.one_in(2);
+    const Plan plan = detail::plan_norm(geometry_, {1, true}, rows, columns, options_);
+    const std::size_t workers =
+        plan.parts * (plan.parts > 1 ? std::max(shape_.threads - 1, 1) : shape_.threads);
+    detail::Call& call = launch(step, rank, plan, buffer(0, rank), buffer(in_place ? 0 : 1, rank),
+                                0, {.overwrites_input = in_place && own == Algorithm::one_shot})
+                             .call;
     std::byte* residual_at = has_residual ? address(rank, buffer(3)) : nullptr;
     call.set(detail::Norm{.weight = address(rank, buffer(2)),
                           .residual = residual_at,
@@ -51,7 +54,7 @@ Step Writer::rms_norm() {
                           .is_simple = columns % 8 == 0 && columns / 8 <= workers,
                           .per_column = per_column});
     Turn& turn = step.turns[rank];
-    turn.operands = {contents(address(rank, buffer(0)), inputs[rank]),
+    turn.operands = {contents(address(rank, buffer(0, rank)), inputs[rank]),
                      contents(address(rank, buffer(2)), weight)};
     turn.results = {contents(call.output, result)};
     if (has_residual) {

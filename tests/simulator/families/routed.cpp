@@ -28,31 +28,37 @@ Step Writer::routed() {
   const bool gathers_to_all = form.cuts_output && !form.cuts_input && !form.has_one_receiver;
   const Algorithm chosen = algorithm({Algorithm::packet, Algorithm::one_shot, Algorithm::staged},
                                      form.reduces || gathers_to_all);
-  const std::size_t count = count_for(chosen, shape_.most_blocks);
+  const std::size_t count = count_for(choose_common(), shape_.most_blocks);
   const std::size_t bytes = count * sizeof(float);
   const bool cuts_both = form.cuts_input && form.cuts_output;
-  const bool in_place = random_.one_in(2) && !(cuts_both && chosen == Algorithm::one_shot);
+  const bool in_place =
+      random_.one_in(2) && !(cuts_both && (is_mixed_ || chosen == Algorithm::one_shot));
   const int slots = form.cuts_input ? ranks_ : 1;
-  const Plan plan = unscaled(detail::plan_route(
-      scaled(2 * slots),
-      {bytes * kScale, true, true, form.reduces, gathers_to_all, in_place && cuts_both},
-      {form.reduces, !form.cuts_input, true, false}, options_));
-
   const int root = random_.below(ranks_);
   const std::size_t input_step = form.cuts_input ? bytes : 0;
   const std::size_t output_step = form.cuts_output ? bytes : 0;
   const auto sends = [&](int rank) { return !form.has_one_sender || rank == root; };
   // In place, a rank's own block is the same on both sides.
   const auto input_of = [&](int rank) {
-    return buffer(0) + (in_place && !cuts_both ? rank * output_step : 0);
+    return buffer(0, rank) + (in_place && !cuts_both ? rank * output_step : 0);
   };
   const std::vector<Values> inputs = values_by_rank(slots * count);
   const Values total = form.reduces ? sum(inputs) : Values{};
   for (int rank = 0; rank < ranks_; ++rank) {
     const std::size_t output =
-        in_place ? buffer(0) + (cuts_both ? 0 : rank * input_step) : buffer(1);
+        in_place ? buffer(0, rank) + (cuts_both ? 0 : rank * input_step) : buffer(1, rank);
     const bool receives = !form.has_one_receiver || rank == root;
-    Launch& run = launch(step, rank, plan, input_of(rank), output, bytes);
+    const bool gathers_in_switch =
+        own_algorithm(chosen, count) == Algorithm::multicast && !form.reduces;
+    const Plan plan = unscaled(detail::plan_route(
+        scaled(2 * slots),
+        {bytes * kScale, true, true, form.reduces, gathers_to_all, in_place && cuts_both},
+        {form.reduces, !form.cuts_input, true, false}, options_));
+
+    Launch& run = launch(step, rank, plan, input_of(rank), output, bytes,
+                         {.output = gathers_in_switch ? location(rank, output) : 0});
+    if (gathers_in_switch) run.call.signature.words[2] = detail::kOrdinaryMemory;
+    run.call.input_shift = rank * input_step;
     run.call.route = {input_step,
                       output_step,
                       form.has_one_sender ? root : kEveryRank,
@@ -64,14 +70,10 @@ Step Writer::routed() {
                       bytes,
                       bytes};
     for (int peer = 0; peer < ranks_; ++peer) {
-      run.inputs[peer] = address(peer, input_of(peer) + rank * input_step);
       run.outputs[peer] = address(rank, input_of(rank) + peer * input_step);
     }
-    if (chosen == Algorithm::multicast && form.reduces) {
-      run.call.input = on_rank(kMulticastRank, run.inputs[rank]);
-    } else if (chosen == Algorithm::multicast) {
-      run.call.output = address(kMulticastRank, output + rank * output_step);
-    }
+    run.call.multicast_input = address(kMulticastRank, input_of(rank) + rank * input_step);
+    run.call.multicast_output = address(kMulticastRank, output + rank * output_step);
 
     Turn& turn = step.turns[rank];
     if (sends(rank)) turn.operands = {contents(address(rank, input_of(rank)), inputs[rank])};
