@@ -48,7 +48,8 @@ enum class NewSegments : std::uint8_t {
 };
 
 /// A caching allocator of memory that groups can share. It needs no group, never waits for a peer,
-/// and is safe to use from several threads. Copies refer to the same pool.
+/// and is safe to use from several threads. Copies refer to the same pool. In a child of fork it
+/// starts empty.
 class SYMMEM_API Pool {
  public:
   explicit Pool(const PoolOptions& options = {});

@@ -1,9 +1,14 @@
 // Group, and how Python's ranks form one.
 
+#include <unistd.h>
+
 #include <memory>
 #include <mutex>
 #include <string>
+#include <tuple>
 #include <vector>
+
+#include <nanobind/stl/tuple.h>
 
 #include "call.hpp"
 #include "memory.hpp"
@@ -35,13 +40,34 @@ class PythonStore final : public Store, public detail::EngineSource {
     return open_python_engine(store_, job, rank, size, timeout);
   }
 
+  /// A group that has all the ranks already, and their numbers in it. symmem.torch's stores tell.
+  [[nodiscard]] auto parent() const {
+    const Locked lock;
+    return nb::cast<std::optional<std::tuple<Group, std::vector<int>>>>(
+        nb::getattr(store_, "_symmem_parent", nb::none()));
+  }
+
  private:
   nb::handle store_;
 };
 
-/// A rank that exits without leaving counts as dead, and Python need not destroy what is alive
-/// then.
+/// A child of multiprocessing leaves through os._exit(), after no hook but this.
+void hook_end_of_child() {
+  static pid_t hooked = 0;
+  const nb::module_ sys = nb::module_::import_("sys");
+  const nb::object util = sys.attr("modules").attr("get")("multiprocessing.util");
+  if (util.is_none() || std::exchange(hooked, ::getpid()) == ::getpid()) return;
+  const auto at_end = [] {
+    const nb::object raised = nb::module_::import_("sys").attr("exc_info")()[1];
+    const bool exits = PyErr_GivenExceptionMatches(raised.ptr(), PyExc_SystemExit) != 0;
+    if (raised.is_none() || (exits && !nb::bool_(raised.attr("code")))) detail::note_normal_exit();
+  };
+  util.attr("Finalize")(nb::none(), nb::cpp_function(at_end), "exitpriority"_a = 0);
+}
+
+/// Queued calls must finish, and Python need not destroy what is alive at its exit.
 Group close_at_exit(const Group& group) {
+  hook_end_of_child();
   static auto& groups = *new std::vector<detail::WeakGroup>;
   if (groups.empty()) {
     nb::module_::import_("atexit").attr("register")(nb::cpp_function([] {
@@ -156,6 +182,10 @@ void bind_group(nb::module_& module) {
       type, "from_store",
       [](nb::handle store, int rank, int size, const GroupOptions& options) {
         PythonStore adapter(store);
+        if (const auto parent = adapter.parent()) {
+          const auto& [group, ranks] = *parent;
+          return detail::from_store_within(group, ranks, adapter, rank, options);
+        }
         return Group::from_store(adapter, rank, size, options);
       },
       "Ranks that share a store: `set(key, text)`, and `get(key)`, which gives None at once if "

@@ -4,8 +4,11 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include <symmem/group.hpp>
+
+#include "bootstrap/shm/normal_exit.hpp"
 
 // What the Python package needs beyond the public API. It ships with its own copy of the library,
 // so these may change with any release.
@@ -21,6 +24,11 @@ class SYMMEM_API WeakGroup {
  private:
   std::weak_ptr<GroupState> state_;
 };
+
+/// Group::from_store for the `ranks` of `parent`, in that order. It ends at once if the parent
+/// knows that one of them is lost.
+SYMMEM_API Group from_store_within(const Group& parent, std::span<const int> ranks, Store& store,
+                                   int rank, const GroupOptions& options);
 
 enum class CallKind : std::uint8_t { collective, message };
 
@@ -38,6 +46,7 @@ SYMMEM_API void barrier_over(const Group& group, std::size_t count, std::uint64_
 SYMMEM_API void set_allocator_pool(const Pool& pool);
 /// Holds the buffer until symmem_free().
 SYMMEM_API void add_to_allocator(const Buffer<std::byte>& buffer);
+/// What a child of fork has inherited is not found.
 SYMMEM_API std::optional<Buffer<std::byte>> find_in_allocator(const void* address);
 
 }  // namespace symmem::detail

@@ -1,11 +1,14 @@
 #include <symmem/group.hpp>
 
 #include <array>
+#include <functional>
 #include <utility>
 #include <vector>
 
+#include "api/bindings.hpp"
 #include "bootstrap/interruption.hpp"
 #include "bootstrap/launch/launcher.hpp"
+#include "bootstrap/meeting.hpp"
 #include "group/failure/fault_text.hpp"
 #include "group/group_access.hpp"
 #include "group/group_state.hpp"
@@ -18,27 +21,53 @@ namespace {
 using detail::GroupState;
 using detail::Team;
 
-/// A rank whose timeout is bad must still meet its peers, or they would wait for it in vain.
+/// A rank that cannot go on must still meet its peers, or they would wait for it in vain.
+template <class Join>
+[[noreturn]] void fail_with_peers(const Error& error, const GroupOptions& options, Join join) {
+  try {
+    join({std::chrono::seconds(2), options.name})->announce_failure(error);
+  } catch (const Error&) {
+    throw Error(error);
+  }
+  throw Error(error);
+}
+
 template <class Join>
 GroupOptions with_timeout(const GroupOptions& options, Join join) {
   GroupOptions resolved = options;
   try {
     resolved.timeout = detail::resolve_timeout(options);
   } catch (const Error& error) {
-    try {
-      join({std::chrono::seconds(2), options.name})->announce_failure(error);
-    } catch (const Error&) {
-      throw Error(error);
-    }
-    throw;
+    fail_with_peers(error, options, join);
   }
   return resolved;
+}
+
+std::optional<detail::Launch> find_launch(const GroupOptions& options) {
+  try {
+    return detail::detect_launcher();
+  } catch (const detail::LaunchConflict& conflict) {
+    if (!conflict.waiting_peers) throw Error(conflict);
+    fail_with_peers(conflict, options, [&](const detail::JoinOptions& join) {
+      return Team::from_launch(*conflict.waiting_peers, join);
+    });
+  }
 }
 
 template <class Join>
 std::shared_ptr<GroupState> form(const GroupOptions& options, Join join) {
   const GroupOptions resolved = with_timeout(options, join);
   return GroupState::form(join({detail::resolve_timeout(resolved), options.name}), resolved);
+}
+
+std::shared_ptr<GroupState> form_through(Store& store, int rank, int size,
+                                         const GroupOptions& options,
+                                         std::function<void()> while_waiting) {
+  const auto join = [&](const detail::JoinOptions& terms) {
+    return Team::from_store(store, rank, size, terms);
+  };
+  return detail::form_from_store(store, rank, size, with_timeout(options, join),
+                                 std::move(while_waiting));
 }
 
 }  // namespace
@@ -48,7 +77,7 @@ ThreadWorld::ThreadWorld(int size) : hub_(Team::make_hub(size)) {}
 Group::Group(std::shared_ptr<GroupState> state) noexcept : state_(std::move(state)) {}
 
 Group Group::from_environment(const GroupOptions& options) {
-  const std::optional<detail::Launch> launch = detail::detect_launcher();
+  const std::optional<detail::Launch> launch = find_launch(options);
   if (launch && detail::may_span_hosts(*launch)) {
     return Group(detail::form_from_launch(*launch, options));
   }
@@ -56,16 +85,23 @@ Group Group::from_environment(const GroupOptions& options) {
 }
 
 Group detail::GroupAccess::from_environment_unsplit(const GroupOptions& options) {
-  const std::optional<Launch> launch = detect_launcher();
+  const std::optional<Launch> launch = find_launch(options);
   if (launch && !launch->several_hosts.empty()) return Group::from_environment(options);
   return Group(form(options, Team::from_environment));
 }
 
 Group Group::from_store(Store& store, int rank, int size, const GroupOptions& options) {
-  const auto join = [&](const detail::JoinOptions& terms) {
-    return Team::from_store(store, rank, size, terms);
-  };
-  return Group(detail::form_from_store(store, rank, size, with_timeout(options, join)));
+  return Group(form_through(store, rank, size, options, nullptr));
+}
+
+Group detail::from_store_within(const Group& parent, std::span<const int> ranks, Store& store,
+                                int rank, const GroupOptions& options) {
+  const GroupState& state = GroupAccess::state(parent);
+  for (const int member : ranks) check_member(member, parent.size());
+  return GroupAccess::group_of(
+      form_through(store, rank, static_cast<int>(ranks.size()), options, [&] {
+        if (!state.supervisor->is_closed()) check_can_join(state, ranks);
+      }));
 }
 
 Group Group::from_threads(const ThreadWorld& world, int rank, const GroupOptions& options) {

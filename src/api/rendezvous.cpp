@@ -48,6 +48,10 @@ detail::WindowBase Group::rendezvous_bytes(const detail::Bytes& bytes,
       "rendezvous", options,
       [&](Step& step) {
         if (!bytes.allocation) detail::reject("the buffer was never allocated; use allocate()");
+        if (bytes.allocation->is_inherited()) {
+          detail::reject("the buffer belongs to the process that this one was forked from; ",
+                         "allocate a new one in the child");
+        }
         state.check_belongs(*bytes.allocation->pool);
         const std::uint64_t capture = state.runtime().capture_of(options.stream);
         is_capturing = capture != 0 && capture != detail::Runtime::kForeignCapture;

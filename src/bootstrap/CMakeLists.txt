@@ -1,7 +1,9 @@
 symmem_add_layer(symmem_bootstrap
   SOURCES interruption.cpp meeting.cpp step_protocol.cpp store_meeting.cpp team.cpp thread_hub.cpp
-          shm/control_page.cpp shm/membership.cpp shm/monitor.cpp shm/shm_transport.cpp
-          launch/exit_notice.cpp launch/launcher.cpp launch/pmi_job.cpp
+          shm/control_page.cpp shm/membership.cpp shm/monitor.cpp shm/normal_exit.cpp
+          shm/shm_transport.cpp
+          launch/ancestry.cpp launch/exit_notice.cpp launch/launcher.cpp launch/nesting.cpp
+          launch/pmi_job.cpp
           socket/abstract_socket.cpp socket/link.cpp socket/socket_mesh.cpp
           socket/socket_transport.cpp
   USES symmem_support)

@@ -47,6 +47,11 @@ Error absence_error(std::span<const int> absent, Duration timeout) {
           absent.front()};
 }
 
+Error death_error(int rank) {
+  return {ErrorCode::peer_lost,
+          concat(kJoinStep, ": rank ", rank, " died before all ranks had arrived"), rank};
+}
+
 Error duplicate_error(int rank) {
   return {ErrorCode::mismatch,
           concat(kJoinStep, ": rank ", rank,

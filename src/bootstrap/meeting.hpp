@@ -38,6 +38,7 @@ std::string world_size_terms(int size);
 
 /// Blames the first of `absent`, which must not be empty.
 Error absence_error(std::span<const int> absent, Duration timeout);
+Error death_error(int rank);
 Error duplicate_error(int rank);
 /// Blames `other`.
 Error disagreement_error(int rank, std::string_view terms, int other, std::string_view other_terms);

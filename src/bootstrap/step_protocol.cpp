@@ -184,7 +184,8 @@ class RunningStep final : public Step {
     std::vector<int> ranks;
     if (control_.is_gone(rank_)) ranks.push_back(rank_);
     for (const int peer : peers_) {
-      if (transport_.has_hung_up(peer)) control_.mark_died(peer);
+      if (transport_.has_hung_up(peer))
+        control_.mark_ended(peer, transport_.hangup_descriptor(peer));
       if (control_.is_gone(peer)) ranks.push_back(peer);
     }
     return ranks;

@@ -5,9 +5,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <fstream>
 #include <iomanip>
+#include <memory>
 #include <optional>
 #include <sstream>
 #include <thread>
@@ -27,8 +29,11 @@
 namespace symmem::detail {
 namespace {
 
+constexpr std::chrono::milliseconds kLookForLossesEvery{50};
+
 struct Card {
-  /// Empty for a rank that has not been heard from.
+  /// Empty for a rank that has not been heard from. After its random part comes the rank's
+  /// process: a card's layout is fixed, so that ranks of different versions meet and report that.
   std::string nonce = {};
   /// Rank 0's nonce, as this rank last saw it.
   std::string echo = {};
@@ -46,14 +51,33 @@ struct Card {
 /// A key's value: the roster under rank 0, one card under the others.
 using Cards = std::vector<Card>;
 
+/// 0 if unknown.
+std::uint64_t own_namespace(const char* kind) {
+  struct stat status {};
+  return ::stat(concat("/proc/thread-self/ns/", kind).c_str(), &status) == 0 ? status.st_ino : 0;
+}
+
 Card make_card(int size) {
-  Card card{.nonce = random_id(), .size = size, .user = ::geteuid()};
+  Card card{.nonce = concat(random_id(), '/', own_namespace("pid"), '/', ::getpid()),
+            .size = size,
+            .network_namespace = own_namespace("net"),
+            .user = ::geteuid()};
   if (utsname system{}; ::uname(&system) == 0) card.host_name = system.nodename;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> card.boot_id;
-  if (struct stat status{}; ::stat("/proc/thread-self/ns/net", &status) == 0) {
-    card.network_namespace = status.st_ino;
-  }
   return card;
+}
+
+/// The id of the card's process, if that means the same to this one.
+std::optional<pid_t> process_of(const Card& card, const Card& own) {
+  const auto parse = [](std::string nonce) {
+    std::ranges::replace(nonce, '/', ' ');
+    std::pair<std::uint64_t, pid_t> process;
+    std::istringstream(nonce) >> nonce >> process.first >> process.second;
+    return process;
+  };
+  if (own.boot_id.empty() || card.boot_id != own.boot_id) return std::nullopt;
+  const auto [space, id] = parse(card.nonce);
+  return space != 0 && space == parse(own.nonce).first && id > 0 ? std::optional(id) : std::nullopt;
 }
 
 /// As text, since not every store takes arbitrary bytes.
@@ -130,27 +154,28 @@ std::vector<int> absent_from(const Cards& roster) {
 
 class StoreMeeting {
  public:
-  StoreMeeting(Store& store, const Meeting& meeting)
+  StoreMeeting(Store& store, Meeting meeting)
       : store_(store),
-        meeting_(meeting),
-        deadline_(meeting.timeout),
-        own_(make_card(meeting.size)) {}
+        meeting_(std::move(meeting)),
+        deadline_(meeting_.timeout),
+        own_(make_card(meeting_.size)) {}
 
   StoreJob lead() {
     std::optional<Deadline> farewell;
     while (true) {
       const bool is_late = deadline_.has_passed();
       notice_rival();
-      const Cards roster = collect_roster();
-      publish(roster);
-      const std::vector<int> absent = absent_from(roster);
-      if (const std::optional<Error> conflict = find_conflict(roster)) {
+      roster_ = collect_roster();
+      publish(roster_);
+      const std::vector<int> absent = absent_from(roster_);
+      if (const std::optional<Error> conflict = find_conflict(roster_)) {
         // Only ranks on the roster believe it, so give the others a moment to get there.
         if (!farewell) farewell.emplace(kFlushTime);
         if (absent.empty() || is_late || farewell->has_passed()) throw Error(*conflict);
       }
-      if (absent.empty()) return job_of(roster);
-      if (is_late) throw absence_error(absent, meeting_.timeout);
+      if (absent.empty()) return job_of(roster_);
+      if (is_late) give_up(absence_error(absent, meeting_.timeout));
+      if (!farewell) check_for_losses();
       throw_if_interrupted();
       std::this_thread::sleep_for(kPollInterval);
     }
@@ -161,12 +186,14 @@ class StoreMeeting {
       const bool is_late = deadline_.has_passed();
       const Cards roster = read(0);
       std::vector<int> absent{0};
-      if (is_on(roster)) {
+      roster_ = is_on(roster) ? roster : Cards();
+      if (!roster_.empty()) {
         if (const std::optional<Error> conflict = find_conflict(roster)) throw Error(*conflict);
         absent = absent_from(roster);
         if (absent.empty()) return job_of(roster);
       }
-      if (is_late) throw absence_error(absent, meeting_.timeout);
+      if (is_late) give_up(absence_error(absent, meeting_.timeout));
+      check_for_losses();
       notice_rival();
       if (!roster.empty()) own_.echo = roster.front().nonce;
       publish({own_});
@@ -175,7 +202,39 @@ class StoreMeeting {
     }
   }
 
+  /// A loss counts one look later, by when whatever the rank did before its end has been seen.
+  void check_for_losses() {
+    if (!next_look_.has_passed()) return;
+    next_look_ = Deadline(kLookForLossesEvery);
+    if (loss_) give_up(*loss_);
+    try {
+      if (meeting_.while_waiting) meeting_.while_waiting();
+    } catch (const Error& error) {
+      loss_ = error;
+    }
+    for (int rank = 0; !loss_ && rank < std::ssize(roster_); ++rank) {
+      const std::optional<pid_t> process = process_of(roster_[rank], own_);
+      if (process && has_process_ended(*process)) loss_ = why_ended(rank);
+    }
+  }
+
  private:
+  /// Leaves the reason, so that those who find this process gone do not take it for the cause.
+  [[noreturn]] void give_up(const Error& error) {
+    store_.set("symmem/" + own_.nonce, concat(static_cast<int>(error.code()), ' ', error.rank(),
+                                              ' ', std::quoted(error.what())));
+    throw error;
+  }
+
+  Error why_ended(int rank) {
+    int code = 0;
+    int blamed = 0;
+    std::string message;
+    std::istringstream reason(store_.get("symmem/" + roster_[rank].nonce).value_or(""));
+    if (!(reason >> code >> blamed >> std::quoted(message))) return death_error(rank);
+    return {static_cast<ErrorCode>(code), message, blamed};
+  }
+
   [[nodiscard]] std::string key_of(int rank) const {
     return concat("symmem/", meeting_.key, '/', rank);
   }
@@ -217,17 +276,23 @@ class StoreMeeting {
   }
 
   Store& store_;
-  const Meeting& meeting_;
+  Meeting meeting_;
   Deadline deadline_;
   Card own_;
   std::string published_;
+  /// The latest that is known to be of this meeting.
+  Cards roster_;
+  Deadline next_look_{kLookForLossesEvery};
+  std::optional<Error> loss_;
 };
 
 }  // namespace
 
 StoreJob agree_on_job(Store& store, const Meeting& meeting) {
-  StoreMeeting attendee(store, meeting);
-  return meeting.rank == 0 ? attendee.lead() : attendee.follow();
+  const auto attendee = std::make_shared<StoreMeeting>(store, meeting);
+  StoreJob job = meeting.rank == 0 ? attendee->lead() : attendee->follow();
+  job.while_waiting = [attendee] { attendee->check_for_losses(); };
+  return job;
 }
 
 }  // namespace symmem::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -14,6 +15,9 @@ struct StoreJob {
   std::string id;
   /// Set if some ranks cannot reach each other over Unix sockets.
   std::optional<Error> why_apart;
+  /// For the waits that follow, while the store lives. Throws once the meeting's own
+  /// `while_waiting` has, or the process of a rank on this host has ended.
+  std::function<void()> while_waiting = {};
 };
 
 /// The same on all ranks of the meeting.

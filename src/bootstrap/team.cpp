@@ -127,8 +127,11 @@ Team::~Team() {
 }
 
 std::unique_ptr<Team> Team::from_environment(const JoinOptions& options) {
+  return from_launch(detect_launcher().value_or(Launch{}), options);
+}
+
+std::unique_ptr<Team> Team::from_launch(const Launch& launch, const JoinOptions& options) {
   check_group_name(options.name);
-  const Launch launch = detect_launcher().value_or(Launch{});
   if (!launch.several_hosts.empty()) {
     fail(ErrorCode::unavailable, "the ", launch.size, " ranks of this ", launch.launcher,
          " job are on several hosts (", launch.several_hosts,
@@ -147,13 +150,17 @@ std::unique_ptr<Team> Team::from_store(Store& store, int rank, int size,
   const StoreJob job =
       agree_on_job(store, world_meeting(options.name, rank, size, options.timeout));
   if (job.why_apart) throw Error(*job.why_apart);
-  return State::form(world_meeting(job.id, rank, size, options.timeout));
+  Meeting meeting = world_meeting(job.id, rank, size, options.timeout);
+  meeting.while_waiting = job.while_waiting;
+  return State::form(meeting);
 }
 
 std::unique_ptr<Team> Team::from_job(std::string job, int rank, std::vector<int> global_ranks,
-                                     Duration timeout) {
+                                     Duration timeout, std::function<void()> while_waiting) {
   const auto size = static_cast<int>(global_ranks.size());
-  std::unique_ptr<Team> team = State::form(world_meeting(std::move(job), rank, size, timeout));
+  Meeting meeting = world_meeting(std::move(job), rank, size, timeout);
+  meeting.while_waiting = std::move(while_waiting);
+  std::unique_ptr<Team> team = State::form(meeting);
   team->state_->global_ranks = std::move(global_ranks);
   return team;
 }
@@ -182,11 +189,7 @@ std::unique_ptr<Team> Team::subteam(std::span<const int> ranks, Duration timeout
 
   const auto check_members = [&] {
     for (int index = 0; index < std::ssize(ranks); ++index) {
-      if (!control.has_died(ranks[index]) && !control.has_left(ranks[index])) continue;
-      throw Error(ErrorCode::peer_lost,
-                  concat(kJoinStep, ": rank ", index, " (rank ", ranks[index],
-                         " of the parent group) has died or left; leave it out of the subgroup"),
-                  index);
+      check_can_join(ranks[index], ranks[index], index);
     }
   };
   // The key ignores the order, so that ranks which differ in it meet and are told so.
@@ -199,6 +202,14 @@ std::unique_ptr<Team> Team::subteam(std::span<const int> ranks, Duration timeout
                                            state_->hub);
   for (int& global : team->state_->global_ranks) global = state_->global_ranks[ranks[global]];
   return team;
+}
+
+void Team::check_can_join(int rank, int parent_rank, int new_rank) const {
+  if (!state_->control.has_died(rank) && !state_->control.has_left(rank)) return;
+  throw Error(ErrorCode::peer_lost,
+              concat(kJoinStep, ": rank ", new_rank, " (rank ", parent_rank,
+                     " of the parent group) has died or left; leave it out of the subgroup"),
+              new_rank);
 }
 
 Membership::Outcome Team::agree_on_members(bool says_yes, Duration timeout) {

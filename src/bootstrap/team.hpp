@@ -20,6 +20,7 @@
 namespace symmem::detail {
 
 class ThreadHub;
+struct Launch;
 
 /// For any use of a group in a child of the process that formed it.
 [[noreturn]] void reject_forked_copy(std::string_view action);
@@ -67,16 +68,21 @@ class Team {
   static constexpr std::size_t kNoteBytes = 20480;
 
   static std::unique_ptr<Team> from_environment(const JoinOptions& options);
+  static std::unique_ptr<Team> from_launch(const Launch& launch, const JoinOptions& options);
   static std::unique_ptr<Team> from_store(Store& store, int rank, int size,
                                           const JoinOptions& options);
   /// For ranks that have agreed on a unique name already. There is one for each global rank.
+  /// See Meeting for `while_waiting`.
   static std::unique_ptr<Team> from_job(std::string job, int rank, std::vector<int> global_ranks,
-                                        Duration timeout);
+                                        Duration timeout, std::function<void()> while_waiting);
   static std::shared_ptr<ThreadHub> make_hub(int size);
   static std::unique_ptr<Team> from_threads(const std::shared_ptr<ThreadHub>& hub, int rank,
                                             const JoinOptions& options);
   /// Collective among `ranks` alone. Works after a failure or a death in this team.
   [[nodiscard]] std::unique_ptr<Team> subteam(std::span<const int> ranks, Duration timeout) const;
+  /// Throws if `rank` has died or left, and so cannot join a new group. The error calls it by its
+  /// numbers in this team's whole group and in the new one.
+  void check_can_join(int rank, int parent_rank, int new_rank) const;
   /// See Membership::take. It too works after a failure or a death.
   Membership::Outcome agree_on_members(bool says_yes, Duration timeout);
 
@@ -98,7 +104,7 @@ class Team {
 
   /// Whether the rank has died, left or failed. A load from shared memory.
   [[nodiscard]] bool is_gone(int rank) const noexcept;
-  /// Whether the rank's process ended without leaving.
+  /// Whether the rank's process ended, other than by a normal exit, without leaving.
   [[nodiscard]] bool has_died(int rank) const noexcept;
   /// Why a rank is gone: the error that it announced, or peer_lost.
   [[nodiscard]] Error why_gone(int rank) const;

@@ -91,7 +91,7 @@ struct ThreadHub::Room {
   std::shared_ptr<Mailboxes> mailboxes;
   std::optional<Error> error;
   /// After a conflict the room stays until then, so that ranks still on their way raise too.
-  Deadline farewell{Duration::zero()};
+  std::chrono::steady_clock::time_point farewell;
 };
 
 std::unique_ptr<Transport> ThreadHub::meet(const Meeting& meeting) {
@@ -119,10 +119,10 @@ std::unique_ptr<Transport> ThreadHub::meet(const Meeting& meeting) {
 }
 
 std::shared_ptr<ThreadHub::Room> ThreadHub::enter(const Meeting& meeting) {
+  const auto now = std::chrono::steady_clock::now();
   std::shared_ptr<Room>& current = rooms_[meeting.key];
   const bool is_next_attempt =
-      current && current->error &&
-      (current->is_present[meeting.rank] || current->farewell.has_passed());
+      current && current->error && (current->is_present[meeting.rank] || now >= current->farewell);
   if (!current || is_next_attempt) current = std::make_shared<Room>(meeting);
   std::shared_ptr<Room> room = current;
 
@@ -132,7 +132,7 @@ std::shared_ptr<ThreadHub::Room> ThreadHub::enter(const Meeting& meeting) {
     } else if (room->is_present[meeting.rank]) {
       room->error = duplicate_error(meeting.rank);
     }
-    room->farewell = Deadline(kFlushTime);
+    room->farewell = now + kFlushTime;
   }
   room->is_present[meeting.rank] = true;
   ++room->arrivals;

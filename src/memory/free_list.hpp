@@ -1,67 +1,50 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
-#include <iterator>
-#include <map>
-#include <optional>
+#include <cstdint>
+#include <memory>
 #include <vector>
 
 #include <symmem/types.hpp>
 
 namespace symmem::detail {
 
-/// The free ranges of one segment. Neighbours merge at once, so the list depends on which extents
-/// are free and not on the order in which they were freed.
+class PoolSegment;
+/// Grows in order of creation.
+using SegmentId = std::uint64_t;
+
+/// The free ranges of any number of segments, ordered by segment and then by offset. Neighbours
+/// merge at once, so the list depends on which extents are free and not on the order in which they
+/// were freed. Every call takes logarithmic time.
 class FreeList {
  public:
-  struct Extent {
+  struct Place {
+    SegmentId segment;
     std::size_t offset;
-    /// Where work on its earlier contents may still be queued.
-    std::vector<Stream> streams;
+    auto operator<=>(const Place&) const = default;
   };
+  struct Extent {
+    Place place;
+    std::size_t bytes;
+    PoolSegment* segment;
+    /// Where work on its earlier contents may still be queued.
+    std::vector<Stream> streams = {};
+  };
+  struct Node;
 
-  explicit FreeList(std::size_t bytes) : ranges_{{0, Range{bytes, {}}}} {}
+  FreeList() noexcept;
+  ~FreeList();
 
-  /// The start of the first range that is large enough.
-  std::optional<Extent> take(std::size_t bytes) {
-    const auto found = std::ranges::find_if(
-        ranges_, [&](const auto& entry) { return entry.second.bytes >= bytes; });
-    if (found == ranges_.end()) return std::nullopt;
-    Extent extent{found->first, found->second.streams};
-    auto rest = ranges_.extract(found);
-    rest.key() += bytes;
-    rest.mapped().bytes -= bytes;
-    if (rest.mapped().bytes != 0) ranges_.insert(std::move(rest));
-    return extent;
-  }
-
-  void give_back(Extent extent, std::size_t bytes) {
-    const auto added =
-        ranges_.emplace(extent.offset, Range{bytes, std::move(extent.streams)}).first;
-    merge_with_next(added);
-    if (added != ranges_.begin()) merge_with_next(std::prev(added));
-  }
+  /// The first range that is large enough, or null. Valid until the list changes.
+  [[nodiscard]] const Extent* first_fit(std::size_t bytes) const noexcept;
+  /// The start of a range that first_fit() has given.
+  Extent take(const Extent& range, std::size_t bytes);
+  void give_back(Extent extent);
+  /// Drops all of the segment's ranges.
+  void forget(SegmentId segment) noexcept;
 
  private:
-  struct Range {
-    std::size_t bytes;
-    std::vector<Stream> streams;
-  };
-  using Ranges = std::map<std::size_t, Range>;
-
-  void merge_with_next(Ranges::iterator first) {
-    const auto next = std::next(first);
-    if (next == ranges_.end() || first->first + first->second.bytes != next->first) return;
-    first->second.bytes += next->second.bytes;
-    std::vector<Stream>& streams = first->second.streams;
-    for (Stream stream : next->second.streams) {
-      if (std::ranges::find(streams, stream) == streams.end()) streams.push_back(stream);
-    }
-    ranges_.erase(next);
-  }
-
-  Ranges ranges_;
+  std::unique_ptr<Node> root_;
 };
 
 }  // namespace symmem::detail

@@ -35,16 +35,29 @@ SegmentId next_segment_id() {
   return ++last;
 }
 
+/// Grows whenever a segment in quarantine may have become ready to release, so that a pool need not
+/// search its segments otherwise.
+constinit std::atomic<std::uint64_t> quarantines = 0;
+
 }  // namespace
 
 PoolSegment::PoolSegment(std::shared_ptr<Segment> segment, Use use)
-    : id(next_segment_id()), memory(std::move(segment)), use_(use), free_(memory->size()) {}
+    : id(next_segment_id()), memory(std::move(segment)), use_(use) {}
+
+void PoolSegment::quarantine() noexcept {
+  is_quarantined_ = true;
+  ++quarantines;
+}
 
 Allocation::Allocation(std::shared_ptr<PoolState> owner, std::shared_ptr<PoolSegment> within,
                        std::size_t at, std::size_t bytes, Stream on) noexcept
     : pool(std::move(owner)), segment(std::move(within)), offset(at), size(bytes), stream(on) {}
 
 Allocation::~Allocation() {
+  if (is_inherited()) {
+    abandon(on_free);
+    return;
+  }
   on_free.run();
   pool->free(*this);
 }
@@ -53,28 +66,41 @@ PoolState::PoolState(const BackendEntry& backend, Device device, std::size_t lim
     : backend_(backend.backend),
       device_(device),
       allocator_(backend.make_allocator(device)),
+      gpu_(device.is_cuda() ? &Runtime::of(device) : nullptr),
       limit_(limit) {
-  if (device.is_cuda()) frees_ = std::make_unique<QueuedWork>(Runtime::of(device));
+  if (gpu_ != nullptr) frees_.emplace(*gpu_);
 }
 
 PoolState::~PoolState() {
+  empty_if_inherited();
   release(std::move(segments_));
+}
+
+/// The parent's segments stay mapped, for the buffers that the child has inherited.
+void PoolState::empty_if_inherited() noexcept {
+  emptying_.run([&] {
+    abandon(frees_, growth_mutex_, mutex_, segments_, free_lists_, unused_bytes_, statistics_,
+            growth_observers_);
+    if (gpu_ != nullptr) frees_.emplace(*gpu_);
+  });
 }
 
 std::shared_ptr<Allocation> PoolState::allocate(std::size_t bytes, Stream stream) {
   check_size(bytes);
   const std::size_t extent_bytes = extent_bytes_for(bytes);
-  std::optional<Found> cached = take_cached(extent_bytes);
-  Found found = cached ? std::move(*cached) : grow(extent_bytes);
-  auto allocation = std::make_shared<Allocation>(shared_from_this(), std::move(found.segment),
-                                                 found.extent.offset, bytes, stream);
-  follow(found.extent.streams, stream);
+  empty_if_inherited();
+  std::optional<FreeList::Extent> cached = take_cached(extent_bytes);
+  const FreeList::Extent extent = cached ? std::move(*cached) : grow(extent_bytes);
+  auto allocation = std::make_shared<Allocation>(
+      shared_from_this(), extent.segment->shared_from_this(), extent.place.offset, bytes, stream);
+  follow(extent.streams, stream);
   if (!cached) announce_growth();
   return allocation;
 }
 
 void PoolState::reserve(std::size_t bytes) {
   check_size(bytes);
+  empty_if_inherited();
   const std::scoped_lock growing(growth_mutex_);
   std::unique_lock lock(mutex_);
   const auto suffices = [&](const std::shared_ptr<PoolSegment>& segment) {
@@ -85,14 +111,16 @@ void PoolState::reserve(std::size_t bytes) {
   lock.unlock();
   const std::shared_ptr<PoolSegment> segment = make_segment(bytes, PoolSegment::Use::reserved);
   lock.lock();
-  add(segment);
+  add(segment, 0);
 }
 
 void PoolState::trim() {
+  empty_if_inherited();
   shrink_to(0);
 }
 
 void PoolState::set_limit(std::size_t bytes) {
+  empty_if_inherited();
   {
     const std::scoped_lock lock(mutex_);
     limit_ = bytes;
@@ -100,59 +128,75 @@ void PoolState::set_limit(std::size_t bytes) {
   shrink_to(bytes);
 }
 
-PoolStatistics PoolState::statistics() const {
+PoolStatistics PoolState::statistics() {
+  empty_if_inherited();
   const std::scoped_lock lock(mutex_);
   PoolStatistics statistics = statistics_;
   statistics.segments = segments_.size();
   return statistics;
 }
 
-PoolState::Segments PoolState::segments() const {
+PoolState::Segments PoolState::segments() {
+  empty_if_inherited();
   const std::scoped_lock lock(mutex_);
   return segments_;
 }
 
 void PoolState::observe_growth(const std::shared_ptr<const std::function<void()>>& observer) {
+  empty_if_inherited();
   const std::scoped_lock lock(mutex_);
   std::erase_if(growth_observers_, [](const auto& weak) { return weak.expired(); });
   growth_observers_.push_back(observer);
 }
 
-std::optional<PoolState::Found> PoolState::take_cached(std::size_t extent_bytes) {
-  const PoolSegment::Use use = use_for(extent_bytes);
-  const std::scoped_lock lock(mutex_);
-  for (const std::shared_ptr<PoolSegment>& segment : segments_) {
-    if (segment->use_ != use && segment->use_ != PoolSegment::Use::reserved) continue;
-    if (segment->is_quarantined_) continue;
-    if (std::optional<FreeList::Extent> extent = segment->free_.take(extent_bytes)) {
-      ++statistics_.cache_hits;
-      return take(segment, std::move(*extent), extent_bytes);
-    }
+const FreeList::Extent* PoolState::first_fit(PoolSegment::Use use, std::size_t extent_bytes) {
+  while (true) {
+    const FreeList::Extent* range = free_list(use).first_fit(extent_bytes);
+    if (range == nullptr || !range->segment->is_quarantined_) return range;
+    free_list(use).forget(range->place.segment);
   }
-  return std::nullopt;
 }
 
-PoolState::Found PoolState::take(const std::shared_ptr<PoolSegment>& segment,
-                                 FreeList::Extent extent, std::size_t extent_bytes) {
-  segment->used_bytes_ += extent_bytes;
-  statistics_.used_bytes += extent_bytes;
+std::optional<FreeList::Extent> PoolState::take_cached(std::size_t extent_bytes) {
+  const std::scoped_lock lock(mutex_);
+  const FreeList::Extent* range = first_fit(use_for(extent_bytes), extent_bytes);
+  const FreeList::Extent* reserved = first_fit(PoolSegment::Use::reserved, extent_bytes);
+  if (reserved != nullptr && (range == nullptr || reserved->place < range->place)) range = reserved;
+  if (range == nullptr) return std::nullopt;
+  FreeList::Extent extent = free_list(range->segment->use_).take(*range, extent_bytes);
+  ++statistics_.cache_hits;
+  count_taken(extent);
+  return extent;
+}
+
+void PoolState::count_taken(const FreeList::Extent& extent) {
+  PoolSegment& segment = *extent.segment;
+  if (segment.used_bytes_ == 0) unused_bytes_ -= segment.memory->size();
+  segment.used_bytes_ += extent.bytes;
+  statistics_.used_bytes += extent.bytes;
   statistics_.peak_used_bytes = std::max(statistics_.peak_used_bytes, statistics_.used_bytes);
   ++statistics_.allocations;
-  return {segment, std::move(extent)};
 }
 
-PoolState::Found PoolState::grow(std::size_t extent_bytes) {
+FreeList::Extent PoolState::grow(std::size_t extent_bytes) {
   const std::scoped_lock growing(growth_mutex_);
   const std::shared_ptr<PoolSegment> segment = make_segment(extent_bytes, use_for(extent_bytes));
-  segment->free_.take(extent_bytes);
+  FreeList::Extent extent{{segment->id, 0}, extent_bytes, segment.get()};
   const std::scoped_lock lock(mutex_);
-  add(segment);
-  return take(segment, {0, {}}, extent_bytes);
+  add(segment, extent_bytes);
+  count_taken(extent);
+  return extent;
 }
 
-void PoolState::add(const std::shared_ptr<PoolSegment>& segment) {
+/// All but the first `taken_bytes` are free.
+void PoolState::add(const std::shared_ptr<PoolSegment>& segment, std::size_t taken_bytes) {
+  const std::size_t bytes = segment->memory->size();
   segments_.push_back(segment);
-  statistics_.reserved_bytes += segment->memory->size();
+  statistics_.reserved_bytes += bytes;
+  unused_bytes_ += bytes;
+  if (taken_bytes == bytes) return;
+  free_list(segment->use_)
+      .give_back({{segment->id, taken_bytes}, bytes - taken_bytes, segment.get()});
 }
 
 /// A request that must fail releases nothing: on one rank alone, that would set its pool apart.
@@ -161,7 +205,7 @@ std::shared_ptr<PoolSegment> PoolState::make_segment(std::size_t bytes, PoolSegm
       round_up(round_up(bytes, kSegmentMultiple), allocator_->granularity());
   std::unique_lock lock(mutex_);
   const std::size_t limit = limit_;
-  const std::size_t held = statistics_.reserved_bytes - unused_bytes();
+  const std::size_t held = statistics_.reserved_bytes - unused_bytes_;
   const std::size_t peak = std::max(statistics_.peak_used_bytes, statistics_.used_bytes + bytes);
   lock.unlock();
   if (held + segment_bytes > limit) {
@@ -183,18 +227,10 @@ std::shared_ptr<Segment> PoolState::obtain(std::size_t segment_bytes) {
     if (error.code() != ErrorCode::out_of_memory) throw;
     const std::size_t available = std::min(segment_bytes, allocator_->available());
     const std::scoped_lock lock(mutex_);
-    if (unused_bytes() == 0 || available + unused_bytes() < segment_bytes) throw;
+    if (unused_bytes_ == 0 || available + unused_bytes_ < segment_bytes) throw;
   }
   trim();
   return allocator_->allocate(segment_bytes);
-}
-
-std::size_t PoolState::unused_bytes() const {
-  std::size_t bytes = 0;
-  for (const std::shared_ptr<PoolSegment>& segment : segments_) {
-    if (segment->used_bytes_ == 0) bytes += segment->memory->size();
-  }
-  return bytes;
 }
 
 void PoolState::announce_growth() {
@@ -211,12 +247,17 @@ void PoolState::shrink_to(std::size_t reserved_bytes, std::optional<PoolSegment:
   Segments released;
   {
     const std::scoped_lock lock(mutex_);
+    const std::uint64_t seen = std::exchange(quarantines_seen_, quarantines);
+    const bool has_surplus = statistics_.reserved_bytes > reserved_bytes && unused_bytes_ != 0;
+    if (!has_surplus && seen == quarantines_seen_) return;
     for (std::shared_ptr<PoolSegment>& segment : segments_) {
       if (segment->used_bytes_ != 0) continue;
       const bool is_surplus =
           statistics_.reserved_bytes > reserved_bytes && segment->use_ != spared;
       if (!is_surplus && !segment->is_quarantined_) continue;
       statistics_.reserved_bytes -= segment->memory->size();
+      unused_bytes_ -= segment->memory->size();
+      free_list(segment->use_).forget(segment->id);
       released.push_back(std::move(segment));
     }
     std::erase(segments_, nullptr);
@@ -241,7 +282,7 @@ void PoolState::free(const Allocation& allocation) noexcept {
   PoolSegment& segment = *allocation.segment;
   std::unique_lock lock(mutex_, std::defer_lock);
   try {
-    FreeList::Extent extent{allocation.offset, {}};
+    FreeList::Extent extent{{segment.id, allocation.offset}, extent_bytes, &segment};
     if (frees_) {
       // Where one handle names each thread's own stream, the mark must cover the earlier ones too.
       frees_->follow({allocation.stream, 0}, allocation.stream);
@@ -249,13 +290,16 @@ void PoolState::free(const Allocation& allocation) noexcept {
       extent.streams.push_back(allocation.stream);
     }
     lock.lock();
-    segment.free_.give_back(std::move(extent), extent_bytes);
+    free_list(segment.use_).give_back(std::move(extent));
   } catch (const std::exception&) {
     segment.quarantine();  // Nothing says when the extent is safe to reuse.
     if (!lock) lock.lock();
   }
   segment.used_bytes_ -= extent_bytes;
   statistics_.used_bytes -= extent_bytes;
+  if (segment.used_bytes_ != 0) return;
+  unused_bytes_ += segment.memory->size();
+  if (segment.is_quarantined_) ++quarantines;
 }
 
 }  // namespace symmem::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -15,13 +16,12 @@
 #include "memory/attachments.hpp"
 #include "memory/free_list.hpp"
 #include "runtime/queued_work.hpp"
+#include "support/fork.hpp"
 
 namespace symmem::detail {
 
-using SegmentId = std::uint64_t;
-
 /// A segment that a pool hands out in extents.
-class PoolSegment {
+class PoolSegment : public std::enable_shared_from_this<PoolSegment> {
  public:
   /// Small extents have segments of their own, so that one that lives long pins no large segment.
   /// A reserved segment takes both kinds, and goes only when memory is short or at a trim.
@@ -36,14 +36,13 @@ class PoolSegment {
   Attachments on_release;
 
   /// Keeps the pool from handing out any part again: a peer that was given up on may still write.
-  void quarantine() noexcept { is_quarantined_ = true; }
+  void quarantine() noexcept;
 
  private:
   friend class PoolState;
 
   Use use_;
   std::atomic<bool> is_quarantined_ = false;
-  FreeList free_;
   std::size_t used_bytes_ = 0;
 };
 
@@ -57,6 +56,8 @@ class Allocation {
   ~Allocation();
 
   [[nodiscard]] std::byte* data() const noexcept { return segment->memory->data() + offset; }
+  /// Whether it came through a fork, so that the parent and its other children have it too.
+  [[nodiscard]] bool is_inherited() const noexcept { return process_.is_inherited(); }
 
   const std::shared_ptr<PoolState> pool;
   const std::shared_ptr<PoolSegment> segment;
@@ -66,10 +67,14 @@ class Allocation {
   Stream stream;
   /// Run before the extent can be handed out again.
   Attachments on_free;
+
+ private:
+  ForkStamp process_;
 };
 
 /// A caching allocator. Its choices depend only on the sizes asked for and on which extents are
 /// free, so ranks that allocate alike get the same extents, as multicast and NCCL's windows need.
+/// In a child of fork it starts empty.
 class PoolState : public std::enable_shared_from_this<PoolState> {
  public:
   using Segments = std::vector<std::shared_ptr<PoolSegment>>;
@@ -83,31 +88,27 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   void trim();
   void set_limit(std::size_t bytes);
 
-  [[nodiscard]] PoolStatistics statistics() const;
+  [[nodiscard]] PoolStatistics statistics();
   [[nodiscard]] Device device() const noexcept { return device_; }
   [[nodiscard]] Backend backend() const noexcept { return backend_; }
 
   /// In order of creation.
-  [[nodiscard]] Segments segments() const;
+  [[nodiscard]] Segments segments();
   /// While `observer` lives, an allocation that made a segment calls it, and fails if it throws.
   void observe_growth(const std::shared_ptr<const std::function<void()>>& observer);
 
  private:
   friend class Allocation;
 
-  struct Found {
-    std::shared_ptr<PoolSegment> segment;
-    FreeList::Extent extent;
-  };
-
-  std::optional<Found> take_cached(std::size_t extent_bytes);
-  Found take(const std::shared_ptr<PoolSegment>& segment, FreeList::Extent extent,
-             std::size_t extent_bytes);
-  Found grow(std::size_t extent_bytes);
+  void empty_if_inherited() noexcept;
+  FreeList& free_list(PoolSegment::Use use) { return free_lists_[static_cast<std::size_t>(use)]; }
+  const FreeList::Extent* first_fit(PoolSegment::Use use, std::size_t extent_bytes);
+  std::optional<FreeList::Extent> take_cached(std::size_t extent_bytes);
+  void count_taken(const FreeList::Extent& extent);
+  FreeList::Extent grow(std::size_t extent_bytes);
   std::shared_ptr<PoolSegment> make_segment(std::size_t bytes, PoolSegment::Use use);
-  void add(const std::shared_ptr<PoolSegment>& segment);
+  void add(const std::shared_ptr<PoolSegment>& segment, std::size_t taken_bytes);
   void announce_growth();
-  [[nodiscard]] std::size_t unused_bytes() const;
   std::shared_ptr<Segment> obtain(std::size_t segment_bytes);
   void shrink_to(std::size_t reserved_bytes, std::optional<PoolSegment::Use> spared = {});
   void release(Segments segments) noexcept;
@@ -117,14 +118,23 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   Backend backend_;
   Device device_;
   std::unique_ptr<Allocator> allocator_;
-  std::unique_ptr<QueuedWork> frees_;
+  /// Null on the host.
+  const Runtime* gpu_;
+  std::optional<QueuedWork> frees_;
+  OncePerFork emptying_;
 
   /// One thread grows the pool at a time, without holding up those that find a cached extent.
   std::mutex growth_mutex_;
   /// Never held while a segment is made or released: both are slow, and the latter calls groups.
-  mutable std::mutex mutex_;
+  std::mutex mutex_;
   /// In order of creation.
   Segments segments_;
+  /// By PoolSegment::Use.
+  std::array<FreeList, 3> free_lists_;
+  /// Of the segments that have no extent in use.
+  std::size_t unused_bytes_ = 0;
+  /// The process's count of quarantines when this pool last looked for segments in one.
+  std::uint64_t quarantines_seen_ = 0;
   std::size_t limit_;
   PoolStatistics statistics_;
   std::vector<std::weak_ptr<const std::function<void()>>> growth_observers_;

@@ -40,42 +40,52 @@ Error silence_of(int rank, Duration timeout) {
           rank};
 }
 
-std::string await_key(Store& store, const std::string& key, int writer, Duration timeout) {
+std::string await_key(Store& store, const StoreJob& job, const std::string& key, int writer,
+                      Duration timeout) {
   for (const Deadline deadline(timeout);; std::this_thread::sleep_for(kPollInterval)) {
     if (const std::optional<std::string> text = store.get(key)) return from_letters(*text);
     if (deadline.has_passed()) throw silence_of(writer, timeout);
     throw_if_interrupted();
+    job.while_waiting();
   }
 }
 
 }  // namespace
 
 // Rank 0 collects the records and publishes them, so that the store sees 3 W calls and not W * W.
-Directory Directory::in_store(Store& store, std::string job, int rank, int size, Duration timeout) {
-  return {rank, size, [=, &store, job = std::move(job), round = 0](const std::string& own) mutable {
-            const std::string prefix = concat("symmem/", job, '/', round++, '/');
-            std::vector<std::string> records{own};
-            if (rank != 0) {
-              store.set(concat(prefix, rank), to_letters(encode(own)));
-              decode(await_key(store, concat(prefix, 0), 0, timeout), records);
-              return records;
-            }
-            for (int peer = 1; peer < size; ++peer) {
-              decode(await_key(store, concat(prefix, peer), peer, timeout), records.emplace_back());
-            }
-            store.set(concat(prefix, 0), to_letters(encode(records)));
-            return records;
-          }};
+Directory Directory::in_store(Store& store, const StoreJob& job, int rank, int size,
+                              Duration timeout) {
+  const auto gather = [=, &store, round = 0](const std::string& own) mutable {
+    const std::string prefix = concat("symmem/", job.id, '/', round++, '/');
+    std::vector<std::string> records{own};
+    if (rank != 0) {
+      store.set(concat(prefix, rank), to_letters(encode(own)));
+      decode(await_key(store, job, concat(prefix, 0), 0, timeout), records);
+      return records;
+    }
+    for (int peer = 1; peer < size; ++peer) {
+      decode(await_key(store, job, concat(prefix, peer), peer, timeout), records.emplace_back());
+    }
+    store.set(concat(prefix, 0), to_letters(encode(records)));
+    return records;
+  };
+  return {rank, size, gather, job.while_waiting};
 }
 
 Directory Directory::in_team(const std::shared_ptr<Team>& team, Duration timeout) {
-  return {team->rank(), team->size(), [team, timeout](const std::string& own) {
-            std::vector<std::string> records;
-            team->run_step(kJoinStep, {.timeout = timeout}, [&](Step& step) {
-              for (const Message& message : step.gather({own})) records.push_back(message.bytes);
-            });
-            return records;
-          }};
+  const auto gather = [team, timeout](const std::string& own) {
+    std::vector<std::string> records;
+    team->run_step(kJoinStep, {.timeout = timeout}, [&](Step& step) {
+      for (const Message& message : step.gather({own})) records.push_back(message.bytes);
+    });
+    return records;
+  };
+  const auto check_ranks = [team] {
+    for (int peer = 0; peer < team->size(); ++peer) {
+      if (team->has_died(peer)) throw death_error(peer);
+    }
+  };
+  return {team->rank(), team->size(), gather, check_ranks};
 }
 
 Directory Directory::by_transfers(Transferer transfer_all, int rank, int size) {

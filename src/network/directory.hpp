@@ -8,6 +8,7 @@
 
 #include <symmem/store.hpp>
 
+#include "bootstrap/store_meeting.hpp"
 #include "bootstrap/team.hpp"
 #include "network/engine.hpp"
 
@@ -19,8 +20,9 @@ struct Directory {
   /// Completes transfers of host memory between the directory's ranks, or throws.
   using Transferer = std::function<void(std::span<const Transfer>)>;
 
-  /// The store must outlive it, and `job` be new to the store.
-  static Directory in_store(Store& store, std::string job, int rank, int size, Duration timeout);
+  /// The store must outlive it.
+  static Directory in_store(Store& store, const StoreJob& job, int rank, int size,
+                            Duration timeout);
   static Directory in_team(const std::shared_ptr<Team>& team, Duration timeout);
   static Directory by_transfers(Transferer transfer_all, int rank, int size);
   /// Of all the ranks of an engine for host memory.
@@ -34,6 +36,8 @@ struct Directory {
   int size;
   /// Collective. Every rank's record, by rank.
   std::function<std::vector<std::string>(const std::string&)> gather;
+  /// For waits between the gathers: throws if a rank is known to be lost. May be empty.
+  std::function<void()> while_waiting = {};
 };
 
 }  // namespace symmem::detail

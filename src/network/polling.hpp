@@ -5,6 +5,7 @@
 #include <symmem/device/machine.hpp>
 #include <symmem/types.hpp>
 
+#include "bootstrap/deadline.hpp"
 #include "bootstrap/interruption.hpp"
 
 namespace symmem::detail {
@@ -12,12 +13,12 @@ namespace symmem::detail {
 /// Calls `is_ready` until it says so; false if the time runs out first. Throws if interrupted.
 template <class IsReady>
 [[nodiscard]] bool poll_until(Duration timeout, IsReady is_ready) {
-  const device::ThisBlock thread;
-  const std::uint64_t start = thread.now_ns();
-  for (std::uint64_t waited = 0; !is_ready(); waited = thread.now_ns() - start) {
-    if (waited >= static_cast<std::uint64_t>(timeout.count())) return false;
+  for (const Deadline deadline(timeout); !is_ready();) {
+    // Only after one more call: it may have become ready while the process was stopped.
+    if (deadline.has_passed()) return is_ready();
+    const auto waited = static_cast<std::uint64_t>(deadline.waited().count());
     if (waited > kLongWaitNs) throw_if_interrupted();
-    thread.rest(waited);
+    device::ThisBlock{}.rest(waited);
   }
   return true;
 }

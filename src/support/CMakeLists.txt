@@ -1,1 +1,2 @@
-symmem_add_layer(symmem_support SOURCES environment.cpp log.cpp names.cpp quantities.cpp system.cpp)
+symmem_add_layer(symmem_support
+  SOURCES environment.cpp fork.cpp log.cpp names.cpp quantities.cpp system.cpp)

@@ -37,5 +37,7 @@ std::string format_ranks(std::span<const int> ranks);
 
 /// An environment variable; one that is empty or blank counts as unset.
 std::optional<std::string> environment(const char* name);
+/// The same, as an integer of at least `least`.
+std::optional<int> number_in(const char* name, int least);
 
 }  // namespace symmem::detail

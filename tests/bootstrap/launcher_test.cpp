@@ -46,12 +46,25 @@ void in_a_child(const std::function<void()>& body) {
   run_processes(1, [&](int) { body(); });
 }
 
-TEST(Launcher, TheFirstMatchGivesRankSizeAndLocalRank) {
+TEST(Launcher, EachGivesRankSizeAndLocalRank) {
   const std::vector<std::array<std::string, 2>> rows = {
-      {kSymmemRun + kTorchrun + kOpenMpi + kPmi + kSlurm, "symmem run 1 2 1"},
-      {kTorchrun + kOpenMpi + kPmi + kSlurm + "LOCAL_RANK=0", "torchrun 2 3 0"},
-      {kOpenMpi + kPmi + kSlurm + "OMPI_COMM_WORLD_LOCAL_RANK=1", "Open MPI 3 4 1"},
-      {kPmi + kSlurm + "SLURM_LOCALID=2", "PMI 4 5 2"},
+      {kSymmemRun, "symmem run 1 2 1"},
+      {kTorchrun + "LOCAL_RANK=0", "torchrun 2 3 0"},
+      {kOpenMpi + "OMPI_COMM_WORLD_LOCAL_RANK=1", "Open MPI 3 4 1"},
+      // srun with --mpi=pmi2, and with pmix.
+      {kPmi + kSlurm + "PMI_RANK=5 PMI_SIZE=6 SLURM_LOCALID=2", "PMI 5 6 2"},
+      {kSlurm + "PMIX_RANK=5 PMIX_NAMESPACE=slurm.pmix.9.0", "Slurm 5 6 5"},
+      // What enroot adds, with and without an address.
+      {kSlurm + "RANK=5 WORLD_SIZE=6 LOCAL_RANK=1 MASTER_PORT=61009", "Slurm 5 6 1"},
+      {kSlurm + kTorchrun + "RANK=5 WORLD_SIZE=6", "Slurm 5 6 5"},
+      // An srun for each rank.
+      {kSlurm + kTorchrun + "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1", "torchrun 2 3 2"},
+      // A container has hidden the processes in between.
+      {kSlurm + kOpenMpi, "Open MPI 3 4 3"},
+      {kSlurm + kTorchrun + "TORCHELASTIC_RUN_ID=none", "torchrun 2 3 2"},
+      {kSymmemRun + kTorchrun, "symmem run 1 2 1"},
+      {kSymmemRun + "PMI_PORT=localhost:1 PMI_ID=1", "symmem run 1 2 1"},
+      {"PMIX_RANK=0 OMPI_MCA_ess=singleton", "none 0 1 0"},
       {kPmi + "MPI_LOCALNRANKS=5 MPI_LOCALRANKID=3", "PMI 4 5 3"},
       {kSlurm + "SLURM_LOCALID=4", "Slurm 5 6 4"},
       {kSlurm + "WORLD_SIZE=6", "Slurm 5 6 5"},
@@ -103,6 +116,12 @@ TEST(Launcher, BadVariablesAreNamed) {
       {"RANK=0", "WORLD_SIZE"},
       {"OMPI_COMM_WORLD_SIZE=2", "OMPI_COMM_WORLD_RANK"},
       {kPmi + "PMI_SIZE=5x", "PMI_SIZE"},
+      {"PMI_PORT=localhost:1 PMI_ID=0 MPI_LOCALNRANKS=1", "-pmi-port"},
+      {"PMIX_RANK=0 PMIX_NAMESPACE=7", "PMIX_RANK"},
+      {kSlurm + "SLURM_STEP_ID=", "SLURM_STEP_ID"},
+      {kSlurm + "RANK=0 WORLD_SIZE=1", "RANK=0 WORLD_SIZE=1 and SLURM_PROCID=5"},
+      {kSymmemRun + kOpenMpi, "SYMMEM_WORLD_SIZE=2 and OMPI_COMM_WORLD_RANK=3"},
+      {kOpenMpi + kPmi, "OMPI_COMM_WORLD_SIZE=4 and PMI_RANK=4"},
       {kSlurm + "SLURM_STEP_ID=batch", "SLURM_STEP_ID"}};
   in_a_child([&] {
     for (const auto& [variables, mention] : rows) {

@@ -1,8 +1,4 @@
-// The arithmetic contract: order, rounding, special values, and the caller's floating-point mode.
-
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
+// The arithmetic contract: order, rounding and special values.
 
 #include <cstdint>
 #include <limits>
@@ -125,40 +121,6 @@ TEST_P(Numbers, EveryPairOfEightBitFloatsMatchesTheReference) {
   for (const Reducer& reducer : reducers_of(GetParam())) {
     if (size_of(reducer.type) != 1 || !is_floating(reducer.type)) continue;
     EXPECT_TRUE(reducer.matches_reference({left, right}));
-  }
-}
-
-#if defined(__x86_64__)
-/// Flush to zero, subnormals as zero, and round up.
-constexpr std::uint64_t kOddModeBits = 0xC040;
-std::uint64_t control_register() {
-  return _mm_getcsr() & ~0x3FU;
-}
-void set_control_register(std::uint64_t bits) {
-  _mm_setcsr(static_cast<unsigned>(bits));
-}
-#else
-/// Alternative half precision, flush to zero, and round up.
-constexpr std::uint64_t kOddModeBits = 0x5400000;
-std::uint64_t control_register() {
-  std::uint64_t bits = 0;
-  asm volatile("mrs %0, fpcr" : "=r"(bits));
-  return bits;
-}
-void set_control_register(std::uint64_t bits) {
-  asm volatile("msr fpcr, %0" : : "r"(bits) : "memory");
-}
-#endif
-
-TEST_P(Numbers, TheCallersFloatModeIsIgnoredAndKept) {
-  const std::uint64_t normal = control_register();
-  for (const Reducer& reducer : reducers_of(GetParam())) {
-    const auto inputs = make_inputs(reducer.type, 4001, 3);
-    const Bytes expected = selftest::reduce(inputs, reducer.type, reducer.op);
-    set_control_register(normal | kOddModeBits);
-    EXPECT_TRUE(reducer.gives(expected, inputs));
-    EXPECT_EQ(control_register(), normal | kOddModeBits);
-    set_control_register(normal);
   }
 }
 

@@ -69,6 +69,8 @@ class ThreadMachine {
   [[nodiscard]] int block() const { return place_.block; }
   [[nodiscard]] int blocks() const { return place_.blocks; }
 
+  /// No process is ever stopped: a leap of the clock is a timeout.
+  static constexpr std::uint64_t kLongestGapNs = 2 * kTimeoutNs;
   [[nodiscard]] std::uint64_t now_ns() const { return now_ns_; }
   void pause() const {}
   void rest(std::uint64_t waited_ns) const;

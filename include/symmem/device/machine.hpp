@@ -37,6 +37,9 @@ concept Machine = requires(const M machine, std::uint32_t* word, std::uint32_t v
 /// The calling code's own hardware: in a kernel its one-dimensional thread block, and on the host
 /// the calling thread, as the only thread of the only block.
 struct ThisBlock {
+  /// Internal: how much of a time in which its process did not run a wait counts.
+  static constexpr std::uint64_t kLongestGapNs = 50'000'000;
+
 #ifdef __CUDA_ARCH__
   SYMMEM_INLINE int thread() const {
     return static_cast<int>(threadIdx.x);

@@ -46,9 +46,17 @@ SYMMEM_INLINE int find_gone(const M& machine, const Watch& watch, Needed needed)
   return kNobody;
 }
 
+/// Whether the process has run since `heartbeat` was read, or there is no telling. Updates it.
+template <Machine M>
+SYMMEM_INLINE bool has_host_run(const M& machine, const Watch& watch, std::uint32_t& heartbeat) {
+  const std::uint32_t before = heartbeat;
+  heartbeat = machine.load_relaxed(&watch.health->heartbeat);
+  return heartbeat == 0 || heartbeat != before;
+}
+
 /// The waiting loop of every protocol and kernel. It polls `ready()`, which depends on `peer`,
 /// until the deadline, the group's failure, or the loss of that peer or of another rank for which
-/// `needed(rank)` holds.
+/// `needed(rank)` holds. The deadline stands still while the rank's process is stopped.
 template <Machine M, class Ready, class Needed>
 SYMMEM_INLINE Outcome wait_for(const M& machine, const Watch& watch, int peer, Ready ready,
                                Needed needed) {
@@ -57,6 +65,9 @@ SYMMEM_INLINE Outcome wait_for(const M& machine, const Watch& watch, int peer, R
   std::uint32_t spins = watch.spins;
   std::uint64_t start = 0;
   std::uint64_t next_look = kLookEveryNs;
+  // How far the wait's time may get before the process has to be seen running again.
+  std::uint64_t most_waited = M::kLongestGapNs;
+  std::uint32_t heartbeat = 0;
   Outcome verdict{Status::ok, peer};
   while (!ready()) {
     // Only after one more poll: the peer may have done its part just before it went.
@@ -69,8 +80,16 @@ SYMMEM_INLINE Outcome wait_for(const M& machine, const Watch& watch, int peer, R
     const std::uint64_t now = machine.now_ns();
     // A GPU's clock can be set back.
     if (start == 0 || now < start) start = now;
-    const std::uint64_t waited = now - start;
+    std::uint64_t waited = now - start;
     if (waited >= next_look) {
+      if (waited > most_waited) {
+        waited = most_waited;
+        start = now - waited;
+      }
+      // A thread stops with its process, but a kernel goes on.
+      if (!watch.is_queued || (waited == most_waited && has_host_run(machine, watch, heartbeat))) {
+        most_waited = waited + M::kLongestGapNs;
+      }
       next_look = waited + kLookEveryNs;
       const int gone =
           find_gone(machine, watch, [&](int rank) { return rank == peer || needed(rank); });

@@ -52,6 +52,8 @@ struct Health {
   // Written by waiting code.
   FaultSlot fatal;
   FaultSlot expired_signal;
+  /// The host changes it for as long as its process runs. Zero while nobody sees to that.
+  std::uint32_t heartbeat;
 };
 
 /// Elects the one writer of each FaultSlot. It is in device memory, since atomics on host memory

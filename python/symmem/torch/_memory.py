@@ -1,6 +1,7 @@
 """Symmetric tensors, and the process-wide settings that PyTorch's API has for them."""
 
 import operator
+import os
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -21,6 +22,16 @@ _pools: dict[torch.device, _core.Pool] = {}
 _persistent: dict[int, tuple[_core.Buffer, StorageWeakRef]] = {}
 # Replays of a graph use these long after their tensors have gone.
 _captured: list[_core.Buffer] = []
+
+
+def _start_empty_after_fork() -> None:
+    """The pools empty themselves. The lock's holder may be a thread that the child lacks."""
+    global _lock
+    _lock = threading.RLock()
+    _persistent.clear()
+
+
+os.register_at_fork(after_in_child=_start_empty_after_fork)
 
 
 def set_backend(name: str) -> None:

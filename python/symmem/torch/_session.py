@@ -29,6 +29,8 @@ class Store:
 
     def __init__(self, store: TorchStore) -> None:
         self._store = store
+        #: A group that notices a death while the ranks meet, and their numbers in it.
+        self._symmem_parent: tuple[_core.Group, list[int]] | None = None
 
     def set(self, key: str, value: str) -> None:
         self._store.set(key, value)
@@ -45,12 +47,13 @@ class Session:
     """A torch group's symmem groups, one for each device, formed at first use."""
 
     def __init__(
-        self, name: str, store: TorchStore, rank: int, size: int, timeout: timedelta | None
+        self, name: str, store: TorchStore, rank: int, size: int, timeout: timedelta | None, global_ranks: list[int]
     ) -> None:
         self.name = name
         self.store = Store(store)
         self.rank = rank
         self.size = size
+        self._global_ranks = global_ranks
         # Torch fills in a default, which should not hide SYMMEM_TIMEOUT.
         is_default = timeout in (default_pg_timeout, default_pg_nccl_timeout)
         self.timeout = None if is_default and os.environ.get("SYMMEM_TIMEOUT") else timeout
@@ -86,6 +89,14 @@ class Session:
         )
         return stream
 
+    def _watchful_store(self) -> Store:
+        store = Store(self.store._store)
+        if self._global_ranks and (default := dist.group.WORLD) is not None:
+            world = getattr(default, "session", None) or _sessions.get(default.group_name)
+            for group in world.formed_groups().values() if world else ():
+                store._symmem_parent = group, self._global_ranks
+        return store
+
     def _form(self, device: torch.device) -> _core.Group:
         with self._lock:
             if self.is_closed:
@@ -97,7 +108,7 @@ class Session:
                     )
                 self._pad_bytes[device] = _memory.get_signal_pad_size()
                 self._groups[device] = _core.Group.from_store(
-                    self.store,
+                    self._watchful_store(),
                     self.rank,
                     self.size,
                     device=device,
@@ -134,6 +145,14 @@ _sessions: dict[str, Session] = {}
 _sessions_lock = threading.Lock()
 
 
+def _renew_lock_after_fork() -> None:
+    global _sessions_lock
+    _sessions_lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock_after_fork)
+
+
 def _timeout_of(group: dist.ProcessGroup) -> timedelta | None:
     for device in group._device_types:
         options = getattr(group._get_backend(device), "options", None)
@@ -161,7 +180,7 @@ def process_group_of(group: GroupLike) -> dist.ProcessGroup:
 def _start(name: str) -> Session:
     group = process_group_of(name)
     session: Session = getattr(group, "session", None) or Session(
-        name, group.get_group_store(), group.rank(), group.size(), _timeout_of(group)
+        name, group.get_group_store(), group.rank(), group.size(), _timeout_of(group), list(c10d._world.pg_group_ranks.get(group, ()))
     )
     owner: object = group
     if group in c10d._world.pg_group_ranks:

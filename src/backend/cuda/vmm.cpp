@@ -93,6 +93,7 @@ Message Physical::offer(int handle_type) const {
     SYMMEM_CU(cuMemExportToShareableHandle, &fabric, handle_, kHandleFabric, 0);
     return {encode(fabric)};
   }
+  const StandardDescriptorGuard guard;
   int descriptor = -1;
   SYMMEM_CU(cuMemExportToShareableHandle, &descriptor, handle_, kHandlePosix, 0);
   ::fcntl(descriptor, F_SETFD, FD_CLOEXEC);

@@ -15,6 +15,7 @@
 #include "backend/peer_mapping.hpp"
 #include "support/errors.hpp"
 #include "support/rounding.hpp"
+#include "support/system.hpp"
 #include "support/text.hpp"
 #include "support/wire.hpp"
 
@@ -92,12 +93,8 @@ class HostAllocator final : public Allocator {
       fail(ErrorCode::out_of_memory, "cannot allocate ", format_size(bytes),
            " of host memory: ", format_size(left), " is available; free some, or ask for less");
     }
-    UniqueFd file(::memfd_create("symmem", MFD_CLOEXEC));
-    if (!file) fail_with_errno("create shared memory");
-    if (::ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) {
-      fail_with_errno("size shared memory");
-    }
-    return std::make_shared<HostSegment>(std::make_shared<const UniqueFd>(std::move(file)), bytes);
+    return std::make_shared<HostSegment>(
+        std::make_shared<const UniqueFd>(create_shared_memory("symmem", bytes)), bytes);
   }
 };
 

@@ -4,7 +4,9 @@
 #include <initializer_list>
 #include <limits>
 #include <utility>
+#include <vector>
 
+#include "bootstrap/launch/nesting.hpp"
 #include "bootstrap/launch/pmi_job.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
@@ -16,12 +18,6 @@ constexpr int kMaxCount = std::numeric_limits<int>::max();
 
 bool is_set(const char* name) {
   return environment(name).has_value();
-}
-
-std::optional<int> number_in(const char* name, int least, int most) {
-  const std::optional<std::string> text = environment(name);
-  if (!text) return std::nullopt;
-  return static_cast<int>(parse_integer(*text, name, least, most));
 }
 
 /// Reads one launcher's variables into a Launch.
@@ -47,16 +43,16 @@ class LaunchReader {
   }
 
   void read_local_rank(const char* name) {
-    launch_.local_rank = number_in(name, 0, kMaxCount).value_or(launch_.rank);
+    launch_.local_rank = number_in(name, 0).value_or(launch_.rank);
   }
 
   void read_local_size(const char* name) {
-    const int ranks = number_in(name, 1, kMaxCount).value_or(launch_.size);
+    const int ranks = number_in(name, 1).value_or(launch_.size);
     if (ranks < launch_.size) launch_.several_hosts = concat(name, '=', ranks);
   }
 
   void read_host_count(const char* name) {
-    const int hosts = number_in(name, 1, kMaxCount).value_or(1);
+    const int hosts = number_in(name, 1).value_or(1);
     if (hosts > 1) launch_.several_hosts = concat(name, '=', hosts);
   }
 
@@ -108,12 +104,18 @@ Launch read_pmi() {
   return reader.finish({job ? *job : identify_pmi_job()});
 }
 
+/// Only a talk with Hydra gives the size, and Hydra takes that for the start of MPI.
+Launch read_pmi_port() {
+  reject("PMI_PORT and PMI_ID are set, but do not give the number of ranks; start mpiexec without ",
+         "-pmi-port, or set SYMMEM_RANK, SYMMEM_WORLD_SIZE and SYMMEM_JOB for each rank");
+}
+
 /// A batch script and salloc's shell also have a rank and a task count, but are single processes.
 bool is_in_slurm_step() {
   // Slurm numbers such pseudo-steps down from 2^32, and may print the number as a signed one.
   constexpr std::int64_t kFirstPseudoStep = 0xfffffff0;
   const std::optional<std::string> text = environment("SLURM_STEP_ID");
-  if (!text) return false;
+  if (!text) return is_set("SLURM_STEP_NUM_TASKS");
   const std::int64_t step = parse_integer(*text, "SLURM_STEP_ID", std::numeric_limits<int>::min(),
                                           std::numeric_limits<std::uint32_t>::max());
   return step >= 0 && step < kFirstPseudoStep;
@@ -127,18 +129,46 @@ Launch read_slurm() {
                         environment("SLURM_RESTART_COUNT").value_or("0")});
 }
 
+std::vector<Claim> find_claims() {
+  using enum Claim::Source;
+  std::vector<Claim> claims;
+  if (is_set("SYMMEM_RANK") || is_set("SYMMEM_WORLD_SIZE") || is_set("SYMMEM_JOB")) {
+    claims.push_back({symmem, "SYMMEM_RANK", "SYMMEM_WORLD_SIZE", "SYMMEM_JOB", read_symmem_run});
+  }
+  if (is_set("RANK") && is_set("WORLD_SIZE")) {
+    constexpr const char* kMark = "TORCHELASTIC_RUN_ID";
+    claims.push_back(
+        {is_set(kMark) ? torchrun : script, "RANK", "WORLD_SIZE", kMark, read_torchrun});
+  }
+  if (is_set("OMPI_COMM_WORLD_RANK") || is_set("OMPI_COMM_WORLD_SIZE")) {
+    claims.push_back(
+        {mpi, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "PMIX_NAMESPACE", read_open_mpi});
+  }
+  if (is_set("PMI_RANK") || is_set("PMI_SIZE")) {
+    claims.push_back({mpi, "PMI_RANK", "PMI_SIZE", "PMI_FD", read_pmi});
+  }
+  if (is_in_slurm_step()) {
+    claims.push_back({slurm, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_ID", read_slurm});
+  }
+  if (is_set("PMI_PORT") && is_set("PMI_ID")) {
+    claims.push_back({mpi, "PMI_ID", nullptr, "PMI_PORT", read_pmi_port});
+  }
+  return claims;
+}
+
 }  // namespace
 
 std::optional<Launch> detect_launcher() {
-  if (is_set("SYMMEM_RANK") || is_set("SYMMEM_WORLD_SIZE") || is_set("SYMMEM_JOB")) {
-    return read_symmem_run();
+  if (const std::vector<Claim> claims = find_claims(); !claims.empty()) {
+    return choose_innermost(claims);
   }
-  if (is_set("RANK") && is_set("WORLD_SIZE")) return read_torchrun();
-  if (is_set("OMPI_COMM_WORLD_RANK") || is_set("OMPI_COMM_WORLD_SIZE")) return read_open_mpi();
-  if (is_set("PMI_RANK") || is_set("PMI_SIZE")) return read_pmi();
-  if (is_in_slurm_step()) return read_slurm();
   // Scripts for the other launchers often export one of the two; only without any is that a fault.
   if (is_set("RANK") || is_set("WORLD_SIZE")) return read_torchrun();
+  // Open MPI sets it too in a process that starts MPI alone.
+  if (is_set("PMIX_RANK") && environment("OMPI_MCA_ess") != "singleton") {
+    reject("PMIX_RANK is set, but PMIx does not give the number of ranks; set SYMMEM_RANK, ",
+           "SYMMEM_WORLD_SIZE and SYMMEM_JOB for each rank, or unset it to run as one rank");
+  }
   return std::nullopt;
 }
 

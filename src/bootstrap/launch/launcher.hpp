@@ -2,7 +2,9 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 
+#include <symmem/error.hpp>
 #include <symmem/export.hpp>
 
 namespace symmem::detail {
@@ -23,8 +25,17 @@ struct Launch {
   std::string several_hosts = {};
 };
 
-/// The first launcher that has set its variables, or nothing for a process that was started alone.
-/// Throws invalid_argument if they are malformed or only half set.
+/// The variables of two launchers give this process different places.
+struct LaunchConflict : Error {
+  LaunchConflict(const std::string& message, std::optional<Launch> peers)
+      : Error(ErrorCode::invalid_argument, message), waiting_peers(std::move(peers)) {}
+
+  /// Where those ranks go on to meet whose two places happen to be the same, if there can be any.
+  std::optional<Launch> waiting_peers;
+};
+
+/// The innermost launcher that has set its variables, or nothing for a process that was started
+/// alone. Throws invalid_argument if they are malformed, only half set, or in conflict.
 SYMMEM_API std::optional<Launch> detect_launcher();
 
 /// 0 without a launcher.

@@ -1,29 +1,19 @@
 #include "bootstrap/launch/pmi_job.hpp"
 
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
 #include <limits>
 #include <optional>
 #include <vector>
 
+#include "bootstrap/launch/ancestry.hpp"
 #include "support/errors.hpp"
 #include "support/system.hpp"
 #include "support/text.hpp"
 
 namespace symmem::detail {
 namespace {
-
-/// Nearest first.
-std::vector<Process> find_ancestors() {
-  std::vector<Process> ancestors;
-  for (auto next = find_process(::getppid()); next; next = find_process(next->parent)) {
-    ancestors.push_back(*next);
-  }
-  return ancestors;
-}
 
 /// The process that made the socket in PMI_FD, or 0.
 pid_t owner_of_pmi_socket() {
@@ -37,11 +27,7 @@ pid_t owner_of_pmi_socket() {
 }
 
 bool started_as_rank(const Process& process) {
-  std::ifstream file(concat("/proc/", process.id, "/environ"));
-  for (std::string variable; std::getline(file, variable, '\0');) {
-    if (variable.starts_with("PMI_RANK=")) return true;
-  }
-  return false;
+  return initial_environment(process.id).contains("PMI_RANK");
 }
 
 }  // namespace

@@ -11,8 +11,10 @@
 #include <string_view>
 #include <thread>
 
+#include "bootstrap/shm/normal_exit.hpp"
 #include "bootstrap/team.hpp"
 #include "support/errors.hpp"
+#include "support/system.hpp"
 
 namespace symmem::detail {
 namespace {
@@ -21,7 +23,7 @@ namespace {
 constexpr std::size_t kApart = 128;
 constexpr std::size_t kErrorTextBytes = 8192;
 
-// The bits of a rank's fate. None is ever cleared.
+// The bits of a rank's fate. None is ever cleared. A normal exit sets the first two.
 constexpr std::uint32_t kLeft = 1;
 constexpr std::uint32_t kEnded = 2;
 constexpr std::uint32_t kFailed = 4;
@@ -46,6 +48,8 @@ struct ControlPage::Slot {
   /// Apart from the fate, which waiting ranks poll: every probe writes to the mutex.
   alignas(kApart) pthread_mutex_t liveness_lock;
   std::atomic<bool> has_liveness_lock;
+  std::atomic<bool> has_lost_liveness;
+  std::atomic<bool> is_exiting;
 
   Membership::Page membership;
   alignas(kApart) ShmTransport::Page mail;
@@ -65,8 +69,7 @@ ControlPage ControlPage::in_memory(int size) {
 }
 
 UniqueFd ControlPage::create_file(int size) {
-  UniqueFd file(::memfd_create("symmem-control", MFD_CLOEXEC));
-  if (!file) fail_with_errno("create the group's control page");
+  UniqueFd file = create_shared_memory("symmem-control", size * sizeof(Slot));
   // Reserved now, so that no later write can raise SIGBUS.
   int status = EINTR;
   while (status == EINTR) {
@@ -104,8 +107,10 @@ std::optional<Error> ControlPage::failure_of(int rank) const {
 
 Error ControlPage::why_gone(int rank) const {
   if (std::optional<Error> failure = failure_of(rank)) return *failure;
-  const char* fate =
-      has_left(rank) ? " has left the group" : " has died, or exited without closing the group";
+  const bool has_ended = (slot(rank).load_fate() & kEnded) != 0;
+  const char* fate = has_died(rank) ? " has died, or exited without closing the group"
+                     : has_ended    ? " has exited without closing the group"
+                                    : " has left the group";
   return {ErrorCode::peer_lost, concat("rank ", rank, fate), rank};
 }
 
@@ -139,8 +144,19 @@ void ControlPage::mark_left(int rank) const noexcept {
   slot(rank).add_fate(kLeft);
 }
 
-void ControlPage::mark_died(int rank) const noexcept {
-  slot(rank).add_fate(kEnded);
+void ControlPage::mark_exiting(int rank) const noexcept {
+  slot(rank).is_exiting = true;
+}
+
+void ControlPage::mark_ended(int rank, int socket, Duration patience) const noexcept {
+  Slot& theirs = slot(rank);
+  std::uint32_t fate = theirs.load_fate();
+  const auto is_settled = [&] { return (fate & (kLeft | kEnded)) != 0; };
+  if (is_settled()) return;
+  const bool is_normal = has_exited_normally(socket, patience).value_or(theirs.is_exiting.load());
+  const std::uint32_t verdict = is_normal ? kLeft | kEnded : kEnded;
+  while (!is_settled() && !theirs.fate.compare_exchange_weak(fate, fate | verdict)) {
+  }
 }
 
 bool ControlPage::lock_liveness(int rank) const noexcept {
@@ -161,16 +177,17 @@ void ControlPage::unlock_liveness(int rank) const noexcept {
   ::pthread_mutex_unlock(&slot(rank).liveness_lock);
 }
 
-void ControlPage::probe_liveness(int rank) const noexcept {
+bool ControlPage::has_lost_liveness(int rank) const noexcept {
   Slot& theirs = slot(rank);
   // Acquire: pairs with lock_liveness().
-  if (!theirs.has_liveness_lock.load(std::memory_order_acquire)) return;
+  if (!theirs.has_liveness_lock.load(std::memory_order_acquire)) return false;
   const int status = ::pthread_mutex_trylock(&theirs.liveness_lock);
   if (status == EOWNERDEAD) {
-    mark_died(rank);
+    theirs.has_lost_liveness = true;  // The mutex tells only the first who asks.
     ::pthread_mutex_consistent(&theirs.liveness_lock);
   }
   if (status == EOWNERDEAD || status == 0) ::pthread_mutex_unlock(&theirs.liveness_lock);
+  return theirs.has_lost_liveness;
 }
 
 }  // namespace symmem::detail

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include <symmem/error.hpp>
+#include <symmem/types.hpp>
 
 #include "bootstrap/shm/membership.hpp"
 #include "bootstrap/shm/shm_transport.hpp"
@@ -25,6 +26,7 @@ class ControlPage {
   [[nodiscard]] int size() const noexcept { return size_; }
 
   [[nodiscard]] bool is_gone(int rank) const noexcept;
+  /// A normal exit counts as leaving.
   [[nodiscard]] bool has_left(int rank) const noexcept;
   /// Whether the rank's process ended without leaving.
   [[nodiscard]] bool has_died(int rank) const noexcept;
@@ -37,8 +39,11 @@ class ControlPage {
   /// For the rank itself. The first error wins.
   void mark_failed(int rank, const Error& error) const noexcept;
   void mark_left(int rank) const noexcept;
-  /// For any rank that sees the process end. Means nothing for a rank that has left.
-  void mark_died(int rank) const noexcept;
+  /// See note_normal_exit(). The rank is not gone yet.
+  void mark_exiting(int rank) const noexcept;
+  /// For any rank that sees the process end; see has_exited_normally() for the other arguments.
+  /// The first verdict holds for all. Means nothing for a rank that has left.
+  void mark_ended(int rank, int socket, Duration patience = {}) const noexcept;
 
   /// A liveness lock is a robust mutex: the kernel marks it when the thread that holds it dies,
   /// whatever the process's forked children keep open. Returns false where the system has no such
@@ -46,8 +51,8 @@ class ControlPage {
   [[nodiscard]] bool lock_liveness(int rank) const noexcept;
   /// On the thread that holds it.
   void unlock_liveness(int rank) const noexcept;
-  /// Marks the rank as dead if its liveness lock shows that it is.
-  void probe_liveness(int rank) const noexcept;
+  /// Whether the rank's liveness lock shows that its process is ending.
+  [[nodiscard]] bool has_lost_liveness(int rank) const noexcept;
 
  private:
   struct Slot;

@@ -17,6 +17,8 @@ namespace symmem::detail {
 namespace {
 
 constexpr std::chrono::milliseconds kTickInterval{20};
+/// From the end of a process's monitor thread to that of its first thread.
+constexpr std::chrono::milliseconds kTimeToEnd{200};
 
 /// A thread started in this scope never takes a signal that is meant for the application.
 class SignalsBlocked {
@@ -40,7 +42,7 @@ Monitor::Monitor(ControlPage control, int rank, std::vector<int> sockets)
     : control_(std::move(control)),
       rank_(rank),
       sockets_(std::move(sockets)),
-      wakeup_(::eventfd(0, EFD_CLOEXEC)) {
+      wakeup_(UniqueFd::opened_by([] { return ::eventfd(0, EFD_CLOEXEC); })) {
   if (!wakeup_) fail_with_errno("create an event for the group's monitor thread");
   std::promise<void> started;
   const std::future<void> start = started.get_future();
@@ -76,7 +78,8 @@ void Monitor::run(std::promise<void> started) {
     try {
       await_hangups();
       for (int peer = 0; peer < control_.size(); ++peer) {
-        if (is_watched(peer)) control_.probe_liveness(peer);
+        if (!is_watched(peer) || !control_.has_lost_liveness(peer)) continue;
+        control_.mark_ended(peer, sockets_[peer], kTimeToEnd);
       }
       call_watcher();
     } catch (const Error& error) {
@@ -105,7 +108,7 @@ void Monitor::await_hangups() const {
     return;
   }
   for (std::size_t i = 1; i < events.size(); ++i) {
-    if (events[i].revents != 0) control_.mark_died(peers[i]);
+    if (events[i].revents != 0) control_.mark_ended(peers[i], events[i].fd);
   }
 }
 

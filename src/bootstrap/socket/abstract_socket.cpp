@@ -41,7 +41,8 @@ class Address {
 };
 
 UniqueFd open_socket() {
-  UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM | kSocketFlags, 0));
+  UniqueFd socket =
+      UniqueFd::opened_by([] { return ::socket(AF_UNIX, SOCK_STREAM | kSocketFlags, 0); });
   if (!socket) fail_with_errno("open a socket to the other ranks");
   return socket;
 }
@@ -82,7 +83,8 @@ UniqueFd connect_to(std::string_view name) {
 }
 
 UniqueFd accept_from(const UniqueFd& listener) {
-  UniqueFd socket(::accept4(listener.get(), nullptr, nullptr, kSocketFlags));
+  UniqueFd socket = UniqueFd::opened_by(
+      [&] { return ::accept4(listener.get(), nullptr, nullptr, kSocketFlags); });
   if (!socket) {
     if (errno == EAGAIN || errno == ECONNABORTED || errno == EINTR) return {};
     fail_with_errno("accept a connection from another rank");

@@ -50,6 +50,7 @@ ssize_t read_some(int socket, std::span<char> bytes, Frame& frame) {
   packet.msg_iovlen = 1;
   packet.msg_control = control.bytes.data();
   packet.msg_controllen = control.bytes.size();
+  const StandardDescriptorGuard guard;
   const ssize_t count = ::recvmsg(socket, &packet, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
   if (count <= 0) return count;
 
@@ -61,6 +62,7 @@ ssize_t read_some(int socket, std::span<char> bytes, Frame& frame) {
     int number = -1;
     std::memcpy(&number, CMSG_DATA(rights) + at, sizeof(number));
     frame.message.descriptor = std::make_shared<const UniqueFd>(number);
+    if (!*frame.message.descriptor) frame.lost_descriptor = true;
   }
   return count;
 }

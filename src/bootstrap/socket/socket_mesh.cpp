@@ -194,8 +194,7 @@ class MeshBuilder {
 
   [[noreturn]] void raise_death(int peer) {
     farewell_ = kFarewellAfterDeath;
-    throw Error(ErrorCode::peer_lost,
-                concat(kJoinStep, ": rank ", peer, " died before all ranks had arrived"), peer);
+    throw death_error(peer);
   }
 
   [[noreturn]] void raise_conflict(const Error& error) {

@@ -13,6 +13,7 @@
 #include "exec/executor.hpp"
 #include "exec/program.hpp"
 #include "support/errors.hpp"
+#include "support/float_mode.hpp"
 #include "support/rounding.hpp"
 #include "support/wire.hpp"
 
@@ -57,6 +58,7 @@ class CpuExecutor final : public Executor {
     const simd::Stores cold_stores =
         call.bytes > streaming_above_ ? simd::Stores::streaming : simd::Stores::cached;
     const CpuMachine machine(kernels_, call, cold_stores);
+    const DefaultFloatMode float_mode;
     if (!protocol.run_on_cpu(machine, call, remote)) return std::nullopt;
     return machine.has_fallen_back() ? call.common.algorithm : call.algorithm;
   }

@@ -1,7 +1,5 @@
 #include "group/failure/supervisor.hpp"
 
-#include <pthread.h>
-
 #include <utility>
 
 #include "group/failure/fault_text.hpp"
@@ -14,10 +12,7 @@ using device::detail::load_acquire;
 using device::detail::store_release;
 
 Supervisor::Supervisor(Team& team, device::detail::Health& health, Hooks hooks)
-    : team_(team), health_(health), forks_(process_forks), hooks_(std::move(hooks)) {
-  static std::once_flag once;
-  std::call_once(once, [] { ::pthread_atfork(nullptr, nullptr, [] { ++process_forks; }); });
-}
+    : team_(team), health_(health), hooks_(std::move(hooks)) {}
 
 void Supervisor::check_is_open(std::string_view action) const {
   if (is_forked_copy()) reject_forked_copy(action);
@@ -81,6 +76,9 @@ void Supervisor::silence() noexcept {
 }
 
 void Supervisor::tick() {
+  // Should this thread get stuck below, kernels must still reach their deadlines. Relaxed: the
+  // heartbeat orders nothing.
+  device::detail::store_relaxed(&health_.heartbeat, 0U);
   poll_failures();
   for (int peer = 0; peer < team_.size(); ++peer) {
     if (peer == team_.rank() || !team_.is_gone(peer)) continue;
@@ -91,6 +89,7 @@ void Supervisor::tick() {
   const std::optional<Error> cause = failure();
   const std::scoped_lock lock(notify_mutex_);
   if (cause && hooks_.notify) std::exchange(hooks_.notify, nullptr)(*cause);
+  device::detail::store_relaxed(&health_.heartbeat, 2 * ++ticks_ + 1);
 }
 
 /// A rank that has left in good order fails only those who still need it.

@@ -12,6 +12,7 @@
 #include <symmem/error.hpp>
 
 #include "bootstrap/team.hpp"
+#include "support/fork.hpp"
 
 namespace symmem::detail {
 
@@ -41,7 +42,7 @@ class Supervisor {
     std::uint32_t trouble =
         load(health_.stopped) | load(health_.fatal.written) | load(health_.expired_signal.written);
     for (const std::uint32_t& word : health_.gone) trouble |= load(word);
-    return trouble == 0 && forks_ == process_forks.load(std::memory_order_relaxed);
+    return trouble == 0 && !process_.is_inherited();
   }
 
   /// Throws if the group has failed or is closed. `action` leads the message.
@@ -63,24 +64,22 @@ class Supervisor {
   /// Drops the caller's callback, and waits for it if it is running.
   void silence() noexcept;
 
-  [[nodiscard]] bool is_forked_copy() const noexcept { return forks_ != process_forks; }
+  [[nodiscard]] bool is_forked_copy() const noexcept { return process_.is_inherited(); }
 
   /// For the team's monitor thread.
   void tick();
 
  private:
-  /// How many forks lie between this process and the one that loaded the library.
-  static inline std::atomic<std::uint32_t> process_forks = 0;
-
   void check_is_open(std::string_view action) const;
   void poll_failures();
   [[nodiscard]] std::optional<Error> failure() const;
 
   Team& team_;
   device::detail::Health& health_;
-  std::uint32_t forks_;
+  ForkStamp process_;
   Hooks hooks_;
   std::atomic<bool> is_closed_ = false;
+  std::uint32_t ticks_ = 0;
 
   mutable std::mutex mutex_;
   std::optional<Error> failure_;

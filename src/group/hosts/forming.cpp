@@ -50,7 +50,7 @@ Directory directory_of(const Launch& launch, const std::string& name, Duration t
   if (!launch.several_hosts.empty() && mpi::suits(launch)) {
     return mpi::directory(launch, name, timeout);
   }
-  return Directory::in_team(Team::from_environment({timeout, name}), timeout);
+  return Directory::in_team(Team::from_launch(launch, {timeout, name}), timeout);
 }
 
 std::string terms_of(const GroupOptions& options) {
@@ -69,10 +69,21 @@ std::shared_ptr<GroupState> form_team(const Joiner& joiner, const Survey& survey
   for (const int rank : topology.ranks_of(topology.host())) {
     global_ranks.push_back(joiner.global_ranks[rank]);
   }
+  // A team's errors call ranks by their places on this host.
+  const auto while_waiting = [&] {
+    try {
+      if (joiner.directory.while_waiting) joiner.directory.while_waiting();
+    } catch (const Error& error) {
+      const bool is_near = error.code() == ErrorCode::peer_lost && error.rank() != Error::kNoRank &&
+                           topology.is_near(error.rank());
+      throw is_near ? death_error(topology.place_of(error.rank()))
+                    : Error(error.code(), error.what());
+    }
+  };
   try {
     std::shared_ptr<GroupState> group = GroupState::form(
         Team::from_job(concat(survey.job, '/', topology.host()), topology.place_of(topology.rank()),
-                       std::move(global_ranks), resolve_timeout(options)),
+                       std::move(global_ranks), resolve_timeout(options), while_waiting),
         options, topology, joiner.parent);
     if (spans_hosts) group->hosts = std::make_unique<Hosts>(*group);
     return group;
@@ -148,7 +159,8 @@ std::shared_ptr<GroupState> form_from_launch(const Launch& launch, const GroupOp
 }
 
 std::shared_ptr<GroupState> form_from_store(Store& store, int rank, int size,
-                                            const GroupOptions& options) {
+                                            const GroupOptions& options,
+                                            std::function<void()> while_waiting) {
   constexpr int kMostRanks = 1 << 16;
   if (size < 1 || size > kMostRanks) {
     reject("a group has 1 to ", kMaxRanks, " ranks on a host and ", kMostRanks, " in all, not ",
@@ -158,10 +170,11 @@ std::shared_ptr<GroupState> form_from_store(Store& store, int rank, int size,
   check_group_name(options.name);
   const Duration timeout = resolve_timeout(options);
   const std::optional<int> label = team_label(rank);
-  const StoreJob job =
-      agree_on_job(store, {options.name, rank, size, world_size_terms(size), timeout});
+  const StoreJob job = agree_on_job(
+      store, {options.name, rank, size, world_size_terms(size), timeout, std::move(while_waiting)});
   if (!job.why_apart && !label && size <= kMaxRanks) {
-    return GroupState::form(Team::from_job(job.id, rank, numbers_below(size), timeout), options);
+    return GroupState::form(
+        Team::from_job(job.id, rank, numbers_below(size), timeout, job.while_waiting), options);
   }
   const auto open_engine = [&](const std::string& name) {
     auto* source = dynamic_cast<EngineSource*>(&store);
@@ -169,9 +182,17 @@ std::shared_ptr<GroupState> form_from_store(Store& store, int rank, int size,
         source != nullptr ? source->open_engine(name, rank, size, timeout) : nullptr;
     return engine ? engine : engine_of_launcher(timeout);
   };
-  return form_on_any_hosts({Directory::in_store(store, job.id, rank, size, timeout),
-                            label.value_or(0), numbers_below(size), open_engine},
+  return form_on_any_hosts({Directory::in_store(store, job, rank, size, timeout), label.value_or(0),
+                            numbers_below(size), open_engine},
                            options);
+}
+
+void check_can_join(const GroupState& parent, std::span<const int> ranks) {
+  for (int index = 0; index < std::ssize(ranks); ++index) {
+    const int rank = ranks[index];
+    if (rank == parent.world_rank || !parent.topology.is_near(rank)) continue;
+    parent.team->check_can_join(parent.topology.place_of(rank), rank, index);
+  }
 }
 
 std::shared_ptr<GroupState> form_subgroup(GroupState& parent, std::span<const int> ranks) {
@@ -201,6 +222,7 @@ std::shared_ptr<GroupState> form_subgroup(GroupState& parent, std::span<const in
     }
   };
   Directory directory = Directory::by_transfers(transfer_all, own, static_cast<int>(ranks.size()));
+  directory.while_waiting = [&] { check_can_join(parent, ranks); };
   return form_on_any_hosts({std::move(directory), topology.host(), std::move(global_ranks),
                             [&](const std::string&) { return parent.hosts->engine; }, &parent},
                            parent.options);

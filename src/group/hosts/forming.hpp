@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -15,8 +16,12 @@ namespace symmem::detail {
 SYMMEM_API bool may_span_hosts(const Launch& launch);
 
 std::shared_ptr<GroupState> form_from_launch(const Launch& launch, const GroupOptions& options);
+/// `while_waiting` may throw to end the wait for the others.
 std::shared_ptr<GroupState> form_from_store(Store& store, int rank, int size,
-                                            const GroupOptions& options);
+                                            const GroupOptions& options,
+                                            std::function<void()> while_waiting);
+/// Throws if one of those ranks of the parent's is on this host, and has died or left.
+void check_can_join(const GroupState& parent, std::span<const int> ranks);
 /// Of a group across hosts.
 std::shared_ptr<GroupState> form_subgroup(GroupState& parent, std::span<const int> ranks);
 

@@ -9,6 +9,7 @@
 #include "operations/rms_norm/plan.hpp"
 #include "protocol/float_pack.hpp"
 #include "support/digest.hpp"
+#include "support/float_mode.hpp"
 #include "support/rounding.hpp"
 
 namespace symmem {
@@ -86,6 +87,7 @@ void check_settings(const ConstArrayRef& input, const RmsNorm& norm) {
 Algorithm all_reduce_rms_norm(const Group& group, ConstArrayRef input, ArrayRef output,
                               const RmsNorm& norm, const Options& options) {
   const auto body = [&](CollectiveCall& call) {
+    const DefaultFloatMode float_mode;  // The protocol's constants are rounded here.
     const Named from{call.locate(input, "input"), "input"};
     check_settings(input, norm);
     const DataType type = input.type;

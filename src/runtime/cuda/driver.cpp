@@ -4,6 +4,7 @@
 
 #include "runtime/vendor_library.hpp"
 #include "support/errors.hpp"
+#include "support/unique_fd.hpp"
 
 namespace symmem::detail::cu {
 namespace {
@@ -41,6 +42,7 @@ std::string load(VendorLibrary& library, Driver& functions, DriverStatus& status
     return concat("the CUDA driver is ", status.version, ", too old; install 12.0 or newer");
   }
   if (!library.problem().empty()) return library.problem() + "; install NVIDIA's driver again";
+  const StandardDescriptorGuard guard;  // The driver keeps what it opens here.
   Result result = functions.cuInit(0);
   if (result == kSuccess) result = functions.cuDeviceGetCount(&status.devices);
   if (result == kNoDevice || (result == kSuccess && status.devices == 0)) {

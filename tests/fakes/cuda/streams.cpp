@@ -9,6 +9,8 @@
 #include <thread>
 #include <vector>
 
+#include "support/float_mode.hpp"
+
 namespace symmem::fake {
 namespace {
 
@@ -78,6 +80,7 @@ State& state() {
 }
 
 void serve(const std::shared_ptr<Queue>& queue) {
+  const detail::DefaultFloatMode float_mode;  // A new thread inherits its maker's; a GPU does not.
   std::unique_lock lock(driver_mutex());
   while (true) {
     queue->changed.wait(lock, [&] { return queue->destroyed || !queue->work.empty(); });

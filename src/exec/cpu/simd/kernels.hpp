@@ -18,7 +18,7 @@ enum class Stores : std::uint8_t { cached, streaming };
 /// Combines the sources in order and writes the result to every destination; avg divides by the
 /// number of sources. A destination may be one of the sources exactly. Pointers need only the
 /// alignment of an element, and no byte outside the `bytes` given is read or written.
-/// Neither list may be empty.
+/// Neither list may be empty, and the floating-point mode must be the default.
 using ReduceFunction = void (*)(std::span<const std::byte* const> sources,
                                 std::span<std::byte* const> destinations, std::size_t bytes,
                                 Stores stores);

@@ -17,7 +17,6 @@ struct Reduction {
   using Total = typename Format::Wide;
   static constexpr bool kIsHot =
       std::is_floating_point_v<Number> && sizeof(Total) <= 2 * kVectorBytes && Op == ReduceOp::sum;
-  static constexpr bool kUsesFloats = std::is_floating_point_v<Number> || Op == ReduceOp::avg;
 
   [[gnu::always_inline]] static Total start(Raw first) { return Format::widen(first); }
 
@@ -42,22 +41,8 @@ struct Reduction {
 using SourceList = std::span<const std::byte* const>;
 using DestinationList = std::span<std::byte* const>;
 
-/// Writing the control register is slow, so only callers that have changed it pay for that.
-[[gnu::cold, gnu::noinline]] void in_default_float_mode(SourceList sources,
-                                                        DestinationList destinations,
-                                                        std::size_t bytes, Stores stores,
-                                                        ReduceFunction function) {
-  const FloatMode callers_mode = float_mode();
-  set_float_mode(kDefaultFloatMode);
-  function(sources, destinations, bytes, stores);
-  set_float_mode(callers_mode);
-}
-
 template <class Fold>
 void reduce(SourceList sources, DestinationList destinations, std::size_t bytes, Stores stores) {
-  if (Fold::kUsesFloats && (float_mode() & ~kFloatFlags) != kDefaultFloatMode) {
-    return in_default_float_mode(sources, destinations, bytes, stores, reduce<Fold>);
-  }
   run<Fold>(sources, destinations, bytes, stores);
 }
 

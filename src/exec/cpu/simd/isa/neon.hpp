@@ -8,22 +8,6 @@
 namespace symmem::detail::simd {
 namespace {
 
-using FloatMode = std::uint64_t;
-/// FPCR: round to nearest, keep subnormals, IEEE half precision, no traps.
-constexpr FloatMode kDefaultFloatMode = 0;
-/// Exceptions are recorded in another register.
-constexpr FloatMode kFloatFlags = 0;
-
-inline FloatMode float_mode() {
-  FloatMode mode = 0;
-  asm volatile("mrs %0, fpcr" : "=r"(mode));
-  return mode;
-}
-
-inline void set_float_mode(FloatMode mode) {
-  asm volatile("msr fpcr, %0" : : "r"(mode) : "memory");
-}
-
 inline Raw load_partial(const std::byte* from, std::size_t bytes) {
   return load_under_16(from, bytes);
 }
