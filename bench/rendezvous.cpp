@@ -1,5 +1,4 @@
-// Times allocate + rendezvous + free with and without the cache, and the check that a cached
-// rendezvous leaves to the next call: that all ranks got the same block.
+// Times allocate + rendezvous + free, of a new segment and of a recycled extent.
 
 #include <array>
 #include <cstddef>
@@ -46,15 +45,10 @@ int measure_on_rank(const cli::Rank& rank, const cli::Placement& placement, std:
   cycle(warm);
   const PoolStatistics before = warm.statistics();
 
-  std::array<Case, 4> cases = {{
-      {"allocate + rendezvous + free, uncached", [&] { cycle(Pool(like_warm)); }},
-      {"allocate + rendezvous + free, cached", [&] { cycle(warm); }},
+  std::array<Case, 3> cases = {{
+      {"allocate + rendezvous + free, new segment", [&] { cycle(Pool(like_warm)); }},
+      {"allocate + rendezvous + free, recycled", [&] { cycle(warm); }},
       {"barrier", meet},
-      {"the cached three, then a barrier",
-       [&] {
-         cycle(warm);
-         meet();
-       }},
   }};
   // In turns, because a shared machine's speed drifts.
   for (int round = 0; round < kRounds; ++round) {
@@ -70,13 +64,9 @@ int measure_on_rank(const cli::Rank& rank, const cli::Placement& placement, std:
   if (rank.number() == 0) {
     std::printf("%s: a buffer of %s\n\n", placement.describe().c_str(),
                 detail::format_size(bytes).c_str());
-    const auto print = [](const char* name, double time) {
-      std::printf("%-42s%12.3f us\n", name, time);
-    };
-    for (const Case& each : cases) print(each.name, median(each.microseconds));
-    const auto& [uncached, cached, alone, together] = cases;
-    print("drift check: the last less the two before",
-          median(together.microseconds) - median(cached.microseconds) - median(alone.microseconds));
+    for (const Case& each : cases) {
+      std::printf("%-42s%12.3f us\n", each.name, median(each.microseconds));
+    }
     std::fflush(stdout);
   }
   host_group.barrier();

@@ -86,13 +86,14 @@ void OperandTile::expect(const Pattern& pattern, std::size_t start, std::size_t 
 
 Operand& CaseData::add(const char* name, Memory memory, DataType type, std::size_t count,
                        std::size_t shift) {
-  const bool is_symmetric = memory == Memory::symmetric;
-  const std::size_t index = is_symmetric ? symmetric_operands_++ % 2 : 2;
+  const bool is_symmetric =
+      memory == Memory::symmetric && (arrangement_ != Arrangement::mixed || rank() != ranks() - 1);
+  const std::size_t apart = is_symmetric && arrangement_ == Arrangement::alike ? 0 : rank();
+  const std::size_t index = is_symmetric ? (symmetric_operands_++ + apart) % 2 : 2;
   const std::span<std::byte> region =
       is_symmetric ? regions_->symmetric[index].peer(rank()) : regions_->ordinary;
-  const std::size_t start =
-      used_[index] + kGuardBytes +
-      detail::info_of(type).alignment * shift * (is_symmetric ? 1 : rank() + 1);
+  const std::size_t start = used_[index] + kGuardBytes * (1 + apart % 3) +
+                            detail::info_of(type).alignment * shift * (apart + 1);
   const std::size_t bytes = count * size_of(type);
   used_[index] = detail::round_up(start + bytes + kGuardBytes, kGuardBytes);
   // Differs by rank, so that a copy of a peer's padding is noticed.

@@ -94,8 +94,9 @@ struct Regions {
 class CaseData {
  public:
   /// All ranks pass the same seed.
-  CaseData(const RankContext& context, const Regions& regions, std::uint64_t seed)
-      : context_(&context), regions_(&regions), seed_(seed) {}
+  CaseData(const RankContext& context, const Regions& regions, std::uint64_t seed,
+           Arrangement arrangement)
+      : context_(&context), regions_(&regions), seed_(seed), arrangement_(arrangement) {}
   /// Calls refer to the operands, which a move leaves where they are.
   CaseData(CaseData&&) = default;
 
@@ -104,8 +105,9 @@ class CaseData {
   [[nodiscard]] int ranks() const noexcept { return group().size(); }
   [[nodiscard]] std::uint64_t seed() const noexcept { return seed_; }
 
-  /// It starts `shift` scalars past an aligned address; in ordinary memory, a multiple of that
-  /// which differs by rank. Operands added in the same order and sizes have the same addresses.
+  /// It starts `shift` scalars past an aligned address; unless ranks lie alike, a multiple of
+  /// that which differs by rank. Operands added in the same order and sizes have the same
+  /// addresses.
   Operand& add(const char* name, Memory memory, DataType type, std::size_t count,
                std::size_t shift = 0);
   /// A new operand of rows that are `padding` elements apart.
@@ -143,6 +145,7 @@ class CaseData {
   const RankContext* context_;
   const Regions* regions_;
   std::uint64_t seed_;
+  Arrangement arrangement_;
   /// Bytes of each window, and of ordinary memory.
   std::array<std::size_t, 3> used_ = {};
   std::size_t symmetric_operands_ = 0;

@@ -33,6 +33,8 @@ Regions make_regions(RankContext& context, std::size_t bytes) {
 std::string describe(const TestCase& test) {
   std::string text = detail::concat(test.description, ", ", to_string(test.algorithm));
   if (test.max_blocks != 0) text += detail::concat(", at most ", test.max_blocks, " blocks");
+  if (test.arrangement != Arrangement::alike) text += ", at other places on each rank";
+  if (test.arrangement == Arrangement::mixed) text += " and ordinary on the last";
   return text;
 }
 
@@ -45,7 +47,7 @@ CaseRunner::CaseRunner(RankContext& context, std::size_t capacity, int lane)
 }
 
 CaseData CaseRunner::set_up(const TestCase& test) {
-  CaseData data = next_data();
+  CaseData data = next_data(test.arrangement);
   data.options = {.stream = context_->stream(),
                   .lane = lane_,
                   .algorithm = test.algorithm,
@@ -64,7 +66,9 @@ Verdict CaseRunner::run(const TestCase& test) {
   CaseData data = load(test);
   const std::optional<Algorithm> used = data.enqueue();
   context_->synchronize();
-  if (used && !is_truthful(*used, data, regions_.symmetric[0].has_multicast_support())) {
+  // Ranks that lie differently may fall back on another algorithm.
+  if (used && test.arrangement == Arrangement::alike &&
+      !is_truthful(*used, data, regions_.symmetric[0].has_multicast_support())) {
     return detail::concat("it claims to have used ", to_string(*used));
   }
   return data.check();

@@ -20,6 +20,7 @@ struct TestCase {
   int max_blocks = 0;
   /// Whether a GPU also replays it as a graph.
   bool is_replayed = false;
+  Arrangement arrangement = Arrangement::alike;
 };
 
 using TestCases = std::vector<TestCase>;
@@ -34,7 +35,9 @@ class CaseRunner {
   CaseRunner(RankContext& context, std::size_t capacity, int lane = 0);
 
   /// No operands yet, and the next seed.
-  [[nodiscard]] CaseData next_data() { return {*context_, regions_, ++seed_}; }
+  [[nodiscard]] CaseData next_data(Arrangement arrangement = Arrangement::alike) {
+    return {*context_, regions_, ++seed_, arrangement};
+  }
   /// Sets the case up and writes its operands.
   [[nodiscard]] CaseData load(const TestCase& test);
 

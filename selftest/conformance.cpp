@@ -37,6 +37,23 @@ SectionResult run_section(const Setting& setting, CaseRunner& runner, const Sect
   return result;
 }
 
+/// Some of the section's cases again, with operands that lie differently on each rank.
+void add_rearranged(const Setting& setting, const Section& section, TestCases& cases) {
+  // Prime, so as not to fall in step with the cases' own loops.
+  const std::size_t stride = section.cases.size() < 60 ? 1 : 7;
+  for (std::size_t index = 0; index < section.cases.size(); index += stride) {
+    TestCase test = section.cases[index];
+    if (test.algorithm == Algorithm::copy_engine) continue;
+    test.arrangement = Arrangement::shifted;
+    cases.push_back(test);
+    // Only the library's own choice may read ordinary memory where it could be symmetric.
+    if (setting.is_quick && test.algorithm != Algorithm::automatic) continue;
+    test.algorithm = Algorithm::automatic;
+    test.arrangement = Arrangement::mixed;
+    cases.push_back(test);
+  }
+}
+
 SectionResult check_teams(const Group& group) {
   SectionResult result = {.name = "teams"};
   const auto check = [&](const char* description, const Group& team) {
@@ -62,11 +79,16 @@ std::vector<SectionResult> run_conformance(
   RankContext context(group);
   const Setting setting(context, depth);
   CaseRunner runner(context, setting.capacity);
+  Section rearranged = {"unlike placement", {}};
 #define SYMMEM_FAMILY(family, ...) test_##family,
   for (const auto family : {SYMMEM_OPERATIONS(SYMMEM_FAMILY)}) {
-    for (const Section& section : family(setting)) report(run_section(setting, runner, section));
+    for (const Section& section : family(setting)) {
+      report(run_section(setting, runner, section));
+      if (!section.needs_equal_offsets) add_rearranged(setting, section, rearranged.cases);
+    }
   }
 #undef SYMMEM_FAMILY
+  report(run_section(setting, runner, rearranged));
   if (spans_hosts(group)) report(check_teams(group));
   context.meet_on_host();
   return results;

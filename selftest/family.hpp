@@ -33,6 +33,8 @@ struct Section {
   TestCases cases;
   /// Whether its graphs are replayed twenty times, and not just twice.
   bool is_replayed_often = false;
+  /// Whether its calls pair the ranks' operands by their offset in a window.
+  bool needs_equal_offsets = false;
 };
 
 using Sections = std::vector<Section>;

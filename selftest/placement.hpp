@@ -8,6 +8,15 @@ namespace symmem::selftest {
 
 enum class Memory : std::uint8_t { symmetric, ordinary };
 
+/// How the ranks' symmetric operands lie, compared with each other.
+enum class Arrangement : std::uint8_t {
+  alike,
+  /// In different buffers, at different offsets.
+  shifted,
+  /// The same, and the last rank's are ordinary.
+  mixed,
+};
+
 /// What the root does that the other ranks do not.
 enum class Root : std::uint8_t { none, sends, receives };
 

@@ -277,6 +277,13 @@ void bind_collectives(nb::module_& module) {
          group, "nbytes"_a, "digest"_a);
   define(module, "_count_rejection", py_count_rejection, "Counts a call that Python refused.",
          group);
+  module.def(
+      "_has_window",
+      [](const Group& self, std::uintptr_t address) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has addresses as numbers.
+        return detail::has_window(self, reinterpret_cast<const void*>(address));
+      },
+      group, "address"_a, "Whether the memory has had its rendezvous.");
 }
 
 }  // namespace symmem::python

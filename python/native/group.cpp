@@ -241,7 +241,7 @@ void bind_group(nb::module_& module) {
           "shape"_a, "dtype"_a = "float32", nb::kw_only(), "stream"_a = nb::none(),
           "Local. The contents start unspecified.")
       .def("rendezvous", &rendezvous, "buffer"_a.none(), nb::kw_only(), "stream"_a = nb::none(),
-           "timeout"_a = nb::none(), "Collective the first time for a buffer, then a look-up.")
+           "timeout"_a = nb::none(), "Collective once for each allocation; a repeat is local.")
       .def("check", &Group::check, "Raises the group's failure, if it has one. Does not wait.")
       .def(
           "synchronize",

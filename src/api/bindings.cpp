@@ -12,6 +12,12 @@ std::optional<Group> WeakGroup::lock() const noexcept {
   return state ? std::optional(GroupAccess::group_of(std::move(state))) : std::nullopt;
 }
 
+bool has_window(const Group& group, const void* address) {
+  AddressMap::Cache cache;
+  const Region* region = GroupAccess::state(group).space->addresses.find(address, cache);
+  return region != nullptr && !region->peers.empty();
+}
+
 void count_rejected_call(const Group& group, CallKind kind, const Options& options) {
   const Operation operation = kind == CallKind::message ? Operation::send : Operation::barrier;
   try {

@@ -30,6 +30,9 @@ class SYMMEM_API WeakGroup {
 SYMMEM_API Group from_store_within(const Group& parent, std::span<const int> ranks, Store& store,
                                    int rank, const GroupOptions& options);
 
+/// Local: whether the address lies in an allocation that has had its rendezvous in the group.
+SYMMEM_API bool has_window(const Group& group, const void* address);
+
 enum class CallKind : std::uint8_t { collective, message };
 
 /// Counts a call whose arguments were refused before they reached the library, so that the next one

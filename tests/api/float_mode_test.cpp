@@ -71,8 +71,8 @@ void expect_same_bits(const Member& member, const std::function<void(std::vector
 }
 
 TEST_P(FloatModes, ChangeNoReductionNormOrCombination) {
-  run(3, [](const Member& member, Workbench& bench) {
-    const Group& group = bench.group();
+  run(3, [](const Member& member, RankContext& context) {
+    const Group& group = context.group();
     const std::vector<float> input = mixed_rows(member.number());
     for (const ReduceOp op : {ReduceOp::sum, ReduceOp::avg, ReduceOp::max}) {
       expect_same_bits(member, [&](auto& output) { all_reduce(group, input, output, op); });

@@ -26,15 +26,15 @@ TEST_P(Forks, StartWithEmptyPoolsAndNeverReuseWhatTheyInherit) {
 
     start(2, [&](const Member& child) {
       EXPECT_EQ(pool.statistics().reserved_bytes, 0);
-      const Workbench bench(child.join());
-      EXPECT_TRUE(rejects([&] { bench.group().rendezvous(inherited); }, {"forked"}));
+      const RankContext context(child.join());
+      EXPECT_TRUE(rejects([&] { context.group().rendezvous(inherited); }, {"forked"}));
       EXPECT_EQ(inherited[0], 7);
       inherited = {};
       symmem_free(from_c, 100, -1, nullptr);
       EXPECT_STREQ(symmem_allocator_error(), "");
       EXPECT_NE(symmem_alloc(100, -1, nullptr), from_c);
       for (int turn = 0; turn < 2; ++turn) {
-        expect_sum(bench, bench.group().rendezvous(pool.allocate<Word>(100)).local());
+        expect_sum(context, context.group().rendezvous(pool.allocate<Word>(100)).local());
       }
       EXPECT_EQ(pool.statistics().used_bytes, 0);
       EXPECT_EQ(pool.statistics().cache_hits, 1);

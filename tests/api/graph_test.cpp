@@ -39,21 +39,29 @@ TEST_P(Graphs, StayValidAfterALargerEagerCall) {
   });
 }
 
-TEST_P(Graphs, RefuseAFirstRendezvousButNotARepeat) {
+TEST_P(Graphs, CaptureARendezvousOnlyIfEverySegmentIsMapped) {
   run(2, [](const Member& member, RankContext& context) {
     const Group& group = context.group();
-    const Buffer<Word> known = make_window(context, 100, 3).local();
-    const Buffer<Word> fresh = allocate(context, 100);
+    const Buffer<Word> known = make_window(context, 100, 9).local();
+    const Buffer<Word> mapped = allocate(context, 100);
+    // On one rank alone, it lies in a new segment.
+    const Buffer<Word> fresh =
+        member.is(1) ? member.make_pool().allocate<Word>(100) : allocate(context, 100);
+    write(context, mapped, 1 + member.number());
+    member.meet();
     const Graph graph = context.capture([&] {
       EXPECT_TRUE(rejects([&] { group.rendezvous(fresh, context.options()); }, {"capture"}));
       EXPECT_TRUE(rejects([&] { context.synchronize(); }, {"capture"}));
       group.rendezvous(known, context.options());
+      const Window<Word> window = group.rendezvous(mapped, context.options());
+      window.barrier(0, context.options());
+      window.get(member.next(), known, context.options());
       all_reduce(group, known, known, ReduceOp::sum, context.options());
     });
     member.meet();
     context.replay(graph);
     context.synchronize();
-    EXPECT_EQ(read(context, known), Words(100, 6));
+    EXPECT_EQ(read(context, known), Words(100, 3));
     group.rendezvous(fresh, context.options());
     expect_sum(context, fresh);
   });

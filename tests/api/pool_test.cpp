@@ -143,24 +143,21 @@ TEST_P(PooledBuffers, AreAllocatedWithoutWaitingForAPeer) {
   });
 }
 
-TEST_P(PooledBuffers, KeepTheirRendezvousWhenAllocatedAgain) {
+TEST_P(PooledBuffers, MeetAgainWhenAllocatedAgainButKeepTheirMapping) {
   run(2, [](const Member& member, RankContext& context) {
+    const Group& group = context.group();
     const Word* const peers = make_window(context, 1000).peer(member.next()).data();
-    // One rank at a time, which only a local look-up survives.
-    std::optional<Window<Word>> window;
-    for (int turn = 0; turn < 2; ++turn) {
-      if (member.is(turn))
-        window = context.group().rendezvous(allocate(context, 1000), briefly(context));
-      member.meet();
-    }
-    EXPECT_EQ(window->peer(member.next()).data(), peers);
-    expect_sum(context, window->local());
-
-    // Until that look-up, the new buffer is ordinary memory.
-    window.reset();
     const Buffer<Word> buffer = allocate(context, 1000);
-    EXPECT_TRUE(rejects([&] { expect_sum(context, buffer); }, {"symmetric"}));
-    expect_sum(context, buffer, Algorithm::automatic);
+    member.meet();
+    // Its segment is mapped, so collectives use it in place even so.
+    expect_sum(context, buffer);
+
+    if (member.is(0)) sleep_ms(50);
+    write(context, buffer, 7 + member.number());
+    const Window<Word> window = group.rendezvous(buffer, context.options());
+    EXPECT_EQ(window.peer(member.next()).data(), peers);
+    EXPECT_EQ(read(context, window.peer(member.next())), Words(1000, 7 + member.next()));
+    member.meet();
   });
 }
 
@@ -186,7 +183,7 @@ std::optional<bool> runs_without_system_calls(const std::function<void()>& work)
   return has_finished;
 }
 
-TEST_P(HostPools, ServeACachedWindowWithNoSystemCallAndNoPeer) {
+TEST_P(HostPools, RepeatARendezvousWithNoSystemCallAndNoPeer) {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   GTEST_SKIP() << "a sanitizer makes system calls of its own";
 #endif
@@ -194,9 +191,12 @@ TEST_P(HostPools, ServeACachedWindowWithNoSystemCallAndNoPeer) {
     const std::optional<bool> control = runs_without_system_calls([] { ::getppid(); });
     if (!control) GTEST_SKIP() << "there is no seccomp filter here";
     ASSERT_FALSE(*control);
-    make_window(context, 1000);
+    const Buffer<Word> buffer = make_window(context, 1000).local();
     const auto cycle = [&] {
-      for (int turn = 0; turn < 1000; ++turn) context.group().rendezvous(allocate(context, 1000));
+      for (int turn = 0; turn < 1000; ++turn) {
+        allocate(context, 1000);
+        context.group().rendezvous(buffer);
+      }
     };
     // One rank at a time, which no exchange would survive.
     for (int turn = 0; turn < 2; ++turn) {
@@ -207,65 +207,6 @@ TEST_P(HostPools, ServeACachedWindowWithNoSystemCallAndNoPeer) {
     }
     member.meet();
     expect_sum(context, make_window(context, 1000).local());
-  });
-}
-
-/// Allocates a buffer, and returns whether a peer's view and a sum were exact; else it was refused.
-bool is_exact_or_mismatch(const Member& member, const RankContext& context, Word mark,
-                          std::vector<Window<Word>>& windows) {
-  try {
-    const Window<Word>& window = windows.emplace_back(make_window(context, 1000, mark));
-    window.barrier(0, context.options());
-    context.synchronize();
-    EXPECT_EQ(read(context, window.peer(member.next())), Words(1000, mark));
-    window.barrier(0, context.options());
-    expect_sum(context, window.local());
-    return true;
-  } catch (const Error& error) {
-    EXPECT_TRUE(matches(error, {ErrorCode::mismatch}));
-    return false;
-  }
-}
-
-TEST_P(PooledBuffers, ThatDriftApartAreExactOrFailAllRanks) {
-  using Windows = std::vector<Window<Word>>;
-  /// What rank 1 does with three windows. The others free the first, or all.
-  struct Drift {
-    const char* name;
-    bool others_free_all;
-    void (*apply)(Windows&, const Pool&);
-  };
-  static constexpr Drift kDrifts[] = {
-      {"frees in reverse", true,
-       [](Windows& it, const Pool&) {
-         while (!it.empty()) it.pop_back();
-       }},
-      {"frees another", false, [](Windows& it, const Pool&) { it.pop_back(); }},
-      {"frees nothing", true, [](Windows&, const Pool&) {}},
-      {"frees and trims", true, [](Windows& it, const Pool& pool) {
-         it.clear();
-         pool.trim();
-       }}};
-  const Shared<std::array<std::atomic<int>, std::size(kDrifts)>> exact_ranks;
-  start(3, [&](const Member& member) {
-    for (const Drift& drift : kDrifts) {
-      SCOPED_TRACE(drift.name);
-      std::atomic<int>& exact = (*exact_ranks)[&drift - kDrifts];
-      in_new_group(member, [&](const Member&, RankContext& context) {
-        Windows windows;
-        for (const Word mark : {1, 2, 3}) windows.push_back(make_window(context, 1000, mark));
-        if (member.is(1)) {
-          drift.apply(windows, context.group().pool());
-        } else {
-          windows.erase(windows.begin(),
-                        drift.others_free_all ? windows.end() : windows.begin() + 1);
-        }
-        member.meet();
-        if (is_exact_or_mismatch(member, context, 4, windows)) ++exact;
-      });
-      // The order of freeing alone is no drift.
-      EXPECT_TRUE(exact == 3 || (exact == 0 && &drift != kDrifts)) << exact << " ranks were exact";
-    }
   });
 }
 

@@ -191,11 +191,11 @@ TEST_P(Process, WithoutStandardDescriptorsKeepsThemClosedAndItsDataIntact) {
         for (const int number : {0, 1, 2}) ASSERT_LT(::write(number, "printed!", 8), 0);
       }
     });
-    const Workbench bench(member.join());
+    const RankContext context(member.join());
     std::vector<Window<Word>> windows;
     for (int turn = 0; turn < 10; ++turn) {
-      windows.push_back(bench.group().rendezvous(member.make_pool().allocate<Word>(100)));
-      expect_sum(bench, windows.back().local());
+      windows.push_back(context.group().rendezvous(member.make_pool().allocate<Word>(100)));
+      expect_sum(context, windows.back().local());
     }
     printer = {};
     for (const int number : {0, 1, 2}) EXPECT_LT(::fcntl(number, F_GETFD), 0);

@@ -7,6 +7,7 @@ namespace symmem::testing {
 namespace {
 
 SYMMEM_API_SUITE(Registrations, !setup.is_time_sliced());
+SYMMEM_API_SUITE(NcclWindows, setup.backend == Backend::nccl && !setup.in_processes());
 SYMMEM_API_SUITE(GraphRegistrations, setup.on_gpu() && !setup.in_processes());
 
 /// Each such buffer takes a segment of its own.
@@ -82,8 +83,13 @@ TEST_P(Registrations, TakeImmediateSegmentsAsTheyAreMadeUnderTheDeadline) {
     const Buffer<Word> buffer = allocate_mib(pool, context);
     expect_registered(context, buffer, Registration::symmetric);
     member.meet();
-    EXPECT_TRUE(raises([&] { allocate_mib(pool, context, member.is(0) ? 4 : 6); },
-                       {.code = ErrorCode::mismatch, .mentions = {"4 MiB", "6 MiB"}}));
+    const auto allocate_unlike = [&] { return allocate_mib(pool, context, member.is(0) ? 4 : 6); };
+    if (context.group().backend() == Backend::nccl) {
+      EXPECT_TRUE(
+          raises(allocate_unlike, {.code = ErrorCode::mismatch, .mentions = {"4 MiB", "6 MiB"}}));
+    } else {
+      expect_registered(context, allocate_unlike(), Registration::symmetric);
+    }
     if (member.is(0)) {
       EXPECT_TRUE(raises([&] { allocate_mib(pool, context, 8); }, {ErrorCode::timeout, 1}));
     }
@@ -114,31 +120,38 @@ TEST_P(Registrations, OfOnePoolDifferByGroup) {
   });
 }
 
-TEST_P(Registrations, OfDifferentSegmentsFailAllRanksAndShowTheDifference) {
-  struct Drift {
+TEST_P(NcclWindows, OfDifferentSegmentsFailAllRanksAndShowTheDifference) {
+  struct Difference {
     /// The segments' sizes in MiB, by rank.
     std::array<std::vector<std::size_t>, 2> sizes;
     std::vector<std::string> mentions;
   };
-  const std::vector<Drift> drifts = {
+  const std::vector<Difference> differences = {
       {{{{2}, {2, 2}}}, {"1 segment", "2 segments"}},
       {{{{2}, {4}}}, {"2 MiB", "4 MiB"}},
       {{{{2, 4}, {4, 2}}}, {"2 MiB new, 4 MiB new", "4 MiB new, 2 MiB new"}}};
   run(2, [&](const Member& member, RankContext& context) {
     const Group& group = context.group();
-    for (const Drift& drift : drifts) {
+    for (const Difference& each : differences) {
       const Pool pool = member.make_pool();
       group.register_pool(pool, Registration::symmetric);
       std::vector<Buffer<Word>> buffers;
-      for (const std::size_t size : drift.sizes[member.number()]) {
+      for (const std::size_t size : each.sizes[member.number()]) {
         buffers.push_back(allocate_mib(pool, context, size));
       }
-      const ExpectedError difference = {.code = ErrorCode::mismatch, .mentions = drift.mentions};
+      const ExpectedError difference = {.code = ErrorCode::mismatch, .mentions = each.mentions};
       EXPECT_TRUE(raises([&] { group.sync_pool(pool); }, difference));
       expect_registered(context, buffers.front(), std::nullopt);
       group.deregister_pool(pool);
       EXPECT_TRUE(raises([&] { group.register_pool(pool, Registration::symmetric); }, difference));
     }
+    expect_working(context);
+  });
+}
+
+TEST_P(Registrations, InDifferentModesFailAllRanks) {
+  run(2, [](const Member& member, RankContext& context) {
+    const Group& group = context.group();
     const auto mode = member.is(0) ? Registration::symmetric : Registration::local;
     EXPECT_TRUE(raises([&] { group.register_pool(member.make_pool(), mode); },
                        {.code = ErrorCode::mismatch, .mentions = {"symmetric", "local"}}));
@@ -146,24 +159,19 @@ TEST_P(Registrations, OfDifferentSegmentsFailAllRanksAndShowTheDifference) {
   });
 }
 
-TEST_P(Registrations, OfBlocksAtDifferentPlacesFailAllRanksAndWriteNothing) {
-  start(2, [](const Member& member) {
+TEST_P(Registrations, TakeBuffersAtDifferentPlaces) {
+  run(2, [](const Member& member, RankContext& context) {
     // Neighbours in a segment, and the starts of two segments.
     for (const std::size_t count : {std::size_t{1000}, kMiB / 2}) {
-      in_new_group(member, [&](const Member&, RankContext& context) {
-        const Pool pool = member.make_pool();
-        const std::array blocks = {pool.allocate<Word>(count, context.stream()),
-                                   pool.allocate<Word>(count, context.stream())};
-        for (const Buffer<Word>& block : blocks) write(context, block, 5);
-        context.group().register_pool(pool, Registration::symmetric);
-        const Buffer<Word>& own = blocks[member.number()];
-        EXPECT_TRUE(fails(
-            context,
-            [&] { all_reduce(context.group(), own, own, ReduceOp::sum, context.options()); },
-            {.code = ErrorCode::mismatch, .mentions = {"input buffer", "symmetric address"}}));
-        member.meet();
-        for (const Buffer<Word>& block : blocks) EXPECT_EQ(read(context, block), Words(count, 5));
-      });
+      const Pool pool = member.make_pool();
+      const std::array buffers = {pool.allocate<Word>(count, context.stream()),
+                                  pool.allocate<Word>(count, context.stream())};
+      write(context, buffers[member.next()], 5);
+      context.group().register_pool(pool, Registration::symmetric);
+      expect_sum(context, buffers[member.number()]);
+      member.meet();
+      EXPECT_EQ(read(context, buffers[member.next()]), Words(count, 5));
+      context.group().deregister_pool(pool);
     }
   });
 }

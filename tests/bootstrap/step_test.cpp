@@ -148,11 +148,9 @@ TEST_P(Steps, EndWhenTheWaitingHookThrows) {
   run(2, [](const Rank& rank, Team& team) {
     const auto interrupt = [] { throw Error(ErrorCode::aborted, "interrupted"); };
     if (rank.is(1)) rank.meet();
-    EXPECT_TRUE(raises(
-        [&] {
-          gather(team, "", {kPatience, 0, interrupt});
-        },
-        {.code = ErrorCode::aborted, .mentions = {"interrupted"}}));
+    EXPECT_TRUE(
+        raises([&] { gather(team, "", {.timeout = kPatience, .while_waiting = interrupt}); },
+               {.code = ErrorCode::aborted, .mentions = {"interrupted"}}));
     if (rank.is(0)) rank.meet();
     expect_working(team);
   });

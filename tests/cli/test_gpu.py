@@ -18,7 +18,7 @@ class Gpu(CommandTest):
     def test_check_starts_processes_and_replays_graphs(self):
         [report] = json_lines(self.symmem("check", "--json", env=FAKE_GPU))
         self.assert_has(report, backend="cuda", ranks_as="processes", ok=True)
-        self.assertIn("graph replay", [section["name"] for section in report["sections"]])
+        self.assertIn("all-reduce", [section["name"] for section in report["sections"]])
 
     def test_ranks_that_share_a_gpu_are_threads_and_say_so(self):
         command = ["bench", "all_reduce", "--sizes", "64"]

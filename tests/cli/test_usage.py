@@ -23,7 +23,7 @@ MISUSE = {
     "check --threads --processes": "excludes",
     "check --timeout 0": "not positive",
     "check --timeout 3days": "unknown unit",
-    "bench": "choose from all_reduce",
+    "bench": "choose from barrier, all_reduce",
     "bench all_sum": "'all_sum' is not an operation",
     "bench all_reduce --sizes": "--sizes",
     "bench all_reduce --sizes ''": "--sizes: ''",

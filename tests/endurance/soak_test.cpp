@@ -53,8 +53,6 @@ void churn(const Member& member, const RankContext& context, std::mt19937& rando
   const Pool pool;
   for (Word turn = 0; turn < 4; ++turn) {
     const Window<Word> window = group.rendezvous(pool.allocate<Word>(1 + random() % 100'000));
-    // A size that repeats is a local look-up, and the peer may still be reading its last sum.
-    window.barrier();
     window.peer(member.next()).back() = turn + member.number();
     window.signal(member.next(), 1);
     window.wait(member.previous(), 1);

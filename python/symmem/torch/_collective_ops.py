@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from symmem import _core
-from symmem.torch import _memory
 from symmem.torch._library import Collective, define, operation, size_of
 
 
@@ -77,11 +76,9 @@ def _scattered(tensor: Tensor, reduce_op: str, group_name: str) -> Tensor:
     return tensor.new_empty((tensor.shape[0] // size_of(group_name), *tensor.shape[1:]))
 
 
-def _least_contention(tensor: Tensor) -> str:
-    """Copy engines need the peers' inputs mapped, which a capture cannot bring about."""
-    is_captured = tensor.is_cuda and torch.cuda.is_current_stream_capturing()
-    is_mapped = _memory.is_symm_mem_tensor(tensor) and not is_captured
-    return "copy_engine" if is_mapped else "auto"
+def _least_contention(call: Collective, tensor: Tensor) -> str:
+    """Copy engines need the peers' addresses, which only a rendezvous gives."""
+    return "copy_engine" if _core._has_window(call.group, tensor.data_ptr()) else "auto"
 
 
 @operation(
@@ -94,7 +91,7 @@ def _low_contention_all_gather(tensor: Tensor, group_name: str) -> Tensor:
     with call.checks():
         tensor = tensor.contiguous()
         out = _gathered(tensor, group_name)
-    _core.all_gather(call.group, tensor, out, algorithm=_least_contention(tensor))
+    _core.all_gather(call.group, tensor, out, algorithm=_least_contention(call, tensor))
     return out
 
 
@@ -104,7 +101,7 @@ def _low_contention_reduce_scatter(tensor: Tensor, reduce_op: str, group_name: s
     with call.checks():
         tensor = tensor.contiguous()
         out = _scattered(tensor, reduce_op, group_name)
-    _core.reduce_scatter(call.group, tensor, out, reduce_op, algorithm=_least_contention(tensor))
+    _core.reduce_scatter(call.group, tensor, out, reduce_op, algorithm=_least_contention(call, tensor))
     return out
 
 

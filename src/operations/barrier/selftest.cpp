@@ -42,7 +42,7 @@ Sections test_barrier(const Setting& setting) {
     cases.push_back(barrier_case(true, round, Algorithm::automatic));
   }
   cases.push_back(signal_pad_at_rest());
-  return {{"barrier", cases, true}};
+  return {{"barrier", cases, true, true}};
 }
 
 }  // namespace symmem::selftest

@@ -159,7 +159,9 @@ Section put_and_get_cases(const Setting& setting) {
 }  // namespace
 
 Sections test_one_sided(const Setting& setting) {
-  return {peer_view_cases(setting), signal_cases(setting), put_and_get_cases(setting)};
+  Sections sections = {peer_view_cases(setting), signal_cases(setting), put_and_get_cases(setting)};
+  for (Section& section : sections) section.needs_equal_offsets = true;
+  return sections;
 }
 
 }  // namespace symmem::selftest
