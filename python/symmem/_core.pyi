@@ -375,7 +375,7 @@ class Group:
         stream: symmem._types.StreamLike | None = None,
         timeout: symmem._types.Timeout | None = None,
     ) -> Window:
-        """Collective the first time for a buffer, then a look-up."""
+        """Collective once for each allocation; a repeat is local."""
 
     def check(self) -> None:
         """Raises the group's failure, if it has one. Does not wait."""
@@ -678,17 +678,8 @@ def _count_rejection(
 ) -> None:
     """Counts a call that Python refused."""
 
-def _rendezvous_implicitly(
-    group: Group,
-    address: int,
-    *,
-    stream: symmem._types.StreamLike | None = None,
-    lane: int | None = 0,
-    timeout: symmem._types.Timeout | None = None,
-    algorithm: str | None = "auto",
-    max_blocks: int | None = 0,
-) -> None:
-    """Meets over the allocator's buffer at the address, if there is need."""
+def _has_window(group: Group, address: int) -> bool:
+    """Whether the memory has had its rendezvous."""
 
 def all_to_all_vdev(
     group: Group,

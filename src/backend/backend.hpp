@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -58,6 +59,10 @@ struct Mapping {
 class Registry {
  public:
   [[nodiscard]] virtual void* communicator() const noexcept = 0;
+  /// Whether the caller lent it, and so runs the vendor's collectives on the group's memory.
+  [[nodiscard]] virtual bool is_borrowed() const noexcept = 0;
+  /// The number of the vendor's window that holds the segment; 0 if there is none.
+  [[nodiscard]] virtual std::uint64_t window_of(const Segment& segment) const = 0;
   /// Local. The registration lasts while the result lives, and until the next collect() or map().
   [[nodiscard]] virtual std::shared_ptr<const void> register_locally(
       const std::shared_ptr<Segment>& segment) = 0;
@@ -74,8 +79,8 @@ class Registry {
 class Mapper {
  public:
   virtual ~Mapper() = default;
-  /// Each rank gives a segment from this backend's Allocator. Their sizes may differ. Unless there
-  /// is a registry(), a rank may give null.
+  /// Each rank gives a segment from this backend's Allocator. Their sizes may differ, and a rank
+  /// may give null.
   [[nodiscard]] virtual std::shared_ptr<const Mapping> map(
       Step& step, const std::shared_ptr<Segment>& segment) = 0;
   /// Null if the backend has none.

@@ -61,7 +61,7 @@ std::shared_ptr<GroupState> GroupState::form(std::unique_ptr<Team> members, Grou
   state->team->watch([group = state.get()] {
     group->supervisor->tick();
     // A vendor's windows are undone only in set-up steps, which sweep first.
-    if (!group->space->maps_all_at_once()) group->space->sweep_in_background();
+    if (group->space->registry() == nullptr) group->space->sweep_in_background();
   });
   log_choices(*state);
   return {state.release(), destroy};

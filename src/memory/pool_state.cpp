@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <exception>
+#include <thread>
 #include <utility>
 
+#include "bootstrap/deadline.hpp"
 #include "support/errors.hpp"
 #include "support/rounding.hpp"
 #include "support/text.hpp"
@@ -221,16 +223,19 @@ std::shared_ptr<PoolSegment> PoolState::make_segment(std::size_t bytes, PoolSegm
 }
 
 std::shared_ptr<Segment> PoolState::obtain(std::size_t segment_bytes) {
-  try {
-    return allocator_->allocate(segment_bytes);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::out_of_memory) throw;
-    const std::size_t available = std::min(segment_bytes, allocator_->available());
-    const std::scoped_lock lock(mutex_);
-    if (unused_bytes_ == 0 || available + unused_bytes_ < segment_bytes) throw;
+  for (const Deadline deadline(kTimeToUnmap);; std::this_thread::sleep_for(kPollInterval)) {
+    try {
+      return allocator_->allocate(segment_bytes);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::out_of_memory || deadline.has_passed()) throw;
+      const std::size_t available = std::min(segment_bytes, allocator_->available());
+      const std::scoped_lock lock(mutex_);
+      const bool has_just_released = Clock::now() - last_release_ < kTimeToUnmap;
+      const bool can_trim = unused_bytes_ != 0 && available + unused_bytes_ >= segment_bytes;
+      if (!can_trim && !has_just_released) throw;
+    }
+    trim();
   }
-  trim();
-  return allocator_->allocate(segment_bytes);
 }
 
 void PoolState::announce_growth() {
@@ -260,7 +265,7 @@ void PoolState::shrink_to(std::size_t reserved_bytes, std::optional<PoolSegment:
       free_list(segment->use_).forget(segment->id);
       released.push_back(std::move(segment));
     }
-    std::erase(segments_, nullptr);
+    if (std::erase(segments_, nullptr) != 0) last_release_ = Clock::now();
   }
   release(std::move(released));
 }

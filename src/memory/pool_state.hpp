@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -98,6 +99,10 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   void observe_growth(const std::shared_ptr<const std::function<void()>>& observer);
 
  private:
+  using Clock = std::chrono::steady_clock;
+  /// A released segment's memory is free only once the peers' monitor threads have unmapped it.
+  static constexpr std::chrono::milliseconds kTimeToUnmap{250};
+
   friend class Allocation;
 
   void empty_if_inherited() noexcept;
@@ -133,6 +138,7 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   std::array<FreeList, 3> free_lists_;
   /// Of the segments that have no extent in use.
   std::size_t unused_bytes_ = 0;
+  Clock::time_point last_release_;
   /// The process's count of quarantines when this pool last looked for segments in one.
   std::uint64_t quarantines_seen_ = 0;
   std::size_t limit_;

@@ -10,6 +10,13 @@
 #include "support/text.hpp"
 
 namespace symmem::detail {
+namespace {
+
+constexpr std::string_view kWindowsNeedAlike =
+    "NCCL's windows need ranks to allocate, free and trim alike; do that, or use "
+    "Registration::local";
+
+}  // namespace
 
 RegisteredPools::Draft RegisteredPools::prepare_admission(Step& step, Member& newcomer) {
   for (const Member& member : members_) {
@@ -48,7 +55,7 @@ RegisteredPools::Draft RegisteredPools::prepare_sync(Step& step, const Member& m
   const bool is_symmetric = member.registration == Registration::symmetric;
   PoolState::Segments added = segments;
   std::erase_if(added, [&](const auto& segment) { return region_of(segment->id) != nullptr; });
-  if (is_symmetric && space_->maps_all_at_once()) {
+  if (is_symmetric && space_->registry() != nullptr) {
     compare_segments(step, segments);
     map_as_windows(step, added);
   } else if (is_symmetric) {
@@ -72,11 +79,12 @@ RegisteredPools::Draft RegisteredPools::prepare_sync(Step& step, const Member& m
 /// The vendor's collectives take a window's segments to correspond.
 void RegisteredPools::map_as_windows(Step& step, const PoolState::Segments& segments) {
   for (const std::shared_ptr<PoolSegment>& segment : segments) {
-    const SymmetricSpace::Slot own = space_->slot_of(*segment);
-    const auto slots = gather_values(step, own);
-    if (own == SymmetricSpace::kUnmapped || std::ranges::count(slots, own) != std::ssize(slots)) {
-      space_->map(step, segment);
-    }
+    const std::uint64_t window = space_->registry()->window_of(*segment->memory);
+    require_agreement(step, "the pool's next segment",
+                      window == 0 ? "a new one" : concat("that of NCCL's window ", window),
+                      kWindowsNeedAlike);
+    const bool is_mapped = window != 0 && space_->slot_of(*segment) != SymmetricSpace::kUnmapped;
+    if (std::ranges::min(gather_values(step, int{is_mapped})) == 0) space_->map(step, segment);
   }
 }
 
@@ -154,9 +162,7 @@ void RegisteredPools::compare_segments(Step& step, const PoolState::Segments& se
     listing += concat(std::exchange(separator, ", "), segment->memory->size() >> 20, " MiB ",
                       region ? concat("as window ", region->location >> kSlotShift) : "new");
   }
-  require_agreement(step, "the pool's segments", listing,
-                    "NCCL's windows need ranks to allocate, free and trim alike; do that, or use "
-                    "Registration::local");
+  require_agreement(step, "the pool's segments", listing, kWindowsNeedAlike);
 }
 
 std::shared_ptr<const Region> RegisteredPools::region_of(SegmentId segment) const {

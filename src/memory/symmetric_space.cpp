@@ -36,7 +36,7 @@ SymmetricSpace::SymmetricSpace(const Team& team, Mapper& mapper, const Allocator
       rank_(team.rank()),
       size_(team.size()),
       process_(::getpid()),
-      maps_all_at_once_(mapper.registry() != nullptr),
+      registry_(mapper.registry()),
       team_(&team),
       guards_(std::move(guards)),
       releases_seen_(size_) {
@@ -216,7 +216,7 @@ void SymmetricSpace::unmap(SegmentId segment) noexcept {
   }
   lock.unlock();
   release(std::move(dropped));
-  if (!maps_all_at_once_) sweep();
+  if (registry_ == nullptr) sweep();
 }
 
 void SymmetricSpace::take_owner(Row& row, int rank, Resources& into) {

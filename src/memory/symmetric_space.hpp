@@ -45,12 +45,12 @@ class SymmetricSpace : public std::enable_shared_from_this<SymmetricSpace> {
   /// See Call::segments.
   [[nodiscard]] const std::uint64_t* table() const noexcept { return table_.get(); }
   [[nodiscard]] Slot slot_of(const PoolSegment& segment) const;
-  /// Whether the backend maps a segment of every rank each time, as one window.
-  [[nodiscard]] bool maps_all_at_once() const noexcept { return maps_all_at_once_; }
+  /// Null unless the backend maps through a vendor's windows.
+  [[nodiscard]] const Registry* registry() const noexcept { return registry_; }
 
   // In a set-up step, which ends with one of commit() and roll_back().
 
-  /// Collective. Maps the segments in a new slot. A rank may give null unless maps_all_at_once().
+  /// Collective. Maps the segments in a new slot. A rank may give null.
   Slot map(Step& step, const std::shared_ptr<PoolSegment>& segment);
   void commit();
   void roll_back() noexcept;
@@ -58,6 +58,8 @@ class SymmetricSpace : public std::enable_shared_from_this<SymmetricSpace> {
   struct Place {
     Slot slot;
     std::size_t offset;
+
+    bool operator==(const Place&) const = default;
   };
   /// Pairs a range of each rank. `why_no_multicast` is set if the result has none.
   [[nodiscard]] Region pair(std::span<const Place> places, std::size_t bytes,
@@ -97,7 +99,8 @@ class SymmetricSpace : public std::enable_shared_from_this<SymmetricSpace> {
 
   struct Mapped {
     std::weak_ptr<PoolSegment> segment;
-    /// More than one only if maps_all_at_once(). New calls use the last.
+    /// More than one only if it was mapped before it became a vendor's window. New calls use the
+    /// last.
     std::vector<Slot> slots;
     bool is_pinned = false;
   };
@@ -123,7 +126,7 @@ class SymmetricSpace : public std::enable_shared_from_this<SymmetricSpace> {
   const int rank_;
   const int size_;
   const pid_t process_;
-  const bool maps_all_at_once_;
+  const Registry* const registry_;
   std::shared_ptr<std::uint64_t> table_;
   std::vector<Draft> drafts_;
 

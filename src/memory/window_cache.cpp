@@ -54,6 +54,17 @@ bool is_known_to_all(const std::vector<Offer>& offers) {
                  " gave another; give the same buffer on every rank");
 }
 
+/// The owner of a communicator runs NCCL's collectives, which would take its offset for the peers'.
+void require_one_place(const std::vector<SymmetricSpace::Place>& places) {
+  for (int rank = 1; rank < std::ssize(places); ++rank) {
+    if (places[rank] == places[0]) continue;
+    raise_mismatch(rank, "the buffer lies at offset ", places[0].offset, " of segment ",
+                   places[0].slot, " on rank 0, but at ", places[rank].offset, " of segment ",
+                   places[rank].slot, " on rank ", rank, "; windows on your NCCL communicator ",
+                   "need ranks to allocate and free alike, so do that, or use the cuda backend");
+  }
+}
+
 }  // namespace
 
 WindowCache::WindowCache(std::shared_ptr<SymmetricSpace> space, PadArena& pads,
@@ -112,6 +123,10 @@ WindowCache::Draft WindowCache::exchange(Step& step, const Request& request) {
   }
   if (is_known) return draft;
   if (unmapped != offers.end()) map_new_segments(step, allocation, places);
+  if (const Registry* registry = space_->registry();
+      registry != nullptr && registry->is_borrowed()) {
+    require_one_place(places);
+  }
 
   draft.window = std::make_shared<WindowState>();
   Region& region = *draft.window;
@@ -126,16 +141,13 @@ void WindowCache::map_new_segments(Step& step, const Allocation& allocation,
   // Asked again, since registered pools have just mapped theirs.
   const SymmetricSpace::Slot own = space_->slot_of(*allocation.segment);
   const std::vector<SymmetricSpace::Slot> slots = gather_values(step, own);
-  const auto gives = [&](SymmetricSpace::Slot slot) {
-    return slot == SymmetricSpace::kUnmapped || space_->maps_all_at_once();
-  };
-  SymmetricSpace::Slot added = SymmetricSpace::kUnmapped;
-  if (std::ranges::count(slots, SymmetricSpace::kUnmapped) != 0) {
-    added = space_->map(step, gives(own) ? allocation.segment : nullptr);
+  constexpr SymmetricSpace::Slot kUnmapped = SymmetricSpace::kUnmapped;
+  SymmetricSpace::Slot added = kUnmapped;
+  if (std::ranges::count(slots, kUnmapped) != 0) {
+    added = space_->map(step, own == kUnmapped ? allocation.segment : nullptr);
   }
   for (std::size_t rank = 0; rank < slots.size(); ++rank) {
-    places[rank].slot =
-        added != SymmetricSpace::kUnmapped && gives(slots[rank]) ? added : slots[rank];
+    places[rank].slot = slots[rank] == kUnmapped ? added : slots[rank];
   }
 }
 

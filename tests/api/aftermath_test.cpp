@@ -64,7 +64,7 @@ TEST_P(Aftermath, ARejectedSendIsNotReplacedByTheNext) {
   });
 }
 
-TEST_P(Aftermath, GathersInPlaceAreExactOrFindDifferentStrides) {
+TEST_P(Aftermath, GathersInPlaceAreExactWhateverEachRanksStride) {
   run(2, [](const Member& member, RankContext& context) {
     const Buffer<Word> buffer = make_window(context, 16, member.number() + 1).local();
     gather(context.group(), buffer.slice(member.number() * 2, 2), buffer.slice(0, 4), 1,
@@ -74,11 +74,11 @@ TEST_P(Aftermath, GathersInPlaceAreExactOrFindDifferentStrides) {
     member.meet();
 
     const MatrixRef output(buffer, 2, 4, member.is(0) ? 4 : 8);
-    const auto gather_rows = [&] {
-      all_gather(context.group(), output.tile(member.number(), 0, 1, 4), output, Axis::rows,
-                 context.options());
-    };
-    EXPECT_TRUE(fails(context, gather_rows, {.code = ErrorCode::mismatch, .mentions = {"shape"}}));
+    all_gather(context.group(), output.tile(member.number(), 0, 1, 4), output, Axis::rows,
+               context.options());
+    context.synchronize();
+    EXPECT_EQ(read(context, buffer.slice(0, 4)), Words(4, 1));
+    EXPECT_EQ(read(context, buffer.slice(member.is(0) ? 4 : 8, 4)), Words(4, 2));
   });
 }
 

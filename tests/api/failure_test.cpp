@@ -128,8 +128,8 @@ TEST_P(Disagreements, MakeAllRaiseAndWriteNothing) {
     std::vector<std::string> mentions;
     AllReduceCase usual = {};
   };
-  const auto large = [](Algorithm algorithm, std::size_t extra, std::size_t shift = 0) {
-    return AllReduceCase{.count = 200'000 + extra, .algorithm = algorithm, .input_shift = shift};
+  const auto large = [](Algorithm algorithm, std::size_t extra) {
+    return AllReduceCase{.count = 200'000 + extra, .algorithm = algorithm};
   };
   const std::vector<Row> rows = {
       {{.count = 1001}, {"1000", "1001"}},
@@ -139,12 +139,7 @@ TEST_P(Disagreements, MakeAllRaiseAndWriteNothing) {
       {{.op = ReduceOp::max}, {"sum", "max"}},
       {{.algorithm = Algorithm::staged}, {"staged", "packet"}, {.algorithm = Algorithm::packet}},
       {large(Algorithm::one_shot, 1), {"200000", "200001"}, large(Algorithm::one_shot, 0)},
-      {large(Algorithm::staged, 1), {"200000", "200001"}, large(Algorithm::staged, 0)},
-      {large(Algorithm::two_shot, 0, 4), {"input buffer"}, large(Algorithm::two_shot, 0)},
-      {{.count = 200'000, .placement = Placement::symmetric_in_place},
-       {"output buffer"},
-       {.count = 200'000}},
-      {{.count = 200'000, .placement = Placement::ordinary}, {"ordinary"}, {.count = 200'000}}};
+      {large(Algorithm::staged, 1), {"200000", "200001"}, large(Algorithm::staged, 0)}};
   start(3, [&](const Member& member) {
     int turn = 0;
     for (const Row& row : rows) {

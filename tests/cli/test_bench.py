@@ -150,7 +150,9 @@ class Bench(CommandTest):
 class Programs(CommandTest):
     def test_the_rendezvous_is_timed_beside_a_barrier(self):
         report = self.call(Path(SYMMEM).with_name("bench_rendezvous")).stdout
-        self.assertRegex(report, r"new segment +[\d.]+ us\n.*recycled +[\d.]+ us\nbarrier +[\d.]+ us")
+        self.assertRegex(
+            report, r"new segment +[\d.]+ us\n.*recycled +[\d.]+ us\nbarrier +[\d.]+ us"
+        )
 
     def test_an_unknown_flag_is_misuse(self):
         result = self.call(Path(SYMMEM).with_name("bench_rendezvous"), "--fast", status=2)

@@ -92,7 +92,8 @@ TEST_P(Soak, EightRanksOnTwoCoresStayExactAndFlat) {
     for (std::array stop = {0}; stop[0] == 0; ++rounds) {
       usage = run_round();
       EXPECT_EQ(usage.descriptors, warm.descriptors);
-      EXPECT_EQ(usage.mappings, warm.mappings);
+      // A peer's last segment is unmapped a moment after it has been released.
+      EXPECT_LE(usage.mappings, warm.mappings + member.size());
       // Freed blocks that malloc keeps for a thread count as in use.
       EXPECT_LE(usage.heap_bytes, warm.heap_bytes + 256 * kKiB);
       stop[0] = HasFailure() || std::chrono::steady_clock::now() >= end ? 1 : 0;

@@ -51,7 +51,7 @@ AddressRange::~AddressRange() {
 
 bool AddressRange::map_new(std::size_t offset, std::size_t bytes) {
   const AllocationProperties properties{
-      kAllocationPinned, kHandlePosix, {kLocationDevice, device_in_use()}, nullptr, {}};
+      kAllocationPinned, kHandlePosix, {kLocationDevice, device_in_use()}, nullptr, 0, 0, {}};
   MemoryHandle handle = 0;
   if (quietly(cuMemCreate, &handle, bytes, &properties, 0) != kSuccess) return false;
   map(offset, bytes, handle);

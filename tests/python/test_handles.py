@@ -98,11 +98,11 @@ def test_a_handle_reaches_every_peer_and_outlives_its_tensor(world):
     assert_equal(theirs(handle, world.rank), world.full(64, 10 + world.previous))
 
 
-def test_a_freed_block_is_reused_with_its_rendezvous(world):
+def test_a_freed_block_is_reused_with_its_mapping(world):
     addresses = set()
     for _ in range(3):
         tensor, handle = filled(world)
-        addresses.add((tensor.data_ptr(), *handle.buffer_ptrs, *handle.signal_pad_ptrs))
+        addresses.add((tensor.data_ptr(), *handle.buffer_ptrs))
         handle.barrier()
         del tensor, handle
     assert len(addresses) == 1

@@ -51,9 +51,12 @@ def test_all_reduce_takes_any_memory_operator_and_type(world):
     assert_equal(ops.all_reduce(own.double(), "avg", world.name), inputs.double().mean(0))
 
 
-def test_an_operation_has_its_tensors_rendezvous(world):
-    tensor = world.empty(1 << 20).fill_(1)
-    ops.all_reduce_(tensor, "sum", world.name)
+def test_an_operation_makes_no_rendezvous_that_a_peer_could_miss(world):
+    ordinary = world.full(1 << 20, 1)
+    ops.all_reduce_(world.empty(1 << 20).fill_(1) if world.rank else ordinary, "sum", world.name)
+    assert_equal(ordinary, world.full(1 << 20, 1 if world.rank else 4))
+    tensor = world.empty(1 << 20).fill_(4)
+    symm_mem.rendezvous(tensor, world.name)
     assert symmem.all_reduce(symm_mem.get_group(world.name, world.device), tensor) == "two_shot"
     assert_equal(tensor, world.full(1 << 20, 16))
 

@@ -249,7 +249,8 @@ Shape choose_shape(Random& random) {
   } while (shape.ranks * (1 + grid_threads(shape)) > kMostThreads);
   // The mailbox's scrub, a packet's flag, and the lane's counters. Scrubs are slow to simulate.
   if (random.one_in(shape.on_gpu ? 16 : 8)) {
-    shape.finished_calls = (std::uint64_t{1} << random.pick({30, 32, 48})) - random.between(3, 4);
+    shape.finished_calls =
+        (std::uint64_t{1} << random.pick({30, 32, 48, 48})) - random.between(3, 4);
   }
   return shape;
 }
@@ -313,7 +314,7 @@ std::optional<std::string> run_schedule(std::uint64_t seed, Tally& tally) {
   memory.reset(shape.on_gpu, random.pick({0, 20, 50, 80}));
   ThreadMachine::reset();
   // Where a barrier's flag wraps, it is giving up that can go wrong.
-  if (random.one_in(3) || shape.finished_calls >> 47 != 0) {
+  if (random.one_in(shape.finished_calls >> 47 != 0 ? 2 : 3)) {
     job.ranks[random.below(shape.ranks)].timeout_odds = random.pick({2, 4, 8});
   } else if (random.one_in(8)) {
     for (Rank& rank : job.ranks) rank.timeout_odds = 16;

@@ -74,7 +74,12 @@ MISTAKES = (
         "machine.load_acquire(&own.acknowledged) + 3",
     ),
     ("messages/protocol.hpp", "give a fifo one half", "count % 2", "0"),
-    ("routed/protocol.hpp", "overwrite input that peers read", "call.route.overwrites_input", "false"),
+    (
+        "routed/protocol.hpp",
+        "overwrite input that peers read",
+        "call.route.overwrites_input",
+        "false",
+    ),
     (
         "signals.hpp",
         "reuse a slot before it is taken",
@@ -129,9 +134,24 @@ MISTAKES = (
     ),
     ("session.hpp", "withdraw with a flag that a wrap can give", "~flag_value(phase_)", "0"),
     ("session.hpp", "work in place though plans differ", "agreed(heard_own_plan)", "agreed()"),
-    ("session.hpp", "take a peer's offsets for one's own", "find_places<kExchange>(peer, theirs)", "guess"),
-    ("session.hpp", "use the switch on unequal offsets", "kExchange == Exchange::same_places", "false"),
-    ("collective.hpp", "stage on blocks that the peers lack", "session.machine.block() >= plan.blocks", "false"),
+    (
+        "session.hpp",
+        "take a peer's offsets for one's own",
+        "find_places<kExchange>(peer, theirs)",
+        "guess",
+    ),
+    (
+        "session.hpp",
+        "use the switch on unequal offsets",
+        "kExchange == Exchange::same_places",
+        "false",
+    ),
+    (
+        "collective.hpp",
+        "stage on blocks that the peers lack",
+        "session.machine.block() >= plan.blocks",
+        "false",
+    ),
     ("session.hpp", "write before all agree", "ok && heard_agreement", "ok"),
     ("session.hpp", "miss a peer that is ahead", "seen == flag_value(phase_ + 1)", "false"),
     (
@@ -191,8 +211,10 @@ def find_orderings(file: Path, text: str) -> list[Fault]:
             sys.exit(f"{file}: say in REPLACEMENTS how to weaken {name}")
         action = "weaken" if "machine." in faulty and name != "sync_all" else "drop"
         faults.append(Fault(file, match.start(), end, faulty, f"{action} {name}"))
-        # The switch's flag is a release whatever it announces.
-        if name == "barrier" and not arguments and file.name != "multicast.hpp":
+        # A flag is a release whatever it announces, on the switch and on the CPU, which alone
+        # takes barriers for want of flagged payloads.
+        is_for_cpu = "kFlagsPayloads" in text[max(match.start() - 300, 0) : match.start()]
+        if name == "barrier" and not (arguments or is_for_cpu or file.name == "multicast.hpp"):
             faulty = "session.barrier(Announces::end_of_reads)"
             faults.append(Fault(file, match.start(), end, faulty, "weaken barrier"))
     for match in ANY_ORDERING.finditer(text):

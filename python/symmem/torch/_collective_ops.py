@@ -101,7 +101,9 @@ def _low_contention_reduce_scatter(tensor: Tensor, reduce_op: str, group_name: s
     with call.checks():
         tensor = tensor.contiguous()
         out = _scattered(tensor, reduce_op, group_name)
-    _core.reduce_scatter(call.group, tensor, out, reduce_op, algorithm=_least_contention(call, tensor))
+    _core.reduce_scatter(
+        call.group, tensor, out, reduce_op, algorithm=_least_contention(call, tensor)
+    )
     return out
 
 

@@ -90,7 +90,12 @@ class ProcessGroup(dist.ProcessGroup):
         super().__init__(options.group_rank, options.group_size)
         self._store = options.store
         self.session = Session(
-            options.group_id, options.store, options.group_rank, options.group_size, options.timeout, options.global_ranks_in_group
+            options.group_id,
+            options.store,
+            options.group_rank,
+            options.group_size,
+            options.timeout,
+            options.global_ranks_in_group,
         )
         self._description = "undefined"
         self._timeout: timedelta | None = None

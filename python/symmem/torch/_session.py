@@ -47,7 +47,13 @@ class Session:
     """A torch group's symmem groups, one for each device, formed at first use."""
 
     def __init__(
-        self, name: str, store: TorchStore, rank: int, size: int, timeout: timedelta | None, global_ranks: list[int]
+        self,
+        name: str,
+        store: TorchStore,
+        rank: int,
+        size: int,
+        timeout: timedelta | None,
+        global_ranks: list[int],
     ) -> None:
         self.name = name
         self.store = Store(store)
@@ -180,7 +186,12 @@ def process_group_of(group: GroupLike) -> dist.ProcessGroup:
 def _start(name: str) -> Session:
     group = process_group_of(name)
     session: Session = getattr(group, "session", None) or Session(
-        name, group.get_group_store(), group.rank(), group.size(), _timeout_of(group), list(c10d._world.pg_group_ranks.get(group, ()))
+        name,
+        group.get_group_store(),
+        group.rank(),
+        group.size(),
+        _timeout_of(group),
+        list(c10d._world.pg_group_ranks.get(group, ())),
     )
     owner: object = group
     if group in c10d._world.pg_group_ranks:

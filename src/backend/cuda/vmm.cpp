@@ -16,7 +16,10 @@ namespace symmem::detail::cu {
 namespace {
 
 AllocationProperties properties(const Gpu& gpu, int handle_types) {
-  return {kAllocationPinned, handle_types, {kLocationDevice, gpu.index()}, nullptr, {}};
+  // So that NCCL can register it with a network card.
+  const bool is_for_rdma = gpu.attribute(kAttributeRdmaWithVirtualMemory) != 0;
+  return {
+      kAllocationPinned, handle_types, {kLocationDevice, gpu.index()}, nullptr, 0, is_for_rdma, {}};
 }
 
 void set_access(const Gpu& gpu, Address start, std::size_t bytes) {

@@ -15,12 +15,6 @@
 #include "support/text.hpp"
 
 namespace symmem::detail::nccl {
-namespace {
-
-constexpr std::string_view kAllocateAlike =
-    "allocate, free and trim alike on every rank, or use the cuda backend";
-
-}  // namespace
 
 Communicator::Communicator(const cu::Gpu& gpu, Duration timeout) noexcept
     : gpu_(gpu), timeout_(timeout), process_(::getpid()) {}
@@ -96,21 +90,36 @@ void Communicator::give_back() noexcept {
   if (records_.empty() && calls_ == 0) comm_ = nullptr;
 }
 
-Communicator::Window Communicator::register_window(Step& step,
-                                                   const std::shared_ptr<Segment>& segment) {
+std::uint64_t Communicator::window_of(const Segment& segment) const {
+  const auto found = std::ranges::find_if(records_, [&](const Record& record) {
+    return record.number != 0 && record.segment.get() == &segment;
+  });
+  return found == records_.end() ? 0 : found->number;
+}
+
+std::optional<Communicator::Window> Communicator::register_window(
+    Step& step, const std::shared_ptr<Segment>& segment) {
   collect(step);
-  if (Record* existing = find_window(step, *segment)) return {existing->window, use(*existing)};
-  if (api().version < kWithUnevenWindows) {
-    require_agreement(
-        step, "the size of a segment", concat(segment->size(), " bytes"),
-        concat("NCCL ", format_version(api().version), " needs one size: ", kAllocateAlike));
+  struct Offer {
+    std::size_t bytes;
+    std::uint64_t window;
+  };
+  const Offer own = segment ? Offer{segment->size(), window_of(*segment)} : Offer{};
+  for (const Offer& theirs : gather_values(step, own)) {
+    // NCCL hangs if a segment is new on some ranks only, and leaves two windows on one undefined.
+    if (theirs.bytes == 0 || theirs.window != own.window) return std::nullopt;
+    if (theirs.bytes != own.bytes && api().version < kWithUnevenWindows) return std::nullopt;
+  }
+  if (own.window != 0) {
+    Record& existing = *std::ranges::find(records_, own.window, &Record::number);
+    return Window{existing.window, use(existing)};
   }
   Record& record = records_.emplace_back(Record{segment, ++windows_made_});
   run(step, "ncclCommWindowRegister", [this, &record] {
     return api().ncclCommWindowRegister(comm_, record.segment->data(), record.segment->size(),
                                         &record.window, kWindowSymmetric);
   });
-  return {record.window, use(record)};
+  return Window{record.window, use(record)};
 }
 
 Communicator::Use Communicator::register_locally(const std::shared_ptr<Segment>& segment) {
@@ -175,18 +184,6 @@ void Communicator::require_usable() const {
   if (calls_ == 0 && state() == kSuccess) return;
   fail(ErrorCode::system, "the NCCL communicator has failed, or is still in an earlier call; ",
        "buffers that have met go on working, and new ones need a new group");
-}
-
-/// NCCL hangs if a segment is new on some ranks only, and leaves two windows on one undefined.
-Communicator::Record* Communicator::find_window(Step& step, const Segment& segment) {
-  const auto found = std::ranges::find_if(records_, [&](const Record& record) {
-    return record.number != 0 && record.segment.get() == &segment;
-  });
-  const bool is_new = found == records_.end();
-  require_agreement(step, "the segment that holds this memory",
-                    is_new ? "a new one" : concat("that of NCCL window ", found->number),
-                    kAllocateAlike);
-  return is_new ? nullptr : &*found;
 }
 
 Communicator::Use Communicator::use(Record& record) {

@@ -7,6 +7,7 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "backend/backend.hpp"
@@ -43,8 +44,13 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   [[nodiscard]] Comm handle() const noexcept { return comm_; }
 
-  /// Collective.
-  [[nodiscard]] Window register_window(Step& step, const std::shared_ptr<Segment>& segment);
+  [[nodiscard]] bool is_borrowed() const noexcept { return is_borrowed_; }
+  /// The same number on every rank; 0 if the segment is in no window.
+  [[nodiscard]] std::uint64_t window_of(const Segment& segment) const;
+
+  /// Collective. Nothing if the ranks' segments, of which some may be null, cannot be one window.
+  [[nodiscard]] std::optional<Window> register_window(Step& step,
+                                                      const std::shared_ptr<Segment>& segment);
   [[nodiscard]] Use register_locally(const std::shared_ptr<Segment>& segment);
   /// Collective. Undoes the registrations that are no longer in use.
   void collect(Step& step);
@@ -68,7 +74,6 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   [[nodiscard]] Result state() const noexcept;
   [[nodiscard]] bool is_idle() const noexcept;
   void require_usable() const;
-  [[nodiscard]] Record* find_window(Step& step, const Segment& segment);
   [[nodiscard]] Use use(Record& record);
   Result deregister(const Record& record) const noexcept;
   void deregister_all() noexcept;

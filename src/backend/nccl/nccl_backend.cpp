@@ -1,5 +1,5 @@
-// GPU memory from ncclMemAlloc, mapped by NCCL's symmetric windows. What an older NCCL cannot do,
-// the CUDA driver does beside it.
+// The cuda backend's memory, mapped by NCCL's symmetric windows. A window takes a new segment of
+// every rank; what cannot be one, and what an older NCCL cannot do, the CUDA driver does.
 
 #include "backend/nccl/nccl_backend.hpp"
 
@@ -12,7 +12,6 @@
 #include "backend/nccl/communicator.hpp"
 #include "backend/together.hpp"
 #include "support/errors.hpp"
-#include "support/text.hpp"
 
 namespace symmem::detail {
 namespace nccl {
@@ -40,58 +39,16 @@ std::vector<std::byte*> read_peer_pointers(const cu::Gpu& gpu, WindowHandle wind
   return peers;
 }
 
-class NcclSegment final : public Segment {
- public:
-  NcclSegment(const cu::Gpu& gpu, std::size_t bytes)
-      : Segment(allocate(gpu, bytes), bytes), gpu_(gpu) {}
-  ~NcclSegment() override {
-    const cu::ContextScope scope(gpu_);
-    api().ncclMemFree(data());
-  }
-
- private:
-  static std::byte* allocate(const cu::Gpu& gpu, std::size_t bytes) {
-    const cu::ContextScope scope(gpu);
-    void* data = nullptr;
-    const Result result = api().ncclMemAlloc(&data, bytes);
-    // NCCL has one code for every CUDA error.
-    if (result != kSuccess && bytes > gpu.free_memory()) cu::fail_out_of_memory(gpu, bytes);
-    check(result, "ncclMemAlloc");
-    return static_cast<std::byte*>(data);
-  }
-
-  const cu::Gpu& gpu_;
-};
-
-class NcclAllocator final : public Allocator {
- public:
-  explicit NcclAllocator(const cu::Gpu& gpu) : gpu_(gpu) {
-    const cu::ContextScope scope(gpu_);
-    granularity_ = cu::allocation_granularity(gpu_);
-  }
-
-  [[nodiscard]] std::size_t granularity() const override { return granularity_; }
-  [[nodiscard]] std::size_t available() const override { return gpu_.free_memory(); }
-  [[nodiscard]] std::shared_ptr<Segment> allocate(std::size_t bytes) const override {
-    return std::make_shared<NcclSegment>(gpu_, bytes);
-  }
-
- private:
-  const cu::Gpu& gpu_;
-  std::size_t granularity_ = 0;
-};
-
 class NcclMapper final : public Mapper, public Registry {
  public:
   NcclMapper(Step& step, const MapperContext& context)
       : gpu_(cu::Gpu::get(context.device.index())),
         rank_(context.team.rank()),
         size_(context.team.size()),
-        communicator_(std::make_shared<Communicator>(gpu_, context.timeout)) {
+        communicator_(std::make_shared<Communicator>(gpu_, context.timeout)),
+        driver_mapper_(kCudaBackend.make_mapper(step, context)) {
     communicator_->open(step, context);
-    if (api().version < kWithPeerPointers) {
-      driver_mapper_ = kCudaBackend.make_mapper(step, context);
-    } else if (api().version < kWithPointerCalls) {
+    if (api().version < kWithPointerCalls) {
       driver_multicast_.emplace(step, gpu_, rank_, cu::kHandlePosix);
     } else {
       multicast_obstacle_ = cu::why_no_multicast(step, gpu_);
@@ -101,17 +58,20 @@ class NcclMapper final : public Mapper, public Registry {
 
   [[nodiscard]] std::shared_ptr<const Mapping> map(
       Step& step, const std::shared_ptr<Segment>& segment) override {
-    const Communicator::Window window = communicator_->register_window(step, segment);
+    const std::optional<Communicator::Window> made = communicator_->register_window(step, segment);
+    if (!made) return driver_mapper_->map(step, segment);
+    const Communicator::Window& window = *made;
+    const bool has_pointers = api().version >= kWithPeerPointers;
     auto mapping =
-        std::make_shared<Mapping>(driver_mapper_ ? *driver_mapper_->map(step, segment) : Mapping{});
+        std::make_shared<Mapping>(has_pointers ? Mapping{} : *driver_mapper_->map(step, segment));
     mapping->owners.resize(size_);
-    if (!driver_mapper_) mapping->owners[rank_] = segment;
+    if (has_pointers) mapping->owners[rank_] = segment;
     // Every rank's address lasts as long as the window.
     for (std::shared_ptr<const void>& owner : mapping->owners) {
       owner = std::make_shared<std::pair<Communicator::Use, std::shared_ptr<const void>>>(
           window.use, std::move(owner));
     }
-    if (driver_mapper_) return mapping;
+    if (!has_pointers) return mapping;
 
     together(step, [&] {
       mapping->peers.resize(size_);
@@ -129,6 +89,10 @@ class NcclMapper final : public Mapper, public Registry {
 
   [[nodiscard]] Registry* registry() noexcept override { return this; }
   [[nodiscard]] void* communicator() const noexcept override { return communicator_->handle(); }
+  [[nodiscard]] bool is_borrowed() const noexcept override { return communicator_->is_borrowed(); }
+  [[nodiscard]] std::uint64_t window_of(const Segment& segment) const override {
+    return communicator_->window_of(segment);
+  }
   [[nodiscard]] std::shared_ptr<const void> register_locally(
       const std::shared_ptr<Segment>& segment) override {
     return communicator_->register_locally(segment);
@@ -191,10 +155,7 @@ constexpr BackendEntry kNcclBackend{
     .backend = Backend::nccl,
     .on_gpu = true,
     .probe = [] { return require_gpu(nccl::inspect_library()); },
-    .make_allocator = [](Device device) -> std::unique_ptr<Allocator> {
-      if (nccl::api().version < nccl::kWithPeerPointers) return kCudaBackend.make_allocator(device);
-      return std::make_unique<nccl::NcclAllocator>(cu::Gpu::get(device.index()));
-    },
+    .make_allocator = [](Device device) { return kCudaBackend.make_allocator(device); },
     .make_mapper = [](Step& step, const MapperContext& context) -> std::unique_ptr<Mapper> {
       return std::make_unique<nccl::NcclMapper>(step, context);
     }};

@@ -11,11 +11,11 @@ inline Algorithm choose_all_reduce(const Thresholds& row, const Workload& work) 
     if (work.bytes <= row.packet_if_symmetric) return Algorithm::packet;
     return work.bytes <= row.one_shot_if_symmetric ? Algorithm::one_shot : Algorithm::two_shot;
   }
-  if (work.bytes <= (work.symmetric_input ? row.packet_if_symmetric : row.packet_otherwise)) {
-    return Algorithm::packet;
+  if (work.symmetric_input && work.bytes > row.packet_if_symmetric &&
+      work.bytes <= row.one_shot_otherwise) {
+    return Algorithm::one_shot;
   }
-  return work.symmetric_input && work.bytes <= row.one_shot_otherwise ? Algorithm::one_shot
-                                                                      : Algorithm::staged;
+  return work.bytes <= row.packet_otherwise ? Algorithm::packet : Algorithm::staged;
 }
 
 inline Plan plan_all_reduce(const Geometry& geometry, const Workload& work,

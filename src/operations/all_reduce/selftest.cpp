@@ -151,6 +151,9 @@ TestCases quick_cases(const Setting& setting) {
           sum_of(type, kPacketBytes / size_of(type), {algorithm, Placement::symmetric}));
     }
   }
+  for (const DataType type : {DataType::float32, DataType::float16, DataType::bfloat16}) {
+    cases.push_back(sum_of(type, 2048, {Algorithm::multicast, Placement::symmetric}));
+  }
   for (const std::size_t count : {0, 1, 1'000'003}) cases.push_back(AllReduceCase{.count = count});
   cases.push_back(staged_bytes(setting.staging + 1));
   return cases;

@@ -31,7 +31,7 @@ class RoutedCases {
   [[nodiscard]] const TestCases& cases() const noexcept { return cases_; }
 
  private:
-  /// Each type is moved, and reduced by the one protocol that all_reduce does not share.
+  /// Each type is moved, and reduced by the protocols that all_reduce does not share.
   void add_every_type() {
     for (const DataType type : kDataTypes) {
       for (const RoutedOperation& operation : routed_operations()) {
@@ -43,6 +43,8 @@ class RoutedCases {
              .type = type,
              .columns = 37,
              .shift = 1});
+        if (!operation.reduces) continue;
+        add_of_type({&operation, Algorithm::one_shot, Placement::symmetric}, type, 1040);
       }
     }
   }
@@ -52,7 +54,9 @@ class RoutedCases {
     const RoutedOperation& operation = *ways.front().operation;
     const Algorithm algorithm = ways.front().algorithm;
     if (algorithm == Algorithm::multicast) {
-      if (operation.has_multicast_form) add_switched(ways.front(), DataType::bfloat16, 4096);
+      for (const DataType type : {DataType::float32, DataType::float16, DataType::bfloat16}) {
+        if (operation.has_multicast_form) add_of_type(ways.front(), type, 4096);
+      }
       return;
     }
     const bool is_odd = (&operation - routed_operations().data()) % 2 == 1;
@@ -73,7 +77,7 @@ class RoutedCases {
       if (!operation.has_multicast_form) return;
       for (const RoutedCase& way : ways) {
         for (const DataType type : {DataType::float32, DataType::float16, DataType::bfloat16}) {
-          add_switched(way, type, rotate(std::array{16, 4112, 48'016, 1040}, cases_.size()));
+          add_of_type(way, type, rotate(std::array{16, 4112, 48'016, 1040}, cases_.size()));
         }
       }
       cases_[cases_.size() - 3 * ways.size()].is_replayed = true;
@@ -106,7 +110,7 @@ class RoutedCases {
     add(varied(way, bytes));
   }
 
-  void add_switched(RoutedCase call, DataType type, std::size_t bytes) {
+  void add_of_type(RoutedCase call, DataType type, std::size_t bytes) {
     call.type = type;
     call.columns = bytes / size_of(type);
     call.root = cases_.size() % ranks_;

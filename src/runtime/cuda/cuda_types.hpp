@@ -31,6 +31,7 @@ inline constexpr int kAttributeComputeMajor = 75;
 inline constexpr int kAttributeComputeMinor = 76;
 inline constexpr int kAttributeVirtualMemory = 102;
 inline constexpr int kAttributePosixHandles = 103;
+inline constexpr int kAttributeRdmaWithVirtualMemory = 110;
 inline constexpr int kAttributeFabricHandles = 128;
 inline constexpr int kAttributeMulticast = 132;
 
@@ -91,7 +92,9 @@ struct AllocationProperties {
   int handle_types;
   Location location;
   void* win32_metadata;
-  unsigned char flags[8];
+  unsigned char compression;
+  unsigned char is_for_rdma;
+  unsigned char reserved[6];
 };
 
 struct AccessDescriptor {

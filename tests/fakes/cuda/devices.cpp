@@ -141,6 +141,7 @@ Result cuDeviceGetAttribute(int* value, int attribute, Ordinal device) {
       case kAttributeComputeMinor: *value = 0; break;
       // Real GPUs report fabric handles whether or not the machine lets them be made.
       case kAttributeFabricHandles:
+      case kAttributeRdmaWithVirtualMemory:
       case kAttributeVirtualMemory:
       case kAttributePosixHandles: *value = 1; break;
       case kAttributeMulticast: *value = variable("SYMMEM_FAKE_MULTICAST", 0); break;
