@@ -20,6 +20,7 @@
 #include "bootstrap/store_meeting.hpp"
 #include "bootstrap/thread_hub.hpp"
 #include "support/errors.hpp"
+#include "support/fork.hpp"
 #include "support/system.hpp"
 #include "support/text.hpp"
 #include "support/wire.hpp"
@@ -96,13 +97,13 @@ struct Team::State {
     context.transport = &shm_transport.emplace(*transport, control, context.rank);
   }
 
-  [[nodiscard]] bool is_forked_copy() const noexcept { return ::getpid() != process; }
+  [[nodiscard]] bool is_forked_copy() const noexcept { return process.is_inherited(); }
 
   void check_not_forked(std::string_view action) const {
     if (is_forked_copy()) reject_forked_copy(action);
   }
 
-  pid_t process = ::getpid();
+  ForkStamp process;
   std::shared_ptr<ThreadHub> hub;
   /// Random, so that the subteams of different teams never meet.
   std::string id;

@@ -60,47 +60,30 @@ class CollectiveCall {
 
   /// `name` is for errors. An empty operand passes for symmetric, wherever it points.
   [[nodiscard]] Operand locate(const ConstArrayRef& array, const char* name) const {
-    Operand operand = locate_start(array, name);
-    if (array.count == 0) operand = {operand.data, 0, kOrdinaryMemory, nullptr, nullptr, true};
+    Operand operand;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    look_up(array, name, array.count == 0, operand);
     return operand;
   }
 
   /// The same, for an operand that may be empty on some ranks and not on others.
   [[nodiscard]] Operand locate_start(const ConstArrayRef& array, const char* name) const {
-    const TypeInfo type = info_of(array.type);
-    const std::size_t element = type.size;
-    const auto address = reinterpret_cast<std::uintptr_t>(array.data);
-    if (element == 0 || array.count > kMostElements) reject_operand(array, name);
-    if (array.count != 0 && (address == 0 || (address & (type.alignment - 1)) != 0 ||
-                             (array.device && *array.device != group_.options.device))) {
-      reject_operand(array, name);
-    }
-    Operand operand{static_cast<std::byte*>(const_cast<void*>(array.data)),
-                    array.count * element,
-                    kOrdinaryMemory,
-                    nullptr,
-                    nullptr,
-                    false};
-    const Region* region = group_.space->addresses.find(array.data, lane_->addresses);
-    if (region == nullptr) {
-      // Asking the driver is slow, and an array that knows its device has been checked already.
-      if (group_.options.device.is_cuda() && array.count != 0 && !array.device) {
-        check_reachable(operand, name);
-      }
-      return operand;
-    }
-    const auto offset = static_cast<std::size_t>(operand.data - region->local);
-    if (operand.bytes > region->size - offset) reject_overrun(operand, region->size - offset, name);
-    operand.location = region->location + offset;
-    operand.region = region;
-    if (region->multicast != nullptr) operand.multicast = region->multicast + offset;
-    operand.is_symmetric = true;
+    Operand operand;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    look_up(array, name, false, operand);
     return operand;
   }
 
   /// The operand covers the matrix from its first element to its last.
+  void locate(const ConstMatrixRef& matrix, const char* name, Tile& tile) const {
+    const ConstArrayRef extent = extent_of(matrix, name);
+    look_up(extent, name, extent.count == 0, tile);
+    tile.rows = matrix.rows;
+    tile.row_bytes = matrix.columns * size_of(extent.type);
+    tile.pitch = matrix.rows > 1 ? matrix.stride * size_of(extent.type) : tile.row_bytes;
+  }
   [[nodiscard]] Tile locate(const ConstMatrixRef& matrix, const char* name) const {
-    return {locate(extent_of(matrix, name), name), matrix};
+    Tile tile;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    locate(matrix, name, tile);
+    return tile;
   }
 
   /// Runs a protocol on `work` and `remote`. The fields' operation and plans are filled in here.
@@ -176,6 +159,37 @@ class CollectiveCall {
     work.input_shift = 0;
     lane.record->note_thread();
     remote = {lane.peers, lane.peers, lane.peers};
+  }
+
+  /// In place: copying a struct whose fields were just written stalls the core.
+  void look_up(const ConstArrayRef& array, const char* name, bool is_nowhere,
+               Operand& operand) const {
+    const TypeInfo type = info_of(array.type);
+    const auto address = reinterpret_cast<std::uintptr_t>(array.data);
+    if (type.size == 0 || array.count > kMostElements) reject_operand(array, name);
+    if (array.count != 0 && (address == 0 || (address & (type.alignment - 1)) != 0 ||
+                             (array.device && *array.device != group_.options.device))) {
+      reject_operand(array, name);
+    }
+    const Region* region =
+        is_nowhere ? nullptr : group_.space->addresses.find(array.data, lane_->addresses);
+    operand.data = static_cast<std::byte*>(const_cast<void*>(array.data));
+    operand.bytes = array.count * type.size;
+    operand.location = kOrdinaryMemory;
+    operand.region = region;
+    operand.multicast = nullptr;
+    operand.is_symmetric = is_nowhere || region != nullptr;
+    if (region == nullptr) {
+      // Asking the driver is slow, and an array that knows its device has been checked already.
+      if (group_.options.device.is_cuda() && array.count != 0 && !array.device) {
+        check_reachable(operand, name);
+      }
+      return;
+    }
+    const auto offset = static_cast<std::size_t>(operand.data - region->local);
+    if (operand.bytes > region->size - offset) reject_overrun(operand, region->size - offset, name);
+    operand.location = region->location + offset;
+    if (region->multicast != nullptr) operand.multicast = region->multicast + offset;
   }
 
   void check_group() const;

@@ -35,13 +35,6 @@ struct Operand {
 };
 
 struct Tile : Operand {
-  Tile() = default;
-  Tile(const Operand& extent, const ConstMatrixRef& matrix) noexcept
-      : Operand(extent),
-        rows(matrix.rows),
-        row_bytes(matrix.columns * size_of(matrix.array.type)),
-        pitch(matrix.rows > 1 ? matrix.stride * size_of(matrix.array.type) : row_bytes) {}
-
   std::size_t rows;
   std::size_t row_bytes;
   std::size_t pitch;

@@ -1,7 +1,5 @@
 #include "memory/symmetric_space.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 
@@ -35,7 +33,6 @@ SymmetricSpace::SymmetricSpace(const Team& team, Mapper& mapper, const Allocator
       queued_(std::move(queued)),
       rank_(team.rank()),
       size_(team.size()),
-      process_(::getpid()),
       registry_(mapper.registry()),
       team_(&team),
       guards_(std::move(guards)),
@@ -195,7 +192,7 @@ void SymmetricSpace::unmap_unless_pinned(SegmentId segment) noexcept {
 
 void SymmetricSpace::unmap(SegmentId segment) noexcept {
   // A forked child must not speak for its parent, and may have inherited the lock held.
-  if (::getpid() != process_) return;
+  if (process_.is_inherited()) return;
   std::unique_lock lock(mutex_);
   auto node = mapped_.extract(segment);
   if (!node) return;

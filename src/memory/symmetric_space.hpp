@@ -1,6 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
 #include <atomic>
 #include <functional>
 #include <map>
@@ -15,6 +14,7 @@
 #include "memory/address_map.hpp"
 #include "memory/pool_state.hpp"
 #include "runtime/queued_work.hpp"
+#include "support/fork.hpp"
 
 namespace symmem::detail {
 
@@ -125,7 +125,7 @@ class SymmetricSpace : public std::enable_shared_from_this<SymmetricSpace> {
   const std::shared_ptr<QueuedWork> queued_;
   const int rank_;
   const int size_;
-  const pid_t process_;
+  const ForkStamp process_;
   const Registry* const registry_;
   std::shared_ptr<std::uint64_t> table_;
   std::vector<Draft> drafts_;

@@ -32,9 +32,9 @@ class RoutedCall {
     // A scatter's input may be empty on the other ranks, so it is read in place only on request.
     const bool shares_input =
         request.operation != Operation::scatter || call.options().algorithm == Algorithm::one_shot;
-    if (sends || shares_input) input_ = cut(request.input, request.input_axis, "input");
+    if (sends || shares_input) cut(request.input, request.input_axis, "input", input_);
     if (request.only_receiver.value_or(call.rank()) == call.rank()) {
-      output_ = cut(request.output, request.output_axis, "output");
+      cut(request.output, request.output_axis, "output", output_);
     }
     if (input_.is_present && output_.is_present) check_sides_match();
     const Side& shard = input_.is_present ? input_ : output_;
@@ -79,9 +79,13 @@ class RoutedCall {
   }
 
  private:
-  Side cut(const ConstMatrixRef& matrix, std::optional<Axis> axis, const char* name) const {
-    Side side{call_.locate(matrix, name), true, matrix.rows, matrix.columns};
-    if (!axis) return side;
+  void cut(const ConstMatrixRef& matrix, const std::optional<Axis>& axis, const char* name,
+           Side& side) const {
+    call_.locate(matrix, name, side.tile);
+    side.is_present = true;
+    side.rows = matrix.rows;
+    side.columns = matrix.columns;
+    if (!axis) return;
     check_axis(*axis);
     const bool by_rows = axis == Axis::rows;
     std::size_t& length = by_rows ? side.rows : side.columns;
@@ -96,7 +100,6 @@ class RoutedCall {
     if (side.tile.bytes != 0) {
       side.step = length * (by_rows ? side.tile.pitch : size_of(matrix.array.type));
     }
-    return side;
   }
 
   void check_sides_match() {
