@@ -23,6 +23,9 @@ struct WindowState;
 template <class T>
 concept Word = std::same_as<T, std::uint32_t> || std::same_as<T, std::uint64_t>;
 
+/// Throws unless the types are one, or either is bytes.
+SYMMEM_API void check_window_type(std::string_view action, DataType array, DataType window);
+
 /// The part of a Window that does not depend on its element type.
 class SYMMEM_API WindowBase {
  public:
@@ -127,6 +130,16 @@ class Window : public detail::WindowBase {
     return Window<U>(with_bytes(detail::reinterpret(bytes(), sizeof(U), alignof(U))));
   }
 
+  // WindowBase's copies, for an array of this window's type. Either may also be bytes.
+  void put(int peer, ConstDataRef source, const Options& options = {}) const {
+    detail::check_window_type("put", source.type, kType);
+    WindowBase::put(peer, source, options);
+  }
+  void get(int peer, DataRef destination, const Options& options = {}) const {
+    detail::check_window_type("get", destination.type, kType);
+    WindowBase::get(peer, destination, options);
+  }
+
   // For windows of uint32_t or uint64_t, whose words serve as flags and counters.
 
   /// Sets or adds to element `index` on `peer`, atomically, after this rank's earlier writes.
@@ -146,6 +159,7 @@ class Window : public detail::WindowBase {
   void put_with_signal(int peer, ConstDataRef source, const Window<W>& flags, std::size_t index,
                        Update how, std::type_identity_t<W> value,
                        const Options& options = {}) const {
+    detail::check_window_type("put_with_signal", source.type, kType);
     put_and_update(peer, source, {flags, index, sizeof(W)}, how, value, options);
   }
 
@@ -160,6 +174,8 @@ class Window : public detail::WindowBase {
   friend class detail::WindowBase;
   template <class>
   friend class Window;
+  static constexpr DataType kType = kDataTypeOf<T>.value_or(DataType::uint8);
+
   explicit Window(const WindowBase& base) noexcept : WindowBase(base) {}
 };
 

@@ -14,19 +14,15 @@ using detail::reject;
 
 constexpr DLTensor kBlankTensor{nullptr, {kDLCPU, 0}, 0, {}, nullptr, nullptr, 0};
 
-/// DLPack's table of C functions, through which a library lends arrays with no copy of their
-/// description and no synchronisation.
+/// How the arrays of one Python type are read.
+struct ArrayKind {
+  /// DLPack's table of C functions, through which a library lends arrays with no copy of their
+  /// description and no synchronisation.
+  const DLPackExchangeAPI* table = nullptr;
+  bool has_lazy_views = false;
+};
+
 const DLPackExchangeAPI* exchange_table_of(nb::handle type) {
-  // Guarded by the interpreter's lock. The type is kept alive, so that its address stays its own.
-  static nb::handle last_type;
-  static const DLPackExchangeAPI* last_table = nullptr;
-  if (type.is(last_type)) return last_table;
-  // Such a tensor of torch's only wraps others, and would describe memory that it does not have.
-  if (nb::hasattr(nb::getattr(type, "__torch_dispatch__", nb::none()), "__code__")) {
-    throw nb::type_error(detail::concat("a ", nb::type_name(type).c_str(),
-                                        " has no memory of its own; pass a plain tensor")
-                             .c_str());
-  }
   constexpr const char* kCapsule = "dlpack_exchange_api";
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
   const DLPackExchangeAPIHeader* header = nullptr;
@@ -37,10 +33,35 @@ const DLPackExchangeAPI* exchange_table_of(nb::handle type) {
     header = header->prev_api;
   }
   const auto* table = reinterpret_cast<const DLPackExchangeAPI*>(header);
-  last_table =
-      table != nullptr && table->dltensor_from_py_object_no_sync != nullptr ? table : nullptr;
+  return table != nullptr && table->dltensor_from_py_object_no_sync != nullptr ? table : nullptr;
+}
+
+ArrayKind kind_of(nb::handle type) {
+  // Guarded by the interpreter's lock. The type is kept alive, so that its address stays its own.
+  static nb::handle last_type;
+  static ArrayKind last_kind;
+  if (type.is(last_type)) return last_kind;
+  // Such a tensor of torch's only wraps others, and would describe memory that it does not have.
+  if (nb::hasattr(nb::getattr(type, "__torch_dispatch__", nb::none()), "__code__")) {
+    throw nb::type_error(detail::concat("a ", nb::type_name(type).c_str(),
+                                        " has no memory of its own; pass a plain tensor")
+                             .c_str());
+  }
+  const ArrayKind kind{exchange_table_of(type), nb::hasattr(type, "resolve_neg")};
+  last_kind = kind;
   std::exchange(last_type, type.inc_ref()).dec_ref();
-  return last_table;
+  return kind;
+}
+
+/// Torch may note a negation or conjugation beside a tensor's memory, where DLPack does not see it.
+void refuse_lazy_view(nb::handle tensor, bool may_be_complex, const char* name) {
+  static const nb::handle is_neg = PyUnicode_InternFromString("is_neg");
+  if (tensor.attr(is_neg)().ptr() == Py_True) {
+    reject("the ", name, " is a lazily negated view; pass its resolve_neg()");
+  }
+  if (may_be_complex && tensor.attr("is_conj")().ptr() == Py_True) {
+    reject("the ", name, " is a lazily conjugated view; pass its resolve_conj()");
+  }
 }
 
 /// Pinned and managed memory belong to whichever device asks.
@@ -118,6 +139,16 @@ DataRef Operand::data() const {
   return flat;
 }
 
+DataRef Operand::data_for(std::string_view action, DataType window) const {
+  if (type_) {
+    detail::check_window_type(action, *type_, window);
+  } else if (window != DataType::uint8) {
+    reject(action, ": the ", name_, " is not ", to_string(window),
+           "; convert it, or view the window as uint8");
+  }
+  return data();
+}
+
 MatrixRef Operand::number_rows() const {
   require_number();
   return data_rows();
@@ -154,9 +185,14 @@ Operand Call::borrow(ArrayLike array, const char* name, bool is_written) {
     tensor.shape = own.layout.shape.data();
     return {name, tensor, own.device};
   }
-  const DLPackExchangeAPI* table = exchange_table_of(array.type());
+  const auto [table, has_lazy_views] = kind_of(array.type());
+  if (table != nullptr && table->dltensor_from_py_object_no_sync(array.ptr(), &tensor) != 0) {
+    throw nb::python_error();
+  }
+  if (has_lazy_views) {
+    refuse_lazy_view(array, table == nullptr || tensor.dtype.code == kDLComplex, name);
+  }
   if (table == nullptr) return import_capsule(array, name, is_written);
-  if (table->dltensor_from_py_object_no_sync(array.ptr(), &tensor) != 0) throw nb::python_error();
   const Device device = device_of(tensor.device, device_, name);
   if (!is_stream_chosen_ && device == device_) {
     void* stream = nullptr;
@@ -181,6 +217,10 @@ Operand Call::import_capsule(ArrayLike array, const char* name, bool is_written)
     // The array's library makes this stream wait for its own. DLPack calls the default one 1.
     const auto stream = reinterpret_cast<std::uintptr_t>(options_.stream);
     source = array.attr("__dlpack__")(nb::arg("stream") = stream == 0 ? 1 : stream);
+  } else if (PyObject_CheckBuffer(array.ptr()) != 0 && !nb::hasattr(array, "__dlpack__")) {
+    // A memoryview fills in the strides, which nanobind reads and ctypes leaves null.
+    source = nb::steal(PyMemoryView_FromObject(array.ptr()));
+    if (!source) throw nb::python_error();
   }
   nb::ndarray<nb::ro> imported;
   if (nb::ndarray<> writable; nb::try_cast(source, writable, false)) {

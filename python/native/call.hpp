@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <exception>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -35,6 +36,8 @@ class Operand {
   [[nodiscard]] ArrayRef numbers() const;
   /// Contiguous. Any other type counts as its bytes.
   [[nodiscard]] DataRef data() const;
+  /// data(), to copy to or from a window of that type.
+  [[nodiscard]] DataRef data_for(std::string_view action, DataType window) const;
   /// The first dimension makes the rows, and the rest, which are contiguous, the columns.
   [[nodiscard]] MatrixRef number_rows() const;
   [[nodiscard]] MatrixRef data_rows() const;

@@ -2,6 +2,8 @@
 
 #include "memory.hpp"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <limits>
 
@@ -48,6 +50,14 @@ nb::object export_capsule(nb::pointer_and_handle<Array> self, const nb::kwargs& 
 nb::object export_to_numpy(nb::pointer_and_handle<Array> self, nb::handle dtype, nb::handle copy) {
   if (self.p->device.is_cuda()) {
     throw nb::type_error("the buffer is on a GPU; use cupy.from_dlpack or torch.from_dlpack");
+  }
+  const DataType type = self.p->layout.type;
+  constexpr std::array kInNumpy{kDLBool, kDLInt, kDLUInt, kDLFloat, kDLComplex};
+  if (std::ranges::count(kInNumpy, to_dlpack(type).code) == 0) {
+    throw nb::type_error(detail::concat("NumPy has no ", to_string(type),
+                                        "; use torch.from_dlpack, or view() the ", "buffer as uint",
+                                        8 * size_of(type), " for its bits")
+                             .c_str());
   }
   return nb::module_::import_("numpy").attr("array")(
       lend<nb::numpy>(self.h), dtype, "copy"_a = copy.is_none() ? nb::handle(Py_False) : copy);

@@ -83,18 +83,16 @@ void window_barrier(const ArrayWindow& self, const Keywords& keywords, int chann
 
 void window_put(const ArrayWindow& self, const Keywords& keywords, int peer, ArrayLike source) {
   Call::run(self.group, {}, keywords, [&](Call& call) {
-    return [&, from = call.read(source, "source").data()](const Options& options) {
-      self.bytes.put(peer, from, options);
-    };
+    const DataRef from = call.read(source, "source").data_for("put", self.layout.type);
+    return [&, from](const Options& options) { self.bytes.put(peer, from, options); };
   });
 }
 
 void window_get(const ArrayWindow& self, const Keywords& keywords, int peer,
                 ArrayLike destination) {
   Call::run(self.group, {}, keywords, [&](Call& call) {
-    return [&, to = call.write(destination, "destination").data()](const Options& options) {
-      self.bytes.get(peer, to, options);
-    };
+    const DataRef to = call.write(destination, "destination").data_for("get", self.layout.type);
+    return [&, to](const Options& options) { self.bytes.get(peer, to, options); };
   });
 }
 
@@ -126,7 +124,8 @@ void window_put_with_signal(const ArrayWindow& self, const Keywords& keywords, i
                             ArrayLike source, const ArrayWindow& flags, std::size_t index,
                             std::string_view how, std::uint64_t value) {
   Call::run(self.group, {}, keywords, [&](Call& call) {
-    return [&, from = call.read(source, "source").data()](const Options& options) {
+    const DataRef from = call.read(source, "source").data_for("put_with_signal", self.layout.type);
+    return [&, from](const Options& options) {
       with_words(flags, value, [&](const auto& words, auto word) {
         self.bytes.put_with_signal(peer, from, words, index, read_update(how), word, options);
       });

@@ -133,6 +133,28 @@ TEST_P(Windows, RejectBadPeersChannelsAndRanges) {
   });
 }
 
+TEST_P(Windows, CopyOnlyArraysOfTheirOwnTypeOrBytes) {
+  run(1, [](const Member&, RankContext& context) {
+    const Window<Word> window = make_window(context, 4);
+    const Buffer<Word> words = allocate(context, 4);
+    const Buffer<float> floats = words.as<float>();
+    const Options options = context.options();
+    write(context, window.local(), 1);
+    write(context, words, 2);
+    EXPECT_TRUE(rejects([&] { window.put(0, floats, options); }, {"put", "float32"}));
+    EXPECT_TRUE(rejects([&] { window.get(0, floats, options); }, {"get", "float32"}));
+    const Window<std::uint32_t> flags = window.signal_pad_window();
+    EXPECT_TRUE(
+        rejects([&] { window.put_with_signal(0, floats, flags, 0, Update::set, 1, options); },
+                {"put_with_signal", "float32"}));
+    EXPECT_EQ(read(context, window.peer(0)), Words(4, 1));
+
+    window.put(0, words.slice(0, 2).as<std::byte>(), options);
+    window.slice(2, 2).as<std::byte>().put(0, floats.slice(2, 2), options);
+    EXPECT_EQ(read(context, window.peer(0)), Words(4, 2));
+  });
+}
+
 TEST_P(Windows, ExpiredSignalsAndWaitsLeaveTheGroupUsable) {
   run(2, [](const Member& member, RankContext& context) {
     const Window<Word> window = make_window(context, 1);

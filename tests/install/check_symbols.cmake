@@ -12,7 +12,7 @@ if(NOT symbols MATCHES "symmem::all_reduce\\(" OR NOT "symmem::Error" IN_LIST sy
   message(FATAL_ERROR "cannot find the public API among the symbols of ${LIBRARY}:\n${table}")
 endif()
 
-set(for_the_headers "WindowBase|check_tile|reinterpret|slice")
+set(for_the_headers "WindowBase|check_tile|check_window_type|reinterpret|slice")
 # See src/api/bindings.hpp and src/network/engine.hpp.
 set(for_python "WeakGroup|barrier_over|count_rejected_call"
                "(add_to|find_in)_allocator|set_allocator_pool|Batch|Engine|EngineSource")

@@ -1,6 +1,7 @@
 """Plain symmem, on NumPy and CuPy arrays."""
 
 import array
+import ctypes
 import gc
 import threading
 
@@ -107,6 +108,62 @@ def test_one_sided_calls(world):
     words.wait_until(world.previous, 0, "==", 7)
     symmem.copy(group, fetched, on_host := np.zeros(4, "float32"))
     same(group, on_host, np.full(4, world.rank, "float32"))
+
+
+@ranks(2, backend=None)
+def test_one_sided_calls_take_the_windows_type_or_bytes(world):
+    group = symmem.Group.from_environment(device=world.device)
+    inbox = group.rendezvous(group.allocate(4, "float32"))
+    flags = inbox.signal_pad.view(1, "uint64", 64)
+    own = torch.from_dlpack(inbox.local).fill_(1)
+    world.meet()
+    for dtype in (torch.int32, torch.bfloat16, torch.float8_e4m3fnuz):
+        other = world.full(4, 7).to(dtype)
+        for call, more in [
+            (inbox.put, ()),
+            (inbox.get, ()),
+            (inbox.put_with_signal, (flags, 0, "add", 1)),
+        ]:
+            with pytest.raises(ValueError, match=r"float32.*view the window"):
+                call(world.next, other, *more)
+        assert other.float().tolist() == [7] * 4
+    world.meet()
+    assert own.tolist() == [1] * 4 and not torch.from_dlpack(flags.local).item()
+    world.meet()
+
+    inbox.put(world.next, world.full(2, 7).view(torch.uint8))
+    inbox.view(8, "uint8", 8).put(world.next, world.full(2, 9))
+    world.meet()
+    assert own.tolist() == [7, 7, 9, 9]
+
+
+@ranks(2, backend=None, devices="cpu")
+def test_the_buffer_protocols_other_forms_are_summed_or_refused(world):
+    _, group = start(world)
+    for numbers in [
+        (ctypes.c_float * 4)(1, 2, 3, 4),
+        (ctypes.c_int16 * 2 * 2)((1, 2), (3, 4)),
+        (ctypes.c_long * 0)(),
+        ctypes.c_double(1.5),
+        memoryview(bytearray([1, 2, 3, 4])).cast("B", (2, 2)),
+    ]:
+        expected = 2 * np.array(numbers)
+        symmem.all_reduce(group, numbers)
+        same(group, np.array(numbers), expected)
+
+    class Pair(ctypes.Structure):
+        _fields_ = (("first", ctypes.c_float), ("second", ctypes.c_int))
+
+    for others in [
+        (Pair * 2)(),
+        (ctypes.c_float.__ctype_be__ * 4)(),
+        ctypes.pointer(ctypes.c_float()),
+        (ctypes.py_object * 2)(1, 2),
+        np.ones(4, ">f4"),
+        np.ones(4, "f4, i1")["f0"],
+    ]:
+        with pytest.raises(TypeError, match="array of numbers"):
+            symmem.all_reduce(group, others)
 
 
 @ranks(2, backend=None, devices="cuda")

@@ -127,3 +127,42 @@ def test_ranks_that_differ_in_a_type_of_one_size_all_raise(world, call):
             group.synchronize()
         assert own.tolist() == [world.rank] * 4
         world.meet()
+
+
+def test_numpy_refuses_the_types_that_it_lacks():
+    for dtype in ("bfloat16", *FP8):
+        buffer = symmem.Pool().allocate(8, dtype)
+        bits = f"uint{buffer.nbytes}"
+        for convert in (np.asarray, np.array):
+            with pytest.raises(TypeError, match=f"NumPy has no {buffer.dtype}.* as {bits} "):
+                convert(buffer)
+        assert np.asarray(buffer.view(8, bits)).ctypes.data == buffer.pointer
+
+
+@pytest.mark.parametrize("kind", ["conjugated", "negated"])
+def test_lazy_views_are_resolved_by_torchs_calls_and_refused_by_plain_ones(world, kind):
+    def lazy():
+        view = torch.tensor([1 + 2j], device=world.device).conj()
+        return view if kind == "conjugated" else view.imag
+
+    values, name = lazy().clone(), world.name
+    group = symm_mem.get_group(name, world.device)
+    handle = symm_mem.rendezvous(world.symmetric(values), name)
+    for call in [
+        lambda: symmem.all_reduce(group, lazy(), values.clone()),
+        lambda: symmem.all_reduce(group, values, lazy()),
+        lambda: symmem.all_gather(group, lazy(), values.repeat(2)),
+        lambda: symmem.broadcast(group, lazy(), 0),
+        lambda: symmem.copy(group, lazy(), values.clone()),
+        lambda: symm_mem.put_signal(lazy(), handle, world.next),
+        lambda: symm_mem.get(lazy(), handle, world.next),
+    ]:
+        with pytest.raises(ValueError, match=f"lazily {kind} view; pass its resolve_"):
+            call()
+
+    assert_equal(ops.all_reduce(lazy(), "sum", name), 2 * values)
+    assert_equal(ops.all_reduce_(lazy(), "sum", name), 2 * values)
+    assert_equal(ops.all_reduce_out(values, "sum", name, lazy()), 2 * values)
+    assert_equal(ops._low_contention_all_gather(lazy(), name), values.repeat(2))
+    dist.all_reduce(summed := lazy())
+    assert_equal(summed, 2 * values)

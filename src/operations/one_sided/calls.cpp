@@ -73,6 +73,12 @@ void check_index(std::string_view action, std::size_t index, std::size_t words) 
 
 }  // namespace
 
+void check_window_type(std::string_view action, DataType array, DataType window) {
+  if (array == window || array == DataType::uint8 || window == DataType::uint8) return;
+  reject(action, ": the array is ", to_string(array), ", but the window ", to_string(window),
+         "; convert the array, or view the window as its type");
+}
+
 void WindowBase::signal(int peer, int channel, const Options& options) const {
   run_on_channel(*group_, {signals(options), Operation::signal, peer, channel}, options);
 }
