@@ -12,6 +12,7 @@ namespace symmem {
 namespace detail {
 
 class Allocation;
+struct BufferAccess;
 
 /// A range of bytes that keeps its allocation alive.
 struct Bytes {
@@ -70,6 +71,7 @@ class Buffer {
  private:
   friend class Group;
   friend class Pool;
+  friend struct detail::BufferAccess;
   template <class>
   friend class Buffer;
   template <class>

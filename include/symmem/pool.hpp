@@ -44,7 +44,7 @@ enum class Registration : std::uint8_t {
 /// ordinary memory.
 enum class NewSegments : std::uint8_t {
   deferred,   ///< At the next collective rendezvous, sync_pool() or reserve().
-  immediate,  ///< As they are made, so an allocation may wait for the peers.
+  immediate,  ///< As they are made, so a symmetric pool's allocation may wait for the peers.
 };
 
 /// A caching allocator of memory that groups can share. It needs no group, never waits for a peer,

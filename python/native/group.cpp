@@ -35,6 +35,12 @@ class PythonStore final : public Store, public detail::EngineSource {
     return nb::cast<std::optional<std::string>>(store_.attr("get")(key));
   }
 
+  void* lend_communicator() override {
+    const Locked lock;
+    const nb::object lend = nb::getattr(store_, "_symmem_lend_communicator", nb::none());
+    return lend.is_none() ? nullptr : reinterpret_cast<void*>(nb::cast<std::uintptr_t>(lend()));
+  }
+
   std::shared_ptr<detail::Engine> open_engine(const std::string& job, int rank, int size,
                                               Duration timeout) override {
     return open_python_engine(store_, job, rank, size, timeout);

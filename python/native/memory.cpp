@@ -7,6 +7,7 @@
 #include <bit>
 #include <limits>
 
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/tuple.h>
 
 #include <symmem/allocator.h>
@@ -86,7 +87,7 @@ Array flat(const Buffer<std::byte>& buffer) {
 /// The allocator's table finds the buffer by its address for as long as the result lives.
 Array list_in_allocator(const Array& array) {
   Array listed = array;
-  detail::add_to_allocator(array.own);
+  detail::add_to_allocator(array.own, detail::Holds::one_array);
   listed.keeps_alive.reset(array.data, [](void* data) { symmem_free(data, 0, 0, nullptr); });
   return listed;
 }
@@ -184,15 +185,21 @@ void bind_memory(nb::module_& module) {
   bind_pool(module);
 
   // For symmem.torch.
-  module.def("_set_allocator_pool", &detail::set_allocator_pool, "pool"_a);
   module.def("_list_in_allocator", &list_in_allocator, "buffer"_a);
   module.def(
-      "_find_in_allocator",
-      [](std::uintptr_t address) -> std::optional<Array> {
-        const auto buffer = detail::find_in_allocator(reinterpret_cast<const void*>(address));
-        return buffer ? std::optional(flat(*buffer)) : std::nullopt;
+      "_is_in_allocator",
+      [](std::uintptr_t address) {
+        return detail::is_in_allocator(reinterpret_cast<const void*>(address));
       },
       "address"_a);
+  module.def(
+      "_find_in_allocator",
+      [](std::uintptr_t address, std::size_t bytes, StreamLike stream) -> std::optional<Array> {
+        const auto buffer = detail::find_in_allocator(reinterpret_cast<const void*>(address), bytes,
+                                                      read_stream(stream).value_or(nullptr));
+        return buffer ? std::optional(flat(*buffer)) : std::nullopt;
+      },
+      "address"_a, "nbytes"_a, "stream"_a.none());
 }
 
 }  // namespace symmem::python

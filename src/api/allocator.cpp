@@ -5,12 +5,14 @@
 #include <cstddef>
 #include <exception>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
 
 #include "api/bindings.hpp"
+#include "memory/pool_state.hpp"
 #include "support/errors.hpp"
 #include "support/fork.hpp"
 
@@ -21,6 +23,7 @@ namespace {
 struct AllocatorTable {
   struct Entry {
     Buffer<std::byte> buffer;
+    detail::Holds holds;
     detail::ForkStamp process = {};
   };
 
@@ -39,6 +42,17 @@ AllocatorTable& allocator_table() {
 [[gnu::constructor]] void hold_table_across_forks() {
   const auto unlock = [] { allocator_table().mutex.unlock(); };
   ::pthread_atfork([] { allocator_table().mutex.lock(); }, unlock, unlock);
+}
+
+std::optional<AllocatorTable::Entry> entry_at(const void* address) {
+  AllocatorTable& table = allocator_table();
+  const std::scoped_lock lock(table.mutex);
+  auto after = table.buffers.upper_bound(address);
+  if (after == table.buffers.begin()) return std::nullopt;
+  const AllocatorTable::Entry& entry = (--after)->second;
+  const bool has_it =
+      address == entry.buffer.data() || std::less<const void*>()(address, entry.buffer.end());
+  return has_it && !entry.process.is_inherited() ? std::optional(entry) : std::nullopt;
 }
 
 thread_local std::string allocator_error;
@@ -66,27 +80,33 @@ Pool allocator_pool(Device device) {
   return table.pools.try_emplace(ordinal, pool).first->second;
 }
 
-void detail::set_allocator_pool(const Pool& pool) {
+struct detail::BufferAccess {
+  static Buffer<std::byte> piece_of(const Buffer<std::byte>& buffer, std::size_t offset,
+                                    std::size_t bytes, Stream stream) {
+    Bytes piece = buffer.slice(offset, bytes).bytes_;
+    const auto at = static_cast<std::size_t>(piece.data - piece.allocation->data());
+    piece.allocation = std::make_shared<Allocation>(piece.allocation, at, bytes, stream);
+    return Buffer<std::byte>(std::move(piece));
+  }
+};
+
+void detail::add_to_allocator(const Buffer<std::byte>& buffer, Holds holds) {
   AllocatorTable& table = allocator_table();
-  Pool replaced = pool;  // Destroyed outside the lock.
   const std::scoped_lock lock(table.mutex);
-  std::swap(replaced, table.pools.try_emplace(ordinal_of(pool.device()), pool).first->second);
+  table.buffers.emplace(buffer.data(), AllocatorTable::Entry{buffer, holds});
 }
 
-void detail::add_to_allocator(const Buffer<std::byte>& buffer) {
-  AllocatorTable& table = allocator_table();
-  const std::scoped_lock lock(table.mutex);
-  table.buffers.emplace(buffer.data(), AllocatorTable::Entry{buffer});
+bool detail::is_in_allocator(const void* address) {
+  return entry_at(address).has_value();
 }
 
-std::optional<Buffer<std::byte>> detail::find_in_allocator(const void* address) {
-  AllocatorTable& table = allocator_table();
-  const std::scoped_lock lock(table.mutex);
-  auto after = table.buffers.upper_bound(address);
-  if (after == table.buffers.begin()) return std::nullopt;
-  const auto& [buffer, process] = (--after)->second;
-  const bool holds_it = address == buffer.data() || std::less<const void*>()(address, buffer.end());
-  return holds_it && !process.is_inherited() ? std::optional(buffer) : std::nullopt;
+std::optional<Buffer<std::byte>> detail::find_in_allocator(const void* address, std::size_t bytes,
+                                                           Stream stream) {
+  const std::optional<AllocatorTable::Entry> entry = entry_at(address);
+  if (!entry) return std::nullopt;
+  if (entry->holds == Holds::one_array) return entry->buffer;
+  const auto offset = static_cast<const std::byte*>(address) - entry->buffer.data();
+  return BufferAccess::piece_of(entry->buffer, offset, bytes, stream);
 }
 
 }  // namespace symmem
@@ -101,7 +121,7 @@ void* symmem_alloc(size_t bytes, int device, void* stream) {
         device == symmem::kHostOrdinal ? Device::host() : Device::cuda(device));
     // Outside the lock: in a pool that registers at once, this waits for the peers.
     const auto buffer = pool.allocate<std::byte>(bytes, static_cast<symmem::Stream>(stream));
-    symmem::detail::add_to_allocator(buffer);
+    symmem::detail::add_to_allocator(buffer, symmem::detail::Holds::pieces);
     return buffer.data();
   } catch (const std::exception& error) {
     allocator_error = error.what();

@@ -27,6 +27,10 @@ void count_rejected_call(const Group& group, CallKind kind, const Options& optio
   }
 }
 
+void compare_registered_pools(const Group& group) {
+  GroupAccess::state(group).registered_pools->always_compare();
+}
+
 void barrier_over(const Group& group, std::size_t count, std::uint64_t digest,
                   const Options& options) {
   CollectiveCall::run(group, Operation::barrier, options, [&](CollectiveCall& call) {

@@ -43,13 +43,21 @@ SYMMEM_API void count_rejected_call(const Group& group, CallKind kind, const Opt
 SYMMEM_API void barrier_over(const Group& group, std::size_t count, std::uint64_t digest,
                              const Options& options);
 
-// The table behind symmem_alloc().
+/// From now on the ranks compare the segments of symmetric pools, as they do on the nccl backend.
+/// For a caller who also registers those as NCCL's windows.
+SYMMEM_API void compare_registered_pools(const Group& group);
 
-/// Later allocations on the pool's device come from it.
-SYMMEM_API void set_allocator_pool(const Pool& pool);
+// The table behind symmem_alloc(). What a child of fork has inherited is not found in it.
+
+/// What a buffer is to the user: one array, or a segment that another allocator cuts up.
+enum class Holds : std::uint8_t { one_array, pieces };
+
 /// Holds the buffer until symmem_free().
-SYMMEM_API void add_to_allocator(const Buffer<std::byte>& buffer);
-/// What a child of fork has inherited is not found.
-SYMMEM_API std::optional<Buffer<std::byte>> find_in_allocator(const void* address);
+SYMMEM_API void add_to_allocator(const Buffer<std::byte>& buffer, Holds holds);
+SYMMEM_API bool is_in_allocator(const void* address);
+/// What to rendezvous for those bytes: the array that has them, or else a new allocation of just
+/// them, which is used on `stream`.
+SYMMEM_API std::optional<Buffer<std::byte>> find_in_allocator(const void* address,
+                                                              std::size_t bytes, Stream stream);
 
 }  // namespace symmem::detail

@@ -73,10 +73,12 @@ void Group::register_pool(const Pool& pool, Registration registration, NewSegmen
   if (new_segments == NewSegments::immediate) {
     // The pool calls this, so it is alive; the group may be gone.
     member.on_growth = std::make_shared<const std::function<void()>>(
-        [weak = std::weak_ptr(state_), grown = pool.state_.get(), timeout = options.timeout] {
-          if (const auto state = weak.lock()) {
-            sync(*state, "sync_pool", *grown, 0, {.timeout = timeout});
-          }
+        [weak = std::weak_ptr(state_), grown = pool.state_.get(), registration,
+         timeout = options.timeout] {
+          const auto state = weak.lock();
+          if (!state) return;
+          if (registration == Registration::local) return state->sync_local_pool(*grown);
+          sync(*state, "sync_pool", *grown, 0, {.timeout = timeout});
         });
   }
   RegisteredPools::Draft draft;

@@ -68,7 +68,9 @@ class Registry {
       const std::shared_ptr<Segment>& segment) = 0;
   /// Collective. Undoes the registrations, of either kind, that no rank uses any more.
   virtual void collect(Step& step) = 0;
-  /// Local. Lets go of a communicator that the caller lent, which ends the mappings made with it.
+  /// The lender may destroy it before give_back(), which must then leave it alone.
+  virtual void expect_sudden_end() noexcept = 0;
+  /// Local. Lets go of a communicator that the caller lent.
   virtual void give_back() noexcept = 0;
 
  protected:

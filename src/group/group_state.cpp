@@ -145,6 +145,12 @@ void GroupState::set_up(std::string_view action, const Options& call,
   }
 }
 
+void GroupState::sync_local_pool(const PoolState& grown) {
+  if (is_inside_wait()) return;  // This thread may hold the lock. The next sync will do it.
+  const std::scoped_lock lock(set_up_mutex_);
+  registered_pools->sync_locally(grown);
+}
+
 void GroupState::check_belongs(const PoolState& candidate) const {
   const auto describe = [](Backend backend, Device device) {
     return concat("the ", to_string(backend), " backend",

@@ -71,6 +71,8 @@ class GroupState {
   /// The body compares what one host's ranks ask for; other hosts are shown the terms.
   void set_up(std::string_view action, const Options& call, const std::function<void(Step&)>& body,
               const std::function<void()>& commit, const SetUpTerms& terms = {});
+  /// Registers the new segments of a pool whose registration is local. Meets no peer.
+  void sync_local_pool(const PoolState& grown);
 
   /// The place of one of the whole group's ranks. Throws unless that is on this host.
   [[nodiscard]] int place_to_reach(std::string_view action, int peer) const {

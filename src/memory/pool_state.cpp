@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <limits>
 #include <thread>
 #include <utility>
 
@@ -55,13 +56,22 @@ Allocation::Allocation(std::shared_ptr<PoolState> owner, std::shared_ptr<PoolSeg
                        std::size_t at, std::size_t bytes, Stream on) noexcept
     : pool(std::move(owner)), segment(std::move(within)), offset(at), size(bytes), stream(on) {}
 
+Allocation::Allocation(std::shared_ptr<Allocation> source, std::size_t at, std::size_t bytes,
+                       Stream on) noexcept
+    : pool(source->pool),
+      segment(source->segment),
+      offset(source->offset + at),
+      size(bytes),
+      stream(on),
+      whole(std::move(source)) {}
+
 Allocation::~Allocation() {
   if (is_inherited()) {
     abandon(on_free);
     return;
   }
   on_free.run();
-  pool->free(*this);
+  if (!whole) pool->free(*this);
 }
 
 PoolState::PoolState(const BackendEntry& backend, Device device, std::size_t limit)
@@ -96,7 +106,7 @@ std::shared_ptr<Allocation> PoolState::allocate(std::size_t bytes, Stream stream
   auto allocation = std::make_shared<Allocation>(
       shared_from_this(), extent.segment->shared_from_this(), extent.place.offset, bytes, stream);
   follow(extent.streams, stream);
-  if (!cached) announce_growth();
+  if (!cached) announce_growth(allocation);
   return allocation;
 }
 
@@ -238,12 +248,19 @@ std::shared_ptr<Segment> PoolState::obtain(std::size_t segment_bytes) {
   }
 }
 
-void PoolState::announce_growth() {
+/// A segment that is refused goes again, or the next attempt would find it and tell nobody.
+void PoolState::announce_growth(std::shared_ptr<Allocation>& first) {
   std::unique_lock lock(mutex_);
   const auto observers = growth_observers_;
   lock.unlock();
-  for (const auto& weak : observers) {
-    if (const auto observer = weak.lock()) (*observer)();
+  try {
+    for (const auto& weak : observers) {
+      if (const auto observer = weak.lock()) (*observer)();
+    }
+  } catch (...) {
+    std::exchange(first, nullptr)->segment->quarantine();
+    shrink_to(std::numeric_limits<std::size_t>::max());
+    throw;
   }
 }
 

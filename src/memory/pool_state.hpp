@@ -54,6 +54,9 @@ class Allocation {
  public:
   Allocation(std::shared_ptr<PoolState> owner, std::shared_ptr<PoolSegment> within, std::size_t at,
              std::size_t bytes, Stream on) noexcept;
+  /// A piece that another allocator has cut from `source`. It has a rendezvous of its own.
+  Allocation(std::shared_ptr<Allocation> source, std::size_t at, std::size_t bytes,
+             Stream on) noexcept;
   ~Allocation();
 
   [[nodiscard]] std::byte* data() const noexcept { return segment->memory->data() + offset; }
@@ -66,6 +69,8 @@ class Allocation {
   /// As requested.
   const std::size_t size;
   Stream stream;
+  /// Null unless this is a piece.
+  const std::shared_ptr<Allocation> whole;
   /// Run before the extent can be handed out again.
   Attachments on_free;
 
@@ -113,7 +118,7 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   FreeList::Extent grow(std::size_t extent_bytes);
   std::shared_ptr<PoolSegment> make_segment(std::size_t bytes, PoolSegment::Use use);
   void add(const std::shared_ptr<PoolSegment>& segment, std::size_t taken_bytes);
-  void announce_growth();
+  void announce_growth(std::shared_ptr<Allocation>& first);
   std::shared_ptr<Segment> obtain(std::size_t segment_bytes);
   void shrink_to(std::size_t reserved_bytes, std::optional<PoolSegment::Use> spared = {});
   void release(Segments segments) noexcept;

@@ -13,8 +13,8 @@ namespace symmem::detail {
 namespace {
 
 constexpr std::string_view kWindowsNeedAlike =
-    "NCCL's windows need ranks to allocate, free and trim alike; do that, or use "
-    "Registration::local";
+    "NCCL's windows need ranks to allocate, free and trim alike; do that, or register the pool "
+    "as local";
 
 }  // namespace
 
@@ -52,16 +52,34 @@ RegisteredPools::Member RegisteredPools::identify(Step& step, const PoolState& p
 RegisteredPools::Draft RegisteredPools::prepare_sync(Step& step, const Member& member) {
   const std::shared_ptr<PoolState> pool = member.pool.lock();
   const PoolState::Segments segments = pool ? pool->segments() : PoolState::Segments();
-  const bool is_symmetric = member.registration == Registration::symmetric;
-  PoolState::Segments added = segments;
-  std::erase_if(added, [&](const auto& segment) { return region_of(segment->id) != nullptr; });
-  if (is_symmetric && space_->registry() != nullptr) {
-    compare_segments(step, segments);
+  const PoolState::Segments added = unregistered(segments);
+  if (member.registration == Registration::local) return draft_of(member, added);
+  const bool has_windows = space_->registry() != nullptr;
+  if (has_windows || always_compares_) compare_segments(step, segments);
+  if (has_windows) {
     map_as_windows(step, added);
-  } else if (is_symmetric) {
+  } else {
     map_unmapped(step, added);
   }
+  return draft_of(member, added);
+}
 
+void RegisteredPools::sync_locally(const PoolState& pool) {
+  for (const Member& member : members_) {
+    const std::shared_ptr<PoolState> candidate = member.pool.lock();
+    if (candidate.get() != &pool || member.registration != Registration::local) continue;
+    commit(draft_of(member, unregistered(candidate->segments())));
+  }
+}
+
+PoolState::Segments RegisteredPools::unregistered(PoolState::Segments segments) const {
+  std::erase_if(segments, [&](const auto& segment) { return region_of(segment->id) != nullptr; });
+  return segments;
+}
+
+RegisteredPools::Draft RegisteredPools::draft_of(const Member& member,
+                                                 const PoolState::Segments& added) {
+  const bool is_symmetric = member.registration == Registration::symmetric;
   Draft draft;
   for (const std::shared_ptr<PoolSegment>& segment : added) {
     const Segment& memory = *segment->memory;
@@ -158,9 +176,11 @@ void RegisteredPools::compare_segments(Step& step, const PoolState::Segments& se
   std::string listing = concat(segments.size(), segments.size() == 1 ? " segment" : " segments");
   const char* separator = ": ";
   for (const std::shared_ptr<PoolSegment>& segment : segments) {
-    const std::shared_ptr<const Region> region = region_of(segment->id);
+    const Registry* registry = space_->registry();
+    const std::string window =
+        registry != nullptr ? concat("as window ", registry->window_of(*segment->memory)) : "old";
     listing += concat(std::exchange(separator, ", "), segment->memory->size() >> 20, " MiB ",
-                      region ? concat("as window ", region->location >> kSlotShift) : "new");
+                      region_of(segment->id) ? window : "new");
   }
   require_agreement(step, "the pool's segments", listing, kWindowsNeedAlike);
 }

@@ -52,6 +52,11 @@ class RegisteredPools : public std::enable_shared_from_this<RegisteredPools> {
   [[nodiscard]] Draft prepare_sync_of_all(Step& step);
   void commit(Draft draft);
 
+  /// Local, between set-up steps. Registers the new segments of a pool whose mode is local.
+  void sync_locally(const PoolState& pool);
+  /// Compares symmetric pools even if the backend does not need that.
+  void always_compare() noexcept { always_compares_ = true; }
+
   /// Local. The group's queued calls must have ended.
   void remove(const Member& member);
   void clear() noexcept;
@@ -65,6 +70,8 @@ class RegisteredPools : public std::enable_shared_from_this<RegisteredPools> {
     std::shared_ptr<const Region> region;
   };
 
+  [[nodiscard]] PoolState::Segments unregistered(PoolState::Segments segments) const;
+  [[nodiscard]] Draft draft_of(const Member& member, const PoolState::Segments& added);
   void map_as_windows(Step& step, const PoolState::Segments& segments);
   void map_unmapped(Step& step, PoolState::Segments segments);
   void compare_segments(Step& step, const PoolState::Segments& segments) const;
@@ -76,6 +83,7 @@ class RegisteredPools : public std::enable_shared_from_this<RegisteredPools> {
   Mapper& mapper_;
   std::vector<Member> members_;
   std::uint64_t admitted_ = 0;
+  bool always_compares_ = false;
   /// Guards the records, which a pool on any thread may erase.
   mutable std::mutex mutex_;
   std::map<SegmentId, Record> records_;

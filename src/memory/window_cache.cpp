@@ -122,10 +122,12 @@ WindowCache::Draft WindowCache::exchange(Step& step, const Request& request) {
                 rank);
   }
   if (is_known) return draft;
-  if (unmapped != offers.end()) map_new_segments(step, allocation, places);
-  if (const Registry* registry = space_->registry();
-      registry != nullptr && registry->is_borrowed()) {
-    require_one_place(places);
+  const bool is_borrowed = space_->registry() != nullptr && space_->registry()->is_borrowed();
+  // Before mapping too, so that a refusal leaves no window over buffers that do not correspond.
+  if (is_borrowed) require_one_place(places);
+  if (unmapped != offers.end()) {
+    map_new_segments(step, allocation, places);
+    if (is_borrowed) require_one_place(places);
   }
 
   draft.window = std::make_shared<WindowState>();
@@ -168,7 +170,8 @@ std::shared_ptr<const WindowState> WindowCache::commit(Draft draft, const Reques
   Entry& entry = entries_[&allocation];
   if (draft.window) {
     entry.window = std::move(draft.window);
-    space_->addresses.insert(AddressMap::Layer::window, *entry.window);
+    // A piece's window may outlive the caller's use of that range, which is then cut anew.
+    if (!allocation.whole) space_->addresses.insert(AddressMap::Layer::window, *entry.window);
     if (request.is_capturing) captured_pads_.push_back(entry.window->pad.lease);
   }
   entry.view_sizes.insert(std::ranges::lower_bound(entry.view_sizes, request.view_bytes),

@@ -69,11 +69,15 @@ class SYMMEM_API Engine {
   std::atomic<int> next_tag_;
 };
 
-/// A Store that is also this brings its own engine for host memory.
+/// A Store that is also this brings its framework's own means of communication.
 class SYMMEM_API EngineSource {
  public:
   virtual ~EngineSource() = default;
-  /// Collective. No other group has the name `job`. Null if it has none after all.
+  /// Collective, once the ranks have met on one host. An ncclComm_t for the nccl backend, or null.
+  /// Its owner may destroy it at any time outside a set-up step.
+  virtual void* lend_communicator() = 0;
+  /// Collective. An engine for host memory. No other group has the name `job`. Null if it has none
+  /// after all.
   virtual std::shared_ptr<Engine> open_engine(const std::string& job, int rank, int size,
                                               Duration timeout) = 0;
 };

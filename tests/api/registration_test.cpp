@@ -97,6 +97,33 @@ TEST_P(Registrations, TakeImmediateSegmentsAsTheyAreMadeUnderTheDeadline) {
   });
 }
 
+TEST_P(Registrations, KeepNoSegmentThatWasRefused) {
+  run(2, [](const Member& member, RankContext& context) {
+    const Pool pool = member.make_pool();
+    context.group().register_pool(pool, Registration::symmetric, NewSegments::immediate,
+                                  {.timeout = 10 * kBriefly});
+    for (int attempt = 0; member.is(0) && attempt < 2; ++attempt) {
+      EXPECT_TRUE(raises([&] { allocate_mib(pool, context); }, {ErrorCode::timeout, 1}));
+      EXPECT_EQ(pool.statistics().reserved_bytes, 0);
+    }
+    member.meet();
+  });
+}
+
+TEST_P(Registrations, TakeLocalSegmentsAtOnceAndWithoutThePeers) {
+  run(2, [](const Member& member, RankContext& context) {
+    const Pool pool = member.make_pool();
+    context.group().register_pool(pool, Registration::local, NewSegments::immediate);
+    if (member.is(0)) {
+      const Buffer<Word> buffer = allocate_mib(pool, context);
+      EXPECT_EQ(context.group().registration_of(buffer.data()), Registration::local);
+    }
+    member.meet();
+    context.group().deregister_pool(pool);
+    expect_working(context);
+  });
+}
+
 TEST_P(Registrations, OfOnePoolDifferByGroup) {
   run(2, [](const Member& member, RankContext& first) {
     const RankContext second(member.join({.name = "second"}));

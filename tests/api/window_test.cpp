@@ -139,7 +139,7 @@ TEST_P(Windows, CopyOnlyArraysOfTheirOwnTypeOrBytes) {
     const Buffer<Word> words = allocate(context, 4);
     const Buffer<float> floats = words.as<float>();
     const Options options = context.options();
-    write(context, window.local(), 1);
+    write(context, window.peer(0), 1);
     write(context, words, 2);
     EXPECT_TRUE(rejects([&] { window.put(0, floats, options); }, {"put", "float32"}));
     EXPECT_TRUE(rejects([&] { window.get(0, floats, options); }, {"get", "float32"}));

@@ -122,6 +122,7 @@ int nvshmemx_hostlib_init_attr(unsigned flags, InitAttributes* attributes) {
   demand(flags == kInitWithUniqueId && attributes->version == 0x10090 &&
              attributes->arguments.version == 0x10080 && arguments.version == 0x10018,
          "the attributes' versions are set beforehand");
+  demand(fake::variable("NVSHMEM_DISABLE_NCCL", 0) != 0, "NVSHMEM loads no NCCL of its own");
   state.device = fake::device_in_use();
   state.teams.emplace_back(name_in(arguments.id->bytes), arguments.rank, arguments.size);
   state.world().barrier();

@@ -103,6 +103,16 @@ class World:
         return torch.full((count,), value, dtype=dtype, device=self.device)
 
 
+def use_backend(world, backend):
+    """Skips the test where the backend cannot serve that many ranks on one GPU."""
+    info = symmem.backend_info(backend)
+    if not info.available:
+        pytest.skip(info.reason)
+    if "cannot share a GPU" in info.limits and world.size > 1:
+        pytest.skip(f"NCCL {info.version} takes one rank on a GPU")
+    symm_mem.set_backend(backend)
+
+
 def rank_order_sum(inputs):
     is_half = inputs[0].dtype in (torch.float16, torch.bfloat16)
     wide = [values.float() if is_half else values for values in inputs]

@@ -355,16 +355,25 @@ def test_words_are_written_in_range(world):
     _SymmetricMemory.memset32(words, 1, 2**31)
     ops.memset32_(words, 2, 7, 2)
     assert words.tolist() == [2**32 - 1, 2**31, 7, 7, 0, 3]
-    for arguments in [
-        (words.view(2, 3), 0, 0, 1),
-        (words[::2], 0, 0, 1),
-        (words.view(torch.int32), 0, 0, 1),
-        (words, -1, 0, 1),
-        (words, 5, 0, 2),
-        (words, 0, 0, 0),
-        (words, 0, 2**32, 1),
+    # The wording is what stock's own tests look for.
+    for message, (tensor, offset, value, count) in [
+        ("input must be a flat, contiguous uint32 tensor", (words.view(2, 3), 0, 0, 1)),
+        ("input must be a flat, contiguous uint32 tensor", (words[::2], 0, 0, 1)),
+        ("input must be a flat, contiguous uint32 tensor", (words.view(torch.int32), 0, 0, 1)),
+        ("offset must be greater than or equal to 0", (words, -1, 0, 1)),
+        ("count must be a positive integer", (words, 0, 0, 0)),
+        (r"val must be in the range of.*\(uint32_t\)", (words, 0, 2**32, 1)),
+        (r"val must be in the range of.*\(uint32_t\)", (words, 0, -1, 1)),
+        (r"do not lie among.*offset \+ count.*exceeded the numel of the input", (words, 5, 0, 2)),
+        ("do not lie among.*exceeded the numel of the input", (words, 6, 0, 1)),
     ]:
-        with pytest.raises(ValueError):
-            _SymmetricMemory.memset32(*arguments)
-    with pytest.raises(ValueError, match="do not lie among"):
-        _SymmetricMemory.stream_write_value32(words, 6, 0)
+        calls = [(_SymmetricMemory.memset32, (count,)), (ops.memset32_, (count,))]
+        if count == 1:
+            calls += [(_SymmetricMemory.stream_write_value32, ()), (ops.stream_write_value32_, ())]
+        for call, more in calls:
+            with pytest.raises(RuntimeError, match=message) as raised:
+                call(tensor, offset, value, *more)
+            assert isinstance(raised.value, ValueError)
+    with pytest.raises(TypeError):
+        _SymmetricMemory.memset32(words, 0, 1.5)
+    assert words.tolist() == [2**32 - 1, 2**31, 7, 7, 0, 3]

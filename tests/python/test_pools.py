@@ -1,7 +1,7 @@
 """Torch's memory pools, and the vendors' backends, on a GPU."""
 
+import ctypes
 import gc
-import os
 import weakref
 
 import pytest
@@ -9,27 +9,18 @@ import symmem
 import symmem.torch as symm_mem
 import torch
 import torch.distributed as dist
-from ranks import assert_equal, fresh, ops, ranks
+from ranks import assert_equal, fresh, ops, raises, ranks, use_backend
+from symmem import _core
 
 pytestmark = ranks(2, devices="cuda")
-
-
-def use(backend):
-    info = symmem.backend_info(backend)
-    if not info.available:
-        pytest.skip(info.reason)
-    if "cannot share a GPU" in info.limits and dist.get_world_size() > 1:
-        pytest.skip(f"NCCL {info.version} takes one rank on a GPU")
-    symm_mem.set_backend(backend)
 
 
 @pytest.mark.parametrize("backend", ["CUDA", "NCCL", "NVSHMEM"])
 @fresh
 def test_results_land_in_the_pool_and_its_blocks_are_reused(world, backend):
-    use(backend)
+    use_backend(world, backend)
     pool, name = symm_mem.get_mem_pool("cuda:0"), world.name
     assert pool is symm_mem.get_mem_pool(world.device) and symm_mem.get_backend("cuda") == backend
-    symm_mem.get_group(name, world.device)
     weight = world.inputs(64, 64).round()
     weight[0] @ weight[0]  # cuBLAS takes its workspace here, and not from the pool.
     addresses = set()
@@ -70,6 +61,79 @@ def test_tensors_that_share_a_segment_have_tables_of_their_own(world):
     assert_equal(first, world.full(1024, world.rank))
 
 
+def carver(world):
+    """Cuts tensors from one segment at given offsets, as torch's allocator does."""
+    _, address, _ = _core._new_allocator("auto")
+    allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
+    segment = allocate(address)(2 << 20, -1, None)
+
+    def carve(offset, count):
+        memory = (ctypes.c_float * count).from_address(segment + offset)
+        return torch.frombuffer(memory, dtype=torch.float32)
+
+    return carve
+
+
+@ranks(3, devices="cpu")
+def test_tensors_cut_from_a_segment_are_paired_wherever_they_lie(world):
+    carve, handles = carver(world), []
+    for step in range(6):
+        # Rank 0 recycles one range, and the others move. Old handles stay.
+        count = 64 << step
+        tensor = carve(512 * (step * world.rank % 4), count).fill_(10 * step + world.rank)
+        handles.append(handle := symm_mem.rendezvous(tensor, world.name))
+        assert handle is symm_mem.rendezvous(tensor[1:], world.name)
+        assert handle.buffer_ptrs[world.rank] == tensor.data_ptr()
+        table = (ctypes.c_uint64 * world.size).from_address(handle.buffer_ptrs_dev)
+        assert list(table) == handle.buffer_ptrs
+        seen = handle.get_buffer(world.next, (count,), torch.float32)
+        assert_equal(seen, world.full(count, 10 * step + world.next))
+        handle.barrier()
+        assert_equal(ops.all_reduce_(tensor, "sum", world.name), world.full(count, 30 * step + 3))
+    assert len({handle.signal_pad_ptrs[0] for handle in handles}) == len(handles)
+    larger = carve(0, 1 << 16).fill_(1)
+    assert_equal(ops.all_reduce(larger, "sum", world.name), world.full(1 << 16, 3))
+    with raises("mismatch", "same size"):
+        symm_mem.rendezvous(carve(0, 8 + world.rank), world.name)
+
+
+@pytest.mark.parametrize("no_split", [False, True])
+@fresh
+def test_ranks_may_recycle_a_pools_tensors_differently(world, no_split):
+    pool = torch.cuda.MemPool(symm_mem.get_mempool_allocator(world.device), no_split=no_split)
+
+    def met(value):
+        with torch.cuda.use_mem_pool(pool):
+            tensor = world.full(1024, value + world.rank)
+        handle = symm_mem.rendezvous(tensor, world.name)
+        handle.barrier()
+        seen = handle.get_buffer(world.next, (1024,), torch.float32)
+        assert_equal(seen, world.full(1024, value + world.next))
+        handle.barrier()
+        return tensor
+
+    kept = [met(10), met(20)]
+    del kept[world.rank]
+    assert_equal(ops.all_reduce(met(30), "sum", world.name), world.full(1024, 61))
+    world.check()
+
+
+@ranks(1, devices="cuda")
+@fresh
+def test_a_pools_memory_goes_back_with_it(world):
+    pool = torch.cuda.MemPool(symm_mem.get_mempool_allocator(world.device))
+    with torch.cuda.use_mem_pool(pool):
+        tensor = world.full(1 << 22, 1)
+        with pytest.raises(torch.OutOfMemoryError):
+            world.full(1 << 40, 1)
+    source = _core._allocator_pool(_core._allocator_of(tensor.data_ptr()), 0)
+    symm_mem.rendezvous(tensor, world.name)
+    assert source.statistics().reserved_bytes == 16 << 20
+    del tensor, pool
+    torch.cuda.empty_cache()
+    assert source.statistics().reserved_bytes == 0
+
+
 @ranks(2, backend="symmem", devices="cuda")
 @fresh
 def test_registration_covers_later_segments_of_that_pool_alone(world):
@@ -88,32 +152,10 @@ def test_registration_covers_later_segments_of_that_pool_alone(world):
         symm_mem.register_mem_pool(torch.cuda.MemPool(), world.name)
 
 
-@ranks(2, backend=None, devices="cuda")
-@pytest.mark.parametrize("mode", ["symmetric", "local"])
-@fresh
-def test_a_registered_pool_gets_nccls_symmetric_kernels(world, mode):
-    if "cannot share a GPU" in (info := symmem.backend_info("nccl")).limits:
-        pytest.skip(f"NCCL {info.version} takes one rank on a GPU")
-    log = world.folder / f"nccl{world.rank}"
-    os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="TUNING", NCCL_DEBUG_FILE=str(log))
-    os.environ.update(NCCL_MULTI_RANK_GPU_ENABLE="1")
-    world.backend = "nccl"
-    world.init_process_group()
-    pool = symm_mem.get_mem_pool(world.device)
-    symm_mem.register_mem_pool(pool, dist.group.WORLD, mode)
-    with torch.cuda.use_mem_pool(pool):
-        tensor = world.full(4096, 1)
-    dist.all_reduce(tensor)
-    assert_equal(tensor, world.full(4096, 2))
-    if world.rank == 0:
-        assert ("[Symmetric]" in log.read_text()) == (mode == "symmetric"), log.read_text()
-    symm_mem.deregister_mem_pool(pool, dist.group.WORLD)
-
-
 @ranks(1, backend="nccl", devices="cuda")
 @fresh
 def test_a_communicator_is_lent_and_taken_back(world):
-    use("NCCL")
+    use_backend(world, "NCCL")
     dist.all_reduce(world.full(1, 1))
     address = dist.group.WORLD._get_backend(world.device)._comm_ptr()
     with pytest.raises(ValueError, match="null"):

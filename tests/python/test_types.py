@@ -164,5 +164,6 @@ def test_lazy_views_are_resolved_by_torchs_calls_and_refused_by_plain_ones(world
     assert_equal(ops.all_reduce_(lazy(), "sum", name), 2 * values)
     assert_equal(ops.all_reduce_out(values, "sum", name, lazy()), 2 * values)
     assert_equal(ops._low_contention_all_gather(lazy(), name), values.repeat(2))
-    dist.all_reduce(summed := lazy())
-    assert_equal(summed, 2 * values)
+    if kind == "negated":  # Torch refuses the other itself.
+        dist.all_reduce(summed := lazy())
+        assert_equal(summed, 2 * values)

@@ -14,8 +14,9 @@ _TABLE = "Tensor(b!) out_splits_offsets, str group_name"
 
 def _located(rows: Tensor) -> object:
     """Torch gives an empty view no address, but the peers compare where each input starts."""
-    start = rows.untyped_storage().data_ptr()
-    buffer = _core._find_in_allocator(start) if rows.numel() == 0 else None
+    storage = rows.untyped_storage()
+    start = storage.data_ptr()
+    buffer = _core._find_in_allocator(start, storage.nbytes(), None) if rows.numel() == 0 else None
     if buffer is None:
         return rows
     offset = start - buffer.pointer + int(rows.storage_offset()) * rows.itemsize

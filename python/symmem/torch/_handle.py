@@ -1,6 +1,7 @@
 """The rendezvous, and the handle that it gives."""
 
 import contextlib
+import operator
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -28,13 +29,25 @@ class _Settings(type):
         _memory.set_signal_pad_size(size)
 
 
+class _BadWordsError(ValueError, RuntimeError):
+    """Stock raises the second, and its users' tests match the wording."""
+
+
 def _check_words(input: torch.Tensor, offset: int, val: int, count: int) -> None:
+    offset, val, count = map(operator.index, (offset, val, count))
+    outside = f"{count} words from {offset} do not lie among {input.numel()}"
     if input.dim() != 1 or not input.is_contiguous() or input.dtype != torch.uint32:
-        raise ValueError("the input must be a flat, contiguous uint32 tensor")
-    if offset < 0 or count < 1 or offset + count > input.numel():
-        raise ValueError(f"{count} words from {offset} do not lie among {input.numel()}")
+        raise _BadWordsError("the input must be a flat, contiguous uint32 tensor")
+    if offset < 0:
+        raise _BadWordsError(f"{outside}: offset must be greater than or equal to 0")
+    if count < 1:
+        raise _BadWordsError(f"{outside}: count must be a positive integer")
     if not 0 <= val < 2**32:
-        raise ValueError(f"{val} does not fit a uint32")
+        raise _BadWordsError(
+            f"{val} does not fit a uint32: val must be in the range of [0, {2**32 - 1}] (uint32_t)"
+        )
+    if offset + count > input.numel():
+        raise _BadWordsError(f"{outside}: offset + count exceeded the numel of the input")
 
 
 _StockHandle = torch._C._distributed_c10d._SymmetricMemory
@@ -205,7 +218,7 @@ def unboxed(handle: object) -> _SymmetricMemory:
 
 
 def rendezvous(tensor: torch.Tensor, group: GroupLike) -> _SymmetricMemory:
-    """Maps the tensor's storage on every rank. Collective the first time, then a look-up."""
+    """Maps the tensor's storage on every rank. Collective once for each storage."""
     try:
         storage = tensor.untyped_storage()
         handle: _SymmetricMemory = storage.__dict__[_HANDLES][group]
@@ -227,7 +240,7 @@ def _meet(tensor: torch.Tensor, group: GroupLike) -> _SymmetricMemory:
     handles: dict[Any, _SymmetricMemory] = storage.__dict__.setdefault(_HANDLES, {})
     handle = handles.get(session.name)
     if handle is None or handle._session is not session or handle._address != address:
-        buffer = _core._find_in_allocator(address)
+        buffer = _core._find_in_allocator(address, storage.nbytes(), stream)
         if buffer is None:
             _refuse_ordinary(session, device)
         whole = session.group_for_rendezvous(device).rendezvous(buffer, stream=stream)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.dlpack import from_dlpack
 
@@ -14,6 +15,7 @@ from symmem import _core
 from symmem.torch import _devices
 
 DEFAULT_PAD_BYTES = 9216
+_SEGMENT_BYTES = 2 << 20
 
 _lock = threading.RLock()
 _gpu_backend = "auto"
@@ -22,6 +24,8 @@ _pools: dict[torch.device, _core.Pool] = {}
 _persistent: dict[int, tuple[_core.Buffer, StorageWeakRef]] = {}
 # Replays of a graph use these long after their tensors have gone.
 _captured: list[_core.Buffer] = []
+#: The backends on which this process has formed a group.
+started_backends: set[str] = set()
 
 
 def _start_empty_after_fork() -> None:
@@ -93,6 +97,16 @@ def pool_for(device: torch.device) -> _core.Pool:
     return pool
 
 
+def started_pool_for(device: torch.device) -> _core.Pool:
+    """NVSHMEM has no memory until all ranks have started it, so then this is collective once."""
+    pool = pool_for(device)
+    if pool.backend == "nvshmem" and "nvshmem" not in started_backends and dist.is_initialized():
+        from symmem.torch._session import session_of
+
+        session_of(dist.distributed_c10d._get_default_group()).group(device)
+    return pool
+
+
 def storage_of(buffer: _core.Buffer) -> torch.UntypedStorage:
     return from_dlpack(buffer.__dlpack__()).untyped_storage()
 
@@ -126,8 +140,15 @@ def bytes_for(size: Sequence[int], dtype: torch.dtype, stride: Sequence[int] | N
 
 def _allocate(nbytes: int, device: torch.device) -> _core.Buffer:
     stream = _devices.current_stream(device)
+    pool = started_pool_for(device)
     # Torch gives an empty storage no address, by which it could be found again.
-    buffer = pool_for(device).allocate(max(nbytes, 1), "uint8", stream=stream)
+    nbytes = max(nbytes, 1)
+    if pool.backend == "nccl" and dist.is_initialized() and "nccl" in dist.get_backend_config():
+        # NCCL takes all that lies in a window for symmetric, so a tensor shares its own with none.
+        room = -(-nbytes // _SEGMENT_BYTES) * _SEGMENT_BYTES
+        buffer = pool.allocate(room, "uint8", stream=stream).view(nbytes, "uint8")
+    else:
+        buffer = pool.allocate(nbytes, "uint8", stream=stream)
     if _devices.is_capturing(device):
         _captured.append(buffer)
     return _core._list_in_allocator(buffer)
@@ -136,7 +157,10 @@ def _allocate(nbytes: int, device: torch.device) -> _core.Buffer:
 def empty(
     *size: Any, dtype: torch.dtype | None = None, device: _devices.DeviceLike | None = None
 ) -> torch.Tensor:
-    """An uninitialised tensor in symmetric memory. Local; it reuses freed memory."""
+    """An uninitialised tensor in symmetric memory. It reuses freed memory.
+
+    Local, except that on the NVSHMEM backend the first call meets the default group's ranks.
+    """
     if len(size) == 1 and isinstance(size[0], Sequence):
         size = tuple(size[0])
     dtype = dtype or torch.get_default_dtype()
@@ -172,4 +196,4 @@ def empty_strided(
 
 def is_symm_mem_tensor(tensor: torch.Tensor) -> bool:
     """Whether the tensor lies in memory from empty() or get_mem_pool(). Local."""
-    return _core._find_in_allocator(tensor.untyped_storage().data_ptr()) is not None
+    return _core._is_in_allocator(tensor.untyped_storage().data_ptr())

@@ -1,10 +1,11 @@
 """What symmem keeps for each of torch's process groups, for as long as that lives."""
 
 import contextlib
+import functools
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -16,7 +17,7 @@ from torch.distributed import distributed_c10d as c10d
 from torch.distributed.constants import default_pg_nccl_timeout, default_pg_timeout
 
 from symmem import _core, _torch_ops
-from symmem.torch import _devices, _hosts, _memory
+from symmem.torch import _devices, _hosts, _memory, _nccl
 
 GroupLike = dist.ProcessGroup | str
 
@@ -31,6 +32,8 @@ class Store:
         self._store = store
         #: A group that notices a death while the ranks meet, and their numbers in it.
         self._symmem_parent: tuple[_core.Group, list[int]] | None = None
+        #: Called once the ranks have met on one host; gives an ncclComm_t, or 0.
+        self._symmem_lend_communicator: Callable[[], int] | None = None
 
     def set(self, key: str, value: str) -> None:
         self._store.set(key, value)
@@ -67,6 +70,7 @@ class Session:
         #: Workspaces, exchanges and the like, which go with the groups.
         self.cache: dict[tuple[object, ...], Any] = {}
         self.lent_communicators: dict[torch.device, int] = {}
+        self._torchs_communicators: dict[torch.device, int] = {}
         self._groups: dict[torch.device, _core.Group] = {}
         self._pad_bytes: dict[torch.device, int] = {}
         self._replaced: list[_core.Group] = []
@@ -78,12 +82,28 @@ class Session:
 
     def group_for_rendezvous(self, device: torch.device) -> _core.Group:
         """A group has one size of signal pad, so a new size needs a new group."""
+        self.check_communicator(device)
         with self._lock:
             if self._pad_bytes.get(device) not in (None, _memory.get_signal_pad_size()):
                 self._replaced.append(self._groups.pop(device))
                 self._pad_bytes.pop(device)
                 _torch_ops.forget_group(self.name)
         return self.group(device)
+
+    def check_communicator(self, device: torch.device) -> None:
+        """Before a step that may call NCCL. Torch frees a communicator that has failed."""
+        if address := self._torchs_communicators.get(device):
+            backend = _nccl.backend_of(process_group_of(self.name), device)
+            if _nccl.communicator_of(backend, device) != address:
+                raise RuntimeError("torch has aborted the group's communicator; make a new group")
+
+    def _borrow_communicator(self, device: torch.device) -> int:
+        """Windows on torch's communicator give its collectives NCCL's symmetric kernels."""
+        backend = _nccl.backend_of(process_group_of(self.name), device)
+        if backend is None or not _nccl.is_shared_with_torch():
+            return 0
+        address = self._torchs_communicators[device] = _nccl.start(backend, device)
+        return address
 
     def formed_groups(self) -> dict[torch.device, _core.Group]:
         return dict(self._groups)
@@ -113,18 +133,25 @@ class Session:
                         "the ranks must meet before a graph is captured; run the code once first"
                     )
                 self._pad_bytes[device] = _memory.get_signal_pad_size()
+                backend = _memory.pool_for(_devices.resolve(device)).backend
+                store = self._watchful_store()
+                if backend == "nccl" and device not in self.lent_communicators:
+                    store._symmem_lend_communicator = functools.partial(
+                        self._borrow_communicator, device
+                    )
                 self._groups[device] = _core.Group.from_store(
-                    self._watchful_store(),
+                    store,
                     self.rank,
                     self.size,
                     device=device,
-                    backend=_memory.pool_for(_devices.resolve(device)).backend,
+                    backend=backend,
                     timeout=self.timeout,
                     lanes=CPU_LANES if device.type == "cpu" else 1,
                     signal_pad_bytes=self._pad_bytes[device],
                     name=f"torch/{device.type}",
                     nccl_communicator=self.lent_communicators.get(device, 0),
                 )
+                _memory.started_backends.add(backend)
             return self._groups[device]
 
     def close_groups(self) -> None:

@@ -15,6 +15,9 @@ from symmem.torch._devices import SideStream
 class Work(dist.Work):
     """One call. On a GPU it is done once it has been enqueued, and `wait` orders the streams."""
 
+    #: The stream that must wait for this call before its tensors are let go.
+    _lender: torch.cuda.Stream | None = None
+
     def __init__(
         self,
         sequence: "Sequence",
@@ -33,6 +36,11 @@ class Work(dist.Work):
         self._future: torch.futures.Future[list[Tensor]] | None = None
         self._lock = threading.Lock()
         self._done = threading.Event()
+        self._lender = sequence.side.borrow(inputs + results)
+
+    def __del__(self) -> None:
+        if self._lender is not None and self._end is not None:
+            self._lender.wait_event(self._end)
 
     def run(self) -> None:
         assert self._action is not None
@@ -82,6 +90,7 @@ class Work(dist.Work):
         if self._error is not None:
             raise self._error
         self._sequence.side.wait_for(self._end)
+        self._lender = None
         return True
 
     def is_completed(self) -> bool:
@@ -128,7 +137,6 @@ class Sequence:
         self, action: Callable[[], object], inputs: list[Tensor], results: list[Tensor]
     ) -> Work:
         work = Work(self, action, inputs, results)
-        self.side.borrow(inputs + results)
         self.queue.append(work)
         return work
 

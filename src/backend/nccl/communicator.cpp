@@ -166,6 +166,7 @@ void Communicator::run(Step& step, const char* name, std::function<Result()> cal
                           for (; result == kInProgress && !is_abandoned; result = self->state()) {
                             std::this_thread::sleep_for(std::chrono::microseconds(200));
                           }
+                          self->has_abandoned_call_ = result == kInProgress;
                           check(result, name);
                         });
 }
@@ -177,7 +178,7 @@ Result Communicator::state() const noexcept {
 }
 
 bool Communicator::is_idle() const noexcept {
-  return calls_ == 0 && state() != kInProgress;
+  return calls_ == 0 && (may_be_gone_ ? !has_abandoned_call_ : state() != kInProgress);
 }
 
 void Communicator::require_usable() const {
@@ -202,7 +203,9 @@ Result Communicator::deregister(const Record& record) const noexcept {
 /// Does nothing while NCCL is still at work on a registration.
 void Communicator::deregister_all() noexcept {
   if (!is_idle()) return;
-  for (const Record& record : records_) deregister(record);
+  if (!may_be_gone_) {
+    for (const Record& record : records_) deregister(record);
+  }
   records_.clear();
 }
 

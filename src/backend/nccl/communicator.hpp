@@ -41,6 +41,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void open(Step& step, const MapperContext& context);
   /// Undoes every registration with a borrowed communicator, which its owner may then destroy.
   void give_back() noexcept;
+  /// From now on only set-up steps call NCCL. The last registrations end with the communicator.
+  void expect_sudden_end() noexcept { may_be_gone_ = true; }
 
   [[nodiscard]] Comm handle() const noexcept { return comm_; }
 
@@ -83,6 +85,9 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   pid_t process_;
   Comm comm_ = nullptr;
   bool is_borrowed_ = false;
+  bool may_be_gone_ = false;
+  /// Whether a call was still in progress when its step gave up.
+  std::atomic<bool> has_abandoned_call_ = false;
   /// Calls that have not returned; they outlast their step only if it failed.
   std::atomic<int> calls_ = 0;
   /// A list, since NCCL's own thread writes a window's handle into its record.

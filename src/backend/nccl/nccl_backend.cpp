@@ -61,7 +61,8 @@ class NcclMapper final : public Mapper, public Registry {
     const std::optional<Communicator::Window> made = communicator_->register_window(step, segment);
     if (!made) return driver_mapper_->map(step, segment);
     const Communicator::Window& window = *made;
-    const bool has_pointers = api().version >= kWithPeerPointers;
+    // NCCL's mappings would end with a lent communicator, even under a running kernel.
+    const bool has_pointers = api().version >= kWithPeerPointers && !is_borrowed();
     auto mapping =
         std::make_shared<Mapping>(has_pointers ? Mapping{} : *driver_mapper_->map(step, segment));
     mapping->owners.resize(size_);
@@ -98,6 +99,7 @@ class NcclMapper final : public Mapper, public Registry {
     return communicator_->register_locally(segment);
   }
   void collect(Step& step) override { communicator_->collect(step); }
+  void expect_sudden_end() noexcept override { communicator_->expect_sudden_end(); }
   void give_back() noexcept override { communicator_->give_back(); }
 
  private:

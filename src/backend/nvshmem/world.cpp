@@ -93,6 +93,8 @@ void World::start(Step& step, const MapperContext& context) {
     // Our ranks all map each other. A network transport would bring a thread that crashes at exit
     // unless NVSHMEM is finalised.
     ::setenv("NVSHMEM_REMOTE_TRANSPORT", "none", 0);  // NOLINT(concurrency-mt-unsafe)
+    // It would load an NCCL, perhaps not the process's, for collectives that we never call.
+    ::setenv("NVSHMEM_DISABLE_NCCL", "1", 0);  // NOLINT(concurrency-mt-unsafe)
     together(step, [&] {
       const cu::ContextScope scope(cu::Gpu::get(context.device.index()));
       if (context.team.rank() == 0) SYMMEM_NVSHMEM(nvshmemx_get_uniqueid, &id);

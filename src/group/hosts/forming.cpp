@@ -120,6 +120,15 @@ std::shared_ptr<GroupState> form_on_any_hosts(const Joiner& joiner, const GroupO
   });
 }
 
+std::shared_ptr<GroupState> form_on_one_host(std::unique_ptr<Team> team, GroupOptions options,
+                                             EngineSource* source) {
+  void* lent = source != nullptr ? source->lend_communicator() : nullptr;
+  if (lent != nullptr) options.nccl_communicator = lent;
+  std::shared_ptr<GroupState> group = GroupState::form(std::move(team), std::move(options));
+  if (lent != nullptr) group->mapper->registry()->expect_sudden_end();
+  return group;
+}
+
 /// A round should be long enough to fill the network, and leave each rank a page at least.
 std::size_t size_of_areas(const GroupState& group) {
   constexpr std::size_t kLeastShare = 4 * kKiB;
@@ -172,12 +181,13 @@ std::shared_ptr<GroupState> form_from_store(Store& store, int rank, int size,
   const std::optional<int> label = team_label(rank);
   const StoreJob job = agree_on_job(
       store, {options.name, rank, size, world_size_terms(size), timeout, std::move(while_waiting)});
+  auto* source = dynamic_cast<EngineSource*>(&store);
   if (!job.why_apart && !label && size <= kMaxRanks) {
-    return GroupState::form(
-        Team::from_job(job.id, rank, numbers_below(size), timeout, job.while_waiting), options);
+    return form_on_one_host(
+        Team::from_job(job.id, rank, numbers_below(size), timeout, job.while_waiting), options,
+        source);
   }
   const auto open_engine = [&](const std::string& name) {
-    auto* source = dynamic_cast<EngineSource*>(&store);
     const std::shared_ptr<Engine> engine =
         source != nullptr ? source->open_engine(name, rank, size, timeout) : nullptr;
     return engine ? engine : engine_of_launcher(timeout);
