@@ -10,6 +10,7 @@
 #include <symmem/interruption.hpp>
 #include <symmem/norm.hpp>
 #include <symmem/pool.hpp>
+#include <symmem/request.hpp>
 #include <symmem/store.hpp>
 #include <symmem/types.hpp>
 #include <symmem/window.hpp>

@@ -20,6 +20,8 @@ bool has_window(const Group& group, const void* address) {
 
 void count_rejected_call(const Group& group, CallKind kind, const Options& options) {
   const Operation operation = kind == CallKind::message ? Operation::send : Operation::barrier;
+  GroupState& state = GroupAccess::state(group);
+  if (state.supervisor->is_healthy()) return state.count_rejection(scope_of(operation), options);
   try {
     CollectiveCall::run(group, operation, options, [](CollectiveCall&) { reject("rejected"); });
   } catch (const Error& error) {

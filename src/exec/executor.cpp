@@ -5,13 +5,14 @@
 #include <utility>
 
 #include "exec/limits.hpp"
+#include "protocol/fifos.hpp"
 #include "support/rounding.hpp"
 
 namespace symmem::detail {
 
 LaneLayout lay_out_lane(Device device, int world_size, int most_blocks,
                         std::size_t mailbox_half_bytes, std::size_t payload_bytes) {
-  constexpr int kMostFifos = 8;
+  const std::uint32_t fifo_depth = device.is_cuda() ? 1024 : 64;
   const auto fifo_count = static_cast<std::size_t>(std::min(most_blocks, kMostFifos));
   const std::size_t fifos = fifo_count * world_size;
   const std::size_t fifo_half =
@@ -24,9 +25,10 @@ LaneLayout lay_out_lane(Device device, int world_size, int most_blocks,
   return {.mailbox_half_bytes = static_cast<std::uint32_t>(mailbox_half),
           .payload_bytes = static_cast<std::uint32_t>(payload_bytes),
           .flags = append(sizeof(std::uint64_t) * world_size * most_blocks),
-          .fifos = append(fifos * sizeof(Fifo)),
+          .fifos = append(device.is_cuda() ? StripeLayout(world_size, fifo_depth).stripe(fifo_count) : fifos * ring_bytes(fifo_depth)),
           .fifo_count = static_cast<std::uint32_t>(fifo_count),
-          .fifo_buffers = append(fifos * 2 * fifo_half),
+          .fifo_depth = fifo_depth,
+          .fifo_buffers = append(fifos * (device.is_cuda() ? kStripeSlots : 2) * fifo_half),
           .fifo_half_bytes = static_cast<std::uint32_t>(fifo_half),
           .tables = append(kTableBytes),
           .copy_engine_area = append(device.is_cuda() ? kCopyEngineBytes : 0),

@@ -30,6 +30,9 @@ struct Geometry {
   Thresholds thresholds = {};
 };
 
+/// With a lane's address, the QueuedWork::Key of its messages. Its collectives have 0.
+inline constexpr int kMessageSequence = 1;
+
 /// Lays out a lane whose mailbox halves have that size.
 LaneLayout lay_out_lane(Device device, int world_size, int most_blocks,
                         std::size_t mailbox_half_bytes, std::size_t payload_bytes);

@@ -3,9 +3,11 @@
 #include "group/collective_call.hpp"
 
 #include <string>
+#include <thread>
 
 #include "group/failure/fault_text.hpp"
 #include "group/hosts/hosts_call.hpp"
+#include "group/requests/started_calls.hpp"
 #include "support/errors.hpp"
 
 namespace symmem::detail {
@@ -13,10 +15,6 @@ namespace {
 
 bool is_message(Operation operation) {
   return scope_of(operation) == Scope::pair;
-}
-
-Traffic traffic_of(Operation operation) {
-  return is_message(operation) ? Traffic::message : Traffic::collective;
 }
 
 std::string describe_device(Device device) {
@@ -72,7 +70,7 @@ Algorithm CollectiveCall::across_hosts(const std::function<void(HostsCall&)>& bo
   }
   has_launched_ = true;
   try {
-    HostsCall call(group_, options_, traffic_of(work.operation));
+    HostsCall call(group_, options_);
     body(call);
     call.drain();
     return Algorithm::staged;
@@ -111,24 +109,7 @@ void CollectiveCall::throw_failure() const {
 }
 
 void CollectiveCall::count_and_throw(const Error& error) const {
-  Lanes& lanes = *group_.lanes;
-  const bool has_lane = options_.lane >= 0 && options_.lane < lanes.count();
-  try {
-    // Without a valid lane, the peers may be making this call on any.
-    for (int lane = 0; lane < lanes.count(); ++lane) {
-      if (has_lane && lane != options_.lane) continue;
-      if (spans_hosts()) {
-        ++group_.hosts->lanes[lane].rejected[static_cast<std::size_t>(traffic_of(work.operation))];
-        if (!is_message(work.operation)) continue;
-      }
-      LaneHeader* header = lanes[lane].header();
-      group_.executor->count_rejection(
-          header, is_message(work.operation) ? &header->messages_rejected : &header->rejected,
-          options_.stream);
-    }
-  } catch (const Error& uncounted) {
-    fail_group(uncounted);
-  }
+  group_.count_rejection(scope_of(work.operation), options_);
   throw prefixed(name_of(work.operation), error);
 }
 
@@ -136,11 +117,17 @@ void CollectiveCall::reject_options() const {
   if (options_.max_blocks < 0) {
     reject("max_blocks is ", options_.max_blocks, "; use a positive number, or 0 for no limit");
   }
-  reject("lane ", options_.lane, " does not exist; use 0 to ", group_.lanes->count() - 1,
-         ", or raise GroupOptions::lanes");
+  group_.lanes->check(options_.lane);
+  __builtin_unreachable();
 }
 
-void CollectiveCall::reject_busy_lane() const {
+void CollectiveCall::wait_for_turn(Lane& lane) const {
+  if (is_message(work.operation)) {
+    // Its holder does not wait for a peer. Acquire: pairs with the destructor.
+    while (lane.is_busy.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+    return;
+  }
+  if (lane.started != nullptr && lane.started->claim_lane()) return;
   reject("another thread is in a call on lane ", options_.lane,
          "; give each thread a lane of its own");
 }

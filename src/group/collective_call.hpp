@@ -98,11 +98,12 @@ class CollectiveCall {
     return launch_unsigned(plan);
   }
 
-  /// Runs a protocol that meets only senders and receivers, and records it with that peer and size.
-  void launch_for_pair(int peer, std::size_t bytes, const Plan& plan) {
+  /// Records messages with that peer and size. The call is not rejected after this.
+  void note_messages(int peer, std::size_t bytes, const Plan& plan) {
+    has_launched_ = true;
+    work.signature = {};
     lane_->record->note_aside(work.operation, peer, bytes);
     if (group_.log.wants(LogLevel::debug)) log_call(group_, options_.lane, work, plan, {});
-    launch_unsigned(plan);
   }
 
   /// For a protocol that does not meet all ranks.
@@ -144,9 +145,12 @@ class CollectiveCall {
     if (options_.lane < 0 || options_.lane >= group_.lanes->count() || options_.max_blocks < 0) {
       reject_options();
     }
-    Lane& lane = (*group_.lanes)[options_.lane];
+    Lane& lane = scope_of(work.operation) == Scope::pair ? group_.lanes->for_messages(options_.lane)
+                                                         : (*group_.lanes)[options_.lane];
     // Acquire: pairs with the destructor.
-    if (lane.is_busy.exchange(true, std::memory_order_acquire)) reject_busy_lane();
+    if (lane.unfinished != 0 || lane.is_busy.exchange(true, std::memory_order_acquire)) {
+      wait_for_turn(lane);
+    }
     lane_ = &lane;
     work.watch = group_.watch(options_);
     work.layout = geometry().layout;
@@ -198,7 +202,7 @@ class CollectiveCall {
   [[noreturn]] void throw_failure() const;
   [[noreturn]] void count_and_throw(const Error& error) const;
   [[noreturn]] void reject_options() const;
-  [[noreturn]] void reject_busy_lane() const;
+  [[gnu::cold]] void wait_for_turn(Lane& lane) const;
   [[noreturn]] void reject_operand(const ConstArrayRef& array, const char* name) const;
   [[noreturn]] static void reject_overrun(const Operand& operand, std::size_t room,
                                           const char* name);

@@ -9,6 +9,8 @@
 #include "group/failure/diagnosis.hpp"
 #include "group/group_state.hpp"
 #include "group/multicast_probe.hpp"
+#include "group/requests/side_streams.hpp"
+#include "group/requests/started_calls.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
@@ -58,6 +60,14 @@ std::shared_ptr<GroupState> GroupState::form(std::unique_ptr<Team> members, Grou
   set_up_first_that_works(
       *state->team, kJoinStep, step_options, candidates,
       [&](Step& step, const BackendChoice& choice) { state->build(step, choice); });
+  if (state->options.device.is_cuda()) {
+    state->side_streams = &state->progress->add<SideStreams>(*state);
+  } else {
+    for (int index = 0; index < state->lanes->count(); ++index) {
+      Lane& lane = (*state->lanes)[index];
+      lane.started = &state->progress->add<StartedCalls>(*state, lane);
+    }
+  }
   state->team->watch([group = state.get()] {
     group->supervisor->tick();
     // A vendor's windows are undone only in set-up steps, which sweep first.

@@ -9,6 +9,7 @@
 #include "group/failure/fault_text.hpp"
 #include "group/hosts/hosts_call.hpp"
 #include "group/operand.hpp"
+#include "group/requests/started_calls.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
@@ -56,6 +57,9 @@ void GroupState::destroy(GroupState* state) noexcept {
   // A fork copies no threads, and may have caught any lock held.
   if (state->supervisor->is_forked_copy()) return;
   state->supervisor->silence();
+  if (!state->executor->queued()) state->supervisor->close();
+  // It leaks if the body of one of its own requests has dropped it.
+  if (!state->progress->stop()) return state->team->leave();
   std::unique_ptr<GroupState> owner(state);
   if (const auto queued = state->executor->queued()) queued->release_after(std::move(owner));
 }
@@ -145,6 +149,32 @@ void GroupState::set_up(std::string_view action, const Options& call,
   }
 }
 
+void GroupState::count_rejection(Scope scope, const Options& call) {
+  const bool is_message = scope == Scope::pair;
+  const bool has_lane = call.lane >= 0 && call.lane < lanes->count();
+  try {
+    // Without a valid lane, the peers may be making this call on any.
+    for (int index = 0; index < lanes->count(); ++index) {
+      if (has_lane && index != call.lane) continue;
+      Lane& lane = (*lanes)[index];
+      if (!is_message && lane.unfinished != 0 && !lane.started->has_called()) {
+        lane.started->start([this](const Options& later) { count_rejection(Scope::collective, later); },
+                            {.lane = index});
+        continue;
+      }
+      if (hosts) ++(is_message ? hosts->lanes[index].messages_rejected : hosts->lanes[index].rejected);
+      if (hosts && !is_message) continue;
+      LaneHeader* header = lane.header();
+      executor->count_rejection(header, is_message ? &header->messages_rejected : &header->rejected,
+                                call.stream);
+    }
+  } catch (const Error& error) {
+    progress->give_up({error.code(),
+                       concat("rank ", world_rank, " could not enqueue a call: ", error.what()),
+                       world_rank});
+  }
+}
+
 void GroupState::check_belongs(const PoolState& candidate) const {
   const auto describe = [](Backend backend, Device device) {
     return concat("the ", to_string(backend), " backend",
@@ -157,7 +187,8 @@ void GroupState::check_belongs(const PoolState& candidate) const {
 }
 
 void GroupState::wait_for_queued_calls() const {
-  if (executor->queued()) wait_for(*executor->queued());
+  if (executor->queued()) return wait_for(*executor->queued());
+  for (int lane = 0; lane < lanes->count(); ++lane) (*lanes)[lane].started->drain();
 }
 
 void GroupState::wait_for(QueuedWork& work) const {
@@ -178,22 +209,30 @@ void GroupState::wait_for(QueuedWork& work) const {
 
 void GroupState::close() {
   if (supervisor->is_forked_copy() || supervisor->is_closed()) return;
-  try {
-    wait_for_queued_calls();
-  } catch (const Error& error) {
-    supervisor->fail(error);  // The context is broken, so nothing is running any more.
-  }
+  const std::shared_ptr<QueuedWork>& queued = executor->queued();
+  const auto finish = [&](QueuedWork& work) {
+    try {
+      wait_for(work);
+    } catch (const Error& error) {
+      supervisor->fail(error);  // The context is broken, so nothing is running any more.
+    }
+  };
+  if (queued) finish(*queued->foreground());
   log.info("closing");
   supervisor->close();
   team->leave();
-  // A signal handler has called: the wait below it holds a lane or the lock, and ends now.
-  if (is_inside_wait()) return;
+  // The kernels of requests that nothing waits for give up now.
+  if (queued) finish(*queued);
+  // A signal handler or a request has called: what runs below it holds a lane or the lock, and ends
+  // now.
+  if (!progress->stop() || is_inside_wait()) return;
   // Another thread's call ends soon now, and until then reads the mappings. Acquire: pairs with its
   // end.
-  for (int lane = 0; lane < lanes->count(); ++lane) {
-    while ((*lanes)[lane].is_busy.exchange(true, std::memory_order_acquire))
-      std::this_thread::yield();
-    (*lanes)[lane].is_busy.store(false, std::memory_order_release);
+  for (int index = 0; index < lanes->count(); ++index) {
+    for (Lane* lane : {&(*lanes)[index], &lanes->for_messages(index)}) {
+      while (lane->is_busy.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+      lane->is_busy.store(false, std::memory_order_release);
+    }
   }
   const std::scoped_lock lock(set_up_mutex_);
   if (hosts) {

@@ -17,6 +17,7 @@
 #include "group/failure/supervisor.hpp"
 #include "group/hosts/hosts.hpp"
 #include "group/lanes.hpp"
+#include "group/requests/progress.hpp"
 #include "group/tuning.hpp"
 #include "memory/pad_arena.hpp"
 #include "memory/pool_state.hpp"
@@ -24,10 +25,13 @@
 #include "memory/symmetric_space.hpp"
 #include "memory/window_cache.hpp"
 #include "network/topology.hpp"
+#include "protocol/operations.hpp"
 #include "runtime/nvtx.hpp"
 #include "support/log.hpp"
 
 namespace symmem::detail {
+
+class SideStreams;
 
 /// The options' timeout, else SYMMEM_TIMEOUT, else the default.
 Duration resolve_timeout(const GroupOptions& options);
@@ -79,6 +83,10 @@ class GroupState {
   /// Team::why_gone, in the whole group's numbers.
   [[nodiscard]] Error why_gone(int place) const;
 
+  /// Counts a refused call in its lane's order, so that this rank's next call is never paired with a
+  /// peer's current one. Never waits.
+  void count_rejection(Scope scope, const Options& call);
+
   void check_belongs(const PoolState& candidate) const;
   void wait_for_queued_calls() const;
   /// An interruption fails the group, which ends its kernels.
@@ -108,6 +116,9 @@ class GroupState {
   std::shared_ptr<RegisteredPools> registered_pools;
   std::shared_ptr<WindowCache> windows;
   std::unique_ptr<Supervisor> supervisor;
+  std::shared_ptr<Progress> progress = std::make_shared<Progress>(*this);
+  /// Null on the host. The progress owns it.
+  SideStreams* side_streams = nullptr;
   /// Null on one host.
   std::unique_ptr<Hosts> hosts;
   Tuning tuning;

@@ -3,13 +3,14 @@
 #include <algorithm>
 
 #include "runtime/runtime.hpp"
+#include "support/errors.hpp"
 #include "support/rounding.hpp"
 
 namespace symmem::detail {
 
 Lanes::Lanes(Step& step, const Team& team, const Allocator& allocator, Mapper& mapper,
              Device device, const LaneLayout& layout, int count)
-    : lanes_(static_cast<std::size_t>(count)) {
+    : lanes_(static_cast<std::size_t>(count)), message_lanes_(lanes_.size()) {
   constexpr std::size_t kFaultFlagsBytes = round_up(sizeof(device::detail::FaultFlags), kLinePair);
   const std::size_t lane_bytes = std::size_t{layout.staging} + layout.staging_bytes;
   const std::shared_ptr<Segment> segment = allocator.allocate(
@@ -25,11 +26,17 @@ Lanes::Lanes(Step& step, const Team& team, const Allocator& allocator, Mapper& m
     lane.peers = {mapping_->peers.data(), offset};
     Runtime::of(device).zero_now(lane.own, layout.fifo_buffers);
     offset += lane_bytes;
+    Lane& twin = message_lanes_[&lane - lanes_.data()];
+    twin.record = lane.record;
+    twin.own = lane.own;
+    twin.peers = lane.peers;
   }
 }
 
-bool Lanes::are_idle() const noexcept {
-  return std::ranges::none_of(lanes_, [](const Lane& lane) { return lane.is_busy.load(); });
+void Lanes::check(int index) const {
+  if (index >= 0 && index < count()) return;
+  reject("lane ", index, " does not exist; use 0 to ", count() - 1,
+         ", or raise GroupOptions::lanes");
 }
 
 std::uint64_t Lanes::calls() const noexcept {

@@ -16,10 +16,19 @@
 
 namespace symmem::detail {
 
+class Activity;
+class StartedCalls;
+
 /// The host's side of a lane.
 struct alignas(kLinePair) Lane {
   /// Set while a thread is in a call. That thread alone uses the cache and notes collectives.
   std::atomic<bool> is_busy = false;
+  /// How many started collectives have yet to end.
+  std::atomic<std::size_t> unfinished = 0;
+  /// Null on a GPU.
+  StartedCalls* started = nullptr;
+  /// What carries the messages that the host moves, from the first on.
+  Activity* messenger = nullptr;
   FlightRecord* record = nullptr;
   std::byte* own = nullptr;
   Peers peers = {};
@@ -38,6 +47,10 @@ class Lanes {
 
   [[nodiscard]] int count() const noexcept { return static_cast<int>(lanes_.size()); }
   [[nodiscard]] Lane& operator[](int index) noexcept { return lanes_[index]; }
+  /// The same memory, for messages. They hold it only while they are posted.
+  [[nodiscard]] Lane& for_messages(int index) noexcept { return message_lanes_[index]; }
+  /// Throws unless there is such a lane.
+  void check(int index) const;
   [[nodiscard]] device::detail::FaultFlags* fault_flags() const noexcept { return fault_flags_; }
   [[nodiscard]] const Mapping& mapping() const noexcept { return *mapping_; }
   /// Whether no thread is in a call.
@@ -49,6 +62,7 @@ class Lanes {
   std::shared_ptr<const Mapping> mapping_;
   device::detail::FaultFlags* fault_flags_;
   std::vector<Lane> lanes_;
+  std::vector<Lane> message_lanes_;
 };
 
 }  // namespace symmem::detail

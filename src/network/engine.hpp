@@ -49,6 +49,8 @@ class SYMMEM_API Engine {
     int address = 0;
     /// If not, a batch finishes all at once, and cannot tell which peer holds it up.
     bool follows_each_transfer = true;
+    /// If not, both ends of a transfer use one queue, whose batches run one after the other.
+    bool has_tags = true;
   };
 
   Engine(Traits engine_traits, int first_tag) noexcept

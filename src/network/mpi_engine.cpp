@@ -43,6 +43,7 @@ constexpr int kFirstGroupTag = 4096;
   X(MPI_Isend, const void*, int, Handle, int, int, Handle, Handle*)  \
   X(MPI_Irecv, void*, int, Handle, int, int, Handle, Handle*)        \
   X(MPI_Test, Handle*, int*, StatusSpace*)                           \
+  X(MPI_Cancel, Handle*)                                             \
   X(MPI_Error_string, int, char*, int*)
 // clang-format on
 
@@ -128,7 +129,10 @@ class MpiBatch final : public Batch {
  public:
   MpiBatch(Library& library, std::span<const Transfer> transfers,
            std::shared_ptr<const void> memory)
-      : library_(library), memory_(std::move(memory)), requests_(transfers.size()) {
+      : library_(library),
+        memory_(std::move(memory)),
+        requests_(transfers.size()),
+        is_one_receive_(transfers.size() == 1 && transfers[0].direction == Direction::receive) {
     const std::scoped_lock lock(library.mutex);
     if (library.has_ended()) state_.failure = "the program has called MPI_Finalize";
     for (std::size_t index = 0; index < transfers.size() && state_.failure.empty(); ++index) {
@@ -144,8 +148,9 @@ class MpiBatch final : public Batch {
   MpiBatch(const MpiBatch&) = delete;
   MpiBatch& operator=(const MpiBatch&) = delete;
 
-  /// MPI cannot take back a transfer that has begun.
+  /// MPI cannot take back a transfer that has begun, only a receive that nothing has matched.
   ~MpiBatch() override {
+    if (is_one_receive_ && state_.finished == 0 && state_.failure.empty() && cancel()) poll();
     if (state_.finished == requests_.size()) return;
     keep_for_ever(std::move(memory_));
     const std::scoped_lock lock(library_.mutex);
@@ -165,6 +170,11 @@ class MpiBatch final : public Batch {
   }
 
  private:
+  bool cancel() {
+    const std::scoped_lock lock(library_.mutex);
+    return !library_.has_ended() && library_.MPI_Cancel(requests_.data()) == 0;
+  }
+
   void note(int result) {
     if (result != 0) state_.failure = library_.describe(result);
   }
@@ -172,6 +182,7 @@ class MpiBatch final : public Batch {
   Library& library_;
   std::shared_ptr<const void> memory_;
   std::vector<Handle> requests_;
+  bool is_one_receive_;
   BatchState state_;
 };
 

@@ -167,7 +167,7 @@ class NcclBatch final : public Batch {
 };
 
 struct NcclEngine final : Engine {
-  explicit NcclEngine(int rank) : Engine({"nccl", rank, false}, 0) {}
+  explicit NcclEngine(int rank) : Engine({"nccl", rank, false, false}, 0) {}
 
   std::unique_ptr<Batch> start(int queue, std::span<const Transfer> transfers,
                                std::shared_ptr<const void> /*memory*/) override {

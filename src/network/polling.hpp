@@ -7,6 +7,7 @@
 
 #include "bootstrap/deadline.hpp"
 #include "bootstrap/interruption.hpp"
+#include "bootstrap/yielder.hpp"
 
 namespace symmem::detail {
 
@@ -18,7 +19,7 @@ template <class IsReady>
     if (deadline.has_passed()) return is_ready();
     const auto waited = static_cast<std::uint64_t>(deadline.waited().count());
     if (waited > kLongWaitNs) throw_if_interrupted();
-    device::ThisBlock{}.rest(waited);
+    rest_or_yield(waited);
   }
   return true;
 }

@@ -39,19 +39,6 @@ struct alignas(kLinePair) LaneHeader {
   std::uint32_t messages_rejected = 0;
 };
 
-/// This rank's end of one fifo to and from one peer. A fifo has two halves of buffer in its
-/// receiver's lane, and its counters never wrap.
-struct Fifo {
-  // Written by the peer as a sender.
-  alignas(kLinePair) std::uint64_t posted;
-  Signature signatures[2];
-  // Written by the peer as a receiver.
-  alignas(kLinePair) std::uint64_t acknowledged;
-  // This rank's own.
-  alignas(kLinePair) std::uint64_t sent;
-  std::uint64_t taken;
-};
-
 /// Where one thread's words lie in a payload. They are apart, so that a warp's are side by side.
 struct PayloadSlot {
   std::uint32_t first;
@@ -72,8 +59,11 @@ struct LaneLayout {
   std::uint32_t fifos;
   /// Per pair of ranks and direction.
   std::uint32_t fifo_count;
+  /// The frames of a ring, or the messages of a stripe's table. See fifos.hpp.
+  std::uint32_t fifo_depth;
   /// Everything before this starts as zeros.
   std::uint32_t fifo_buffers;
+  /// What one fifo holds is twice this.
   std::uint32_t fifo_half_bytes;
   /// kTableBytes, for what a call leaves to the next.
   std::uint32_t tables;

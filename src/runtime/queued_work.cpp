@@ -51,18 +51,48 @@ void QueuedWork::record(Key key, Stream stream) {
   SharedEvent event;
   {
     const std::scoped_lock lock(mutex_);
-    if (!sequences_.contains(key)) forget_finished();
-    Sequence& sequence = sequences_[key];
-    Mark& mark = capture == 0 ? sequence.eager : sequence.captured;
+    Mark& mark = move_mark(key, stream, capture);
     // An event that someone waits for keeps its place, or a busy stream would never reach it.
     if (!mark.event || mark.event.use_count() > 1) {
       mark.event = runtime_.make_event(Runtime::Timing::off);
     }
-    mark.stream = runtime_.identify(stream);
-    mark.capture = capture;
     event = mark.event;
   }
   event->record(stream);
+}
+
+void QueuedWork::mark(Key key, Stream stream, std::shared_ptr<Event> event) {
+  const std::uint64_t capture = runtime_.capture_of(stream);
+  if (capture == Runtime::kForeignCapture) return;
+  const std::scoped_lock lock(mutex_);
+  move_mark(key, stream, capture).event = std::move(event);
+}
+
+QueuedWork::Mark& QueuedWork::move_mark(Key key, Stream stream, std::uint64_t capture) {
+  if (!sequences_.contains(key)) forget_finished();
+  Sequence& sequence = sequences_[key];
+  Mark& mark = capture == 0 ? sequence.eager : sequence.captured;
+  const void* before = std::exchange(mark.stream, runtime_.identify(stream));
+  if (capture == 0 && background_.contains(mark.stream) && !background_.contains(before)) {
+    std::swap(sequence.foreground, mark.event);
+  }
+  mark.capture = capture;
+  return mark;
+}
+
+void QueuedWork::add_background(Stream stream) {
+  const std::scoped_lock lock(mutex_);
+  background_.insert(runtime_.identify(stream));
+}
+
+std::unique_ptr<QueuedWork> QueuedWork::foreground() {
+  auto marks = std::make_unique<QueuedWork>(runtime_);
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [key, sequence] : sequences_) {
+    marks->sequences_[key].eager.event =
+        background_.contains(sequence.eager.stream) ? sequence.foreground : sequence.eager.event;
+  }
+  return marks;
 }
 
 bool QueuedWork::is_idle() {

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -26,8 +27,16 @@ class QueuedWork {
   /// Notes that the sequence ends with what `stream` holds now.
   void mark(Key key, Stream stream);
 
+  /// The same with an event that has been recorded, which `stream` has reached or waits for.
+  void mark(Key key, Stream stream, std::shared_ptr<Event> event);
+
   /// The same for a sequence that only this stream belongs to.
   void mark(Stream stream) { mark({runtime_.identify(stream), -1}, stream); }
+
+  /// Names a stream of the library's own, whose work the caller has not asked to wait for.
+  void add_background(Stream stream);
+  /// The marks on all other streams, as they are now.
+  [[nodiscard]] std::unique_ptr<QueuedWork> foreground();
 
   [[nodiscard]] bool is_idle();
   /// Blocks until all marks have been reached.
@@ -49,6 +58,8 @@ class QueuedWork {
   struct Sequence {
     Mark eager;
     Mark captured;
+    /// The last eager mark before the sequence went into the background.
+    SharedEvent foreground;
   };
 
   struct Garbage;
@@ -56,6 +67,8 @@ class QueuedWork {
   void collect_later(std::shared_ptr<const void> resource,
                      std::vector<SharedEvent> events) noexcept;
   void record(Key key, Stream stream);
+  /// With the lock held.
+  Mark& move_mark(Key key, Stream stream, std::uint64_t capture);
   std::vector<SharedEvent> pending();
   void forget_finished();
 
@@ -65,6 +78,7 @@ class QueuedWork {
   std::map<Key, Sequence> sequences_;
   /// Owned by the thread that drops it, for as long as there is any.
   std::weak_ptr<Garbage> garbage_;
+  std::set<const void*> background_;
 };
 
 }  // namespace symmem::detail

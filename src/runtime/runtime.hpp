@@ -49,6 +49,8 @@ class Runtime {
 
   /// One that waits for no other stream.
   [[nodiscard]] virtual std::shared_ptr<CUstream_st> make_stream() const = 0;
+  /// The same, whose kernels go ahead of others that wait for room on the device.
+  [[nodiscard]] virtual std::shared_ptr<CUstream_st> make_urgent_stream() const = 0;
   /// The library's own such stream, for set-up.
   [[nodiscard]] virtual Stream service_stream() const noexcept = 0;
   /// Tells streams apart, also where one handle names another on each thread.

@@ -5,13 +5,13 @@
 #include <sys/eventfd.h>
 
 #include <chrono>
-#include <csignal>
 #include <cstddef>
 #include <exception>
 #include <system_error>
 #include <utility>
 
 #include "support/errors.hpp"
+#include "support/signals_blocked.hpp"
 
 namespace symmem::detail {
 namespace {
@@ -19,22 +19,6 @@ namespace {
 constexpr std::chrono::milliseconds kTickInterval{20};
 /// From the end of a process's monitor thread to that of its first thread.
 constexpr std::chrono::milliseconds kTimeToEnd{200};
-
-/// A thread started in this scope never takes a signal that is meant for the application.
-class SignalsBlocked {
- public:
-  SignalsBlocked() noexcept {
-    sigset_t all;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &previous_);
-  }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
-  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
-
- private:
-  sigset_t previous_ = {};
-};
 
 }  // namespace
 

@@ -9,6 +9,7 @@
 #include <symmem/device.hpp>
 
 #include "bootstrap/interruption.hpp"
+#include "bootstrap/yielder.hpp"
 #include "exec/cpu/simd/kernels.hpp"
 #include "protocol/cache_line_mailbox.hpp"
 
@@ -22,7 +23,7 @@ class CpuWaiter : public device::ThisBlock {
   void rest(std::uint64_t waited_ns) const {
     // Relaxed: this thread's own wait is the one that must see it.
     if (waited_ns > kLongWaitNs && is_interrupted()) store_relaxed(&health_.stopped, 1);
-    ThisBlock::rest(waited_ns);
+    rest_or_yield(waited_ns);
   }
 
  private:

@@ -11,6 +11,7 @@
 #include "exec/cuda/pinned_health.hpp"
 #include "exec/executor.hpp"
 #include "protocol/ll_fast_path.hpp"
+#include "protocol/operations.hpp"
 #include "runtime/cuda/driver.hpp"
 #include "support/arithmetic.hpp"
 #include "support/rounding.hpp"
@@ -74,7 +75,10 @@ class CudaExecutor final : public Executor {
     Kernel kernel = kernels_->protocol(protocol, arguments.call);
     if (call.parts > 1) kernel.threads = kernel.threads / call.parts + kListenerThreads;
     kernel.blocks_per_cluster = call.parts;
-    launch({call.lane, 0}, kernel, blocks, stream, arguments);
+    // Messages keep an order of their own.
+    const bool takes_turn = scope_of(call.operation) != Scope::pair;
+    launch(takes_turn ? QueuedWork::Key{call.lane, 0} : QueuedWork::Key{gpu_.identify(stream), -1},
+           kernel, blocks, stream, arguments);
     return call.algorithm;
   }
 
@@ -89,7 +93,8 @@ class CudaExecutor final : public Executor {
   }
 
   void count_rejection(const LaneHeader* lane, std::uint32_t* counter, Stream stream) override {
-    launch({lane, 0}, kernels_->count_rejection(), 1, stream, counter);
+    const int sequence = counter == &lane->messages_rejected ? kMessageSequence : 0;
+    launch({lane, sequence}, kernels_->count_rejection(), 1, stream, counter);
   }
 
  private:

@@ -108,6 +108,12 @@ std::optional<Error> CrossedCalls::find(const GroupState& group, std::string_vie
   return std::nullopt;
 }
 
+Error still_pending(const GroupState& group, Duration timeout) {
+  return group.topology.restate(with_last_calls(
+      group, {ErrorCode::timeout, concat("wait: the request did not end within ",
+                                         format_duration(timeout), ", and is still pending")}));
+}
+
 void log_choices(const GroupState& group) {
   if (!group.log.wants(LogLevel::info)) return;
   const GroupOptions& options = group.options;

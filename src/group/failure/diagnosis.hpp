@@ -19,6 +19,8 @@ class GroupState;
 Error explain(const GroupState& group, const device::detail::Fault& fault);
 /// Adds to a timeout what each rank last did. Other errors are returned as they are.
 Error with_last_calls(const GroupState& group, const Error& error);
+/// For a wait whose own timeout has run out.
+Error still_pending(const GroupState& group, Duration timeout);
 
 /// Finds, for a rank that waits in a set-up step, a peer that waits for it in a collective. With
 /// threads of their own for the two, ranks may well be out of step for a while; so it counts only

@@ -60,6 +60,10 @@ Error describe_count_error(const Fault& fault) {
 Error describe_cause(const Fault& fault, const Team& team) {
   switch (fault.status) {
     case Status::mismatch:
+      if (scope_of(fault.operation) == Scope::pair) {
+        return describe_mismatch(Envelope::in(fault.mine), team.rank(), Envelope::in(fault.theirs),
+                                 fault.peer);
+      }
       return {ErrorCode::mismatch,
               describe_mismatch(unpack(fault.mine), team.rank(), unpack(fault.theirs), fault.peer),
               fault.peer};
@@ -118,6 +122,16 @@ std::string describe_mismatch(const SignatureFields& mine, int rank, const Signa
   }
   return differ("the number of blocks", mine.own_blocks, theirs.own_blocks,
                 "pass the same max_blocks on every rank");
+}
+
+Error describe_mismatch(const Envelope& expected, int rank, const Envelope& sent, int peer) {
+  const auto fields = [](const Envelope& of) {
+    return SignatureFields{.type = of.type, .rejected = of.rejected, .count = of.count};
+  };
+  return {ErrorCode::mismatch,
+          concat(sent.tag == 0 ? "" : concat("for tag ", sent.tag, ", "),
+                 describe_mismatch(fields(expected), rank, fields(sent), peer)),
+          peer};
 }
 
 Error describe(const Fault& fault, const Team& team) {

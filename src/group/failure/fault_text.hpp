@@ -8,6 +8,7 @@
 #include <symmem/error.hpp>
 
 #include "bootstrap/team.hpp"
+#include "protocol/fifos.hpp"
 #include "protocol/operations.hpp"
 #include "protocol/signature.hpp"
 
@@ -16,6 +17,8 @@ namespace symmem::detail {
 /// The most basic difference, since the later fields follow from the earlier ones.
 std::string describe_mismatch(const SignatureFields& mine, int rank, const SignatureFields& theirs,
                               int peer);
+/// The same for a message, and the receive that it is for.
+Error describe_mismatch(const Envelope& expected, int rank, const Envelope& sent, int peer);
 
 /// What waiting code reported, other than a timeout or a lost peer. The message starts with the
 /// operation's name.

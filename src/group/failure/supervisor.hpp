@@ -58,6 +58,7 @@ class Supervisor {
   void fail(const Error& cause);
   /// The same, unless a peer's death or failure is the cause. Throws if the group is closed.
   void retire(const Error& cause);
+  [[nodiscard]] std::optional<Error> failure() const;
   /// From now on, calls are refused.
   void close() noexcept;
   [[nodiscard]] bool is_closed() const noexcept { return is_closed_; }
@@ -72,7 +73,6 @@ class Supervisor {
  private:
   void check_is_open(std::string_view action) const;
   void poll_failures();
-  [[nodiscard]] std::optional<Error> failure() const;
 
   Team& team_;
   device::detail::Health& health_;

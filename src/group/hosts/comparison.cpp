@@ -62,7 +62,7 @@ std::optional<Error> compare_signatures(const Topology& topology, const RankSign
 
 RankSignature HostsCall::state(SignatureFields fields, std::string_view step) const {
   fields.input = fields.output = kOrdinaryMemory;
-  fields.rejected = hosts_.lanes[options_.lane].rejected[static_cast<std::size_t>(traffic_)];
+  fields.rejected = hosts_.lanes[options_.lane].rejected;
   RankSignature signature{topology().rank(), fields};
   set_text(signature.step, step);
   return signature;
@@ -133,7 +133,7 @@ void conclude_across_hosts(GroupState& group, Duration timeout, std::string_view
          failure->code() == ErrorCode::aborted)) {
       throw Error(*failure);
     }
-    HostsCall call(group, set_up_options(group, timeout), Traffic::collective);
+    HostsCall call = HostsCall::for_set_up(group, timeout);
     std::uint64_t unused = 0;
     verdict = call.compare(call.state({}, step), failure, unused);
   } catch (const Error& error) {

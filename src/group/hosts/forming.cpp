@@ -101,7 +101,7 @@ std::shared_ptr<GroupState> form_on_any_hosts(const Joiner& joiner, const GroupO
     if (!group->hosts) return group;
 
     Hosts& hosts = *group->hosts;
-    const int queues = options.lanes * kTrafficKinds;
+    const int queues = options.lanes * kQueuesPerLane;
     if (options.device.is_cuda()) {
       hosts.engine = nccl::make_engine(directory, options.device, queues, resolve_timeout(options));
     } else {
@@ -213,8 +213,7 @@ std::shared_ptr<GroupState> form_subgroup(GroupState& parent, std::span<const in
       flows.push_back({direction, ranks[peer], {Rows::flat(data, bytes)}});
     }
     try {
-      HostsCall call(parent, set_up_options(parent, resolve_timeout(parent.options)),
-                     Traffic::collective);
+      HostsCall call = HostsCall::for_set_up(parent, resolve_timeout(parent.options));
       pass_flows(call, flows, ranks.size());
     } catch (const Error& error) {
       parent.supervisor->fail(error);

@@ -21,9 +21,8 @@ namespace symmem::detail {
 
 class GroupState;
 
-/// A lane keeps its messages apart from its collectives.
-enum class Traffic : std::uint8_t { collective, message };
-inline constexpr int kTrafficKinds = 2;
+/// A lane's tags or queues at the engine: one for its collectives, and then those for its messages.
+inline constexpr int kQueuesPerLane = 3;
 
 /// The parts of a lane's scratch, each of which has two halves that rounds use in turn.
 enum class Area : std::uint8_t {
@@ -69,7 +68,8 @@ struct alignas(kLinePair) RankState {
 struct HostsLane {
   /// Set-up steps use lane 0 too, whichever thread calls on it.
   std::mutex mutex;
-  std::array<std::atomic<std::uint32_t>, kTrafficKinds> rejected = {};
+  std::atomic<std::uint32_t> rejected = 0;
+  std::atomic<std::uint32_t> messages_rejected = 0;
   /// A group of this rank alone, for local work; formed at first use.
   std::optional<Group> self_group;
 };

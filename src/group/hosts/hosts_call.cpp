@@ -9,6 +9,7 @@
 #include "exec/plan.hpp"
 #include "group/group_access.hpp"
 #include "group/group_state.hpp"
+#include "group/requests/started_calls.hpp"
 #include "network/polling.hpp"
 #include "support/rounding.hpp"
 #include "support/text.hpp"
@@ -25,15 +26,15 @@ std::unique_lock<std::mutex> lock_lane(HostsLane& lane) {
 
 }  // namespace
 
-Options set_up_options(const GroupState& group, Duration timeout) {
-  return {.stream = group.runtime().service_stream(), .timeout = timeout};
+HostsCall HostsCall::for_set_up(GroupState& group, Duration timeout) {
+  if (StartedCalls* started = (*group.lanes)[0].started) started->drain();
+  return {group, {.stream = group.runtime().service_stream(), .timeout = timeout}};
 }
 
-HostsCall::HostsCall(GroupState& group, const Options& options, Traffic traffic)
+HostsCall::HostsCall(GroupState& group, const Options& options)
     : group_(group),
       hosts_(*group.hosts),
       options_(options),
-      traffic_(traffic),
       timeout_(group.watch(options).timeout_ns),
       lock_(lock_lane(hosts_.lanes[options.lane])) {
   check_health();
@@ -100,7 +101,7 @@ std::size_t HostsCall::post(std::vector<Transfer> transfers) {
   drain();
   // Receives first: a missing one says more about who is late than a send that is held up.
   std::ranges::stable_sort(transfers, {}, &Transfer::direction);
-  const int offset = options_.lane * kTrafficKinds + static_cast<int>(traffic_);
+  const int offset = options_.lane * kQueuesPerLane;
   const int queue = hosts_.addresses[topology().rank()].first_tag + offset;
   Posted posted;
   for (Transfer& transfer : transfers) {

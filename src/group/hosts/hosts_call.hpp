@@ -22,7 +22,9 @@ namespace symmem::detail {
 /// After a step has thrown, the group must be failed.
 class HostsCall {
  public:
-  HostsCall(GroupState& group, const Options& options, Traffic traffic);
+  HostsCall(GroupState& group, const Options& options);
+  /// One that takes its turn on lane 0, and waits for none of the caller's streams.
+  static HostsCall for_set_up(GroupState& group, Duration timeout);
 
   [[nodiscard]] const Topology& topology() const noexcept;
   [[nodiscard]] std::size_t area_bytes() const noexcept { return hosts_.area_bytes; }
@@ -83,15 +85,11 @@ class HostsCall {
   GroupState& group_;
   Hosts& hosts_;
   Options options_;
-  Traffic traffic_;
   Duration timeout_;
   std::unique_lock<std::mutex> lock_;
   std::deque<Posted> pending_;
   std::size_t posted_ = 0;
 };
-
-/// For a call on lane 0 that waits for none of the caller's streams.
-Options set_up_options(const GroupState& group, Duration timeout);
 
 /// The error for two signatures, unless they are alike.
 std::optional<Error> compare_signatures(const Topology& topology, const RankSignature& first,

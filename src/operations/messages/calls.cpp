@@ -1,119 +1,168 @@
+#include <algorithm>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include <symmem/collectives.hpp>
+#include <symmem/request.hpp>
 
 #include "group/collective_call.hpp"
-#include "group/hosts/flows.hpp"
-#include "operations/messages/protocol.hpp"
+#include "operations/messages/messenger.hpp"
+#include "operations/messages/queued.hpp"
 
 namespace symmem {
 namespace {
 
 using namespace detail;
 
-/// The two halves of a send_receive; a half is absent if it has no rank.
-struct MessagePair {
-  ConstArrayRef input;
-  std::optional<int> to;
-  ConstArrayRef output;
-  std::optional<int> from;
-};
+enum class Manner : bool { started, blocking };
 
-/// Completes the halves whose peers are on other hosts, and returns the rest, with places for
-/// ranks. Its input may now be a copy, which `kept` then holds.
-[[gnu::cold]] MessagePair pass_messages_across_hosts(CollectiveCall& call, MessagePair pair,
-                                                     Buffer<std::byte>& kept) {
-  MessagePair rest = pair;
-  call.across_hosts([&](HostsCall& hosts) {
-    const Topology& topology = hosts.topology();
-    const auto signature_of_message = [&](const ConstArrayRef& array) {
-      return hosts.state({.operation = Operation::send, .type = array.type, .count = array.count});
-    };
-    const auto rows_of = [](const ConstArrayRef& array) {
-      return Rows::flat(array.data, array.count * size_of(array.type));
-    };
-    const RankSignature sent = signature_of_message(pair.input);
-    const RankSignature expected = signature_of_message(pair.output);
-    RankSignature arrived = expected;
-    std::vector<Flow> signatures;
-    std::vector<Flow> data;
-    const auto add = [&](Direction direction, std::optional<int>& peer,
-                         const RankSignature& signature, const ConstArrayRef& array) {
-      if (!peer) return;
-      if (topology.is_near(*peer)) {
-        peer = topology.place_of(*peer);
-        return;
-      }
-      signatures.push_back({direction, *peer, {Rows::flat(&signature, sizeof(signature))}});
-      data.push_back({direction, *peer, {rows_of(array)}});
-      peer.reset();
-    };
-    add(Direction::send, rest.to, sent, pair.input);
-    add(Direction::receive, rest.from, arrived, pair.output);
+Posting check_message(const CollectiveCall& call, const ConstArrayRef& array,
+                      std::optional<int> peer, int tag, bool is_send) {
+  if (peer) check_rank(*peer, call.ranks(), "rank");
+  if (!peer && call.geometry().on_gpu) {
+    reject("a GPU cannot receive from any rank; name the sender");
+  }
+  if (tag < 0) reject("the tag is ", tag, "; use 0 or more");
+  const Operand operand = call.locate(array, is_send ? "input" : "output");
+  return {operand.data, {array.count, tag, 0, array.type}, peer.value_or(kAnyPeer), is_send, false};
+}
 
-    const Rows input = rows_of(pair.input);
-    if (rest.to && !data.empty() && input.bytes != 0 && input.data == pair.output.data) {
-      kept = hosts.self_group().allocate<std::byte>(input.bytes, hosts.options().stream);
-      hosts.copy(input.data, kept.data(), input.bytes);
-      rest.input.data = kept.data();
+/// Nothing else may use an output, except that a blocking call may receive in place.
+void check_outputs(std::span<Posting> postings, bool is_blocking) {
+  if (postings.size() < 2) return;
+  if (is_blocking) {
+    const Posting& send = postings[0];
+    Posting& receive = postings[1];
+    const std::size_t bytes = send.envelope.bytes();
+    if (!overlap(send.data, bytes, receive.data, receive.envelope.bytes())) return;
+    receive.is_in_place = send.data == receive.data && bytes == receive.envelope.bytes();
+    if (!receive.is_in_place) reject_overlap("input", "output", true);
+    return;
+  }
+  std::vector<Posting> sorted(postings.begin(), postings.end());
+  std::erase_if(sorted, [](const Posting& posting) { return posting.envelope.count == 0; });
+  std::ranges::sort(sorted, std::less{}, &Posting::data);
+  const std::byte* inputs_end = nullptr;
+  const std::byte* outputs_end = nullptr;
+  for (const Posting& posting : sorted) {
+    if (std::less{}(posting.data, outputs_end) ||
+        (!posting.is_send && std::less{}(posting.data, inputs_end))) {
+      reject("an output overlaps another message of the batch; give each memory of its own");
     }
-    pass_flows(hosts, signatures, 1);
-    if (const auto error = compare_signatures(topology, expected, arrived)) throw Error(*error);
-    pass_flows(hosts, data, 1);
+    const std::byte*& end = posting.is_send ? inputs_end : outputs_end;
+    end = std::max<const std::byte*>(end, posting.data + posting.envelope.bytes(), std::less{});
+  }
+}
+
+/// The host can move a message once the stream has come to it. It cannot keep step with a kernel, so
+/// a receive in place gets its send out of the way, into a copy that the lane keeps.
+void stage_for_host(GroupState& group, const Options& options, std::span<Posting> postings) {
+  group.runtime().synchronize(options.stream);
+  if (!std::exchange(postings.back().is_in_place, false)) return;
+  Posting& send = postings.front();
+  const std::shared_ptr<Segment> copy = group.allocator->allocate(
+      round_up(send.envelope.bytes(), group.allocator->granularity()));
+  group.runtime().copy_now(send.data, copy->data(), send.envelope.bytes());
+  send.data = copy->data();
+}
+
+/// Kernels move the messages within the host, and the host the rest. Null if a blocking call has
+/// nothing left to wait for.
+std::shared_ptr<RequestState> post_on_gpu(GroupState& group, CollectiveCall& call, Options& options,
+                                          std::vector<Posting>& postings, bool is_blocking) {
+  const auto is_near = [&](const Posting& posting) { return group.topology.is_near(posting.peer); };
+  const auto receive = std::ranges::find(postings, false, &Posting::is_send);
+  const auto source = receive != postings.end() ? std::optional(receive->peer) : std::nullopt;
+
+  std::shared_ptr<RequestState> far;
+  if (!std::ranges::all_of(postings, is_near)) {
+    group.side_streams->enqueue([&] { stage_for_host(group, options, postings); });
+    const auto far_postings = std::ranges::stable_partition(postings, is_near);
+    far = Messenger::of(group, options.lane)
+              .post(call.work.operation, far_postings, options, is_blocking);
+    postings.erase(far_postings.begin(), far_postings.end());
+    if (postings.empty()) return far;
+  }
+  for (Posting& posting : postings) posting.peer = group.topology.place_of(posting.peer);
+  if (is_blocking) {
+    enqueue_messages(group, call, postings);
+    return far;
+  }
+  const auto request = start_queued_messages(group, call, options, postings, std::move(far));
+  request->source = source;
+  return request;
+}
+
+std::shared_ptr<RequestState> post(const Group& group, Operation operation,
+                                   std::span<const Send> sends, std::span<const Receive> receives,
+                                   Options options, Manner manner) {
+  return CollectiveCall::run(group, operation, options, [&](CollectiveCall& call) {
+    GroupState& state = GroupAccess::state(group);
+    const bool is_blocking = manner == Manner::blocking;
+    std::vector<Posting> postings;
+    postings.reserve(sends.size() + receives.size());
+    for (const Send& send : sends) {
+      postings.push_back(check_message(call, send.input, send.to, send.tag, true));
+    }
+    for (const Receive& receive : receives) {
+      postings.push_back(check_message(call, receive.output, receive.from, receive.tag, false));
+    }
+    check_outputs(postings, is_blocking);
+    const auto is_far = [&](const Posting& posting) { return !state.topology.is_near(posting.peer); };
+    if (call.geometry().on_gpu && std::ranges::any_of(postings, is_far)) call.refuse_capture();
+
+    if (!postings.empty()) {
+      call.note_messages(postings.back().peer, postings.back().envelope.bytes(), plan_messages(call));
+    }
+    if (!call.geometry().on_gpu || postings.empty()) {
+      return Messenger::of(state, options.lane).post(operation, postings, options, is_blocking);
+    }
+    return post_on_gpu(state, call, options, postings, is_blocking);
   });
-  if (!rest.to) rest.input = {};
-  if (!rest.from) rest.output = {};
-  return rest;
 }
 
-Signature signature_of(const ConstArrayRef& message) {
-  return pack({.operation = Operation::send, .type = message.type, .count = message.count});
-}
-
-/// For peers on this host.
-void launch_pair(CollectiveCall& call, const MessagePair& pair) {
-  call.work.type = DataType::uint8;
-  call.work.op = ReduceOp::sum;
-  call.work.input = static_cast<const std::byte*>(pair.input.data);
-  call.work.output = static_cast<std::byte*>(const_cast<void*>(pair.output.data));
-  call.work.bytes = pair.input.count * size_of(pair.input.type);
-  call.work.signature = signature_of(pair.input);
-  call.work.set(Messages{pair.to.value_or(-1), pair.from.value_or(-1),
-                         pair.output.count * size_of(pair.output.type), signature_of(pair.output)});
-  call.launch_for_pair(pair.from.value_or(pair.to.value_or(-1)),
-                       pair.from ? pair.output.count * size_of(pair.output.type) : call.work.bytes,
-                       {Algorithm::staged, &protocols::send_receive,
-                        blocks_for(call.geometry(), call.work.layout.fifo_count, call.options())});
-}
-
-void exchange(const Group& group, Operation operation, const MessagePair& pair,
-              const Options& options) {
-  CollectiveCall::run(group, operation, options, [&](CollectiveCall& call) {
-    if (pair.to) check_rank(*pair.to, call.ranks(), "rank");
-    if (pair.from) check_rank(*pair.from, call.ranks(), "rank");
-    const Operand sent = call.locate(pair.input, "input");
-    const Operand received = call.locate(pair.output, "output");
-    check_same_or_apart(sent, "input", received, "output");
-    if (!call.spans_hosts()) return launch_pair(call, pair);
-    Buffer<std::byte> kept;
-    const MessagePair rest = pass_messages_across_hosts(call, pair, kept);
-    if (rest.to || rest.from) launch_pair(call, rest);
-  });
+void post_and_wait(const Group& group, Operation operation, std::span<const Send> sends,
+                   std::span<const Receive> receives, const Options& options) {
+  const std::shared_ptr<RequestState> request =
+      post(group, operation, sends, receives, options, Manner::blocking);
+  if (!request) return;
+  if (!request->is_done()) request->block(std::nullopt);
+  if (!request->error()) return;
+  GroupAccess::state(group).supervisor->check(name_of(operation));
+  std::rethrow_exception(request->error());
 }
 
 }  // namespace
 
 void send(const Group& group, ConstDataRef input, int to, const Options& options) {
-  exchange(group, Operation::send, {input, to, {}, std::nullopt}, options);
+  const Send message{input, to};
+  post_and_wait(group, Operation::send, {&message, 1}, {}, options);
 }
 
 void receive(const Group& group, DataRef output, int from, const Options& options) {
-  exchange(group, Operation::receive, {{}, std::nullopt, output, from}, options);
+  const Receive message{output, from};
+  post_and_wait(group, Operation::receive, {}, {&message, 1}, options);
 }
 
 void send_receive(const Group& group, ConstDataRef input, int to, DataRef output, int from,
                   const Options& options) {
-  exchange(group, Operation::send_receive, {input, to, output, from}, options);
+  const Send sent{input, to};
+  const Receive received{output, from};
+  post_and_wait(group, Operation::send_receive, {&sent, 1}, {&received, 1}, options);
+}
+
+Request start_send(const Group& group, const Send& message, const Options& options) {
+  return {group, post(group, Operation::send, {&message, 1}, {}, options, Manner::started)};
+}
+
+Request start_receive(const Group& group, const Receive& message, const Options& options) {
+  return {group, post(group, Operation::receive, {}, {&message, 1}, options, Manner::started)};
+}
+
+Request start_batch(const Group& group, std::span<const Send> sends,
+                    std::span<const Receive> receives, const Options& options) {
+  return {group, post(group, Operation::send_receive, sends, receives, options, Manner::started)};
 }
 
 }  // namespace symmem

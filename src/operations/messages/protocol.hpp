@@ -1,164 +1,141 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
-#include "protocol/collective.hpp"
+#include "operations/messages/stripe.hpp"
 
+// Messages on a GPU. One kernel does all three things that a request needs: it posts messages to the
+// stripes' tables, it moves whatever is in those, and it waits for the request to end. Since any
+// kernel that waits moves all messages, no request needs a kernel or a stream of its own.
 namespace symmem::detail {
 
-/// A message to one rank and one from another; the rank is -1 for a side that is absent. The Call's
-/// signature and bytes are those of the one that is sent.
-struct Messages {
-  int to;
-  int from;
-  std::size_t receive_bytes;
-  Signature expected;
+struct MessageWork {
+  static constexpr int kMostPostings = 2;
+
+  /// Its number on the lane; 0 for a blocking call, of which there is one at a time.
+  std::uint64_t request;
+  Posting postings[kMostPostings];
+  int count;
+  /// If not, the kernel ends once they are posted.
+  bool waits;
 };
 
-/// One block's use of the fifos with one number.
-template <class M>
-struct FifoUser {
-  const M& machine;
-  const Call& call;
-  const Remote& remote;
-  std::uint32_t number;
-
-  /// Every fifo carries at least one piece of a message, so each receiving block sees its
-  /// signature.
-  [[nodiscard]] SYMMEM_INLINE std::size_t pieces(std::size_t bytes) const {
-    const std::size_t round = std::size_t{call.layout.fifo_half_bytes} * call.layout.fifo_count;
-    return bytes <= round ? 1 : (bytes + round - 1) / round;
-  }
-
-  [[nodiscard]] SYMMEM_INLINE Piece piece(std::size_t bytes, std::size_t index) const {
-    const std::size_t unit = call.layout.fifo_count * kLinePair;
-    std::size_t each = (bytes + unit - 1) / unit * kLinePair;
-    if (each > call.layout.fifo_half_bytes) each = call.layout.fifo_half_bytes;
-    return {(index * call.layout.fifo_count + number) * each, each, bytes};
-  }
-
-  [[nodiscard]] SYMMEM_INLINE bool send(std::size_t index) const {
-    const int to = call.as<Messages>().to;
-    Fifo& own = fifo(call.rank, to);
-    const std::uint64_t sent = own.sent;
-    // Acquire: the receiver has read the half that is about to be overwritten.
-    if (!wait(to, [&] { return machine.load_acquire(&own.acknowledged) + 2 > sent; })) return false;
-    const Piece part = piece(call.bytes, index);
-    machine.copy(call.input + part.begin, buffer(to, call.rank, sent), part.bytes, Reuse::soon);
-    machine.sync();
-    if (machine.thread() == 0) {
-      Fifo& theirs = fifo(to, call.rank);
-      theirs.signatures[sent % 2] = with_rejections(call.signature);
-      // Release: covers the signature, and the block's copy, which the sync has gathered.
-      machine.store_release(&theirs.posted, sent + 1);
-      own.sent = sent + 1;
-    }
-    machine.sync();
-    return true;
-  }
-
-  [[nodiscard]] SYMMEM_INLINE bool receive(std::size_t index) const {
-    const int from = call.as<Messages>().from;
-    Fifo& own = fifo(call.rank, from);
-    const std::uint64_t taken = own.taken;
-    // Acquire: pairs with the release in send().
-    if (!wait(from, [&] { return machine.load_acquire(&own.posted) > taken; })) return false;
-    if (!is_expected(own.signatures[taken % 2])) return false;
-    const Piece part = piece(call.as<Messages>().receive_bytes, index);
-    machine.copy(buffer(call.rank, from, taken), call.output + part.begin, part.bytes,
-                 Reuse::later);
-    machine.sync();
-    if (machine.thread() == 0) {
-      machine.store_release(&fifo(from, call.rank).acknowledged, taken + 1);
-      own.taken = taken + 1;
-    }
-    machine.sync();
-    return true;
-  }
-
-  [[nodiscard]] SYMMEM_INLINE std::size_t index_of(int peer) const {
-    return static_cast<std::size_t>(peer) * call.layout.fifo_count + number;
-  }
-  [[nodiscard]] SYMMEM_INLINE Fifo& fifo(int rank, int peer) const {
-    return reinterpret_cast<Fifo*>(remote.lanes[rank] + call.layout.fifos)[index_of(peer)];
-  }
-  [[nodiscard]] SYMMEM_INLINE std::byte* buffer(int receiver, int sender,
-                                                std::uint64_t count) const {
-    return remote.lanes[receiver] + call.layout.fifo_buffers +
-           (index_of(sender) * 2 + count % 2) * call.layout.fifo_half_bytes;
-  }
-
-  [[nodiscard]] SYMMEM_INLINE Signature with_rejections(Signature signature) const {
-    const auto* header = reinterpret_cast<const LaneHeader*>(call.lane);
-    signature.words[0] |= std::uint64_t{machine.load_relaxed(&header->messages_rejected)}
-                          << kRejectedShift;
-    return signature;
-  }
-
-  [[nodiscard]] SYMMEM_INLINE bool is_expected(const Signature& theirs) const {
-    const Signature mine = with_rejections(call.as<Messages>().expected);
-    if (mine.words[0] == theirs.words[0] && mine.words[1] == theirs.words[1]) return true;
-    device::detail::report(
-        machine, call.watch,
-        {Status::mismatch, call.operation, call.as<Messages>().from, 0, 0, mine, theirs});
-    return false;
-  }
-
-  template <class Ready>
-  SYMMEM_INLINE bool wait(int peer, Ready ready) const {
-    bool ok = true;
-    if (machine.thread() == 0) {
-      using namespace device::detail;
-      ok = settle(machine, call.watch,
-                  wait_for(machine, call.watch, peer, ready, [](int) { return false; }),
-                  call.operation);
-    }
-    return machine.sync_all(ok);
-  }
+/// What a block's first thread knows of its stripes.
+struct Standing {
+  /// The stripes that have yet to take the postings, one bit each.
+  std::uint32_t unposted;
+  bool has_failed = false;
+  // Of the latest round of turns.
+  int awaited = device::detail::kNobody;
+  bool has_moved = false;
 };
 
-/// Whether the call may run, and has the lane's fifos to itself. See Session::count_start().
+/// Whether the kernel may post, and is the only one that does: otherwise the stripes could take two
+/// kernels' messages in different orders. See Session::count_start().
 template <class M>
-SYMMEM_INLINE bool claim_fifos(const M& machine, const Call& call, LaneHeader& header) {
+SYMMEM_INLINE bool claim_tables(const M& machine, const Call& call, LaneHeader& header) {
   Status status = Status::ok;
   if (machine.thread() == 0) {
-    if (M::kQueued) {
-      const std::uint64_t finished = machine.load_relaxed(&header.messages_finished);
-      const std::uint64_t started =
-          machine.add_relaxed(&header.messages_started, share_of_call(machine));
-      if (started >> kCallShift != finished >> kCallShift) status = Status::lane_busy;
-    }
+    const std::uint64_t finished = machine.load_relaxed(&header.messages_finished);
+    const std::uint64_t started =
+        machine.add_relaxed(&header.messages_started, share_of_call(machine));
+    if (started >> kCallShift != finished >> kCallShift) status = Status::lane_busy;
     if (!device::detail::may_publish(machine, call.watch)) status = Status::stopped;
   }
   return machine.sync_all(
       device::detail::settle(machine, call.watch, {status, call.rank}, call.operation));
 }
 
-/// Sends and receives by turns, a piece at a time, so that a ring of ranks always makes progress.
+/// Posts and moves what can be, with the stripe's lock. A failure is looked for only in here: a
+/// kernel that leaves because of one thus knows that no other still touches its request's memory.
 template <class M>
-SYMMEM_INLINE bool send_receive(const M& machine, const Call& call, const Remote& remote) {
-  LaneHeader& header = *reinterpret_cast<LaneHeader*>(call.lane);
-  if (!claim_fifos(machine, call, header)) return false;
-  for (std::uint32_t number = machine.block(); number < call.layout.fifo_count;
-       number += machine.blocks()) {
-    const FifoUser<M> fifos{machine, call, remote, number};
-    const std::size_t sends = call.as<Messages>().to < 0 ? 0 : fifos.pieces(call.bytes);
-    const std::size_t receives =
-        call.as<Messages>().from < 0 ? 0 : fifos.pieces(call.as<Messages>().receive_bytes);
-    for (std::size_t index = 0; index < sends || index < receives; ++index) {
-      if (index < sends && !fifos.send(index)) return false;
-      if (index < receives && !fifos.receive(index)) return false;
+SYMMEM_INLINE void take_turn(const M& machine, const Stripe<M>& stripe, Standing& standing) {
+  using device::detail::kNobody;
+  const Call& call = stripe.call;
+  const MessageWork& work = call.as<MessageWork>();
+  const std::uint32_t bit = 1U << stripe.number;
+  const auto awaited = [&] {
+    if ((standing.unposted & bit) != 0) return stripe.oldest_peer();
+    return work.waits ? stripe.awaited_by(work.request) : kNobody;
+  };
+  const bool is_first = machine.thread() == 0;
+  std::uint32_t ticket = 0;
+  bool has_failed = false;
+  bool goes_on = true;
+  if (is_first) {
+    ticket = stripe.lock();
+    has_failed = device::has_failed(machine, call.watch);
+    const bool posts = (standing.unposted & bit) != 0;
+    if (posts && !has_failed && stripe.post(work.request, work.postings, work.count)) {
+      standing.unposted &= ~bit;
     }
+    goes_on = !has_failed && (posts || awaited() != kNobody);
   }
-  if (M::kQueued && machine.thread() == 0)
-    machine.count(&header.messages_finished, share_of_call(machine));
+  // It also hands the table from the first thread to the others, and their ends of the stripe back.
+  while (machine.sync_all(goes_on)) {
+    if (!machine.sync_all(stripe.plan())) {
+      standing.has_moved = true;  // So that the next turn comes at once, and sees the failure.
+      break;
+    }
+    stripe.copy();
+    machine.sync();
+    stripe.tell();
+    if (!is_first) continue;
+    const bool has_moved = stripe.retire();
+    standing.has_moved = standing.has_moved || has_moved;
+    goes_on = has_moved && (standing.unposted & bit) == 0 && awaited() != kNobody &&
+              !stripe.is_wanted(ticket);
+  }
+  if (!is_first) return;
+  if (const int peer = awaited(); peer != kNobody) {
+    standing.has_failed = standing.has_failed || has_failed;
+    if (!has_failed) standing.awaited = peer;
+  }
+  stripe.unlock(ticket);
+}
+
+template <class M>
+SYMMEM_INLINE bool move_messages(const M& machine, const Call& call, const Remote& remote) {
+  using namespace device::detail;
+  LaneHeader& header = *reinterpret_cast<LaneHeader*>(call.lane);
+  const bool posts = call.as<MessageWork>().count != 0;
+  if (posts && !claim_tables(machine, call, header)) return false;
+  const auto for_each_stripe = [&](auto visit) {
+    SYMMEM_NO_UNROLL
+    for (std::uint32_t number = machine.block(); number < call.layout.fifo_count;
+         number += machine.blocks()) {
+      visit(Stripe<M>{machine, call, remote, number});
+    }
+  };
+  const auto doorbell = [&] {
+    std::uint64_t sum = 0;
+    for_each_stripe([&](const Stripe<M>& stripe) { sum += stripe.doorbell(); });
+    return sum;
+  };
+
+  const bool is_first = machine.thread() == 0;
+  Standing standing{posts ? ~0U : 0U};
+  do {
+    // Read before the turns, so that no news during them is missed.
+    const std::uint64_t before = is_first ? doorbell() : 0;
+    standing.awaited = kNobody;
+    standing.has_moved = false;
+    for_each_stripe([&](const Stripe<M>& stripe) { take_turn(machine, stripe, standing); });
+    if (standing.awaited == kNobody || standing.has_moved || standing.has_failed) continue;
+    const Outcome outcome = wait_for(
+        machine, call.watch, standing.awaited, [&] { return doorbell() != before; },
+        [](int) { return false; });
+    settle(machine, call.watch, outcome, call.operation);
+  } while (!machine.sync_all(standing.awaited == kNobody));
+
+  if (!machine.sync_all(!standing.has_failed)) return false;
+  if (posts && is_first) machine.count(&header.messages_finished, share_of_call(machine));
   return true;
 }
 
 // clang-format off
 #define SYMMEM_PROTOCOLS_messages(X) \
-  X(send_receive, kBulkThreads, moving)
+  X(move_messages, kBulkThreads, moving)
 // clang-format on
 SYMMEM_PROTOCOLS_messages(SYMMEM_DECLARE_PROTOCOL)
 

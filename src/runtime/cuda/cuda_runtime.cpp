@@ -112,6 +112,14 @@ std::shared_ptr<CUstream_st> Gpu::make_stream() const {
   return own(*this, stream, loaded_driver().cuStreamDestroy);
 }
 
+std::shared_ptr<CUstream_st> Gpu::make_urgent_stream() const {
+  constexpr int kHighestPriority = -100;  // The driver clamps it.
+  const ContextScope scope(*this);
+  Stream stream = nullptr;
+  SYMMEM_CU(cuStreamCreateWithPriority, &stream, kStreamNonBlocking, kHighestPriority);
+  return own(*this, stream, loaded_driver().cuStreamDestroy);
+}
+
 const void* Gpu::identify(Stream stream) const noexcept {
   if (address(stream) != kStreamPerThread) return stream;
   // Odd, so that it is no stream's address, and never used again.

@@ -44,6 +44,7 @@
   X(cuMemsetD8Async, "", Address, unsigned char, std::size_t, Stream)                             \
   X(cuPointerGetAttributes, "", unsigned, int*, void**, Address)                                  \
   X(cuStreamCreate, "", Stream*, unsigned)                                                        \
+  X(cuStreamCreateWithPriority, "", Stream*, unsigned, int)                                       \
   X(cuStreamDestroy, "_v2", Stream)                                                               \
   X(cuStreamSynchronize, "", Stream)                                                              \
   X(cuStreamWriteValue32, "_v2", Stream, Address, std::uint32_t, unsigned)                        \

@@ -26,6 +26,7 @@ class Gpu final : public Runtime {
   [[nodiscard]] bool can_reach(const void* pointer) const override;
   [[nodiscard]] std::shared_ptr<std::byte> allocate(std::size_t bytes) const override;
   [[nodiscard]] std::shared_ptr<CUstream_st> make_stream() const override;
+  [[nodiscard]] std::shared_ptr<CUstream_st> make_urgent_stream() const override;
   [[nodiscard]] Stream service_stream() const noexcept override { return service_stream_; }
   [[nodiscard]] const void* identify(Stream stream) const noexcept override;
   [[nodiscard]] std::unique_ptr<detail::Event> make_event(Timing timing) const override;

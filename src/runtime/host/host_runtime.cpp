@@ -35,6 +35,7 @@ class HostRuntime final : public Runtime {
   }
 
   [[nodiscard]] std::shared_ptr<CUstream_st> make_stream() const override { return nullptr; }
+  [[nodiscard]] std::shared_ptr<CUstream_st> make_urgent_stream() const override { return nullptr; }
   [[nodiscard]] Stream service_stream() const noexcept override { return nullptr; }
   [[nodiscard]] const void* identify(Stream) const noexcept override { return nullptr; }
   [[nodiscard]] std::unique_ptr<Event> make_event(Timing) const override {

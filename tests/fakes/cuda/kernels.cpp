@@ -13,6 +13,7 @@
 #include "fakes/cuda/memory.hpp"
 #include "fakes/cuda/streams.hpp"
 #include "operations/protocols.hpp"
+#include "protocol/operations.hpp"
 #include "protocol/pad_operation.hpp"
 #include "support/errors.hpp"
 
@@ -49,9 +50,11 @@ Body protocol_kernel(const Launch& launch) {
   demand_access(launch.device, call.watch.health, sizeof(*call.watch.health));
   demand_access(launch.device, call.watch.fault_flags, sizeof(*call.watch.fault_flags));
   // Blocks here cannot wait for each other, so of those that share a row the first does it all.
+  // The same goes for messages, whose blocks must all advance while one of them waits.
   return [arguments](Position at) {
     Call whole = arguments.call;
-    const int parts = std::exchange(whole.parts, 1);
+    const int row_parts = std::exchange(whole.parts, 1);
+    const int parts = scope_of(whole.operation) == Scope::pair ? at.blocks : row_parts;
     if (at.block % parts != 0) return;
     kRun(Block({at.block / parts, at.blocks / parts}, whole), whole, arguments.remote());
   };

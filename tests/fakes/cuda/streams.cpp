@@ -176,6 +176,10 @@ Result cuStreamCreate(Stream* stream, unsigned flags) {
   });
 }
 
+Result cuStreamCreateWithPriority(Stream* stream, unsigned flags, int) {
+  return cuStreamCreate(stream, flags);
+}
+
 Result cuStreamDestroy(Stream stream) {
   return release_call(__func__, [&] {
     const auto queue = state().streams.take(stream)->queue;
