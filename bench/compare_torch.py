@@ -6,6 +6,7 @@ On the CPU the peer is gloo. On a GPU it is torch's symmetric memory, and the ti
 """
 
 import argparse
+import math
 import os
 import statistics
 import sys
@@ -70,6 +71,106 @@ def compare_all_reduce(groups: dict[str, Any], rounds: int) -> None:
     report("dist.all_reduce, 16 KiB", times, microseconds)
 
 
+def report_cost(title: str, times: dict[str, float]) -> None:
+    (name, cost), (base, base_cost) = times.items()
+    if dist.get_rank() == 0:
+        print(
+            f"{title:<34}{name} {microseconds(cost):>10}   {base} {microseconds(base_cost):>10}   "
+            f"{cost / base_cost:.2f} times as long",
+            flush=True,
+        )
+
+
+def compare_small_calls(rounds: int) -> None:
+    """On ranks 0 and 1, a message goes there and back."""
+    tensor, rank = torch.empty(2), dist.get_rank()
+
+    def plain() -> None:
+        dist.all_reduce(tensor.fill_(1))
+
+    def started() -> None:
+        work = dist.all_reduce(tensor.fill_(1), async_op=True)
+        assert work is not None
+        work.wait()
+
+    def there_and_back() -> None:
+        for move in ((dist.send, dist.recv), (dist.recv, dist.send), ())[min(rank, 2)]:
+            move(tensor.fill_(dist.get_world_size() * (move is dist.send)), 1 - rank)
+
+    for title, name, call in [
+        ("all_reduce and wait, 8 B", "async", started),
+        ("send and recv, 8 B", "round trip", there_and_back),
+    ]:
+        times = median_times({name: call, "plain all_reduce": plain}, 2000, rounds)
+        call()
+        check_sum(tensor)
+        report_cost(title, times)
+
+
+def compare_training(groups: dict[str, Any], rounds: int) -> None:
+    from torch.distributed.pipelining import PipelineStage, Schedule1F1B
+
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    losses: dict[str, float] = {}
+
+    def new_model() -> tuple[torch.nn.Module, torch.optim.Optimizer, torch.Tensor]:
+        torch.manual_seed(0)
+        layer = torch.nn.TransformerEncoderLayer(128, 4, 512, dropout=0, batch_first=True)
+        model = torch.nn.TransformerEncoder(layer, 2)
+        return model, torch.optim.SGD(model.parameters(), 0.01), torch.randn(8, 16, 128) + rank
+
+    def ddp_step(name: str) -> Call:
+        model, optimizer, batch = new_model()
+        model = torch.nn.parallel.DistributedDataParallel(model, process_group=groups[name])
+
+        def step() -> None:
+            optimizer.zero_grad()
+            loss = torch.nn.functional.mse_loss(model(batch), batch)
+            torch.autograd.backward(loss)
+            optimizer.step()
+            losses[name] = loss.item()
+
+        return step
+
+    def pipeline_step(name: str) -> Call:
+        model, optimizer, batch = new_model()
+        stage = PipelineStage(model, rank, ranks, torch.device("cpu"), group=groups[name])
+        schedule = Schedule1F1B(stage, 4, torch.nn.functional.mse_loss)
+
+        def step() -> None:
+            optimizer.zero_grad()
+            own: list[torch.Tensor] = []
+            schedule.step(*[batch] * (rank == 0), target=batch, losses=own)
+            optimizer.step()
+            losses[name] = sum(loss.item() for loss in own)
+
+        return step
+
+    for title, make in [("DDP step", ddp_step), ("1F1B pipeline step", pipeline_step)]:
+        times = median_times({name: make(name) for name in groups}, 10, rounds)
+        if not math.isclose(losses["symmem"], losses["gloo"], rel_tol=1e-4):
+            raise SystemExit(f"the backends give different losses in the {title}")
+        report(title, times, lambda seconds: f"{seconds * 1e3:.2f} ms")
+
+
+def compare_with_nccl(device: torch.device, rounds: int) -> None:
+    """On groups of one rank, since NCCL may refuse ranks that share a GPU."""
+    groups = {name: dist.new_subgroups(1, backend=name)[0] for name in ("symmem", "nccl")}
+    tensor = torch.ones(4096, device=device)
+
+    def all_reduce(name: str, is_async: bool) -> Call:
+        def call() -> None:
+            if work := dist.all_reduce(tensor, group=groups[name], async_op=is_async):
+                work.wait()
+
+        return call
+
+    for title, is_async in [("dist.all_reduce, host time", False), ("the same, async", True)]:
+        times = median_times({name: all_reduce(name, is_async) for name in groups}, 200, rounds)
+        check_sum(tensor * dist.get_world_size())
+        report(title, times, microseconds)
+
+
 def compare_generation(groups: dict[str, Any], name: str, rounds: int) -> None:
     sys.path.append(str(Path(__file__).parents[1] / "examples" / "python"))
     from generate import ShardedGpt2
@@ -115,6 +216,7 @@ def compare_host_times(gloo: Any, rounds: int) -> None:
         assert isinstance(result, torch.Tensor)
         check_sum(result)
     report("one_shot_all_reduce, host time", times, microseconds)
+    compare_with_nccl(device, rounds)
 
 
 def main() -> None:
@@ -129,6 +231,8 @@ def main() -> None:
         compare_host_times(groups["gloo"], arguments.rounds)
     else:
         compare_all_reduce(groups, arguments.rounds)
+        compare_small_calls(arguments.rounds)
+        compare_training(groups, arguments.rounds)
         compare_generation(groups, arguments.model, arguments.rounds)
     dist.destroy_process_group()
 

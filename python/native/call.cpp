@@ -19,7 +19,9 @@ struct ArrayKind {
   /// DLPack's table of C functions, through which a library lends arrays with no copy of their
   /// description and no synchronisation.
   const DLPackExchangeAPI* table = nullptr;
-  bool has_lazy_views = false;
+  bool is_torchs = false;
+  /// Such a tensor of torch's only wraps others, and would describe memory that it does not have.
+  bool is_wrapper = false;
 };
 
 const DLPackExchangeAPI* exchange_table_of(nb::handle type) {
@@ -41,27 +43,19 @@ ArrayKind kind_of(nb::handle type) {
   static nb::handle last_type;
   static ArrayKind last_kind;
   if (type.is(last_type)) return last_kind;
-  // Such a tensor of torch's only wraps others, and would describe memory that it does not have.
-  if (nb::hasattr(nb::getattr(type, "__torch_dispatch__", nb::none()), "__code__")) {
-    throw nb::type_error(detail::concat("a ", nb::type_name(type).c_str(),
-                                        " has no memory of its own; pass a plain tensor")
-                             .c_str());
-  }
-  const ArrayKind kind{exchange_table_of(type), nb::hasattr(type, "resolve_neg")};
+  const ArrayKind kind{
+      exchange_table_of(type), nb::hasattr(type, "resolve_neg"),
+      nb::hasattr(nb::getattr(type, "__torch_dispatch__", nb::none()), "__code__")};
   last_kind = kind;
   std::exchange(last_type, type.inc_ref()).dec_ref();
   return kind;
 }
 
-/// Torch may note a negation or conjugation beside a tensor's memory, where DLPack does not see it.
-void refuse_lazy_view(nb::handle tensor, bool may_be_complex, const char* name) {
-  static const nb::handle is_neg = PyUnicode_InternFromString("is_neg");
-  if (tensor.attr(is_neg)().ptr() == Py_True) {
-    reject("the ", name, " is a lazily negated view; pass its resolve_neg()");
-  }
-  if (may_be_complex && tensor.attr("is_conj")().ptr() == Py_True) {
-    reject("the ", name, " is a lazily conjugated view; pass its resolve_conj()");
-  }
+[[noreturn]] void explain_refusal(nb::handle tensor, const char* name) {
+  const nb::python_error refusal;
+  const nb::str layout(nb::getattr(tensor, "layout", nb::none()));
+  if (std::string_view(layout.c_str()).find("sparse") == std::string_view::npos) throw refusal;
+  reject("the ", name, " is sparse; pass its to_dense()");
 }
 
 /// Pinned and managed memory belong to whichever device asks.
@@ -77,15 +71,19 @@ Device device_of(DLDevice where, Device of_group, const char* name) {
 
 }  // namespace
 
-Operand::Operand(const char* name, const DLTensor& tensor, Device device)
-    : name_(name),
-      data_(static_cast<std::byte*>(tensor.data) + tensor.byte_offset),
-      device_(device),
-      element_bytes_((tensor.dtype.bits * tensor.dtype.lanes + 7) / 8),
-      type_(from_dlpack(tensor.dtype)),
-      rows_(tensor.ndim == 0 ? 1 : tensor.shape[0]),
+Operand::Operand(Call& call, const char* name, const View& view, Access access)
+    : call_(&call),
+      name_(name),
+      view_(view),
+      access_(access),
+      data_(view.data()),
+      device_(view.device),
+      element_bytes_(view.element_bytes()),
+      type_(from_dlpack(view.tensor.dtype)),
+      rows_(view.tensor.ndim == 0 ? 1 : view.tensor.shape[0]),
       columns_(1),
-      last_dimension_(tensor.ndim == 0 ? 1 : tensor.shape[tensor.ndim - 1]) {
+      last_dimension_(view.tensor.ndim == 0 ? 1 : view.tensor.shape[view.tensor.ndim - 1]) {
+  const DLTensor& tensor = view.tensor;
   bool is_matrix = true;
   for (int axis = tensor.ndim - 1; axis > 0; --axis) {
     if (tensor.strides != nullptr && tensor.shape[axis] != 1) {
@@ -100,6 +98,14 @@ Operand::Operand(const char* name, const DLTensor& tensor, Device device)
   } else {
     stride_.reset();
   }
+  if ((view.is_neg || view.is_conj) && rows_ * columns_ != 0) stride_.reset();
+}
+
+Operand Operand::staged() const {
+  Operand dense = *this;
+  dense.data_ = call_->stage({&view_, 1}, name_, access_);
+  dense.stride_ = columns_;
+  return dense;
 }
 
 void Operand::require_number() const {
@@ -133,7 +139,7 @@ ArrayRef Operand::numbers() const {
 }
 
 DataRef Operand::data() const {
-  if (stride_ != columns_) reject("the ", name_, " is not contiguous; pass a contiguous copy");
+  if (stride_ != columns_) return staged().data();
   DataRef flat(data_, count_of(rows_ * columns_), type_.value_or(DataType::uint8));
   flat.device = device_;
   return flat;
@@ -149,13 +155,27 @@ DataRef Operand::data_for(std::string_view action, DataType window) const {
   return data();
 }
 
+DataRef Operand::data_apart_from(const DataRef& output) const {
+  DataRef input = data();
+  const auto start = [](const DataRef& array) {
+    return reinterpret_cast<std::uintptr_t>(array.data);
+  };
+  const auto end = [&](const DataRef& array) {
+    return start(array) + array.count * size_of(array.type);
+  };
+  if (std::max(start(input), start(output)) < std::min(end(input), end(output))) {
+    input.data = call_->stage({&view_, 1}, name_, access_);
+  }
+  return input;
+}
+
 MatrixRef Operand::number_rows() const {
   require_number();
   return data_rows();
 }
 
 MatrixRef Operand::data_rows() const {
-  if (!stride_) reject("the ", name_, "'s rows are not contiguous; pass a contiguous copy");
+  if (!stride_) return staged().data_rows();
   const std::size_t extent = rows_ * columns_ == 0 ? 0 : (rows_ - 1) * *stride_ + columns_;
   ArrayRef elements(data_, count_of(extent), type_.value_or(DataType::uint8));
   elements.device = device_;
@@ -175,7 +195,52 @@ void Call::read_options() {
   }
 }
 
-Operand Call::borrow(ArrayLike array, const char* name, bool is_written) {
+std::byte* Call::stage(std::span<const View> views, const char* name, Access access) {
+  if (!may_stage_) {
+    const View& view = views.front();
+    reject("the ", name,
+           view.is_neg    ? " is a lazily negated view; pass its resolve_neg()"
+           : view.is_conj ? " is a lazily conjugated view; pass its resolve_conj()"
+                          : " is not contiguous; pass a contiguous copy");
+  }
+  for (const View& view : views) holdings_.objects.push_back(nb::borrow(view.object));
+  return holdings_.stagings
+      .emplace_back(std::make_shared<Staging>(views, name, access, options_.stream, holdings_))
+      ->data();
+}
+
+Operand Call::borrow(ArrayLike array, const char* name, Access access) {
+  if (PyList_Check(array.ptr())) return borrow_list(array, name, access);
+  return {*this, name, view_of(array, name, access), access};
+}
+
+Operand Call::borrow_list(nb::handle list, const char* name, Access access) {
+  // A list could change, and drop an array, while the call runs.
+  const nb::tuple arrays(list);
+  holdings_.objects.push_back(arrays);
+  if (arrays.size() == 0) return Operand(name);
+  std::vector<View> views;
+  for (const nb::handle array : arrays) views.push_back(view_of(array, name, access));
+  View whole = views.front();
+  std::int64_t count = 0;
+  for (const View& view : views) {
+    if (view.device != whole.device || std::bit_cast<std::uint32_t>(view.tensor.dtype) !=
+                                           std::bit_cast<std::uint32_t>(whole.tensor.dtype)) {
+      reject("the arrays of the ", name, " differ in their type or device; give them one");
+    }
+    count += static_cast<std::int64_t>(view.count());
+  }
+  whole.tensor.data = stage(views, name, access);
+  whole.tensor.byte_offset = 0;
+  whole.tensor.ndim = 1;
+  whole.tensor.shape = &count;
+  whole.tensor.strides = nullptr;
+  whole.is_neg = whole.is_conj = false;
+  return {*this, name, whole, access};
+}
+
+View Call::view_of(nb::handle array, const char* name, Access access) {
+  if (recording_ != nullptr) holdings_.objects.push_back(nb::borrow(array));
   DLTensor tensor = kBlankTensor;
   if (nb::isinstance<Array>(array)) {
     Array& own = *nb::inst_ptr<Array>(array);
@@ -183,16 +248,21 @@ Operand Call::borrow(ArrayLike array, const char* name, bool is_written) {
     tensor.ndim = static_cast<std::int32_t>(own.layout.shape.size());
     tensor.dtype = to_dlpack(own.layout.type);
     tensor.shape = own.layout.shape.data();
-    return {name, tensor, own.device};
+    return {array, tensor, own.device};
   }
-  const auto [table, has_lazy_views] = kind_of(array.type());
-  if (table != nullptr && table->dltensor_from_py_object_no_sync(array.ptr(), &tensor) != 0) {
-    throw nb::python_error();
+  const auto [table, is_torchs, is_wrapper] = kind_of(array.type());
+  if (is_wrapper) {
+    if (!nb::hasattr(array, "trigger_wait")) {
+      throw nb::type_error(detail::concat("a ", nb::inst_name(array).c_str(),
+                                          " has no memory of its own; pass a plain tensor")
+                               .c_str());
+    }
+    // The result of a functional collective.
+    return view_of(holdings_.objects.emplace_back(array.attr("trigger_wait")()), name, access);
   }
-  if (has_lazy_views) {
-    refuse_lazy_view(array, table == nullptr || tensor.dtype.code == kDLComplex, name);
-  }
-  if (table == nullptr) return import_capsule(array, name, is_written);
+  if (table == nullptr) return import_capsule(array, name, access);
+  if (table->dltensor_from_py_object_no_sync(array.ptr(), &tensor) != 0)
+    explain_refusal(array, name);
   const Device device = device_of(tensor.device, device_, name);
   if (!is_stream_chosen_ && device == device_) {
     void* stream = nullptr;
@@ -202,10 +272,13 @@ Operand Call::borrow(ArrayLike array, const char* name, bool is_written) {
     options_.stream = static_cast<Stream>(stream);
     is_stream_chosen_ = true;
   }
-  return {name, tensor, device};
+  static const nb::handle is_neg = PyUnicode_InternFromString("is_neg");
+  const bool may_be_conj = is_torchs && tensor.dtype.code == kDLComplex;
+  return {array, tensor, device, is_torchs && array.attr(is_neg)().ptr() == Py_True,
+          may_be_conj && array.attr("is_conj")().ptr() == Py_True};
 }
 
-Operand Call::import_capsule(ArrayLike array, const char* name, bool is_written) {
+View Call::import_capsule(nb::handle array, const char* name, Access access) {
   nb::object source = nb::borrow(array);
   if (device_.is_cuda() && nb::hasattr(array, "__cuda_array_interface__") &&
       nb::hasattr(array, "__dlpack__")) {
@@ -227,10 +300,10 @@ Operand Call::import_capsule(ArrayLike array, const char* name, bool is_written)
     imported = nb::ndarray<nb::ro>(writable);
   } else if (!nb::try_cast(source, imported, false)) {
     reject_type(name, "an array of numbers that has DLPack or the buffer protocol", array);
-  } else if (is_written) {
+  } else if (access != Access::read) {
     reject("the ", name, " is read-only; pass an array that can be written");
   }
-  imported_.push_back(imported);
+  holdings_.imported.push_back(imported);
   DLTensor tensor = kBlankTensor;
   tensor.data = const_cast<void*>(imported.data());
   tensor.ndim = static_cast<std::int32_t>(imported.ndim());
@@ -238,7 +311,7 @@ Operand Call::import_capsule(ArrayLike array, const char* name, bool is_written)
   tensor.shape = const_cast<std::int64_t*>(imported.shape_ptr());
   tensor.strides = const_cast<std::int64_t*>(imported.stride_ptr());
   tensor.device = {static_cast<DLDeviceType>(imported.device_type()), imported.device_id()};
-  return {name, tensor, device_of(tensor.device, device_, name)};
+  return {array, tensor, device_of(tensor.device, device_, name)};
 }
 
 }  // namespace symmem::python

@@ -80,7 +80,7 @@ std::string_view py_reduce_scatter(const Group& group, const Keywords& keywords,
 std::string_view py_all_gather(const Group& group, const Keywords& keywords, ArrayLike input,
                                ArrayLike output, Late<int> axis) {
   return run_collective(group, keywords, [&](Call& call) {
-    auto [from, to] = call.move(input, output);
+    auto [from, to] = call.move(input, output, Access::overwrite);
     const std::optional<Axis> along = read_optional_axis(axis);
     return [&, along, in = along ? from.data_rows() : one_row(from.data()),
             out = along ? to.data_rows() : one_row(to.data())](const Options& options) {
@@ -104,8 +104,12 @@ std::string_view py_rooted(const Group& group, const Keywords& keywords, ArrayLi
 std::string_view py_broadcast(const Group& group, const Keywords& keywords, ArrayLike data,
                               Late<int> root) {
   return run_collective(group, keywords, [&](Call& call) {
-    return [&, array = call.write(data, "data").data(), rank = root.get("root")](
-               const Options& options) { return broadcast(group, array, rank, options); };
+    const int rank = root.get("root");
+    const Operand operand =
+        rank == group.rank() ? call.read(data, "data") : call.write(data, "data");
+    return [&, rank, array = operand.data()](const Options& options) {
+      return broadcast(group, array, rank, options);
+    };
   });
 }
 
@@ -129,11 +133,12 @@ std::string_view py_all_to_all_v(const Group& group, const Keywords& keywords, A
                                  Late<Counts> receive_counts) {
   return run_collective(group, keywords, [&](Call& call) {
     auto [from, to] = call.move(input, output);
-    return
-        [&, in = from.data(), out = to.data(), sent = read_counts(send_counts, "send_counts", from),
-         received = read_counts(receive_counts, "receive_counts", to)](const Options& options) {
-          return all_to_all(group, in, sent, out, received, options);
-        };
+    const DataRef out = to.data();
+    return [&, in = from.data_apart_from(out), out,
+            sent = read_counts(send_counts, "send_counts", from),
+            received = read_counts(receive_counts, "receive_counts", to)](const Options& options) {
+      return all_to_all(group, in, sent, out, received, options);
+    };
   });
 }
 
@@ -164,28 +169,28 @@ std::string_view py_barrier(const Group& group, const Keywords& keywords) {
   });
 }
 
-void py_send(const Group& group, const Keywords& keywords, ArrayLike input, Late<int> peer) {
+void py_send(const Group& group, const Keywords& keywords, ArrayLike input, Late<int> peer,
+             Late<int> tag) {
   Call::run(group, CallKind::message, keywords, [&](Call& call) {
-    return [&, from = call.read(input, "input").data(),
-            rank = peer.get("peer")](const Options& options) { send(group, from, rank, options); };
+    return Messages{
+        &group, Send{call.read(input, "input").data(), peer.get("peer"), tag.get("tag")}, {}};
   });
 }
 
-void py_receive(const Group& group, const Keywords& keywords, ArrayLike output, Late<int> peer) {
-  Call::run(group, CallKind::message, keywords, [&](Call& call) {
-    return [&, to = call.write(output, "output").data(),
-            rank = peer.get("peer")](const Options& options) { receive(group, to, rank, options); };
+std::optional<int> py_receive(const Group& group, const Keywords& keywords, ArrayLike output,
+                              Late<std::optional<int>> peer, Late<int> tag) {
+  return Call::run(group, CallKind::message, keywords, [&](Call& call) {
+    const std::optional<int> from =
+        peer.object.is_none() ? std::nullopt : std::optional(Late<int>{peer.object}.get("peer"));
+    return Messages{&group, {}, Receive{call.write(output, "output").data(), from, tag.get("tag")}};
   });
 }
 
 void py_send_receive(const Group& group, const Keywords& keywords, ArrayLike input,
                      Late<int> receiver, ArrayLike output, Late<int> sender) {
   Call::run(group, CallKind::message, keywords, [&](Call& call) {
-    return [&, from = call.read(input, "input").data(), to = call.write(output, "output").data(),
-            to_rank = receiver.get("receiver"),
-            from_rank = sender.get("sender")](const Options& options) {
-      send_receive(group, from, to_rank, to, from_rank, options);
-    };
+    return Messages{&group, Send{call.read(input, "input").data(), receiver.get("receiver")},
+                    Receive{call.write(output, "output").data(), sender.get("sender")}};
   });
 }
 
@@ -217,7 +222,9 @@ void py_write_value(const Group& group, const Keywords& keywords, ArrayLike word
 void py_barrier_over(const Group& group, const Keywords& keywords, std::size_t bytes,
                      std::uint64_t digest) {
   Call::run(group, CallKind::collective, keywords, [&](Call&) {
-    return [&](const Options& options) { detail::barrier_over(group, bytes, digest, options); };
+    return [&, bytes, digest](const Options& options) {
+      detail::barrier_over(group, bytes, digest, options);
+    };
   });
 }
 
@@ -236,6 +243,7 @@ void bind_collectives(nb::module_& module) {
   const auto input = "input"_a;
   const auto output = "output"_a;
   const auto op = "op"_a.none() = "sum";
+  const auto tag = "tag"_a.none() = 0;
   define(module, "all_reduce", py_all_reduce,
          "Combines all ranks' inputs, in rank order. Without an output, in place.", group, input,
          output = nb::none(), op);
@@ -263,8 +271,10 @@ void bind_collectives(nb::module_& module) {
          "Reduces the matrix `inputs[i]` onto `roots[i]`; `outputs` are this rank's, in order.",
          group, "inputs"_a, "roots"_a, "outputs"_a, op);
   define(module, "barrier", py_barrier, "Completes once every rank has entered it.", group);
-  define(module, "send", py_send, "May wait for the peer's receive.", group, input, "peer"_a);
-  define(module, "receive", py_receive, "Takes the peer's next message.", group, output, "peer"_a);
+  define(module, "send", py_send, "May wait for the peer's receive.", group, input, "peer"_a, tag);
+  define(module, "receive", py_receive,
+         "Takes the peer's next message with that tag, or any rank's for None. Gives the sender.",
+         group, output, "peer"_a, tag);
   define(module, "send_receive", py_send_receive, "Both at once, so that a ring cannot deadlock.",
          group, input, "receiver"_a, output, "sender"_a);
   define(module, "copy", py_copy, "Copies between the host, the device and peers, in stream order.",

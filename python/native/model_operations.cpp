@@ -22,7 +22,7 @@ std::string_view run_split(const Group& group, const Keywords& keywords, ArrayLi
   return run_collective(group, keywords, [&](Call& call) {
     auto [source, target] = call.move(input, output);
     return
-        [&, from = source.data_rows(), to = target.data_rows(),
+        [operation, from = source.data_rows(), to = target.data_rows(),
          splits = call.read(in_splits, "table of input splits").numbers(),
          table = call.write(out_splits_offsets, "table of output splits").numbers(),
          align = major_align.object ? major_align.get("major_align") : 1](const Options& options) {

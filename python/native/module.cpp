@@ -78,6 +78,7 @@ NB_MODULE(_core, module) {
   bind_window(module);
   bind_group(module);
   bind_mem_pool(module);
+  bind_requests(module);
   bind_collectives(module);
   bind_model_operations(module);
 }

@@ -288,7 +288,7 @@ TEST_P(StrayRanks, PairSlicesAtDifferentOffsetsEachTime) {
 TEST_P(HostProcessRanks, UnmapARegisteredSegmentThatAPeerHasTrimmed) {
   run(2, [](const Member& member, RankContext& context) {
     const Pool pool = member.make_pool();
-    pool.allocate<Word>(kMiB);
+    std::ignore = pool.allocate<Word>(kMiB);
     context.group().register_pool(pool, Registration::symmetric);
     const int mappings = count_shared_mappings();
     member.meet();

@@ -209,7 +209,7 @@ def test_bad_arguments_on_all_ranks_leave_the_group_usable(world):
     for error, message, arguments, options in [
         (TypeError, "DLPack or the buffer protocol", ([1.0],), {}),
         (ValueError, "max is not defined for complex64", (good.astype("F"), None, "max"), {}),
-        (ValueError, "not contiguous", (good.T,), {}),
+        (ValueError, "expanded", (np.lib.stride_tricks.as_strided(good, (4,), (0,)),), {}),
         (ValueError, "not contiguous", (good[::-1],), {}),
         (ValueError, "read-only", (frozen,), {}),
         (ValueError, "has 4 elements, but must have 16", (good, np.ones(4, "float32")), {}),

@@ -118,8 +118,9 @@ def test_messages_do_not_hold_each_other_up(world):
         for tag in (2, 1):
             dist.recv(value := world.full(1, 0), 0, tag=tag)
             assert value.item() == tag
-    with pytest.raises(ValueError, match="pass src"):
-        dist.recv(received)
+    if world.device.type == "cuda":
+        with pytest.raises(ValueError, match="pass src"):
+            dist.recv(received)
 
 
 @ranks(2, backend="symmem")
@@ -151,12 +152,11 @@ def test_subgroups_and_functional_collectives(world):
 
 
 @ranks(2, backend="symmem")
-def test_a_wrapper_tensor_is_unwrapped_or_refused(world):
+def test_a_wrapper_tensor_is_unwrapped(world):
     summed = funcol.all_reduce(world.full(4, 1), "sum", dist.group.WORLD)
-    with pytest.raises(TypeError, match="pass a plain tensor"):
-        symmem.all_reduce(symmem.torch.get_group(world.name, world.device), summed[1:])
+    symmem.all_reduce(symmem.torch.get_group(world.name, world.device), summed[2:])
     dist.all_reduce(summed[1:])
-    assert summed.tolist() == [2, 4, 4, 4]
+    assert summed.tolist() == [2, 4, 8, 8]
 
 
 @ranks(2, backend="symmem")
@@ -235,7 +235,7 @@ def test_the_groups_timeout_names_the_absent_rank(world):
 
 
 @ranks(2, backend="symmem")
-@pytest.mark.parametrize("fault", ["count", "type", "refused", "device"])
+@pytest.mark.parametrize("fault", ["count", "type", "refused", "splits"])
 def test_ranks_that_disagree_all_raise(world, fault):
     dist.all_reduce(world.full(1, 1))
     dtype = torch.int32 if fault == "type" and world.rank else torch.float32
@@ -243,10 +243,10 @@ def test_ranks_that_disagree_all_raise(world, fault):
     if fault == "refused" and world.rank == 0:
         with pytest.raises(ValueError, match="avg is not defined for bool"):
             dist.all_reduce(tensor.bool(), Op.AVG)
-    if fault == "device" and world.rank == 0:
-        with pytest.raises(ValueError, match="no memory on meta"):
-            dist.all_reduce(tensor.to("meta"))
-    with raises("mismatch", {"refused": "rejected", "device": "rejected"}.get(fault, fault)):
+    if fault == "splits" and world.rank == 0:
+        with pytest.raises(ValueError, match="3 rows do not divide"):
+            dist.all_to_all_single(tensor[:3].clone(), tensor[:3])
+    with raises("mismatch", {"refused": "rejected", "splits": "rejected"}.get(fault, fault)):
         dist.all_reduce(tensor)
         dist.barrier()
     assert tensor.unique().tolist() == [1]

@@ -140,7 +140,7 @@ def test_numpy_refuses_the_types_that_it_lacks():
 
 
 @pytest.mark.parametrize("kind", ["conjugated", "negated"])
-def test_lazy_views_are_resolved_by_torchs_calls_and_refused_by_plain_ones(world, kind):
+def test_lazy_views_are_resolved_by_collectives_and_refused_by_one_sided_calls(world, kind):
     def lazy():
         view = torch.tensor([1 + 2j], device=world.device).conj()
         return view if kind == "conjugated" else view.imag
@@ -148,11 +148,11 @@ def test_lazy_views_are_resolved_by_torchs_calls_and_refused_by_plain_ones(world
     values, name = lazy().clone(), world.name
     group = symm_mem.get_group(name, world.device)
     handle = symm_mem.rendezvous(world.symmetric(values), name)
+    symmem.all_reduce(group, lazy(), summed := lazy())
+    assert_equal(summed, 2 * values)
+    symmem.all_gather(group, lazy(), gathered := values.new_zeros(2))
+    assert_equal(gathered, values.repeat(2))
     for call in [
-        lambda: symmem.all_reduce(group, lazy(), values.clone()),
-        lambda: symmem.all_reduce(group, values, lazy()),
-        lambda: symmem.all_gather(group, lazy(), values.repeat(2)),
-        lambda: symmem.broadcast(group, lazy(), 0),
         lambda: symmem.copy(group, lazy(), values.clone()),
         lambda: symm_mem.put_signal(lazy(), handle, world.next),
         lambda: symm_mem.get(lazy(), handle, world.next),

@@ -5,8 +5,6 @@ from contextlib import contextmanager
 
 import torch
 
-from symmem import _core
-
 CPU = torch.device("cpu")
 
 DeviceLike = torch.device | str | int
@@ -66,20 +64,3 @@ class SideStream:
         """Holds the current stream until the event has been reached."""
         if event is not None:
             torch.cuda.current_stream(self._device).wait_event(event)
-
-    def borrow(self, tensors: list[torch.Tensor]) -> torch.cuda.Stream | None:
-        """Keeps torch from reusing the tensors' memory before this stream is done with it.
-
-        Torch would then reuse it at a moment that differs between ranks, and so would their
-        symmetric pools. If there are such tensors, the result is the current stream: the caller
-        holds them until that has waited for this one.
-        """
-        if self._stream is None:
-            return None
-        lender = None
-        for tensor in tensors:
-            if _core._is_in_allocator(tensor.data_ptr()):
-                lender = torch.cuda.current_stream(self._device)
-            elif tensor.is_cuda:
-                tensor.record_stream(self._stream)
-        return lender

@@ -1,292 +1,160 @@
-"""The process-group backend "symmem"."""
+"""The backend "symmem" of torch.distributed."""
 
-# The methods have the forms that torch.distributed calls, and not the base class's shorthands.
-# mypy: disable-error-code="override, assignment"
+# The methods have the forms that c10d calls, and not the base classes' shorthands.
+# mypy: disable-error-code="override, misc"
 
-import contextlib
 import functools
 from collections.abc import Callable
-from datetime import timedelta
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C import _distributed_c10d as c10d
 
-from symmem import Error, _core
-from symmem.torch import _dense, _devices
-from symmem.torch._channel import Channel
+from symmem import Error
+from symmem.torch._backend_methods import NAME, BackendMethods
 from symmem.torch._session import Session
-from symmem.torch._work import FINISHED, Sequence
-
-NAME = "symmem"
-
-Step = tuple[Callable[..., None], tuple[Any, ...]]
 
 
-class _Capabilities:
-    """What torch asks of a device's backend."""
+class Backend(BackendMethods, c10d.Backend):
+    """What torch's own ProcessGroup dispatches to."""
 
-    supports_coalescing = False
-    supports_splitting = False
-    supports_tensor_alloc = staticmethod(lambda device: False)
+    supports_splitting = supports_shrinking = True
+
+    def __init__(self, session: Session, global_ranks: list[int] | None) -> None:
+        """`global_ranks` is None if they are not known."""
+        c10d.Backend.__init__(self, session.rank, session.size)
+        self._global_ranks = global_ranks
+        BackendMethods.__init__(self, session)
+
+    @property
+    def options(self) -> Any:
+        options: Any = c10d.Backend.Options(NAME)
+        options._timeout = self._timeout or self.session.timeout or options._timeout
+        options.group_name = self.session.name
+        options.global_ranks_in_group = self._global_ranks or []
+        return options
+
+    def _set_group_uid(self, name: str) -> None:
+        self.session.name = name
+
+    def split(self, store: c10d.Store, ranks: list[int], opts: Any) -> "Backend | None":
+        if self.session.rank not in ranks:
+            return None
+        parents = self._global_ranks
+        global_ranks = None if parents is None else [parents[rank] for rank in ranks]
+        rank = ranks.index(self.session.rank)
+        session = Session(
+            opts.group_name, store, rank, len(ranks), opts._timeout, global_ranks or []
+        )
+        return Backend(session, global_ranks)
+
+    def perform_nocolor_split(self, device: torch.device) -> None:
+        """Ranks that are not in a new group have no part in forming it."""
+
+    def shrink(self, excluded: list[int], flags: int = 0, opts: Any = None) -> "Backend":
+        """The others meet through the store, so the group may have failed."""
+        old = self.session
+        ranks = [rank for rank in range(old.size) if rank not in excluded]
+        store = dist.PrefixStore(f"without {excluded}", old.store._store)
+        timeout = self._timeout or old.timeout if opts is None else opts._timeout
+        return Backend(Session("", store, ranks.index(old.rank), len(ranks), timeout, []), None)
+
+    def get_error(self) -> Any:
+        try:
+            for group in self._groups():
+                group.check()
+        except Error as error:
+            names = {"timeout": "TIMEOUT", "peer_lost": "REMOTE_ERROR"}
+            return getattr(c10d.ErrorType, names.get(error.code, "COMM_ERROR"))
+        return c10d.ErrorType.SUCCESS
 
 
-def _lane_on(device: torch.device) -> int:
-    return int(device.index is None)
-
-
-def _count_rejection(group: _core.Group, device: torch.device) -> None:
-    """The peers must not pair their call with this rank's next one."""
-    with contextlib.suppress(Error):
-        _core._count_rejection(group, stream=_devices.current_stream(device), lane=_lane_on(device))
-
-
-def _perform(lane: _dense.Lane, device: torch.device, steps: tuple[Step, ...]) -> None:
-    try:
-        for function, arguments in steps:
-            function(lane, *arguments)
-    except Error:
-        raise
-    except Exception:
-        _count_rejection(lane.group, device)
-        raise
-
-
-def _collective(method: Callable[..., dist.Work]) -> Callable[..., dist.Work]:
-    """Counts what is refused before it reaches a lane."""
+def _in_any_form(method: Callable[..., Any], options: Callable[[], Any], arity: int) -> Any:
+    """With no dispatcher in between, callers may leave out the options and a list's brackets."""
+    takes_lists = not method.__name__.endswith("_single")
 
     @functools.wraps(method)
-    def counted(self: "ProcessGroup", *args: Any, **kwargs: Any) -> dist.Work:
+    def call(self: "ProcessGroup", *args: Any, opts: Any = None) -> Any:
+        operands, given = args[:arity], (*args[arity:], opts)[0]
+        if takes_lists:
+            operands = tuple([each] if isinstance(each, Tensor) else each for each in operands)
         try:
-            return method(self, *args, **kwargs)
+            return method(self, *operands, given or options()) or _finished()
         except Error:
             raise
-        except Exception:
-            self._count_rejection()
+        except ValueError:
+            self._count_foreign_device(operands)
             raise
 
-    return counted
+    return call
 
 
-def _only(tensors: Any) -> Any:
-    """Torch's own methods take a tensor, or a list with one for each of a rank's devices."""
-    if isinstance(tensors, Tensor):
-        return tensors
-    if len(tensors) != 1:
-        raise ValueError(f"a rank passes one tensor, not {len(tensors)}")
-    return tensors[0]
+@functools.cache
+def _finished() -> dist.Work:
+    future: torch.futures.Future[None] = torch.futures.Future()
+    future.set_result(None)
+    return c10d._create_work_from_future(future)
 
 
-def _operator(opts: Any) -> Any:
-    return dist.ReduceOp(dist.ReduceOp.SUM) if opts is None else opts.reduceOp
+class ProcessGroup(BackendMethods, dist.ProcessGroup):
+    """For a torch whose Backend cannot be subclassed. Calls then go around the dispatcher."""
 
+    supports_coalescing = supports_splitting = False
 
-class ProcessGroup(dist.ProcessGroup):
-    """Torch's collectives on CPU and CUDA tensors."""
-
-    def __init__(self, options: Any) -> None:
-        # Torch 2.11 cannot give a subclass a store, so get_group_store() supplies it.
-        super().__init__(options.group_rank, options.group_size)
-        self._store = options.store
-        self.session = Session(
-            options.group_id,
-            options.store,
-            options.group_rank,
-            options.group_size,
-            options.timeout,
-            options.global_ranks_in_group,
-        )
+    def __init__(self, session: Session) -> None:
+        dist.ProcessGroup.__init__(self, session.rank, session.size)
         self._description = "undefined"
-        self._timeout: timedelta | None = None
-        self._sequences: dict[torch.device, Sequence] = {}
-        self._channels: dict[tuple[torch.device, int, int, int], Channel] = {}
-        # From here on, a rank that dies is noticed.
-        self.session.group(_devices.CPU)
+        BackendMethods.__init__(self, session)
 
-    def _run(
-        self, opts: Any, inputs: list[Tensor], results: list[Tensor], *steps: Step
-    ) -> dist.Work:
-        device = inputs[0].device if inputs else _devices.CPU
-        is_cpu = device.index is None
-        timeout = getattr(opts, "timeout", None)
-        if timeout is None or timeout.days < 0:  # Torch's "unset" is -1 ms.
-            timeout = self._timeout
-        lane = _dense.Lane(
-            self.session.group(device), {"lane": _lane_on(device), "timeout": timeout}
-        )
-        sequence = self._sequences.get(device) or self._sequences.setdefault(
-            device, Sequence(device)
-        )
-        if opts is not None and not opts.asyncOp:
-            with sequence.turn:
-                if sequence.queue:
-                    sequence.run_until()
-                _perform(lane, device, steps)
-            return FINISHED
-        work = sequence.submit(lambda: _perform(lane, device, steps), inputs, results)
-        if is_cpu:
-            sequence.run_in_background()
-        else:
-            sequence.run_until(work)
-            # Torch cannot hold back the reuse of memory that is not from its own allocator.
-            if not all(tensor.untyped_storage().resizable() for tensor in inputs + results):
-                work.wait()
-        return work
-
-    def _count_rejection(self) -> None:
-        """For a call whose device may be unknown: the peers may be making it on any."""
-        for device, group in self.session.formed_groups().items():
-            if device in self._sequences:
-                self._sequences[device].run_until()
-            _count_rejection(group, device)
-
-    @_collective
-    def allreduce(self, tensors: Any, opts: Any = None) -> dist.Work:
-        tensors = [tensors] if isinstance(tensors, Tensor) else tensors
-        op = _operator(opts)
-        return self._run(opts, tensors, tensors, *[(_dense.all_reduce, (t, op)) for t in tensors])
-
-    @_collective
-    def reduce(self, tensors: Any, opts: Any) -> dist.Work:
-        tensor = _only(tensors)
-        step = _dense.reduce, (tensor, tensor, opts.rootRank, opts.reduceOp)
-        return self._run(opts, [tensor], [tensor], step)
-
-    @_collective
-    def broadcast(self, tensors: Any, opts: Any = None) -> dist.Work:
-        tensor = _only(tensors)
-        step = _dense.broadcast, (tensor, 0 if opts is None else opts.rootRank)
-        return self._run(opts, [tensor], [tensor], step)
-
-    @_collective
-    def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> dist.Work:
-        parts, tensor = _only(outputs), _only(inputs)
-        return self._run(opts, [tensor], parts, (_dense.all_gather, (parts, tensor)))
-
-    @_collective
-    def allgather_coalesced(self, outputs: Any, inputs: Any, opts: Any = None) -> dist.Work:
-        steps: list[Step] = [
-            (_dense.all_gather, ([of_rank[index] for of_rank in outputs], tensor))
-            for index, tensor in enumerate(inputs)
-        ]
-        return self._run(opts, inputs, [part for of_rank in outputs for part in of_rank], *steps)
-
-    @_collective
-    def all_gather_single_coalesced(self, outputs: Any, inputs: Any, opts: Any = None) -> dist.Work:
-        pairs = zip(outputs, inputs, strict=True)
-        return self._run(opts, inputs, outputs, *[(_dense.all_gather_single, p) for p in pairs])
-
-    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
-        return self.all_gather_single_coalesced([output], [input], opts)
-
-    @_collective
-    def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> dist.Work:
-        output, parts = _only(outputs), _only(inputs)
-        step = _dense.reduce_scatter, (output, parts, _operator(opts))
-        return self._run(opts, parts, [output], step)
-
-    @_collective
-    def reduce_scatter_single_coalesced(
-        self, outputs: Any, inputs: Any, opts: Any = None
-    ) -> dist.Work:
-        steps: list[Step] = [
-            (_dense.reduce_scatter_single, (output, tensor, _operator(opts)))
-            for output, tensor in zip(outputs, inputs, strict=True)
-        ]
-        return self._run(opts, inputs, outputs, *steps)
-
-    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
-        return self.reduce_scatter_single_coalesced([output], [input], opts)
-
-    @_collective
-    def gather(self, outputs: Any, inputs: Any, opts: Any) -> dist.Work:
-        parts, tensor = outputs[0] if outputs else [], _only(inputs)
-        return self._run(opts, [tensor], parts, (_dense.gather, (parts, tensor, opts.rootRank)))
-
-    @_collective
-    def gather_single(self, output: Tensor, input: Tensor, opts: Any) -> dist.Work:
-        step = _dense.gather_single, (output, input, opts.rootRank)
-        return self._run(opts, [input], [output], step)
-
-    @_collective
-    def scatter(self, outputs: Any, inputs: Any, opts: Any) -> dist.Work:
-        output, parts = _only(outputs), inputs[0] if inputs else []
-        step = _dense.scatter, (output, parts, opts.rootRank)
-        return self._run(opts, [output, *parts], [output], step)
-
-    @_collective
-    def all_to_all_single(
-        self, output: Tensor, input: Tensor, output_splits: Any, input_splits: Any, opts: Any = None
-    ) -> dist.Work:
-        splits = list(output_splits or ()), list(input_splits or ())
-        step = _dense.all_to_all_single, (output, input, *splits)
-        return self._run(opts, [input], [output], step)
-
-    @_collective
-    def alltoall(self, outputs: Any, inputs: Any, opts: Any = None) -> dist.Work:
-        return self._run(opts, inputs, outputs, (_dense.all_to_all, (outputs, inputs)))
-
-    def barrier(self, opts: Any = None) -> dist.Work:
-        """As NCCL's does, it waits for this rank's GPU, which also brings its errors out."""
-        for device, group in self.session.formed_groups().items():
-            if device.type == "cuda":
-                group.synchronize(_devices.current_stream(device))
-        return self._run(opts, [], [], (_dense.barrier, ()))
-
+    allreduce = _in_any_form(BackendMethods.allreduce, c10d.AllreduceOptions, 1)
     allreduce_coalesced = allreduce
-    # The names of torch's earlier releases.
-    _allgather_base = all_gather_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
-    _reduce_scatter_base = reduce_scatter_single
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
-    alltoall_base = all_to_all_single
-    gather_into_tensor = gather_single
+    reduce = _in_any_form(BackendMethods.reduce, c10d.ReduceOptions, 1)
+    broadcast = _in_any_form(BackendMethods.broadcast, c10d.BroadcastOptions, 1)
+    allgather = _in_any_form(BackendMethods.allgather, c10d.AllgatherOptions, 2)
+    allgather_coalesced = _in_any_form(BackendMethods.allgather_coalesced, c10d.AllgatherOptions, 2)
+    _allgather_base = _in_any_form(BackendMethods.all_gather_single, c10d.AllgatherOptions, 2)
+    allgather_into_tensor_coalesced = _in_any_form(
+        BackendMethods.all_gather_single_coalesced, c10d.AllgatherOptions, 2
+    )
+    reduce_scatter = _in_any_form(BackendMethods.reduce_scatter, c10d.ReduceScatterOptions, 2)
+    _reduce_scatter_base = _in_any_form(
+        BackendMethods.reduce_scatter_single, c10d.ReduceScatterOptions, 2
+    )
+    reduce_scatter_tensor_coalesced = _in_any_form(
+        BackendMethods.reduce_scatter_single_coalesced, c10d.ReduceScatterOptions, 2
+    )
+    gather = _in_any_form(BackendMethods.gather, c10d.GatherOptions, 2)
+    scatter = _in_any_form(BackendMethods.scatter, c10d.ScatterOptions, 2)
+    alltoall_base = _in_any_form(BackendMethods.all_to_all_single, c10d.AllToAllOptions, 4)
+    alltoall = _in_any_form(BackendMethods.alltoall, c10d.AllToAllOptions, 2)
+    # Torch's later names, for the releases in between.
+    all_gather_single, all_to_all_single = _allgather_base, alltoall_base
+    all_gather_single_coalesced = allgather_into_tensor_coalesced
+    reduce_scatter_single = _reduce_scatter_base
+    reduce_scatter_single_coalesced = reduce_scatter_tensor_coalesced
+    barrier = _in_any_form(BackendMethods.barrier, c10d.BarrierOptions, 0)
 
-    def _message(self, tensor: Tensor, peer: int, tag: int, is_sent: bool) -> dist.Work:
-        rank = self.session.rank
-        if not 0 <= peer < self.session.size or peer == rank:
-            raise ValueError(f"rank {rank} of {self.session.size} has no peer {peer}")
-        self.session.group(_devices.CPU).check()
-        key = tensor.device, *((rank, peer) if is_sent else (peer, rank)), tag
-        channel = self._channels.get(key) or self._channels.setdefault(
-            key, Channel(self.session, *key)
-        )
-        return channel.submit(tensor)
+    def _count_foreign_device(self, operands: tuple[Any, ...]) -> None:
+        """A call on a device that has no group: the peers may be making it on any."""
+        first = operands[0] if operands else None
+        while isinstance(first, list) and first:
+            first = first[0]
+        if isinstance(first, Tensor) and first.device.type not in ("cpu", "cuda"):
+            for device in self.session.formed_groups():
+                self._lane(device).count_rejection()
 
-    def send(self, tensors: Any, dst: int, tag: int) -> dist.Work:
-        return self._message(_only(tensors), dst, tag, is_sent=True)
+    def _start_coalescing(self, device: torch.device) -> None:
+        self.start_coalescing()
 
-    def recv(self, tensors: Any, src: int, tag: int) -> dist.Work:
-        return self._message(_only(tensors), src, tag, is_sent=False)
-
-    def recv_anysource(self, tensors: Any, tag: int) -> NoReturn:
-        raise ValueError("the symmem backend cannot receive from any source; pass src")
-
-    def set_timeout(self, timeout: timedelta) -> None:
-        self._timeout = timeout
-
-    def abort(self) -> None:
-        for group in self.session.formed_groups().values():
-            group.abort()
-        for channel in self._channels.values():
-            channel.abort()
-
-    def shutdown(self) -> None:
-        for sequence in self._sequences.values():
-            sequence.run_until()
-            sequence.close()
-        for channel in self._channels.values():
-            channel.close()
-        self.session.close()
+    def _end_coalescing(self, device: torch.device) -> dist.Work:
+        return self.end_coalescing()
 
     # Torch keeps these in a group's backends, of which this one has none.
 
     def get_group_store(self) -> Any:
-        return self._store
-
-    def getBackendName(self) -> str:  # noqa: N802
-        return NAME
+        return self.session.store._store
 
     def getGroupName(self) -> str:  # noqa: N802
         return self.session.name
@@ -298,14 +166,26 @@ class ProcessGroup(dist.ProcessGroup):
         self._description = description
 
     def _get_backend(self, device: torch.device) -> Any:
-        return _Capabilities
+        return self
 
     def _get_backend_name(self) -> str:
         return NAME
 
+    def supports_tensor_alloc(self, device: torch.device) -> bool:
+        return False
+
+
+def _create(options: Any, _: object) -> Backend | ProcessGroup:
+    ranks, size = options.global_ranks_in_group, options.group_size
+    session = Session(
+        options.group_id, options.store, options.group_rank, size, options.timeout, ranks
+    )
+    # A torch that binds this can call all of a Python Backend's methods.
+    if hasattr(c10d.Backend, "all_gather_single_coalesced"):
+        return Backend(session, ranks or list(range(size)))
+    return ProcessGroup(session)
+
 
 def register_backend() -> None:
     if NAME.upper() not in dist.Backend._plugins:
-        dist.Backend.register_backend(
-            NAME, lambda options, _: ProcessGroup(options), True, ["cpu", "cuda"]
-        )
+        dist.Backend.register_backend(NAME, _create, True, ["cpu", "cuda"])

@@ -21,7 +21,7 @@ from symmem.torch import _devices, _hosts, _memory, _nccl
 
 GroupLike = dist.ProcessGroup | str
 
-# On the CPU the process-group backend has a thread, and so needs a lane, of its own.
+# On the CPU the process-group backend has a lane of its own.
 CPU_LANES = 2
 
 
@@ -118,7 +118,7 @@ class Session:
     def _watchful_store(self) -> Store:
         store = Store(self.store._store)
         if self._global_ranks and (default := dist.group.WORLD) is not None:
-            world = getattr(default, "session", None) or _sessions.get(default.group_name)
+            world = _backends_session(default) or _sessions.get(default.group_name)
             for group in world.formed_groups().values() if world else ():
                 store._symmem_parent = group, self._global_ranks
         return store
@@ -186,6 +186,15 @@ def _renew_lock_after_fork() -> None:
 os.register_at_fork(after_in_child=_renew_lock_after_fork)
 
 
+def _backends_session(group: dist.ProcessGroup) -> Session | None:
+    """That of the group's symmem backend, which TORCH_DISTRIBUTED_DEBUG may have wrapped."""
+    for backend in (group, *map(group._get_backend, group._device_types)):
+        session = getattr(getattr(backend, "wrapped_pg", backend), "session", None)
+        if isinstance(session, Session):
+            return session
+    return None
+
+
 def _timeout_of(group: dist.ProcessGroup) -> timedelta | None:
     for device in group._device_types:
         options = getattr(group._get_backend(device), "options", None)
@@ -212,7 +221,7 @@ def process_group_of(group: GroupLike) -> dist.ProcessGroup:
 
 def _start(name: str) -> Session:
     group = process_group_of(name)
-    session: Session = getattr(group, "session", None) or Session(
+    session: Session = _backends_session(group) or Session(
         name,
         group.get_group_store(),
         group.rank(),

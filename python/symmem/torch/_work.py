@@ -1,181 +1,144 @@
-"""Calls of the process-group backend that end after they have returned."""
+"""What a call of the process-group backend returns."""
 
+import contextlib
 import threading
-from collections import deque
 from collections.abc import Callable
 from datetime import timedelta
+from typing import Protocol
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from symmem.torch._devices import SideStream
+from symmem.torch import _devices
+from symmem.torch._session import Session
+
+Future = torch.futures.Future[list[Tensor]]
+
+_NO_TIMEOUT = timedelta(0)
+
+
+class Request(Protocol):
+    """A symmem.Request, or one that has yet to be started."""
+
+    @property
+    def source(self) -> int | None: ...
+    def test(self) -> bool: ...
+    def wait(self, timeout: timedelta | None = None, *, stream: int | None = None) -> None: ...
+    def on_completion(self, callback: Callable[[], object]) -> None: ...
+
+
+class _Callbacks(threading.local):
+    #: Whether this thread is in a future's callbacks, which keeps it from any other request.
+    are_running = False
+
+
+_callbacks = _Callbacks()
 
 
 class Work(dist.Work):
-    """One call. On a GPU it is done once it has been enqueued, and `wait` orders the streams."""
+    """On a GPU, `wait` and the future order streams, as NCCL's do."""
 
-    #: The stream that must wait for this call before its tensors are let go.
-    _lender: torch.cuda.Stream | None = None
+    _future: Future | None = None
 
     def __init__(
-        self,
-        sequence: "Sequence",
-        action: Callable[[], object],
-        inputs: list[Tensor],
-        results: list[Tensor],
+        self, request: Request | None, results: list[Tensor], session: Session, device: torch.device
     ) -> None:
+        """Without a request, the call has ended, or has been enqueued on the current stream."""
         super().__init__()
-        self._sequence = sequence
-        self._action: Callable[[], object] | None = action
-        self._inputs = inputs  # A GPU reads them after the action has ended.
+        self._request = request
         self._results = results
-        self._start = sequence.side.mark_current()
-        self._end: torch.cuda.Event | None = None
-        self._error: BaseException | None = None
-        self._future: torch.futures.Future[list[Tensor]] | None = None
-        self._lock = threading.Lock()
-        self._done = threading.Event()
-        self._lender = sequence.side.borrow(inputs + results)
+        self._session = session
+        self._device = device
 
-    def __del__(self) -> None:
-        if self._lender is not None and self._end is not None:
-            self._lender.wait_event(self._end)
-
-    def run(self) -> None:
-        assert self._action is not None
-        side = self._sequence.side
-        with side.after(self._start), torch.no_grad():
-            try:
-                self._action()
-            except BaseException as error:
-                self._error = error
-            self._action = None
-            self._end = side.mark_current()
-        with self._lock:
-            self._done.set()
-            future = self._future
-        if future is not None:
-            self._fulfil(future)
-
-    def _fulfil(self, future: torch.futures.Future[list[Tensor]]) -> None:
-        # A future remembers the current stream, for those who wait on it.
-        with self._sequence.side.after(self._end):
-            future.set_result(self._results)
-
-    def _checked(self, future: torch.futures.Future[list[Tensor]]) -> list[Tensor]:
-        if self._error is not None:
-            raise self._error
-        return future.value()
-
-    def get_future(self) -> torch.futures.Future[list[Tensor]]:
-        with self._lock:
-            is_new = self._future is None
-            if self._future is None:
-                device = self._sequence.device
-                self._future = torch.futures.Future(
-                    devices=[device] if device.type == "cuda" else []
-                )
-            must_fulfil = is_new and self._done.is_set()
-        if must_fulfil:
-            self._fulfil(self._future)
-        # Only an error from a callback reaches C++, such as DDP's, as an error.
-        return self._future.then(self._checked)
-
-    def wait(self, timeout: timedelta = timedelta(0)) -> bool:
-        if not timeout:
-            self._sequence.run_until(self)
-        elif not self._done.wait(timeout.total_seconds()):
-            raise RuntimeError(f"the call did not end within {timeout}; it is still running")
-        if self._error is not None:
-            raise self._error
-        self._sequence.side.wait_for(self._end)
-        self._lender = None
+    def wait(self, timeout: timedelta = _NO_TIMEOUT) -> bool:
+        if self._request is not None:
+            self._request.wait(timeout or None, stream=_devices.current_stream(self._device))
         return True
 
+    def synchronize(self) -> None:
+        if self._device.type == "cuda":
+            self.wait()
+
+    block_current_stream = synchronize
+
     def is_completed(self) -> bool:
-        return self._done.is_set() and (self._end is None or self._end.query())
-
-    def is_success(self) -> bool:
-        return self._error is None
-
-    def exception(self) -> BaseException | None:
-        return self._error
+        with contextlib.suppress(RuntimeError, ValueError):
+            return self._request is None or self._request.test()
+        return True
 
     def result(self) -> list[Tensor]:
         return self._results
 
+    def get_future(self) -> Future:
+        if self._future is None:
+            self._future = self._gpu_future() if self._device.type == "cuda" else self._cpu_future()
+        return self._future
 
-class _Finished(dist.Work):
-    """Stands for every call that has ended by the time it returns."""
+    def _gpu_future(self) -> Future:
+        future = Future(devices=[self._device])
+        side = self._session.side_stream(self._device)
+        # A future remembers the current stream, for those who wait on it.
+        with side.after(side.mark_current() if self._request is None else None):
+            self.wait()
+            future.set_result(self._results)
+        return future
 
-    def wait(self, timeout: timedelta = timedelta(0)) -> bool:
-        return True
+    def _cpu_future(self) -> Future:
+        ended, request, results = Future(), self._request, self._results
+        if request is None:
+            ended.set_result(results)
+            return ended
 
-    def is_completed(self) -> bool:
-        return True
+        def checked(_: Future) -> list[Tensor]:
+            request.test()
+            return results
 
-
-FINISHED = _Finished()
-
-
-class Sequence:
-    """Runs calls in order: on a thread of its own, or on one that waits for them anyway."""
-
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-        self.side = SideStream(device)
-        #: Held by the thread that runs calls.
-        self.turn = threading.RLock()
-        self.queue: deque[Work] = deque()
-        self._wake = threading.Event()
-        self._thread: threading.Thread | None = None
-        self._runner: int | None = None
-        self._is_closed = False
-
-    def submit(
-        self, action: Callable[[], object], inputs: list[Tensor], results: list[Tensor]
-    ) -> Work:
-        work = Work(self, action, inputs, results)
-        self.queue.append(work)
-        return work
-
-    def run_in_background(self) -> None:
-        if self._runner == threading.get_ident():
-            # A future's callback has submitted, and may wait on the one thread that could run it.
-            self.run_until()
-            return
-        if self._thread is None:
-            self._thread = threading.Thread(target=self._serve, name="symmem", daemon=True)
-            self._thread.start()
-        self._wake.set()
-
-    def run_until(self, last: Work | None = None) -> None:
-        """Without a `last`, until none is left."""
-        while last is None or not last._done.is_set():
-            # One call a turn, so that a thread that waits for an earlier one gets in.
-            if not self.turn.acquire(timeout=0.001 if last is not None else -1):
-                continue
+        def end() -> None:
+            were_running, _callbacks.are_running = _callbacks.are_running, True
             try:
-                if not self.queue or (last is not None and last._done.is_set()):
-                    return
-                work = self.queue.popleft()
-                outer, self._runner = self._runner, threading.get_ident()
-                try:
-                    work.run()
-                finally:
-                    self._runner = outer
+                ended.set_result(results)
             finally:
-                self.turn.release()
-            if isinstance(work._error, KeyboardInterrupt | SystemExit):
-                raise work._error
+                _callbacks.are_running = were_running
 
-    def _serve(self) -> None:
-        while not self._is_closed:
-            self._wake.wait()
-            self._wake.clear()
-            self.run_until()
+        # Only an error from a callback reaches C++, such as DDP's, as an error.
+        future: Future = ended.then(checked)
+        if _callbacks.are_running:
+            # The caller may wait on the future, and this is the thread that would complete it.
+            with contextlib.suppress(RuntimeError, ValueError):
+                request.wait()
+        request.on_completion(end)
+        return future
 
-    def close(self) -> None:
-        self._is_closed = True
-        self._wake.set()
+
+class ReceiveWork(Work):
+    def source_rank(self) -> int:
+        assert self._request is not None
+        if (source := self._request.source) is None:
+            raise RuntimeError("the sender is not known yet; call wait() first")
+        return source
+
+    _source_rank = source_rank
+
+
+class Together:
+    """Several requests as one."""
+
+    source = None
+
+    def __init__(self, requests: list[Request]) -> None:
+        self._requests = requests
+
+    def test(self) -> bool:
+        return all(request.test() for request in self._requests)
+
+    def wait(self, timeout: timedelta | None = None, *, stream: int | None = None) -> None:
+        for request in self._requests:
+            request.wait(timeout, stream=stream)
+
+    def on_completion(self, callback: Callable[[], object]) -> None:
+        if not self._requests:
+            callback()
+            return
+        first, *rest = self._requests
+        first.on_completion(lambda: Together(rest).on_completion(callback))

@@ -146,7 +146,7 @@ Error describe_timeout(const Fault& fault, std::span<const int> absent) {
                  has_channel(fault.operation) ? concat(" on channel ", fault.channel) : "",
                  " within ", format_duration(Duration(waited)), "; check that ",
                  absent.size() == 1 ? "it makes" : "they make",
-                 " the matching call, or raise the timeout"),
+                 " the matching call, or raise the timeout if that is slow"),
           fault.peer};
 }
 
