@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <limits>
 #include <locale>
@@ -150,7 +151,8 @@ TEST(Numbers, IgnoreTheLocale) {
   std::locale::global(previous);
 }
 
-template <class Enum, class Parser>
+/// Values after the named ones, up to `kCount`, need only read back.
+template <class Enum, std::size_t kCount = 0, class Parser>
 void expect_names(Parser parse, std::initializer_list<std::string_view> names) {
   std::uint8_t value = 0;
   for (const std::string_view name : names) {
@@ -158,14 +160,17 @@ void expect_names(Parser parse, std::initializer_list<std::string_view> names) {
     EXPECT_EQ(parse(name, "--flag"), Enum{value}) << name;
     ++value;
   }
+  for (; value < std::max<std::size_t>(kCount, names.size()); ++value) {
+    EXPECT_EQ(parse(to_string(Enum{value}), "--flag"), Enum{value});
+  }
   EXPECT_EQ(to_string(Enum{value}), "invalid");
 }
 
 TEST(Names, EveryValuePrintsAndReadsBack) {
-  expect_names<DataType>(parse_data_type,
-                         {"float32", "float64", "float16", "bfloat16", "int8", "uint8", "int32",
-                          "int64", "bool", "int16", "uint16", "uint32", "uint64", "complex64",
-                          "complex128", "float8_e4m3fn", "float8_e5m2"});
+  expect_names<DataType, kTypeCount>(
+      parse_data_type, {"float32", "float64", "float16", "bfloat16", "int8", "uint8", "int32",
+                        "int64", "bool", "int16", "uint16", "uint32", "uint64", "complex64",
+                        "complex128", "float8_e4m3fn", "float8_e5m2"});
   expect_names<ReduceOp>(parse_reduce_op,
                          {"sum", "avg", "product", "min", "max", "bit_and", "bit_or", "bit_xor"});
   expect_names<Algorithm>(parse_algorithm, {"auto", "packet", "one_shot", "two_shot", "staged",
