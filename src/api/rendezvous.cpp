@@ -43,7 +43,7 @@ detail::WindowBase Group::rendezvous_bytes(const detail::Bytes& bytes,
   if (window) return {state_, std::move(window), bytes};
 
   detail::WindowCache::Draft draft;
-  bool is_capturing = false;
+  std::optional<detail::WindowCache::Request> request;
   state.set_up(
       "rendezvous", options,
       [&](Step& step) {
@@ -54,12 +54,15 @@ detail::WindowBase Group::rendezvous_bytes(const detail::Bytes& bytes,
         }
         state.check_belongs(*bytes.allocation->pool);
         const std::uint64_t capture = state.runtime().capture_of(options.stream);
-        is_capturing = capture != 0 && capture != detail::Runtime::kForeignCapture;
-        draft = state.windows->exchange(step, {*bytes.allocation, bytes.size, is_capturing});
+        detail::Allocation& allocation = *bytes.allocation;
+        const std::byte* start = allocation.segment->memory->data() + allocation.offset;
+        request.emplace(detail::WindowCache::Request{
+            allocation, static_cast<std::size_t>(bytes.data - start), bytes.size,
+            capture != 0 && capture != detail::Runtime::kForeignCapture});
+        draft = state.windows->exchange(step, *request);
       },
       [&] {
-        window =
-            state.windows->commit(std::move(draft), {*bytes.allocation, bytes.size, is_capturing});
+        window = state.windows->commit(std::move(draft), *request);
         state.log.info("a buffer of ", window->size, " bytes is symmetric, as window ",
                        window->number, window->multicast != nullptr ? ", with multicast" : "");
       },

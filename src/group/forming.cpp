@@ -109,6 +109,7 @@ void GroupState::build(Step& step, const BackendChoice& choice) {
   registered_pools = std::make_shared<RegisteredPools>(space, *mapper);
   windows = std::make_shared<WindowCache>(space, *pads, *registered_pools, device);
   (*lanes)[0].record->note_set_up_thread();
+  forming_thread = (*lanes)[0].record->set_up_thread();
   supervisor = std::make_unique<Supervisor>(
       *team, executor->health(),
       Supervisor::Hooks{

@@ -101,9 +101,10 @@ void GroupState::set_up(std::string_view action, const Options& call,
       .position = lanes->calls(),
       .terms = terms.bytes.value_or(0),
       .spins = executor->spins(),
-      .while_waiting = [this, &action, watch = CrossedCalls()]() mutable {
+      .while_waiting = [this, &action, &call, watch = CrossedCalls()]() mutable {
         if (const std::optional<Error> crossed = watch.find(*this, action)) {
-          supervisor->fail(*crossed);
+          // A caller who set a timeout expects to go on, and may yet join the peers' collective.
+          if (!call.timeout) supervisor->fail(*crossed);
           throw Error(*crossed);
         }
       }};

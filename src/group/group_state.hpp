@@ -104,6 +104,8 @@ class GroupState {
   std::unique_ptr<Allocator> allocator;
   std::unique_ptr<Executor> executor;
   std::unique_ptr<Lanes> lanes;
+  /// As a FlightRecord names it.
+  std::uint64_t forming_thread = 0;
   std::shared_ptr<PoolState> pool;
   std::unique_ptr<PadArena> pads;
   std::shared_ptr<SymmetricSpace> space;

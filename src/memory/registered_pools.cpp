@@ -83,7 +83,7 @@ RegisteredPools::Draft RegisteredPools::draft_of(const Member& member,
   Draft draft;
   for (const std::shared_ptr<PoolSegment>& segment : added) {
     const Segment& memory = *segment->memory;
-    Region region = is_symmetric ? space_->whole(*segment)
+    Region region = is_symmetric ? space_->own(*segment)
                                  : Region{.local = memory.data(), .size = memory.size()};
     if (Registry* registry = is_symmetric ? nullptr : mapper_.registry()) {
       region.owners = {registry->register_locally(segment->memory)};

@@ -163,10 +163,17 @@ const SymmetricSpace::Row& SymmetricSpace::row_of(Slot slot) const {
   return found->second;
 }
 
-Region SymmetricSpace::whole(const PoolSegment& segment) const {
+Region SymmetricSpace::own(const PoolSegment& segment) const {
   const Slot slot = slot_of(segment);
   const std::scoped_lock lock(mutex_);
-  const Row& row = row_of(slot);
+  return row_of(slot).own;
+}
+
+Region SymmetricSpace::whole(Location location) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = rows_.find(static_cast<Slot>(location >> kSlotShift));
+  if (found == rows_.end()) return {};
+  const Row& row = found->second;
   Region region = row.own;
   if (std::ranges::count(row.sizes, region.size) != size_) return region;
   region.number = region.location;

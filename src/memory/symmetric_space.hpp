@@ -64,8 +64,10 @@ class SymmetricSpace : public std::enable_shared_from_this<SymmetricSpace> {
   /// Pairs a range of each rank. `why_no_multicast` is set if the result has none.
   [[nodiscard]] Region pair(std::span<const Place> places, std::size_t bytes,
                             std::string& why_no_multicast);
-  /// One of this rank's segments, paired if every rank has one of its size in its slot.
-  [[nodiscard]] Region whole(const PoolSegment& segment) const;
+  /// One of this rank's segments, unpaired, so that it keeps none of the peers' mapped.
+  [[nodiscard]] Region own(const PoolSegment& segment) const;
+  /// The segment at a location, paired if every rank has one of its size in that slot.
+  [[nodiscard]] Region whole(Location location) const;
 
   /// Keeps the segment mapped for as long as its pool has it.
   void pin(const PoolSegment& segment);

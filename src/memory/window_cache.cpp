@@ -12,6 +12,7 @@ namespace {
 /// Short, so that it travels with the step's opening.
 struct Offer {
   std::size_t allocation_bytes = 0;
+  std::size_t view_offset = 0;
   std::size_t view_bytes = 0;
   /// Of the allocation's window, if it has one already.
   std::uint64_t number = 0;
@@ -84,16 +85,14 @@ std::shared_ptr<const WindowState> WindowCache::find(const Allocation& allocatio
 
 WindowCache::Draft WindowCache::exchange(Step& step, const Request& request) {
   const Allocation& allocation = request.allocation;
-  Offer own{allocation.size,
-            request.view_bytes,
-            0,
-            allocation.offset,
-            space_->slot_of(*allocation.segment),
+  Offer own{allocation.size,     request.view_offset,
+            request.view_bytes,  0,
+            allocation.offset,   space_->slot_of(*allocation.segment),
             request.is_capturing};
   {
     const std::scoped_lock lock(mutex_);
     const auto found = entries_.find(&allocation);
-    if (found != entries_.end()) own.number = found->second.window->number;
+    if (found != entries_.end() && found->second.window) own.number = found->second.window->number;
   }
   Draft draft;
   std::vector<PadArena::Slot> released = pads_.released();
@@ -107,7 +106,12 @@ WindowCache::Draft WindowCache::exchange(Step& step, const Request& request) {
     places[rank] = {offers[rank].slot, offers[rank].offset};
   }
   compare_sizes(offers);
-  const bool is_known = is_known_to_all(offers);
+  draft.is_of_views =
+      std::ranges::count(offers, own.view_offset, &Offer::view_offset) != std::ssize(offers);
+  const bool is_known = !draft.is_of_views && is_known_to_all(offers);
+  for (std::size_t rank = 0; draft.is_of_views && rank < places.size(); ++rank) {
+    places[rank].offset += offers[rank].view_offset;
+  }
 
   const auto capturing = std::ranges::find_if(offers, &Offer::is_capturing);
   const auto unmapped = std::ranges::find(offers, SymmetricSpace::kUnmapped, &Offer::slot);
@@ -132,7 +136,8 @@ WindowCache::Draft WindowCache::exchange(Step& step, const Request& request) {
 
   draft.window = std::make_shared<WindowState>();
   Region& region = *draft.window;
-  region = space_->pair(places, allocation.size, draft.window->why_no_multicast);
+  region = space_->pair(places, draft.is_of_views ? request.view_bytes : allocation.size,
+                        draft.window->why_no_multicast);
   region.number = windows_made_ + 1;
   draft.pad = pads_.prepare(step, region.peers);
   return draft;
@@ -160,19 +165,34 @@ std::shared_ptr<const WindowState> WindowCache::commit(Draft draft, const Reques
     draft.window->pad = pads_.commit(std::move(draft.pad));
     space_->pin(*allocation.segment);
     ++windows_made_;
+  }
+  pads_.acknowledge(draft.released_pads, draft.own_released_pads);
+
+  std::unique_lock lock(mutex_);
+  const auto [place, is_new] = entries_.try_emplace(&allocation);
+  Entry& entry = place->second;
+  lock.unlock();
+  if (is_new) {
     allocation.on_free.add([weak = weak_from_this(), &allocation] {
       if (const auto self = weak.lock()) self->forget(allocation);
     });
   }
-  pads_.acknowledge(draft.released_pads, draft.own_released_pads);
-
-  const std::scoped_lock lock(mutex_);
-  Entry& entry = entries_[&allocation];
+  lock.lock();
+  if (draft.window && request.is_capturing) captured_pads_.push_back(draft.window->pad.lease);
+  if (draft.is_of_views) {
+    const auto unused = std::ranges::partition(
+        entry.view_windows, [](const auto& window) { return window.use_count() > 1; });
+    Entry dropped{.view_windows = {unused.begin(), unused.end()}};
+    entry.view_windows.erase(unused.begin(), unused.end());
+    entry.view_windows.push_back(draft.window);
+    lock.unlock();
+    release(std::move(dropped), allocation.stream);
+    return draft.window;
+  }
   if (draft.window) {
     entry.window = std::move(draft.window);
     // A piece's window may outlive the caller's use of that range, which is then cut anew.
     if (!allocation.whole) space_->addresses.insert(AddressMap::Layer::window, *entry.window);
-    if (request.is_capturing) captured_pads_.push_back(entry.window->pad.lease);
   }
   entry.view_sizes.insert(std::ranges::lower_bound(entry.view_sizes, request.view_bytes),
                           request.view_bytes);
@@ -182,7 +202,7 @@ std::shared_ptr<const WindowState> WindowCache::commit(Draft draft, const Reques
 void WindowCache::clear() noexcept {
   std::unique_lock lock(mutex_);
   for (const auto& [allocation, entry] : entries_) {
-    space_->addresses.erase(AddressMap::Layer::window, *entry.window);
+    if (entry.window) space_->addresses.erase(AddressMap::Layer::window, *entry.window);
   }
   const auto dropped = std::pair(std::exchange(entries_, {}), std::exchange(captured_pads_, {}));
   lock.unlock();
@@ -192,18 +212,21 @@ void WindowCache::forget(const Allocation& allocation) noexcept {
   std::unique_lock lock(mutex_);
   auto node = entries_.extract(&allocation);
   if (!node) return;
-  std::shared_ptr<const WindowState>& window = node.mapped().window;
-  space_->addresses.erase(AddressMap::Layer::window, *window);
-  if (!frees_) return lock.unlock();
-  // Freeing is in stream order, so the pad and the mappings outlast the stream's work, and then
-  // the group's.
+  Entry& entry = node.mapped();
+  if (entry.window) space_->addresses.erase(AddressMap::Layer::window, *entry.window);
+  lock.unlock();
+  release(std::move(entry), allocation.stream);
+}
+
+/// Freeing is in stream order, so pads and mappings outlast the stream's work, and then the
+/// group's.
+void WindowCache::release(Entry entry, Stream stream) noexcept {
+  if (!frees_) return;
   try {
-    lock.unlock();
-    frees_->mark(allocation.stream);
+    frees_->mark(stream);
     frees_->release_after(
-        {nullptr, [space = space_, window = std::move(window)](const void*) mutable {
-           space->release(std::move(window));
-         }});
+        {nullptr, [space = space_, held = std::make_shared<Entry>(std::move(entry))](
+                      const void*) mutable { space->release(std::move(held)); }});
   } catch (const std::exception&) {
     return;  // The GPU has failed, and runs nothing any more.
   }

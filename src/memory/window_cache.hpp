@@ -24,6 +24,7 @@ class WindowCache : public std::enable_shared_from_this<WindowCache> {
   /// What a rank brings to a rendezvous.
   struct Request {
     Allocation& allocation;
+    std::size_t view_offset;
     std::size_t view_bytes;
     bool is_capturing;
   };
@@ -32,6 +33,8 @@ class WindowCache : public std::enable_shared_from_this<WindowCache> {
   struct Draft {
     /// Null if all ranks had the window already, and only the view's size is new.
     std::shared_ptr<WindowState> window;
+    /// Whether it pairs just the views, which start at different offsets of their allocations.
+    bool is_of_views = false;
     PadArena::Draft pad;
     RegisteredPools::Draft segments;
     /// Of all ranks.
@@ -55,13 +58,17 @@ class WindowCache : public std::enable_shared_from_this<WindowCache> {
 
  private:
   struct Entry {
-    std::shared_ptr<const WindowState> window;
-    std::vector<std::size_t> view_sizes;
+    /// Null if there are only `view_windows`.
+    std::shared_ptr<const WindowState> window = {};
+    std::vector<std::size_t> view_sizes = {};
+    /// Never looked up: a rank that repeats its view cannot know that its peers do.
+    std::vector<std::shared_ptr<const WindowState>> view_windows = {};
   };
 
   void map_new_segments(Step& step, const Allocation& allocation,
                         std::vector<SymmetricSpace::Place>& places);
   void forget(const Allocation& allocation) noexcept;
+  void release(Entry entry, Stream stream) noexcept;
 
   std::shared_ptr<SymmetricSpace> space_;
   PadArena& pads_;

@@ -3,14 +3,18 @@
 #include <algorithm>
 #include <numeric>
 #include <random>
+#include <thread>
 
 #include "api/fixture.hpp"
+#include "harness/system.hpp"
 
 namespace symmem::testing {
 namespace {
 
 SYMMEM_API_SUITE(UnlikeRanks, true);
 SYMMEM_API_SUITE(StrayRanks, !setup.is_time_sliced());
+SYMMEM_API_SUITE(HostRanks, !setup.on_gpu());
+SYMMEM_API_SUITE(HostProcessRanks, !setup.on_gpu() && setup.in_processes());
 
 class Dice {
  public:
@@ -233,6 +237,67 @@ TEST_P(StrayRanks, InARendezvousAndInACollectiveRaiseLongBeforeTheDeadline) {
     };
     EXPECT_TRUE(fails(context, go_astray,
                       {.code = ErrorCode::mismatch, .mentions = {"rendezvous", "barrier"}}));
+    member.meet();
+  });
+}
+
+TEST_P(StrayRanks, GoOnAfterARendezvousWithATimeoutThatOneSkipped) {
+  run(2, [](const Member& member, RankContext& context) {
+    const Buffer<Word> buffer = allocate(context, 100);
+    member.meet();
+    if (member.is(0)) {
+      const Options patient = {.stream = context.stream(), .timeout = std::chrono::minutes(1)};
+      EXPECT_TRUE(
+          raises([&] { context.group().rendezvous(buffer, patient); }, {ErrorCode::mismatch}));
+    }
+    barrier(context.group(), context.options());
+    context.synchronize();
+    expect_working(context);
+  });
+}
+
+TEST_P(HostRanks, MayMeetOnOneThreadAndRunCollectivesOnAnotherInAnyOrder) {
+  start(2, [](const Member& member) {
+    const Group group = member.join();
+    const std::jthread other([&] {
+      if (member.is(1)) sleep_ms(1000);
+      group.rendezvous(group.allocate<Word>(100));
+    });
+    if (member.is(0)) sleep_ms(1000);
+    EXPECT_NO_THROW(barrier(group));
+  });
+}
+
+TEST_P(StrayRanks, PairSlicesAtDifferentOffsetsEachTime) {
+  run(2, [](const Member& member, RankContext& context) {
+    const Buffer<Word> whole = allocate(context, 1000);
+    for (const Word turn : {1, 2, 3}) {
+      const Buffer<Word> slice = whole.slice(100 * turn * member.number(), 100);
+      write(context, whole, -1);
+      write(context, slice, 10 * turn + member.number());
+      const Window<Word> window = context.group().rendezvous(slice, context.options());
+      EXPECT_EQ(read(context, window.peer(member.next())), Words(100, 10 * turn + member.next()));
+      window.barrier(0, context.options());
+      context.synchronize();
+      member.meet();
+    }
+    expect_sum(context, context.group().rendezvous(whole, context.options()).local());
+  });
+}
+
+TEST_P(HostProcessRanks, UnmapARegisteredSegmentThatAPeerHasTrimmed) {
+  run(2, [](const Member& member, RankContext& context) {
+    const Pool pool = member.make_pool();
+    std::ignore = pool.allocate<Word>(kMiB);
+    context.group().register_pool(pool, Registration::symmetric);
+    const int mappings = count_shared_mappings();
+    member.meet();
+    if (member.is(1)) pool.trim();
+    member.meet();
+    context.group().sync_pool(pool);
+    if (member.is(0)) {
+      EXPECT_EQ(count_shared_mappings(), mappings - 1);
+    }
     member.meet();
   });
 }

@@ -6,7 +6,7 @@ import random
 import pytest
 import symmem.torch as symm_mem
 import torch
-from ranks import assert_equal, ops
+from ranks import assert_equal, ops, raises
 
 
 @pytest.mark.parametrize("seed", [1, 2])
@@ -42,3 +42,17 @@ def test_results_are_exact_whatever_each_rank_holds(world, seed):
             cycle.append(cycle)
             del cycle
         del tensor, handle, theirs, view, operand
+
+
+def test_a_put_does_not_wait_for_a_rendezvous_that_no_peer_makes(world):
+    symm_mem.rendezvous(world.empty(4), world.name)
+    tensor = world.empty(8).fill_(world.rank)
+    if world.rank == 0:
+        with raises("timeout", "has had no rendezvous"):
+            ops.nvshmem_put(tensor, 1)
+    world.meet()
+    tensor = world.empty(16).fill_(3)
+    world.meet()
+    with pytest.warns(FutureWarning, match="has had no rendezvous"):
+        ops.nvshmem_get(tensor, world.next)
+    world.meet()

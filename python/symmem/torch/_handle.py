@@ -2,13 +2,14 @@
 
 import contextlib
 import operator
+import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch.distributed import distributed_c10d as c10d
 
-from symmem import _core
+from symmem import Error, _core
 from symmem.torch import _devices, _mem_pool, _memory
 from symmem.torch._session import GroupLike, Session, session_of
 
@@ -229,7 +230,25 @@ def rendezvous(tensor: torch.Tensor, group: GroupLike) -> _SymmetricMemory:
     return _meet(tensor, group)
 
 
-def _meet(tensor: torch.Tensor, group: GroupLike) -> _SymmetricMemory:
+def handle_of(tensor: torch.Tensor, group: GroupLike | None) -> _SymmetricMemory:
+    """For one-sided calls, which the peers need not make, and so must not wait for them."""
+    session = session_of(group or c10d._get_default_group())
+    handle = tensor.untyped_storage().__dict__.get(_HANDLES, {}).get(session.name)
+    if handle is not None and handle._session is session:
+        return rendezvous(tensor, session.name)
+    # Release 0.1 made the rendezvous here, which works if all ranks come together.
+    advice = "the tensor has had no rendezvous; call rendezvous() on it first, on every rank"
+    try:
+        met = _meet(tensor, session.name, timeout=1)
+    except Error as error:
+        if error.code != "timeout":
+            raise
+        raise Error(advice, error.code, error.rank) from None
+    warnings.warn(advice, FutureWarning, stacklevel=2)
+    return met
+
+
+def _meet(tensor: torch.Tensor, group: GroupLike, timeout: float | None = None) -> _SymmetricMemory:
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"rendezvous takes a tensor from empty(), not {type(tensor).__name__}")
     session = session_of(group)
@@ -243,7 +262,9 @@ def _meet(tensor: torch.Tensor, group: GroupLike) -> _SymmetricMemory:
         buffer = _core._find_in_allocator(address, storage.nbytes(), stream)
         if buffer is None:
             _refuse_ordinary(session, device)
-        whole = session.group_for_rendezvous(device).rendezvous(buffer, stream=stream)
+        whole = session.group_for_rendezvous(device).rendezvous(
+            buffer, stream=stream, timeout=timeout
+        )
         window = whole.view(storage.nbytes(), "uint8", address - buffer.pointer)
         handle = handles[session.name] = _SymmetricMemory(session, window, device)
     handles[group] = handle
@@ -265,8 +286,7 @@ def window_over(tensor: torch.Tensor, group: GroupLike | None) -> _core.Window:
     if not tensor.is_contiguous():
         raise ValueError("the tensor is not contiguous; pass a contiguous part of its buffer")
     whole: _core.Window = (
-        getattr(tensor.untyped_storage(), _PADS, None)
-        or rendezvous(tensor, group or c10d._get_default_group())._window
+        getattr(tensor.untyped_storage(), _PADS, None) or handle_of(tensor, group)._window
     )
     return whole.view(tensor.nbytes, "uint8", int(tensor.storage_offset()) * tensor.itemsize)
 

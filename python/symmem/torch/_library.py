@@ -8,7 +8,7 @@ import torch
 from torch._subclasses.fake_tensor import UnsupportedOperatorException
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 
-from symmem import _core, _torch_ops
+from symmem import _torch_ops
 from symmem.torch import _devices
 from symmem.torch._session import counting_rejections, session_of
 

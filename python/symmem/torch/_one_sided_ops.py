@@ -1,11 +1,10 @@
 """torch.ops.symmem: puts, gets and flags. Without a group's name they use the default group."""
 
 from torch import Tensor, uint8
-from torch.distributed import distributed_c10d as c10d
 
 from symmem import _core
 from symmem.torch import _devices
-from symmem.torch._handle import _SymmetricMemory, rendezvous, unboxed, window_over
+from symmem.torch._handle import _SymmetricMemory, handle_of, rendezvous, unboxed, window_over
 from symmem.torch._library import eager_operation, size_of
 
 _GROUP = "str? group_name=None"
@@ -16,7 +15,7 @@ def _first_word(words: _core.Window) -> _core.Window:
 
 
 def _pad_of(tensor: Tensor, group_name: str | None) -> _core.Window:
-    return rendezvous(tensor, group_name or c10d._get_default_group())._pads
+    return handle_of(tensor, group_name)._pads
 
 
 @eager_operation(

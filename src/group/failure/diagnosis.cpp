@@ -81,7 +81,8 @@ std::optional<Error> CrossedCalls::find(const GroupState& group, std::string_vie
   };
   const auto is_set_up_threads = [&](int rank, int lane) {
     const std::uint64_t thread = record(rank, lane).thread();
-    return thread == 0 || thread == record(rank, 0).set_up_thread();
+    // A lane's first call is most likely to come from the thread that formed the group.
+    return (thread != 0 ? thread : group.forming_thread) == record(rank, 0).set_up_thread();
   };
   for (int lane = 0; lane < group.lanes->count(); ++lane) {
     for (int peer = 0; peer < group.size && is_set_up_threads(group.rank, lane); ++peer) {

@@ -72,7 +72,11 @@ class RoutedCall {
                                   .has_copy_engine_form = has_copy_engine_form},
                                  call_.options());
     describe_route();
-    if (plan.algorithm == Algorithm::copy_engine) return launch_copies(plan);
+    if (plan.algorithm == Algorithm::copy_engine) {
+      const Algorithm used = launch_copies(plan);
+      call_.group().space->release(std::move(segments_));
+      return used;
+    }
     if (plan.algorithm == Algorithm::multicast) aim_at_switch();
     if (plan.algorithm != Algorithm::packet) tabulate_shards();
     return call_.launch(fields_, plan);
@@ -176,13 +180,16 @@ class RoutedCall {
     const Tile& tile = gathers_in_place ? output_.tile : input_.tile;
     std::array<std::byte*, kMaxRanks> sources{};
     if (workload_.bytes != 0) {
-      if (tile.region == nullptr || tile.region->peers.empty()) {
-        require_symmetric(false, plan.algorithm, "input");
+      const Region* region = tile.region;
+      if (region != nullptr && region->peers.empty()) {
+        segments_ = std::make_shared<Region>(call_.group().space->whole(tile.location));
+        region = segments_.get();
       }
-      const auto offset = static_cast<std::size_t>(tile.data - tile.region->local);
-      fields_.shape = digest_of(tile.region->number, offset, gathers_in_place);
+      require_symmetric(region != nullptr && !region->peers.empty(), plan.algorithm, "input");
+      const auto offset = static_cast<std::size_t>(tile.data - region->local);
+      fields_.shape = digest_of(region->number, offset, gathers_in_place);
       for (std::size_t sender = 0; sender < call_.ranks(); ++sender) {
-        sources[sender] = tile.region->peers[sender] + offset +
+        sources[sender] = region->peers[sender] + offset +
                           (gathers_in_place ? sender * output_.step : rank_ * input_.step);
       }
     }
@@ -231,6 +238,8 @@ class RoutedCall {
   bool is_in_place_ = false;
   SignatureFields fields_;
   Workload workload_;
+  /// Keeps what copy engines read mapped, if no window does.
+  std::shared_ptr<const Region> segments_;
   /// Filled only as far as there are ranks.
   std::array<std::byte*, kMaxRanks> table_;
 };
