@@ -61,13 +61,16 @@ void CollectiveCall::copy(const std::byte* source, std::byte* destination,
   }
 }
 
+void CollectiveCall::refuse_capture() const {
+  if (group_.runtime().capture_of(options_.stream) == 0) return;
+  reject(
+      "a call across hosts cannot be captured in a graph; end the capture first, or capture "
+      "calls on local_team() alone");
+}
+
 Algorithm CollectiveCall::across_hosts(const std::function<void(HostsCall&)>& body) {
   check_algorithm(options_.algorithm);
-  if (group_.runtime().capture_of(options_.stream) != 0) {
-    reject(
-        "a call across hosts cannot be captured in a graph; end the capture first, or capture "
-        "calls on local_team() alone");
-  }
+  refuse_capture();
   has_launched_ = true;
   try {
     HostsCall call(group_, options_);

@@ -121,6 +121,8 @@ class CollectiveCall {
     throw_failure();
   }
 
+  /// For a call that crosses hosts.
+  void refuse_capture() const;
   /// Completes `body`, and fails the group if it throws. Returns the algorithm.
   Algorithm across_hosts(const std::function<void(HostsCall&)>& body);
   /// The same, once all ranks have agreed on the fields.

@@ -39,6 +39,10 @@ void Lanes::check(int index) const {
          ", or raise GroupOptions::lanes");
 }
 
+bool Lanes::are_idle() const noexcept {
+  return std::ranges::none_of(lanes_, [](const Lane& lane) { return lane.is_busy.load(); });
+}
+
 std::uint64_t Lanes::calls() const noexcept {
   std::uint64_t total = 0;
   for (const Lane& lane : lanes_) total += lane.record->collectives();

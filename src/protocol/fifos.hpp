@@ -15,20 +15,19 @@ namespace symmem::detail {
 
 /// What a message says of itself. Its receive must expect just that.
 struct Envelope {
-  std::uint64_t count;
+  std::uint64_t bytes;
   std::int32_t tag;
   /// The messages that the rank had rejected on the lane when it posted this one.
   std::uint16_t rejected;
   DataType type;
 
-  [[nodiscard]] SYMMEM_INLINE std::size_t bytes() const { return count * size_of(type); }
   [[nodiscard]] SYMMEM_INLINE bool fits(const Envelope& other) const {
-    return count == other.count && rejected == other.rejected && type == other.type;
+    return bytes == other.bytes && rejected == other.rejected && type == other.type;
   }
 
   // In a Fault.
   [[nodiscard]] SYMMEM_INLINE Signature quoted() const {
-    return {{count, static_cast<std::uint64_t>(tag), rejected, static_cast<std::uint64_t>(type)}};
+    return {{bytes, static_cast<std::uint64_t>(tag), rejected, static_cast<std::uint64_t>(type)}};
   }
   static Envelope in(const Signature& quote) noexcept {
     return {quote.words[0], static_cast<std::int32_t>(quote.words[1]),

@@ -7,6 +7,7 @@
 #include <symmem/request.hpp>
 
 #include "group/collective_call.hpp"
+#include "group/requests/side_streams.hpp"
 #include "operations/messages/messenger.hpp"
 #include "operations/messages/queued.hpp"
 
@@ -25,7 +26,7 @@ Posting check_message(const CollectiveCall& call, const ConstArrayRef& array,
   }
   if (tag < 0) reject("the tag is ", tag, "; use 0 or more");
   const Operand operand = call.locate(array, is_send ? "input" : "output");
-  return {operand.data, {array.count, tag, 0, array.type}, peer.value_or(kAnyPeer), is_send, false};
+  return {operand.data, {operand.bytes, tag, 0, array.type}, peer.value_or(kAnyPeer), is_send, false};
 }
 
 /// Nothing else may use an output, except that a blocking call may receive in place.
@@ -34,14 +35,14 @@ void check_outputs(std::span<Posting> postings, bool is_blocking) {
   if (is_blocking) {
     const Posting& send = postings[0];
     Posting& receive = postings[1];
-    const std::size_t bytes = send.envelope.bytes();
-    if (!overlap(send.data, bytes, receive.data, receive.envelope.bytes())) return;
-    receive.is_in_place = send.data == receive.data && bytes == receive.envelope.bytes();
+    const std::size_t bytes = send.envelope.bytes;
+    if (!overlap(send.data, bytes, receive.data, receive.envelope.bytes)) return;
+    receive.is_in_place = send.data == receive.data && bytes == receive.envelope.bytes;
     if (!receive.is_in_place) reject_overlap("input", "output", true);
     return;
   }
   std::vector<Posting> sorted(postings.begin(), postings.end());
-  std::erase_if(sorted, [](const Posting& posting) { return posting.envelope.count == 0; });
+  std::erase_if(sorted, [](const Posting& posting) { return posting.envelope.bytes == 0; });
   std::ranges::sort(sorted, std::less{}, &Posting::data);
   const std::byte* inputs_end = nullptr;
   const std::byte* outputs_end = nullptr;
@@ -51,7 +52,7 @@ void check_outputs(std::span<Posting> postings, bool is_blocking) {
       reject("an output overlaps another message of the batch; give each memory of its own");
     }
     const std::byte*& end = posting.is_send ? inputs_end : outputs_end;
-    end = std::max<const std::byte*>(end, posting.data + posting.envelope.bytes(), std::less{});
+    end = std::max<const std::byte*>(end, posting.data + posting.envelope.bytes, std::less{});
   }
 }
 
@@ -62,8 +63,8 @@ void stage_for_host(GroupState& group, const Options& options, std::span<Posting
   if (!std::exchange(postings.back().is_in_place, false)) return;
   Posting& send = postings.front();
   const std::shared_ptr<Segment> copy = group.allocator->allocate(
-      round_up(send.envelope.bytes(), group.allocator->granularity()));
-  group.runtime().copy_now(send.data, copy->data(), send.envelope.bytes());
+      round_up(send.envelope.bytes, group.allocator->granularity()));
+  group.runtime().copy_now(send.data, copy->data(), send.envelope.bytes);
   send.data = copy->data();
 }
 
@@ -113,7 +114,7 @@ std::shared_ptr<RequestState> post(const Group& group, Operation operation,
     if (call.geometry().on_gpu && std::ranges::any_of(postings, is_far)) call.refuse_capture();
 
     if (!postings.empty()) {
-      call.note_messages(postings.back().peer, postings.back().envelope.bytes(), plan_messages(call));
+      call.note_messages(postings.back().peer, postings.back().envelope.bytes, plan_messages(call));
     }
     if (!call.geometry().on_gpu || postings.empty()) {
       return Messenger::of(state, options.lane).post(operation, postings, options, is_blocking);

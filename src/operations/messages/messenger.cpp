@@ -75,7 +75,7 @@ void MessageRequest::block(std::optional<Duration> timeout) {
       if (messenger_.poll()) waiter.has_moved = true;
       return is_done() || (!timeout && steps.load(std::memory_order_relaxed) != before);
     };
-    // The exchange itself notices the ranks that have gone.
+    // The matcher itself notices the ranks that have gone.
     const Status status =
         device::detail::wait_for(waiter, watch, group.rank, has_advanced, [](int) { return false; })
             .status;
@@ -126,7 +126,7 @@ bool MessageRequest::cancel() {
   if (is_done() || std::ranges::any_of(messages, is_moving)) return false;
   messenger_.work([&] {
     for (PendingMessage& message : messages) {
-      if (message.stage != Stage::ended) messenger_.exchange_->withdraw(message);
+      if (message.stage != Stage::ended) messenger_.matcher_->withdraw(message);
     }
     messenger_.finish(
         *this, Error(ErrorCode::aborted, concat("rank ", rank, " cancelled the request"), rank));
@@ -147,9 +147,9 @@ Messenger::Messenger(GroupState& group, int lane)
     if (!far_links_) far_links_.emplace(group_, lane_);
     return far_links_->connect(peer);
   };
-  exchange_.emplace(
+  matcher_.emplace(
       group.runtime(), group.world_rank, group.world_size,
-      Exchange::Hooks{connect, [this](PendingMessage& message) { note_progress(message); },
+      Matcher::Hooks{connect, [this](PendingMessage& message) { note_progress(message); },
                       [this](PendingMessage& message, const Link& link) { note_loss(message, link); }});
 }
 
@@ -172,7 +172,7 @@ std::shared_ptr<RequestState> Messenger::post(Operation operation,
     const std::scoped_lock lock(mutex_);
     request->place = requests_.insert(requests_.end(), request);
     work([&] {
-      for (PendingMessage& message : request->messages) exchange_->post(message);
+      for (PendingMessage& message : request->messages) matcher_->post(message);
       if (postings.empty()) finish(*request, std::nullopt);
     });
   }
@@ -189,7 +189,7 @@ bool Messenger::work(Action action) {
   }
   try {
     action();
-    const bool has_moved = exchange_->advance();
+    const bool has_moved = matcher_->advance();
     return (far_links_ && far_links_->advance()) || has_moved;
   } catch (const Error& error) {
     ending_ = error;
@@ -212,7 +212,7 @@ bool Messenger::poll() {
 Pace Messenger::advance() {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock || waiters_ != 0) return Pace::attended;
-  if (requests_.empty() && !(exchange_ && exchange_->has_answers())) return Pace::idle;
+  if (requests_.empty() && !(matcher_ && matcher_->has_answers())) return Pace::idle;
   return work([] {}) ? Pace::moving : Pace::stalled;
 }
 
@@ -248,7 +248,7 @@ void Messenger::finish(MessageRequest& request, const std::optional<Error>& erro
 }
 
 void Messenger::end_all(const Error& cause) {
-  exchange_.reset();
+  matcher_.reset();
   far_links_.reset();
   while (!requests_.empty()) finish(*requests_.front(), cause);
 }

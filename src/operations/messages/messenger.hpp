@@ -11,7 +11,7 @@
 
 #include "group/requests/progress.hpp"
 #include "operations/messages/engine_links.hpp"
-#include "operations/messages/exchange.hpp"
+#include "operations/messages/matcher.hpp"
 #include "protocol/operations.hpp"
 
 namespace symmem::detail {
@@ -56,7 +56,7 @@ class Messenger final : public Activity {
   /// Why both of these are gone.
   std::optional<Error> ending_;
   std::optional<EngineLinks> far_links_;
-  std::optional<Exchange> exchange_;
+  std::optional<Matcher> matcher_;
 };
 
 }  // namespace symmem::detail

@@ -265,12 +265,12 @@ struct Stripe {
 
   /// Every stripe carries at least one piece of a message, and so compares its envelope.
   [[nodiscard]] SYMMEM_INLINE std::size_t pieces(const StripeEntry& entry) const {
-    const std::size_t bytes = entry.posting.envelope.bytes();
+    const std::size_t bytes = entry.posting.envelope.bytes;
     const std::size_t round = std::size_t{call.layout.fifo_half_bytes} * call.layout.fifo_count;
     return bytes <= round ? 1 : (bytes + round - 1) / round;
   }
   [[nodiscard]] SYMMEM_INLINE Piece next_piece(const StripeEntry& entry) const {
-    const std::size_t bytes = entry.posting.envelope.bytes();
+    const std::size_t bytes = entry.posting.envelope.bytes;
     const std::size_t unit = call.layout.fifo_count * kLinePair;
     std::size_t each = (bytes + unit - 1) / unit * kLinePair;
     if (each > call.layout.fifo_half_bytes) each = call.layout.fifo_half_bytes;

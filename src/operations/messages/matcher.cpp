@@ -1,4 +1,4 @@
-#include "operations/messages/exchange.hpp"
+#include "operations/messages/matcher.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -20,7 +20,7 @@ constexpr std::size_t kMostKeptBytes = 1024 * kMiB;
 /// What a receiver keeps for a message that has no receive yet.
 std::size_t cost_of(const Envelope& envelope, bool is_eager) {
   constexpr std::size_t kBookkeepingBytes = 128;
-  return kBookkeepingBytes + (is_eager ? envelope.bytes() : 0);
+  return kBookkeepingBytes + (is_eager ? envelope.bytes : 0);
 }
 
 Frame::Header header_of(Frame::Kind kind, const PendingMessage& send) {
@@ -29,23 +29,23 @@ Frame::Header header_of(Frame::Kind kind, const PendingMessage& send) {
 
 }  // namespace
 
-Exchange::Exchange(const Runtime& runtime, int rank, int ranks, Hooks hooks)
+Matcher::Matcher(const Runtime& runtime, int rank, int ranks, Hooks hooks)
     : runtime_(runtime), rank_(rank), ranks_(ranks), hooks_(std::move(hooks)) {}
 
 template <class Map>
-auto Exchange::oldest(Map& map, int tag, int peer) {
+auto Matcher::oldest(Map& map, int tag, int peer) {
   const auto found = map.lower_bound({tag, peer, 0});
   const bool fits = found != map.end() && found->first.tag == tag && found->first.peer == peer;
   return fits ? found : map.end();
 }
 
-Exchange::Peer& Exchange::peer_of(int rank) {
+Matcher::Peer& Matcher::peer_of(int rank) {
   Peer& peer = peers_[rank];
   if (!peer.link) peer.link = hooks_.connect(rank);
   return peer;
 }
 
-void Exchange::post(PendingMessage& message) {
+void Matcher::post(PendingMessage& message) {
   message.id = ++last_id_;
   if (!message.is_send) return post_receive(message);
   message.partner = message.peer;
@@ -58,7 +58,7 @@ void Exchange::post(PendingMessage& message) {
   }
 }
 
-void Exchange::withdraw(PendingMessage& message) {
+void Matcher::withdraw(PendingMessage& message) {
   if (!message.is_send) {
     receives_.erase({message.envelope.tag, message.peer, message.id});
     --expectations_of(message);
@@ -73,7 +73,7 @@ void Exchange::withdraw(PendingMessage& message) {
   leave_line(peer, message);
 }
 
-bool Exchange::advance() {
+bool Matcher::advance() {
   // Few, so that the two directions of a link take turns.
   constexpr int kMostFrames = 4;
   bool has_moved = false;
@@ -98,21 +98,21 @@ bool Exchange::advance() {
   return has_moved;
 }
 
-bool Exchange::has_answers() const {
+bool Matcher::has_answers() const {
   return std::ranges::any_of(peers_, [](const auto& entry) {
     const Peer& peer = entry.second;
     return !peer.is_lost && (!peer.answers.empty() || !peer.link->is_flushed());
   });
 }
 
-void Exchange::end(PendingMessage& message) {
+void Matcher::end(PendingMessage& message) {
   message.stage = Stage::ended;
   hooks_.note_progress(message);
 }
 
 // Sending.
 
-bool Exchange::push_frame(Peer& peer) {
+bool Matcher::push_frame(Peer& peer) {
   if (peer.flushing != nullptr) {
     if (!peer.link->is_flushed()) return false;
     end(*std::exchange(peer.flushing, nullptr));
@@ -128,16 +128,16 @@ bool Exchange::push_frame(Peer& peer) {
   PendingMessage& send = *peer.streaming.front();
   const std::optional<std::size_t> taken =
       peer.link->push(header_of(Frame::Kind::data, send), send.data + send.bytes_sent,
-                      send.envelope.bytes() - send.bytes_sent);
+                      send.envelope.bytes - send.bytes_sent);
   if (!taken) return false;
   peer.streaming.pop_front();
   note_sent(peer, send, *taken);
   return true;
 }
 
-bool Exchange::announce(Peer& peer, PendingMessage& send) {
+bool Matcher::announce(Peer& peer, PendingMessage& send) {
   Link& link = *peer.link;
-  const std::size_t bytes = send.envelope.bytes();
+  const std::size_t bytes = send.envelope.bytes;
   const std::uint64_t spent = peer.spent + cost_of(send.envelope, true);
   if (spent - peer.regained > link.limits.credit) peer.regained = link.released();
   const bool is_eager = bytes <= link.limits.eager_bytes && spent - peer.regained <= link.limits.credit;
@@ -158,7 +158,7 @@ bool Exchange::announce(Peer& peer, PendingMessage& send) {
 }
 
 /// Makes way for the next send with its tag.
-void Exchange::leave_line(Peer& peer, PendingMessage& send) {
+void Matcher::leave_line(Peer& peer, PendingMessage& send) {
   const int tag = send.envelope.tag;
   const bool is_first = oldest(sends_, tag, send.peer)->second == &send;
   sends_.erase({tag, send.peer, send.id});
@@ -166,11 +166,11 @@ void Exchange::leave_line(Peer& peer, PendingMessage& send) {
   if (is_first && next != sends_.end()) peer.ready.push_back(next->second);
 }
 
-void Exchange::note_sent(Peer& peer, PendingMessage& send, std::size_t bytes) {
+void Matcher::note_sent(Peer& peer, PendingMessage& send, std::size_t bytes) {
   send.stage = Stage::moving;
   send.bytes_sent += bytes;
   hooks_.note_progress(send);
-  if (send.bytes_sent < send.envelope.bytes()) {
+  if (send.bytes_sent < send.envelope.bytes) {
     peer.streaming.push_front(&send);
   } else {
     peer.flushing = &send;
@@ -179,7 +179,7 @@ void Exchange::note_sent(Peer& peer, PendingMessage& send, std::size_t bytes) {
 
 // Receiving.
 
-bool Exchange::take_frame(int rank, Peer& peer) {
+bool Matcher::take_frame(int rank, Peer& peer) {
   const Frame::Header* next = peer.link->peek();
   if (next == nullptr) return false;
   const Frame::Header frame = *next;
@@ -212,7 +212,7 @@ bool Exchange::take_frame(int rank, Peer& peer) {
   Arrival& arrival = matched->second;
   if (!make_room(*arrival.receive, arrival.bytes_arrived + frame.bytes, true)) return false;
   take_payload(peer, arrival, frame.bytes);
-  if (arrival.bytes_arrived == arrival.envelope.bytes()) {
+  if (arrival.bytes_arrived == arrival.envelope.bytes) {
     PendingMessage& receive = *arrival.receive;
     matched_.erase(matched);
     --peer.expected;
@@ -221,7 +221,7 @@ bool Exchange::take_frame(int rank, Peer& peer) {
   return true;
 }
 
-bool Exchange::take_announcement(const Key& key, Peer& peer, const Frame::Header& frame) {
+bool Matcher::take_announcement(const Key& key, Peer& peer, const Frame::Header& frame) {
   Arrival arrival{frame.envelope, frame.kind == Frame::Kind::eager, ++last_id_};
   auto found = oldest(receives_, key.tag, key.peer);
   const auto open = oldest(receives_, key.tag, kAnyPeer);
@@ -237,21 +237,21 @@ bool Exchange::take_announcement(const Key& key, Peer& peer, const Frame::Header
     const std::size_t cost = cost_of(arrival.envelope, arrival.is_eager);
     if (peer.kept + cost > kMostKeptBytes) return false;
     peer.kept += cost;
-    if (arrival.is_eager) arrival.stash.resize(arrival.envelope.bytes());
+    if (arrival.is_eager) arrival.stash.resize(arrival.envelope.bytes);
   }
   take_payload(peer, arrival, frame.bytes);
   file(key, std::move(arrival));
   return true;
 }
 
-void Exchange::take_payload(Peer& peer, Arrival& arrival, std::size_t bytes) {
+void Matcher::take_payload(Peer& peer, Arrival& arrival, std::size_t bytes) {
   std::byte* start = arrival.receive != nullptr ? arrival.receive->data : arrival.stash.data();
   peer.link->pop(start + arrival.bytes_arrived);
   arrival.bytes_arrived += bytes;
   if (arrival.receive != nullptr) hooks_.note_progress(*arrival.receive);
 }
 
-void Exchange::take_retraction(const Key& key, Peer& peer) {
+void Matcher::take_retraction(const Key& key, Peer& peer) {
   if (const auto node = unmatched_.extract(key)) {
     peer.kept -= cost_of(node.mapped().envelope, node.mapped().is_eager);
     return;
@@ -261,7 +261,7 @@ void Exchange::take_retraction(const Key& key, Peer& peer) {
   post_receive(receive);
 }
 
-void Exchange::post_receive(PendingMessage& receive) {
+void Matcher::post_receive(PendingMessage& receive) {
   receive.stage = Stage::posted;
   receive.partner = receive.peer;
   ++expectations_of(receive);
@@ -286,7 +286,7 @@ void Exchange::post_receive(PendingMessage& receive) {
   file(node.key(), std::move(arrival));
 }
 
-void Exchange::match(const Key& key, Arrival& arrival, PendingMessage& receive) {
+void Matcher::match(const Key& key, Arrival& arrival, PendingMessage& receive) {
   if (!receive.envelope.fits(arrival.envelope)) {
     throw prefixed("receive",
                    describe_mismatch(receive.envelope, rank_, arrival.envelope, key.peer));
@@ -304,9 +304,9 @@ void Exchange::match(const Key& key, Arrival& arrival, PendingMessage& receive) 
   }
 }
 
-void Exchange::file(const Key& key, Arrival arrival) {
+void Matcher::file(const Key& key, Arrival arrival) {
   PendingMessage* receive = arrival.receive;
-  if (receive != nullptr && arrival.is_eager && arrival.bytes_arrived == arrival.envelope.bytes()) {
+  if (receive != nullptr && arrival.is_eager && arrival.bytes_arrived == arrival.envelope.bytes) {
     --peer_of(key.peer).expected;
     return end(*receive);
   }
@@ -315,7 +315,7 @@ void Exchange::file(const Key& key, Arrival arrival) {
 
 /// Whether the receive may write up to `end`. A send that is in the way usually moves on at once.
 /// If it does not, its input is saved: the frame that it needs may be behind the one held up here.
-bool Exchange::make_room(PendingMessage& receive, std::size_t end, bool may_wait) {
+bool Matcher::make_room(PendingMessage& receive, std::size_t end, bool may_wait) {
   constexpr std::uint64_t kLongestHoldNs = 1'000'000;
   if (!receive.is_in_place) return true;
   PendingMessage& send = *(&receive - 1);
@@ -323,7 +323,7 @@ bool Exchange::make_room(PendingMessage& receive, std::size_t end, bool may_wait
     const std::uint64_t now = device::ThisBlock{}.now_ns();
     if (receive.held_since_ns == 0) receive.held_since_ns = now;
     if (may_wait && now - receive.held_since_ns < kLongestHoldNs) return false;
-    send.saved.assign(send.data, send.data + send.envelope.bytes());
+    send.saved.assign(send.data, send.data + send.envelope.bytes);
     send.data = send.saved.data();
     receive.is_in_place = false;
   }
@@ -331,12 +331,12 @@ bool Exchange::make_room(PendingMessage& receive, std::size_t end, bool may_wait
   return true;
 }
 
-std::size_t& Exchange::expectations_of(const PendingMessage& receive) {
+std::size_t& Matcher::expectations_of(const PendingMessage& receive) {
   return receive.peer == kAnyPeer ? expected_from_any_ : peer_of(receive.peer).expected;
 }
 
 /// Drops all that needs a peer whose last frame has been read.
-void Exchange::lose(int rank, Peer& peer) {
+void Matcher::lose(int rank, Peer& peer) {
   std::vector<PendingMessage*> lost(peer.streaming.begin(), peer.streaming.end());
   const auto drop_if = [&](std::map<Key, PendingMessage*>& messages, int from) {
     std::erase_if(messages, [&](const auto& entry) {
@@ -347,7 +347,7 @@ void Exchange::lose(int rank, Peer& peer) {
   std::erase_if(unmatched_, [&](const auto& entry) {
     const Arrival& arrival = entry.second;
     return entry.first.peer == rank &&
-           !(arrival.is_eager && arrival.bytes_arrived == arrival.envelope.bytes());
+           !(arrival.is_eager && arrival.bytes_arrived == arrival.envelope.bytes);
   });
   // A receive of which nothing has been written may yet get another message.
   std::vector<PendingMessage*> unmatched_again;

@@ -44,7 +44,7 @@ struct PendingMessage : Posting {
 /// A small message is sent at once, as long as the sender has credit; the receiver keeps it if it
 /// has to get at a frame behind it. Any other is offered, and stays with its sender until a receive
 /// accepts it. A link is read only while something is expected from it.
-class Exchange {
+class Matcher {
  public:
   struct Hooks {
     std::function<std::unique_ptr<Link>(int peer)> connect;
@@ -54,7 +54,7 @@ class Exchange {
     std::function<void(PendingMessage&, const Link&)> note_loss;
   };
 
-  Exchange(const Runtime& runtime, int rank, int ranks, Hooks hooks);
+  Matcher(const Runtime& runtime, int rank, int ranks, Hooks hooks);
 
   /// It must stay where it is until it has ended, or has been withdrawn or lost.
   void post(PendingMessage& message);
