@@ -228,12 +228,9 @@ void py_barrier_over(const Group& group, const Keywords& keywords, std::size_t b
   });
 }
 
-void py_count_rejection(const Group& group, const Keywords& keywords) {
-  Call::run(group, {}, keywords, [&](Call&) {
-    return [&](const Options& options) {
-      detail::count_rejected_call(group, CallKind::collective, options);
-    };
-  });
+void py_count_rejection(const Group& group, StreamLike stream, int lane) {
+  const Options options{.stream = read_stream(stream).value_or(nullptr), .lane = lane};
+  wait([&] { detail::count_rejected_call(group, CallKind::collective, options); });
 }
 
 }  // namespace
@@ -285,8 +282,8 @@ void bind_collectives(nb::module_& module) {
 
   define(module, "_barrier_over", py_barrier_over, "A barrier that compares a size and a digest.",
          group, "nbytes"_a, "digest"_a);
-  define(module, "_count_rejection", py_count_rejection, "Counts a call that Python refused.",
-         group);
+  module.def("_count_rejection", py_count_rejection, group, "stream"_a = nb::none(), "lane"_a = 0,
+             "Counts a call that Python refused.");
   module.def(
       "_has_window",
       [](const Group& self, std::uintptr_t address) {

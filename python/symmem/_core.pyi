@@ -1,5 +1,5 @@
 # Made by `make surface`.
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import symmem._types
@@ -430,6 +430,39 @@ def _new_allocator(backend: str) -> tuple[int, int, int]:
 def _allocator_of(segment: int) -> int | None: ...
 def _allocator_pool(allocator: int, ordinal: int) -> Pool: ...
 def _compare_registered_pools(group: Group) -> None: ...
+
+class Request:
+    """Work that has been started. It keeps its arrays alive."""
+
+    def test(self) -> bool:
+        """Whether the work has ended. Raises if it has failed."""
+
+    def wait(
+        self,
+        timeout: symmem._types.Timeout | None = None,
+        *,
+        stream: symmem._types.StreamLike | None = None,
+    ) -> None:
+        """
+        Blocks, or on a GPU holds a stream back. With a timeout it always blocks.
+        """
+
+    def cancel(self) -> bool:
+        """Whether it ended the work. Cancelling a collective fails the group."""
+
+    @property
+    def source(self) -> int | None:
+        """Who sent the first message that was received."""
+
+    def on_completion(self, callback: Callable[[], object]) -> None:
+        """Has it called once the work has ended, perhaps on the group's thread."""
+
+def start(function: Callable[..., object], /, *arguments: object, **keywords: object) -> Request:
+    """
+    Calls the function, and starts the collectives or messages that it makes as one request.
+    """
+
+def _linger(group: Group, patience: symmem._types.Timeout) -> None: ...
 def all_reduce(
     group: Group,
     input: symmem._types.ArrayLike | None,
@@ -596,6 +629,7 @@ def send(
     group: Group,
     input: symmem._types.ArrayLike | None,
     peer: int | None,
+    tag: int | None = 0,
     *,
     stream: symmem._types.StreamLike | None = None,
     lane: int | None = 0,
@@ -608,15 +642,18 @@ def send(
 def receive(
     group: Group,
     output: symmem._types.ArrayLike | None,
-    peer: int | None,
+    peer: int | None | None,
+    tag: int | None = 0,
     *,
     stream: symmem._types.StreamLike | None = None,
     lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
     algorithm: str | None = "auto",
     max_blocks: int | None = 0,
-) -> None:
-    """Takes the peer's next message."""
+) -> int | None:
+    """
+    Takes the peer's next message with that tag, or any rank's for None. Gives the sender.
+    """
 
 def send_receive(
     group: Group,
@@ -676,13 +713,7 @@ def _barrier_over(
     """A barrier that compares a size and a digest."""
 
 def _count_rejection(
-    group: Group,
-    *,
-    stream: symmem._types.StreamLike | None = None,
-    lane: int | None = 0,
-    timeout: symmem._types.Timeout | None = None,
-    algorithm: str | None = "auto",
-    max_blocks: int | None = 0,
+    group: Group, stream: symmem._types.StreamLike | None = None, lane: int = 0
 ) -> None:
     """Counts a call that Python refused."""
 

@@ -38,6 +38,7 @@ class Backend(BackendMethods, c10d.Backend):
 
     def _set_group_uid(self, name: str) -> None:
         self.session.name = name
+        super()._set_group_uid(name)
 
     def split(self, store: c10d.Store, ranks: list[int], opts: Any) -> "Backend | None":
         if self.session.rank not in ranks:
