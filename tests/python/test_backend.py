@@ -37,7 +37,7 @@ def test_a_traced_graph_keeps_its_collective(world):
         dist.all_reduce(copy := values.clone())
         return copy
 
-    assert type(dist.group.WORLD) is dist.ProcessGroup
+    assert dist.group.WORLD.name() == dist.group.WORLD._get_backend(world.device).name() == "symmem"
     assert make_fx(double)(world.full(1, 1))(world.full(1, 3)).item() == 6
 
 

@@ -4,6 +4,7 @@
 # mypy: disable-error-code="override, misc"
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,8 @@ from torch._C import _distributed_c10d as c10d
 from symmem import Error
 from symmem.torch._backend_methods import NAME, BackendMethods
 from symmem.torch._session import Session
+
+_DEVICES = ["cpu", "cuda"]
 
 
 class Backend(BackendMethods, c10d.Backend):
@@ -70,6 +73,20 @@ class Backend(BackendMethods, c10d.Backend):
             names = {"timeout": "TIMEOUT", "peer_lost": "REMOTE_ERROR"}
             return getattr(c10d.ErrorType, names.get(error.code, "COMM_ERROR"))
         return c10d.ErrorType.SUCCESS
+
+
+class _NamedGroup(dist.ProcessGroup):
+    """Torch's own group, but for its name, which DDP logs and which would be "custom"."""
+
+    def __init__(self, like: dist.ProcessGroup, backend: Backend) -> None:
+        super().__init__(like.get_group_store(), backend.rank(), backend.size())
+        self.bound_device_id = like.bound_device_id
+        self._set_default_backend(self.BackendType.CUSTOM)
+        for device in _DEVICES:
+            self._register_backend(torch.device(device), self.BackendType.CUSTOM, backend)
+
+    def getBackendName(self) -> str:  # noqa: N802
+        return NAME
 
 
 def _in_any_form(method: Callable[..., Any], options: Callable[[], Any], arity: int) -> Any:
@@ -176,17 +193,20 @@ class ProcessGroup(BackendMethods, dist.ProcessGroup):
         return False
 
 
-def _create(options: Any, _: object) -> Backend | ProcessGroup:
+def _create(options: Any, _: object) -> Backend | dist.ProcessGroup:
     ranks, size = options.global_ranks_in_group, options.group_size
     session = Session(
         options.group_id, options.store, options.group_rank, size, options.timeout, ranks
     )
     # A torch that binds this can call all of a Python Backend's methods.
-    if hasattr(c10d.Backend, "all_gather_single_coalesced"):
-        return Backend(session, ranks or list(range(size)))
-    return ProcessGroup(session)
+    if not hasattr(c10d.Backend, "all_gather_single_coalesced"):
+        return ProcessGroup(session)
+    backend = Backend(session, ranks or list(range(size)))
+    # A group would replace the other backends of a mixed string, which the options do not show.
+    is_alone = sys._getframe(1).f_locals.get("backend") == NAME
+    return _NamedGroup(options.process_group, backend) if is_alone else backend
 
 
 def register_backend() -> None:
     if NAME.upper() not in dist.Backend._plugins:
-        dist.Backend.register_backend(NAME, _create, True, ["cpu", "cuda"])
+        dist.Backend.register_backend(NAME, _create, True, _DEVICES)
