@@ -26,6 +26,7 @@ def run(world, suite, name):
     for part in ("barrier", "test_dir"):
         (folder / part).mkdir(parents=True, exist_ok=True)
     os.environ.update(BACKEND="symmem", TEMP_DIR=str(folder), INIT_METHOD=f"file://{folder}/other")
+    dist.set_debug_level(dist.DebugLevel.OFF)  # Some tests leave it on.
     # These build a model only for a backend that they know.
     suite.BACKEND = "gloo" if "accumulate_gradients" in name else "symmem"
     test = type("Tests", (suite.TestDistBackend, suite.DistributedTest._DistTestBase), {})(name)
