@@ -128,6 +128,15 @@ def test_a_call_means_the_same_however_each_rank_spells_it(world):
 
 
 @ranks(2, backend="symmem")
+def test_a_broadcast_compares_8_bit_floats(world):
+    dist.broadcast(values := world.full(4, world.rank).to(torch.float8_e5m2), 1)
+    assert values.float().tolist() == [1] * 4
+    with raises("mismatch", "float8_e4m3"):
+        dist.broadcast(values.to(torch.float8_e4m3fn) if world.rank else values, 0)
+        dist.barrier()
+
+
+@ranks(2, backend="symmem")
 @pytest.mark.parametrize("is_async", [False, True])
 def test_a_refusal_counts_once_wherever_it_is_found(world, is_async):
     values = world.full(4, 1)

@@ -4,11 +4,13 @@ import contextlib
 import sys
 from collections.abc import Callable
 from datetime import timedelta
+from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import profiler
+from torch.distributed import distributed_c10d
 from torch.distributed.constants import default_pg_timeout
 
 from symmem import Error, _core
@@ -27,6 +29,23 @@ _LINGER = 0.5
 
 def _is_set(timeout: timedelta | None) -> bool:
     return timeout is not None and timeout.days >= 0  # Torch's "unset" is -1 ms.
+
+
+def _as_given(tensor: Tensor, caller: FrameType | None) -> Tensor:
+    """dist.broadcast passes fp8 on as bytes, which would hide that the ranks' types differ.
+
+    The caller's own tensor is left only among the arguments of that function's wrapper.
+    """
+    if caller is None or caller.f_back is None or caller.f_code.co_name != "broadcast":
+        return tensor
+    if caller.f_globals is not vars(distributed_c10d):
+        return tensor
+    wrapper = caller.f_back.f_locals
+    given = (*wrapper.get("args", ()), wrapper.get("kwargs", {}).get("tensor"))[0]
+    is_same = (
+        type(given) is Tensor and given.itemsize == 1 and given.is_set_to(tensor.view(given.dtype))
+    )
+    return given if is_same else tensor
 
 
 class BackendMethods:
@@ -96,6 +115,8 @@ class BackendMethods:
         return self._run("reduce", opts, tensors, tensors, *call)
 
     def broadcast(self, tensors: list[Tensor], opts: Any) -> Work | None:
+        if len(tensors) == 1 and tensors[0].dtype is torch.uint8:
+            tensors = [_as_given(tensors[0], sys._getframe().f_back)]
         call = _collectives.broadcast, tensors, opts.rootRank
         return self._run("broadcast", opts, tensors, tensors, *call)
 
