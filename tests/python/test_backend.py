@@ -1,10 +1,10 @@
 """What the backend "symmem" has beside collectives, and the parts of torch that rely on it."""
 
 import json
-import os
 import threading
 import time
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import symmem.torch as symm_mem
@@ -154,8 +154,8 @@ def test_a_tag_costs_no_thread_or_descriptor(world):
     counts = []
     for tag in range(30):
         (dist.recv if world.rank else dist.send)(torch.ones(100_000), world.next, tag=tag)
-        counts.append([len(os.listdir(f"/proc/self/{kind}")) for kind in ("task", "fd")])
-    assert counts[-1] <= [counts[0][0] + 1, counts[0][1]] and counts[-1][1] == counts[0][1]
+        counts.append([len(list(Path("/proc/self", kind).iterdir())) for kind in ("task", "fd")])
+    assert counts[-1][0] <= counts[0][0] + 1 and counts[-1][1] == counts[0][1]
 
 
 @ranks(2, backend="symmem", devices="cpu")

@@ -132,7 +132,7 @@ def test_each_rank_may_lay_its_tensors_out_in_its_own_way(world, dtype):
 def test_numpys_strides_may_be_negative(world):
     values = np.arange(12.0).reshape(3, 4)
     symmem.all_reduce(group_of(world), values[::-1, ::-2] if world.rank else values[:, ::2])
-    assert values[(2, 0)[world.rank], (2, 1)[world.rank]] == (11, 11)[world.rank]
+    assert values.tolist()[1] == ([11, 5, 11, 7], [4, 11, 6, 11])[world.rank]
 
 
 def test_a_staged_tensor_keeps_its_version_whatever_the_mode(world):

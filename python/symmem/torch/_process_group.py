@@ -61,7 +61,7 @@ class Backend(BackendMethods, c10d.Backend):
         """The others meet through the store, so the group may have failed."""
         old = self.session
         ranks = [rank for rank in range(old.size) if rank not in excluded]
-        store = dist.PrefixStore(f"without {excluded}", old.store._store)
+        store = c10d.PrefixStore(f"without {excluded}", old.store._store)
         timeout = self._timeout or old.timeout if opts is None else opts._timeout
         return Backend(Session("", store, ranks.index(old.rank), len(ranks), timeout, []), None)
 
