@@ -17,9 +17,6 @@ from symmem.torch import _memory
 
 SOURCE = Path(__file__).parents[2]
 
-# Later releases of torch turn every exception of a native kernel into a RuntimeError.
-REFUSAL = (ValueError, RuntimeError)
-
 fresh = pytest.mark.fresh
 ranks = pytest.mark.ranks
 ops = torch.ops.symmem

@@ -244,7 +244,7 @@ def test_inductors_own_rewrites_run_on_symmem_once_installed(world):
     own = inputs[world.rank].clone()
     once = rank_order_sum(inputs + 1)
     results, [code] = run_and_get_code(torch.compile(layers, fullgraph=True), own)
-    assert len(re.findall(r"(?m)^[^#\n']*symm_mem\.one_shot_all_reduce", code)) == 3, code
+    assert len(re.findall(r"(?m)^[^#\n']*torch\.ops\.\S*one_shot_all_reduce", code)) == 3, code
     assert_equal(results, ((once + 1) * 2, rank_order_sum(inputs)))
 
     # Its own symmetric buffers could neither change in size nor be results that the caller keeps.

@@ -10,7 +10,7 @@ import symmem
 import symmem.torch as symm_mem
 import torch
 import torch.distributed as dist
-from ranks import REFUSAL, assert_equal, fresh, ops, raises, ranks
+from ranks import assert_equal, fresh, ops, raises, ranks
 from symmem.torch import _SymmetricMemory
 
 
@@ -168,7 +168,7 @@ def test_a_destroyed_group_takes_its_state_even_if_its_name_returns(world):
     assert_equal(theirs(old, world.next), world.full(64, world.next))
     with pytest.raises(ValueError, match="closed"):
         old.barrier()
-    with pytest.raises(REFUSAL, match="no process group is named"):
+    with pytest.raises(ValueError, match="no process group is named"):
         ops.all_reduce(tensor, "sum", old_name)
 
     world.init_process_group()

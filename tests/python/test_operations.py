@@ -7,7 +7,7 @@ import symmem
 import symmem.torch as symm_mem
 import torch
 import torch.distributed as dist
-from ranks import REFUSAL, assert_equal, ops, rank_order_sum, ranks
+from ranks import assert_equal, ops, rank_order_sum, ranks
 
 pytestmark = ranks(4)
 
@@ -255,7 +255,6 @@ def test_the_fused_norm_matches_float64(world):
 def test_bad_input_on_every_rank_leaves_the_group_usable(world):
     name, good = world.name, world.empty(4, 6).fill_(1)
     for message, call in [
-        ("not contiguous", lambda: ops.all_reduce(good.t(), "sum", name)),
         ("not defined for bool", lambda: ops.all_reduce(good.bool(), "avg", name)),
         ("choose from sum", lambda: ops.all_reduce(good, "median", name)),
         ("no process group", lambda: ops.all_reduce(good, "sum", "nobody")),
@@ -271,10 +270,10 @@ def test_bad_input_on_every_rank_leaves_the_group_usable(world):
         ("6 columns", lambda: ops.fused_all_gather_matmul(good, [good], 0, name)),
         ("'sum' or 'avg'", lambda: ops.fused_matmul_reduce_scatter(good, good.t(), "max", 0, name)),
     ]:
-        with pytest.raises(REFUSAL, match=message):
+        with pytest.raises(ValueError, match=message):
             call()
     if world.device.type == "cuda":
-        with pytest.raises(REFUSAL, match="copy it there first"):
+        with pytest.raises(ValueError, match="copy it there first"):
             ops.all_reduce_out(good, "sum", name, good.cpu())
     assert_equal(ops.all_reduce(good, "sum", name), good * 2)
 
@@ -285,9 +284,9 @@ def test_a_call_that_one_rank_refuses_is_never_paired_with_its_next(world, refus
     good = world.full(4, 1)
     ops.all_reduce(good, "sum", world.name)
     if world.rank == 0:
-        with pytest.raises(REFUSAL, match=r"contiguous|0 and 1"):
+        with pytest.raises(ValueError, match=r"choose from|0 and 1"):
             if refuser == "native":
-                ops.all_reduce(good[::2], "sum", world.name)
+                ops.all_reduce(good, "median", world.name)
             else:
                 ops.nccl_all_to_all_nd(good, good, 0, 0, world.name)
     with pytest.raises(RuntimeError, match="rejected"):

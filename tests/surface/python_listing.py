@@ -73,7 +73,7 @@ def list_torch(build):
         f"torch.ops.symmem.{str(schema).removeprefix('symmem::')}"
         for schema in torch._C._jit_get_all_schemas()
         # Stock has names with an underscore, so only our twins for the compiler are private.
-        if schema.name.startswith("symmem::") and not schema.name.startswith("symmem::_void_")
+        if schema.name.startswith("symmem::") and not schema.name.startswith("symmem::_ordered_")
     }
     members = attributes("symmem.torch._SymmetricMemory", handle)
     entries = {*describe_module(module), *members, *schemas}

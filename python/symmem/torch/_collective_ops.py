@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from symmem import _core
-from symmem.torch._library import Collective, define, operation, size_of
+from symmem.torch._library import Collective, operation, size_of
 
 
 def _like_first(tensor: Tensor, *args: Any) -> Tensor:
@@ -21,17 +21,66 @@ def _like_second(buffer: Tensor, tensor: Tensor, *args: Any) -> Tensor:
 _REDUCE = "str reduce_op, str group_name"
 _OUT = "Tensor(a!) out) -> Tensor(a!)"
 
-for _name in ("all_reduce", "one_shot_all_reduce", "multimem_one_shot_all_reduce"):
-    define(f"{_name}(Tensor input, {_REDUCE}) -> Tensor", fake=_like_first)
-    define(f"{_name}_out(Tensor input, {_REDUCE}, {_OUT}")
-for _name in ("all_reduce_", "two_shot_all_reduce_", "multimem_all_reduce_"):
-    define(f"{_name}(Tensor(a!) input, {_REDUCE}) -> Tensor(a!)")
-define(f"two_shot_all_reduce_out(Tensor(a!) input, {_REDUCE}, Tensor(b!) output) -> Tensor(b!)")
-define(
-    f"one_shot_all_reduce_copy(Tensor symm_buffer, Tensor local_input, {_REDUCE}) -> Tensor",
-    fake=_like_second,
+
+def _define_all_reduces(algorithm: str, new: tuple[str, ...], in_place: tuple[str, ...]) -> None:
+    @operation(*(f"{name}_out(Tensor input, {_REDUCE}, {_OUT}" for name in new), is_native=True)
+    def into(input: Tensor, reduce_op: str, group_name: str, out: Tensor) -> None:
+        group = Collective(group_name, input).group
+        _core.all_reduce(group, input, out, reduce_op, algorithm=algorithm)
+
+    @operation(
+        *(f"{name}(Tensor input, {_REDUCE}) -> Tensor" for name in new),
+        fake=_like_first,
+        is_native=True,
+    )
+    def into_new(input: Tensor, reduce_op: str, group_name: str) -> Tensor:
+        with Collective(group_name, input).checks():
+            out = _like_first(input)
+        into(input, reduce_op, group_name, out)
+        return out
+
+    @operation(
+        *(f"{name}(Tensor(a!) input, {_REDUCE}) -> Tensor(a!)" for name in in_place), is_native=True
+    )
+    def into_input(input: Tensor, reduce_op: str, group_name: str) -> None:
+        into(input, reduce_op, group_name, input)
+
+
+_define_all_reduces(
+    "auto", ("all_reduce", "one_shot_all_reduce"), ("all_reduce_", "two_shot_all_reduce_")
 )
-define(f"one_shot_all_reduce_copy_out(Tensor symm_buffer, Tensor local_input, {_REDUCE}, {_OUT}")
+_define_all_reduces("multicast", ("multimem_one_shot_all_reduce",), ("multimem_all_reduce_",))
+
+
+@operation(
+    f"two_shot_all_reduce_out(Tensor(a!) input, {_REDUCE}, Tensor(b!) output) -> Tensor(b!)",
+    unwritten="input",
+    is_native=True,
+)
+def _two_shot_out(input: Tensor, reduce_op: str, group_name: str, output: Tensor) -> None:
+    _core.all_reduce(Collective(group_name, input).group, input, output, reduce_op)
+
+
+_COPY = f"Tensor symm_buffer, Tensor local_input, {_REDUCE}"
+
+
+@operation(f"one_shot_all_reduce_copy_out({_COPY}, {_OUT}", is_native=True)
+def _copy_out(buffer: Tensor, input: Tensor, reduce_op: str, group_name: str, out: Tensor) -> None:
+    call = Collective(group_name, input)
+    call.require(
+        buffer.numel() == input.numel(),
+        f"the input has {input.numel()} elements, but the symmetric buffer {buffer.numel()}; "
+        "give them one shape",
+    )
+    _core.all_reduce(call.group, input, out, reduce_op)
+
+
+@operation(f"one_shot_all_reduce_copy({_COPY}) -> Tensor", fake=_like_second, is_native=True)
+def _copy(buffer: Tensor, input: Tensor, reduce_op: str, group_name: str) -> Tensor:
+    with Collective(group_name, input).checks():
+        out = _like_first(input)
+    _copy_out(buffer, input, reduce_op, group_name, out)
+    return out
 
 
 @operation(
@@ -44,7 +93,8 @@ def _reduce(input: Tensor, reduce_op: str, root: int, group_name: str, out: Tens
 
 @operation(
     "reduce_scatter_out(Tensor(a!) input, str group_name, bool split_last_dim, Tensor(b!) output)"
-    " -> Tensor(b!)"
+    " -> Tensor(b!)",
+    unwritten="input",
 )
 def _reduce_scatter(input: Tensor, group_name: str, split_last_dim: bool, output: Tensor) -> None:
     call = Collective(group_name, input)
@@ -52,11 +102,13 @@ def _reduce_scatter(input: Tensor, group_name: str, split_last_dim: bool, output
         _core.reduce_scatter(call.group, input, output)
         return
     call.require(
-        input.is_contiguous() and output.is_contiguous() and input.shape[:-1] == output.shape[:-1],
-        "the input and output must be contiguous, and differ only in their last dimension",
+        input.shape[:-1] == output.shape[:-1],
+        "the input and output must differ only in their last dimension",
     )
     rows = input.shape[:-1].numel()
-    _core.reduce_scatter(call.group, input.view(rows, -1), output.view(rows, -1), axis=1)
+    with call.checks():
+        source, target = input.reshape(rows, -1), output.view(rows, -1)
+    _core.reduce_scatter(call.group, source, target, axis=1)
 
 
 @operation(
@@ -78,7 +130,8 @@ def _scattered(tensor: Tensor, reduce_op: str, group_name: str) -> Tensor:
 
 def _least_contention(call: Collective, tensor: Tensor) -> str:
     """Copy engines need the peers' addresses, which only a rendezvous gives."""
-    return "copy_engine" if _core._has_window(call.group, tensor.data_ptr()) else "auto"
+    is_in_place = tensor.is_contiguous() and _core._has_window(call.group, tensor.data_ptr())
+    return "copy_engine" if is_in_place else "auto"
 
 
 @operation(
@@ -89,7 +142,6 @@ def _least_contention(call: Collective, tensor: Tensor) -> str:
 def _low_contention_all_gather(tensor: Tensor, group_name: str) -> Tensor:
     call = Collective(group_name, tensor)
     with call.checks():
-        tensor = tensor.contiguous()
         out = _gathered(tensor, group_name)
     _core.all_gather(call.group, tensor, out, algorithm=_least_contention(call, tensor))
     return out
@@ -99,7 +151,6 @@ def _low_contention_all_gather(tensor: Tensor, group_name: str) -> Tensor:
 def _low_contention_reduce_scatter(tensor: Tensor, reduce_op: str, group_name: str) -> Tensor:
     call = Collective(group_name, tensor)
     with call.checks():
-        tensor = tensor.contiguous()
         out = _scattered(tensor, reduce_op, group_name)
     _core.reduce_scatter(
         call.group, tensor, out, reduce_op, algorithm=_least_contention(call, tensor)
@@ -203,7 +254,8 @@ _NORM = "Tensor input, Tensor weight, float epsilon, str group_name"
 
 @operation(
     f"all_reduce_rms_norm_out({_NORM}, Tensor(a!)? out, Tensor(b!)? residual=None,"
-    " float weight_offset=0, Tensor(c!)? fp8_out=None, Tensor? scale=None) -> ()"
+    " float weight_offset=0, Tensor(c!)? fp8_out=None, Tensor? scale=None) -> ()",
+    is_native=True,
 )
 def _norm_out(
     input: Tensor,
@@ -229,6 +281,7 @@ def _norm_out(
     f"all_reduce_rms_norm({_NORM}, Tensor? residual=None, float weight_offset=0)"
     " -> (Tensor, Tensor)",
     fake=lambda input, *args: (_like_first(input), _like_first(input)),
+    is_native=True,
 )
 def _norm(
     input: Tensor,

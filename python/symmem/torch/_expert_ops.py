@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from symmem import _core
-from symmem.torch._library import Collective, operation, size_of
+from symmem import _core, _torch_ops
+from symmem.torch._library import Collective, kernels, operation, size_of
 
 _ROWS = "Tensor input, Tensor(a!) out"
 _TABLE = "Tensor(b!) out_splits_offsets, str group_name"
@@ -67,6 +67,8 @@ def _exchange(
     key = (call.group, *shape.values())
     if key not in call.session.cache:
         call.session.cache[key] = _core.ExpertExchange(call.group, stream=call.stream, **shape)
+        shape["like"] = rows.new_empty(0, dtype=shape.pop("dtype"))
+        _torch_ops.remember_exchange(call.session.name, call.session.cache[key], **shape)
     exchange: _core.ExpertExchange = call.session.cache[key]
     return exchange
 
@@ -95,6 +97,7 @@ def _dispatch_outputs(
     "moe_dispatch(Tensor tokens, Tensor expert_ids, int experts, int max_tokens, str group_name,"
     " int major_align=1, int? capacity=None) -> (Tensor, Tensor, Tensor)",
     fake=_dispatch_outputs,
+    is_native=True,
 )
 def _dispatch(
     tokens: Tensor,
@@ -116,7 +119,6 @@ def _dispatch(
         outputs = _dispatch_outputs(
             tokens, expert_ids, experts, max_tokens, group_name, major_align, capacity
         )
-        tokens, expert_ids = tokens.contiguous(), expert_ids.contiguous()
     exchange.dispatch(tokens, expert_ids, *outputs)
     return outputs
 
@@ -129,6 +131,7 @@ def _combine_output(results: Tensor, weights: Tensor, *args: Any) -> Tensor:
     "moe_combine(Tensor results, Tensor weights, Tensor splits_offsets, Tensor positions,"
     " int max_tokens, str group_name, int major_align=1) -> Tensor",
     fake=_combine_output,
+    is_native=True,
 )
 def _combine(
     results: Tensor,
@@ -148,36 +151,59 @@ def _combine(
     exchange = _exchange(call, results, table.shape[1], weights.shape[1], max_tokens, major_align)
     with call.checks():
         output = _combine_output(results, weights)
-        results, weights = results.contiguous(), weights.float().contiguous()
+        weights = weights.float()
     exchange.combine(results, weights, output, table, positions)
     return output
 
 
-def _save_dispatch(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*output[1:])
-    ctx.settings = inputs[3:6]
+def _below_autograd(name: str, *args: Any) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return getattr(torch.ops.symmem, name).default(*args)
 
 
-def _dispatch_backward(ctx: Any, rows_grad: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
-    table, positions = ctx.saved_tensors
-    ones = torch.ones_like(positions, dtype=torch.float32)
-    tokens_grad = torch.ops.symmem.moe_combine(rows_grad, ones, table, positions, *ctx.settings)
-    return (tokens_grad, *[None] * 6)
+class _Dispatch(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Any:
+        outputs = _below_autograd("moe_dispatch", *args)
+        ctx.save_for_backward(*outputs[1:])
+        ctx.settings = args[3:6]
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        table, positions = ctx.saved_tensors
+        ones = torch.ones_like(positions, dtype=torch.float32)
+        tokens_grad = torch.ops.symmem.moe_combine(grads[0], ones, table, positions, *ctx.settings)
+        return (tokens_grad, *[None] * 6)
 
 
-def _save_combine(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:4])
-    ctx.group_name, ctx.major_align = inputs[5:]
+class _Combine(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Any:
+        ctx.save_for_backward(*args[:4])
+        ctx.settings = args[5:]
+        return _below_autograd("moe_combine", *args)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        saved = ctx.saved_tensors  # Checkpointing may recompute them, in the caller's modes.
+        with torch._C._DisableAutocast():
+            return (*_combine_gradients(grads[0], *saved, *ctx.settings), *[None] * 5)
 
 
-def _combine_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    results, weights, table, positions = ctx.saved_tensors
+def _combine_gradients(
+    grad: Tensor,
+    results: Tensor,
+    weights: Tensor,
+    table: Tensor,
+    positions: Tensor,
+    group_name: str,
+    major_align: int,
+) -> tuple[Tensor, Tensor]:
     # The weights' gradient needs each expert's result, which the forward pass only summed.
     returned = results.new_empty((positions.numel(), results.shape[1]))
-    sent = torch.empty_like(table)
-    torch.ops.symmem.all_to_all_vdev_2d_offset(
-        results.contiguous(), returned, table, sent, ctx.group_name
-    )
+    sent = table.new_empty(table.shape)
+    torch.ops.symmem.all_to_all_vdev_2d_offset(results, returned, table, sent, group_name)
     per_expert = grad.float().unsqueeze(1)
     weights_grad = (returned[positions].float() * per_expert).sum(-1).to(weights.dtype)
 
@@ -185,14 +211,21 @@ def _combine_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     in_order = torch.empty_like(returned).index_copy(0, positions.flatten(), weighted)
     results_grad = results.new_zeros(results.shape)
     torch.ops.symmem.all_to_all_vdev_2d(
-        in_order, results_grad, sent[0], torch.empty_like(table), ctx.group_name, ctx.major_align
+        in_order, results_grad, sent[0], torch.empty_like(sent), group_name, major_align
     )
-    return (results_grad, weights_grad, *[None] * 5)
+    return results_grad, weights_grad
 
 
-torch.library.register_autograd(
-    "symmem::moe_dispatch", _dispatch_backward, setup_context=_save_dispatch
-)
-torch.library.register_autograd(
-    "symmem::moe_combine", _combine_backward, setup_context=_save_combine
-)
+def _differentiate(name: str, function: type[torch.autograd.Function]) -> None:
+    """With torch.library.register_autograd, calls that need no gradient would run Python too."""
+
+    def kernel(*args: Any) -> Any:
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
+            return function.apply(*args)
+        return _below_autograd(name, *args)
+
+    kernels[name].implement_natively("symmem", ("Autograd",), kernel)
+
+
+_differentiate("moe_dispatch", _Dispatch)
+_differentiate("moe_combine", _Combine)

@@ -7,8 +7,7 @@ from typing import Any
 import torch
 
 import symmem.torch
-from symmem import _torch_ops
-from symmem.torch import _library
+from symmem.torch import _library, _ordering
 
 # These need no group, and on a GPU stock's are what ours call.
 _CPU_ONLY = ("stream_write_value32_",)
@@ -35,7 +34,9 @@ def _forwarder(stock: Any, ours: Any) -> _library.Kernel:
         for name in given.keys() - known:
             most = _ROW_WISE if name.startswith("scaling_type") else _TENSOR_WISE
             if given.pop(name) > most:
-                raise ValueError(f"symmem has no block scaling ({name}); use tensor or row scales")
+                _library.Collective(given["group_name"], given["A"]).require(
+                    False, f"symmem has no block scaling ({name}); use tensor or row scales"
+                )
         if "result_scales" in known:
             given.setdefault("result_scales", [None] * len(given["Bs"]))
         return ours(**given)
@@ -43,9 +44,14 @@ def _forwarder(stock: Any, ours: Any) -> _library.Kernel:
     return forward
 
 
+def _call_in_mode(function: _library.Kernel, mode: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with mode:
+        return function(*args, **kwargs)
+
+
 def _replace_operations() -> torch.library.Library:
     library = torch.library.Library("symm_mem", "FRAGMENT")
-    for name, kernel in _library.kernels.items():
+    for name, operation in _library.kernels.items():
         ours = getattr(torch.ops.symmem, name).default
         if name in _WITH_HANDLE:
             setattr(torch.ops.symm_mem, name, getattr(torch.ops.symmem, name))
@@ -54,13 +60,15 @@ def _replace_operations() -> torch.library.Library:
             library.define(str(ours._schema).removeprefix("symmem::"))
             library.impl(name, ours, "CompositeImplicitAutograd")
             continue
-        forward = _forwarder(getattr(torch.ops.symm_mem, name).default, ours)
-        for key in ("CPU",) if name in _CPU_ONLY else _library.DISPATCH_KEYS:
+        stock = getattr(torch.ops.symm_mem, name).default
+        forward = _forwarder(stock, ours)
+        keys = ("CPU",) if name in _CPU_ONLY else _library.DISPATCH_KEYS
+        for key in (*keys, "Meta"):
             library.impl(name, forward, key, allow_override=True)
-        if name in _library.eager_only:
-            library.impl(name, forward, "Meta", allow_override=True)
-        if kernel is None:
-            _torch_ops.register_kernel("symm_mem", name, name)
+        if operation.is_native:
+            operation.implement_natively("symm_mem", keys, operation.run)
+        operation.pass_lazy_views(library, name)
+        _ordering.trace_as(stock, library, functools.partial(_call_in_mode, forward))
     return library
 
 

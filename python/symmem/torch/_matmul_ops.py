@@ -1,5 +1,6 @@
 """torch.ops.symmem: tensor-parallel matmuls, on torch's own GEMMs."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -289,6 +290,8 @@ def _scaled_matmul_reduce_scatter(
     use_fast_accum: bool = False,
 ) -> Any:
     if output_shape:  # The compiler may have flattened A, which `dim` does not know of.
+        if a.dim() == 0 or math.prod(output_shape[:-1]) != math.prod(a.shape[:-1]):
+            Collective(group_name, a).require(False, "give an output_shape with A's rows")
         a = a.reshape(*output_shape[:-1], a.shape[-1])
     weight = _Weight(b, out_dtype or a.dtype, b_scale, bias, result_scale, use_fast_accum)
     return run(a, a_scale.contiguous(), weight, reduce_op, dim, group_name)
