@@ -171,6 +171,19 @@ def compare_with_nccl(device: torch.device, rounds: int) -> None:
         report(title, times, microseconds)
 
 
+def compare_fused_norm(group: Any, rounds: int) -> None:
+    ops, ranks, group_name = torch.ops.symmem, group.size(), group.group_name
+    row, total, out, weight = (torch.ones(64) for _ in range(4))
+    calls: dict[str, Call] = {
+        "norm": lambda: ops.all_reduce_rms_norm_out(row.fill_(1), weight, 0.0, group_name, out),
+        "all_reduce_": lambda: ops.all_reduce_(total.fill_(1), "sum", group_name),
+    }
+    times = median_times(calls, 2000, rounds)
+    check_sum(total)
+    check_sum((out * ranks).round(decimals=3))
+    report("all_reduce_rms_norm_out, 256 B", times, microseconds)
+
+
 def compare_generation(groups: dict[str, Any], name: str, rounds: int) -> None:
     sys.path.append(str(Path(__file__).parents[1] / "examples" / "python"))
     from generate import ShardedGpt2
@@ -233,6 +246,7 @@ def main() -> None:
         compare_all_reduce(groups, arguments.rounds)
         compare_small_calls(arguments.rounds)
         compare_training(groups, arguments.rounds)
+        compare_fused_norm(groups["symmem"], arguments.rounds)
         compare_generation(groups, arguments.model, arguments.rounds)
     dist.destroy_process_group()
 
