@@ -131,8 +131,8 @@ class SYMMEM_API Group {
   void synchronize(Stream stream = nullptr) const;
   /// Fails the group and ends its waits on every rank. Safe from any thread.
   void abort(std::string_view reason = {}) const;
-  /// Waits for this rank's queued calls, cancels the requests that nothing waits for, and leaves the
-  /// group. Closing twice is harmless.
+  /// Waits for this rank's queued calls, cancels the requests that nothing waits for, and leaves
+  /// the group. Closing twice is harmless.
   void close() const;
 
  private:

@@ -147,8 +147,9 @@ class CollectiveCall {
     if (options_.lane < 0 || options_.lane >= group_.lanes->count() || options_.max_blocks < 0) {
       reject_options();
     }
-    Lane& lane = scope_of(work.operation) == Scope::pair ? group_.lanes->for_messages(options_.lane)
-                                                         : (*group_.lanes)[options_.lane];
+    const bool is_message = scope_of(work.operation) == Scope::pair;
+    Lane& lane =
+        is_message ? group_.lanes->for_messages(options_.lane) : (*group_.lanes)[options_.lane];
     // Acquire: pairs with the destructor.
     if (lane.unfinished != 0 || lane.is_busy.exchange(true, std::memory_order_acquire)) {
       wait_for_turn(lane);
@@ -163,7 +164,7 @@ class CollectiveCall {
     work.bytes = 0;
     work.segments = group_.space->table();
     work.input_shift = 0;
-    lane.record->note_thread();
+    if (!is_message) lane.record->note_thread();
     remote = {lane.peers, lane.peers, lane.peers};
   }
 

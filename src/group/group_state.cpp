@@ -57,11 +57,18 @@ void GroupState::destroy(GroupState* state) noexcept {
   // A fork copies no threads, and may have caught any lock held.
   if (state->supervisor->is_forked_copy()) return;
   state->supervisor->silence();
-  if (!state->executor->queued()) state->supervisor->close();
+  const std::shared_ptr<QueuedWork> queued = state->executor->queued();
+  if (!queued) state->supervisor->close();
   // It leaks if the body of one of its own requests has dropped it.
   if (!state->progress->stop()) return state->team->leave();
   std::unique_ptr<GroupState> owner(state);
-  if (const auto queued = state->executor->queued()) queued->release_after(std::move(owner));
+  if (!queued) return;
+  // As in close(): the kernels of requests that nothing waits for give up after all others.
+  const auto stop_the_rest = [queued](GroupState* last) {
+    last->supervisor->close();
+    queued->release_after(std::unique_ptr<GroupState>(last));
+  };
+  queued->foreground()->release_after(std::shared_ptr<GroupState>(owner.release(), stop_the_rest));
 }
 
 GroupState::~GroupState() {
@@ -158,11 +165,13 @@ void GroupState::count_rejection(Scope scope, const Options& call) {
       if (has_lane && index != call.lane) continue;
       Lane& lane = (*lanes)[index];
       if (!is_message && lane.unfinished != 0 && !lane.started->has_called()) {
-        lane.started->start([this](const Options& later) { count_rejection(Scope::collective, later); },
-                            {.lane = index});
+        lane.started->start(
+            [this](const Options& later) { count_rejection(Scope::collective, later); },
+            {.lane = index});
         continue;
       }
-      if (hosts) ++(is_message ? hosts->lanes[index].messages_rejected : hosts->lanes[index].rejected);
+      if (hosts)
+        ++(is_message ? hosts->lanes[index].messages_rejected : hosts->lanes[index].rejected);
       if (hosts && !is_message) continue;
       LaneHeader* header = lane.header();
       executor->count_rejection(header, is_message ? &header->messages_rejected : &header->rejected,

@@ -83,8 +83,8 @@ class GroupState {
   /// Team::why_gone, in the whole group's numbers.
   [[nodiscard]] Error why_gone(int place) const;
 
-  /// Counts a refused call in its lane's order, so that this rank's next call is never paired with a
-  /// peer's current one. Never waits.
+  /// Counts a refused call in its lane's order, so that this rank's next call is never paired with
+  /// a peer's current one. Never waits.
   void count_rejection(Scope scope, const Options& call);
 
   void check_belongs(const PoolState& candidate) const;

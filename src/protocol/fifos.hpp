@@ -104,11 +104,13 @@ inline constexpr int kStripeSlots = 3;
 inline constexpr int kNoSlot = -1;
 
 struct StripeHeader {
-  // A ticket lock, for all of the stripe but `posts` and what peers write.
+  // A ticket lock, for all of the stripe but what peers write.
   alignas(kLinePair) std::uint32_t tickets;
   std::uint32_t serving;
   /// Grows whenever the table does.
   std::uint64_t posts;
+  /// Whether there are entries, for a kernel that does not take the lock.
+  std::uint32_t is_used;
   std::int32_t entries;
 };
 
@@ -137,8 +139,8 @@ struct StripeEnd {
   std::uint64_t pieces_sent;
 };
 
-/// Offsets from LaneLayout::fifos on a GPU. The stripes follow a table that has, for recent requests
-/// and each stripe, the request's number once it has ended there.
+/// Offsets from LaneLayout::fifos on a GPU. The stripes follow a table that has, for recent
+/// requests and each stripe, the request's number once it has ended there.
 class StripeLayout {
  public:
   SYMMEM_INLINE StripeLayout(std::size_t ranks, std::size_t depth) : ranks_(ranks), depth_(depth) {}

@@ -1,4 +1,4 @@
-symmem_add_layer(symmem_test_fixture SOURCES fixture.cpp random_calls.cpp
+symmem_add_layer(symmem_test_fixture SOURCES fixture.cpp letters.cpp random_calls.cpp
                  USES symmem_selftest symmem_core symmem_test_processes)
 target_compile_options(symmem_test_fixture PRIVATE ${SYMMEM_TEST_OPTIMIZATION})
 
@@ -8,6 +8,7 @@ symmem_add_test(symmem_api_tests
           float_mode_test.cpp fork_test.cpp free_list_test.cpp process_test.cpp
           graph_test.cpp group_test.cpp lifetime_test.cpp limits_test.cpp placement_test.cpp pool_test.cpp
           registration_test.cpp shrink_test.cpp stress_test.cpp tuning_test.cpp types_test.cpp
+          request_test.cpp request_ending_test.cpp request_gpu_test.cpp request_host_test.cpp
           window_test.cpp
   USES symmem_test_fixture)
 target_compile_definitions(symmem_api_tests PRIVATE

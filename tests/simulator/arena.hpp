@@ -23,6 +23,8 @@ inline constexpr std::size_t kOperandsAt = 16 * detail::kKiB;
 inline constexpr std::size_t kLaneAt = 128 * detail::kKiB;
 /// The table of segments, in whose two slots each rank has all its memory.
 inline constexpr std::size_t kSegmentsAt = kRankBytes - detail::kKiB;
+/// For each block, a line of its own.
+inline constexpr std::size_t kSharedAt = kSegmentsAt - detail::kKiB;
 
 alignas(128) inline std::byte arena[(kMostRanks + 1) * kRankBytes];
 

@@ -1,6 +1,10 @@
 // The shipped protocols on the simulated machines. See plain_accesses.cpp for how it is compiled.
 
+#include <algorithm>
+#include <utility>
+
 #include "exec/program.hpp"
+#include "operations/messages/ring.hpp"
 #include "operations/protocols.hpp"
 #include "protocol/pad_operation.hpp"
 #include "simulator/machine.hpp"
@@ -71,14 +75,68 @@ bool gather_late(const M& machine, const Call& call, const Remote& remote) {
   });
 }
 
+/// What the host's matcher does with a send and a receive that have met.
 template <class M>
-bool run_on(const M& machine, const Launch& launch) {
+bool pass_frames(const M& machine, const Call& call, const Remote& remote) {
+  using namespace device::detail;
+  detail::MessageWork work = call.as<detail::MessageWork>();
+  const auto move_frame = [&](detail::Posting& message) {
+    const detail::Ring<M> ring(machine, call.layout, remote.lanes, call.rank, message.peer);
+    std::uint64_t& left = message.envelope.bytes;
+    std::size_t moved = detail::Ring<M>::kNoRoom;
+    if (left != 0 && message.is_send) {
+      moved = ring.push({}, message.data, std::min(left, call.piece_bytes));
+    } else if (const detail::Frame::Header* frame = left != 0 ? ring.peek() : nullptr) {
+      moved = frame->bytes;
+      ring.pop(message.data);
+    }
+    if (moved == detail::Ring<M>::kNoRoom) return false;
+    message.data += moved;
+    left -= moved;
+    return true;
+  };
+  const auto move_any = [&] {
+    return move_frame(work.postings[0]) || move_frame(work.postings[1]);
+  };
+  for (const detail::Posting& message : work.postings) {
+    while (message.envelope.bytes != 0) {
+      const Outcome outcome =
+          wait_for(machine, call.watch, message.peer, move_any, [](int) { return false; });
+      if (!settle(machine, call.watch, outcome, call.operation)) return false;
+    }
+  }
+  return true;
+}
+
+bool run_one_of_several(const Launch& launch, Place place, const Remote& remote) {
+  const bool is_first = std::exchange(place.block, 0) == 0;
+  place.blocks = 1;
+  const Machine<true> machine(place);
+  Call call = launch.call;
+  if (is_first) return detail::move_messages(machine, call, remote);
+  const std::uint64_t request = launch.awaited_request;
+  // What Request::test() does, and its caller then.
+  bool has_ended = place.thread == 0;
+  for (std::uint32_t number = 0; has_ended && number < call.layout.fifo_count; ++number) {
+    const detail::Stripe<Machine<true>> stripe{machine, call, {machine, call, remote, number}};
+    has_ended = machine.load_acquire(stripe.ended(request)) == request;
+  }
+  if (has_ended) memory.note_read(call.output, call.bytes);
+  call.set(detail::MessageWork{request, {}, 0, true});
+  return detail::move_messages(machine, call, remote);
+}
+
+template <class M>
+bool run_on(const Launch& launch, const Place& place) {
+  const M machine(place);
 #define SYMMEM_ADDRESS(name, ...) detail::name<M>,
   static constexpr std::array kProtocols{SYMMEM_PROTOCOLS(SYMMEM_ADDRESS)};
 #undef SYMMEM_ADDRESS
   const Addresses lanes = on_all_ranks(kLaneAt);
   const Remote remote{{lanes.data(), 0}, {launch.inputs.data(), 0}, {launch.outputs.data(), 0}};
   if (launch.kernel == Kernel::gather_late) return gather_late(machine, launch.call, remote);
+  if (launch.kernel == Kernel::frames) return pass_frames(machine, launch.call, remote);
+  if (launch.kernel == Kernel::several) return run_one_of_several(launch, place, remote);
   if (launch.kernel != Kernel::protocol) return use_window(machine, launch);
   return kProtocols[launch.protocol->index](machine, launch.call, remote);
 }
@@ -86,7 +144,7 @@ bool run_on(const M& machine, const Launch& launch) {
 }  // namespace
 
 bool run_kernel(bool on_gpu, const Launch& launch, const Place& place) {
-  return on_gpu ? run_on(Machine<true>(place), launch) : run_on(Machine<false>(place), launch);
+  return on_gpu ? run_on<Machine<true>>(launch, place) : run_on<Machine<false>>(launch, place);
 }
 
 }  // namespace symmem::sim

@@ -168,6 +168,12 @@ class ThreadMachine {
   void start_cluster() const {}
   [[nodiscard]] float sum_over_parts(float value, int parts) const;
   [[nodiscard]] std::byte** peer_table(int which) const;
+  template <class T, int kCount>
+  [[nodiscard]] T* shared() const {
+    static_assert(sizeof(T) * kCount <= detail::kLinePair);
+    return address<T>(scheduler.rank_of(scheduler.current()),
+                      kSharedAt + block() * detail::kLinePair);
+  }
   void note_fallback() const {}
 
   template <class Read>

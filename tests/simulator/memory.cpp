@@ -212,7 +212,17 @@ void Memory::store(void* at, std::size_t bytes, std::uint64_t value, Order order
   if (last.value != value && !has_any_failed_ && !has_seen(last)) {
     fail("unordered stores", position_of(at), sightings_[last.sightings].stamp);
   }
-  append(word, at, bytes, value, released_view(order));
+  std::uint32_t view = released_view(order);
+  // On a GPU a release also covers the thread's later stores to the word.
+  const bool carries_on =
+      on_gpu_ && order == Order::relaxed && last.releaser == scheduler.current();
+  if (carries_on) {
+    View both = views_[view];
+    both.join(views_[last.view]);
+    view = keep(both);
+  }
+  append(word, at, bytes, value, view);
+  if (carries_on || order == Order::release) stores_.back().releaser = scheduler.current();
   if (order == Order::release) advance(scheduler.current());
 }
 

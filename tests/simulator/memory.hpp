@@ -115,6 +115,8 @@ class Memory {
     /// The threads that have made or seen it, and the list of when.
     Threads witnesses;
     std::uint32_t sightings;
+    /// The thread whose release it is, or carries on.
+    int releaser = -1;
   };
   struct Sighting {
     Stamp stamp;

@@ -27,6 +27,7 @@ detail::LaneLayout layout_for(const Shape& shape) {
                                : detail::CacheLineMailbox::half_bytes(shape.ranks, kPayloadBytes);
   detail::LaneLayout layout =
       detail::lay_out_lane(Device::host(), shape.ranks, shape.most_blocks, half, kPayloadBytes);
+  layout.fifo_depth = shape.on_gpu ? 8 : 4;
   layout.fifo_half_bytes = kLinePair;
   layout.staging_bytes = 16 * detail::kKiB;
   return layout;

@@ -37,6 +37,11 @@ enum class Kernel : std::uint8_t {
   expire,
   /// Gathers through the staging area, in a call whose count of barriers is about to wrap.
   gather_late,
+  /// Passes the messages of a MessageWork through the host's rings.
+  frames,
+  /// Each block is a whole kernel of move_messages: the first has the call's work, and the others
+  /// wait for `awaited_request`.
+  several,
 };
 
 using Addresses = std::array<std::byte*, kMostRanks>;
@@ -50,6 +55,7 @@ struct Launch {
   detail::Call call;
   Addresses inputs;
   Addresses outputs;
+  std::uint64_t awaited_request;
 };
 
 struct Contents {

@@ -51,6 +51,8 @@ class Writer {
 #define SYMMEM_ROW(family, ...) Step family();
   SYMMEM_OPERATIONS(SYMMEM_ROW)
 #undef SYMMEM_ROW
+  Step overtaking();
+  Step requests();
   Step expiry();
   Step gather_late();
   Step multicast_probe();

@@ -33,6 +33,13 @@ struct CudaMachine : MulticastAccesses {
     return tables[which];
   }
 
+  /// Memory of the block's own, with any contents.
+  template <class T, int kCount>
+  __device__ __forceinline__ T* shared() const {
+    __shared__ T values[kCount];
+    return values;
+  }
+
   /// The host has returned long since.
   __device__ __forceinline__ void note_fallback() const {}
 

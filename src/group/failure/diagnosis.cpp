@@ -84,6 +84,8 @@ std::optional<Error> CrossedCalls::find(const GroupState& group, std::string_vie
     return thread == 0 || thread == record(rank, 0).set_up_thread();
   };
   for (int lane = 0; lane < group.lanes->count(); ++lane) {
+    // The progress thread is going to make those.
+    if ((*group.lanes)[lane].unfinished != 0) continue;
     for (int peer = 0; peer < group.size && is_set_up_threads(group.rank, lane); ++peer) {
       if (record(peer, lane).collectives() <= record(group.rank, lane).collectives() ||
           !is_set_up_threads(peer, lane)) {

@@ -126,7 +126,8 @@ std::string describe_mismatch(const SignatureFields& mine, int rank, const Signa
 
 Error describe_mismatch(const Envelope& expected, int rank, const Envelope& sent, int peer) {
   const auto fields = [](const Envelope& of) {
-    return SignatureFields{.type = of.type, .rejected = of.rejected, .count = of.bytes / size_of(of.type)};
+    return SignatureFields{
+        .type = of.type, .rejected = of.rejected, .count = of.bytes / size_of(of.type)};
   };
   return {ErrorCode::mismatch,
           concat(sent.tag == 0 ? "" : concat("for tag ", sent.tag, ", "),

@@ -94,8 +94,9 @@ void Supervisor::tick() {
 
 /// A rank that has left in good order fails only those who still need it.
 void Supervisor::poll_failures() {
-  // Acquire: pairs with the release in report().
-  if (load_acquire(&health_.fatal.written) != 0 && !failure()) {
+  // Acquire: pairs with the release in report(). The waits that closing has ended are no failure,
+  // which would keep the peers from receiving what this rank has sent.
+  if (load_acquire(&health_.fatal.written) != 0 && !is_closed_ && !failure()) {
     const std::optional<Error> expiry =
         health_.fatal.fault.status == device::detail::Status::stopped ? take_expiry()
                                                                       : std::nullopt;

@@ -38,7 +38,7 @@ class RequestState : public std::enable_shared_from_this<RequestState> {
   /// Has `callback` run when it is done, although nobody may wait for it.
   virtual void watch(const Group& group, std::function<void()> callback) = 0;
 
-  /// Written before it is done.
+  /// Set from the start if the sender is named, and otherwise before it is done.
   std::optional<int> source;
 
  private:

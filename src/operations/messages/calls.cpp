@@ -1,12 +1,16 @@
 #include <algorithm>
+#include <array>
+#include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include <symmem/collectives.hpp>
 #include <symmem/request.hpp>
 
 #include "group/collective_call.hpp"
+#include "group/hosts/hosts_call.hpp"
 #include "group/requests/side_streams.hpp"
 #include "operations/messages/messenger.hpp"
 #include "operations/messages/queued.hpp"
@@ -16,8 +20,6 @@ namespace {
 
 using namespace detail;
 
-enum class Manner : bool { started, blocking };
-
 Posting check_message(const CollectiveCall& call, const ConstArrayRef& array,
                       std::optional<int> peer, int tag, bool is_send) {
   if (peer) check_rank(*peer, call.ranks(), "rank");
@@ -26,21 +28,29 @@ Posting check_message(const CollectiveCall& call, const ConstArrayRef& array,
   }
   if (tag < 0) reject("the tag is ", tag, "; use 0 or more");
   const Operand operand = call.locate(array, is_send ? "input" : "output");
-  return {operand.data, {operand.bytes, tag, 0, array.type}, peer.value_or(kAnyPeer), is_send, false};
+  return {
+      operand.data, {operand.bytes, tag, 0, array.type}, peer.value_or(kAnyPeer), is_send, false};
 }
 
-/// Nothing else may use an output, except that a blocking call may receive in place.
-void check_outputs(std::span<Posting> postings, bool is_blocking) {
-  if (postings.size() < 2) return;
-  if (is_blocking) {
-    const Posting& send = postings[0];
-    Posting& receive = postings[1];
-    const std::size_t bytes = send.envelope.bytes;
-    if (!overlap(send.data, bytes, receive.data, receive.envelope.bytes)) return;
-    receive.is_in_place = send.data == receive.data && bytes == receive.envelope.bytes;
-    if (!receive.is_in_place) reject_overlap("input", "output", true);
-    return;
+/// The sends come first.
+void check_messages(const CollectiveCall& call, std::span<const Send> sends,
+                    std::span<const Receive> receives, std::span<Posting> postings) {
+  auto next = postings.begin();
+  for (const Send& send : sends) *next++ = check_message(call, send.input, send.to, send.tag, true);
+  for (const Receive& receive : receives) {
+    *next++ = check_message(call, receive.output, receive.from, receive.tag, false);
   }
+}
+
+void check_same_or_apart(const Posting& send, Posting& receive) {
+  const std::size_t bytes = send.envelope.bytes;
+  if (!overlap(send.data, bytes, receive.data, receive.envelope.bytes)) return;
+  receive.is_in_place = send.data == receive.data && bytes == receive.envelope.bytes;
+  if (!receive.is_in_place) reject_overlap("input", "output", true);
+}
+
+void check_outputs_apart(std::span<const Posting> postings) {
+  if (postings.size() < 2) return;
   std::vector<Posting> sorted(postings.begin(), postings.end());
   std::erase_if(sorted, [](const Posting& posting) { return posting.envelope.bytes == 0; });
   std::ranges::sort(sorted, std::less{}, &Posting::data);
@@ -56,81 +66,102 @@ void check_outputs(std::span<Posting> postings, bool is_blocking) {
   }
 }
 
-/// The host can move a message once the stream has come to it. It cannot keep step with a kernel, so
-/// a receive in place gets its send out of the way, into a copy that the lane keeps.
-void stage_for_host(GroupState& group, const Options& options, std::span<Posting> postings) {
-  group.runtime().synchronize(options.stream);
-  if (!std::exchange(postings.back().is_in_place, false)) return;
-  Posting& send = postings.front();
-  const std::shared_ptr<Segment> copy = group.allocator->allocate(
-      round_up(send.envelope.bytes, group.allocator->granularity()));
-  group.runtime().copy_now(send.data, copy->data(), send.envelope.bytes);
-  send.data = copy->data();
+/// After this the call is not rejected.
+void accept(CollectiveCall& call, std::span<const Posting> postings) {
+  const auto is_far = [&](const Posting& posting) {
+    return !call.group().topology.is_near(posting.peer);
+  };
+  if (call.geometry().on_gpu && std::ranges::any_of(postings, is_far)) call.refuse_capture();
+  if (postings.empty()) return;
+  call.note_messages(postings.back().peer, postings.back().envelope.bytes, plan_messages(call));
 }
 
-/// Kernels move the messages within the host, and the host the rest. Null if a blocking call has
-/// nothing left to wait for.
-std::shared_ptr<RequestState> post_on_gpu(GroupState& group, CollectiveCall& call, Options& options,
-                                          std::vector<Posting>& postings, bool is_blocking) {
-  const auto is_near = [&](const Posting& posting) { return group.topology.is_near(posting.peer); };
-  const auto receive = std::ranges::find(postings, false, &Posting::is_send);
-  const auto source = receive != postings.end() ? std::optional(receive->peer) : std::nullopt;
-
-  std::shared_ptr<RequestState> far;
-  if (!std::ranges::all_of(postings, is_near)) {
-    group.side_streams->enqueue([&] { stage_for_host(group, options, postings); });
-    const auto far_postings = std::ranges::stable_partition(postings, is_near);
-    far = Messenger::of(group, options.lane)
-              .post(call.work.operation, far_postings, options, is_blocking);
-    postings.erase(far_postings.begin(), far_postings.end());
-    if (postings.empty()) return far;
-  }
+/// In a GPU group, kernels move the messages within the host, and the host moves the others once
+/// the stream has come to them. This posts those, and leaves the rest, with places for ranks.
+std::shared_ptr<RequestState> post_far_part(GroupState& group, Operation operation,
+                                            const Options& options, std::span<Posting>& postings,
+                                            bool is_blocking) {
+  if (!group.hosts) return nullptr;
+  const std::span<Posting> far = std::ranges::stable_partition(
+      postings, [&](const Posting& posting) { return group.topology.is_near(posting.peer); });
+  postings = postings.first(postings.size() - far.size());
   for (Posting& posting : postings) posting.peer = group.topology.place_of(posting.peer);
-  if (is_blocking) {
-    enqueue_messages(group, call, postings);
-    return far;
+  if (far.empty()) return nullptr;
+  group.side_streams->enqueue([&] { group.runtime().synchronize(options.stream); });
+  return Messenger::of(group, options.lane).post(operation, far, options, is_blocking);
+}
+
+/// The host cannot keep step with a kernel, nor save an input that is on a GPU. So there a receive
+/// in place that crosses hosts gets its send out of the way first, into the buffer returned.
+Buffer<std::byte> save_input(GroupState& group, const Options& options, Posting& send,
+                             Posting& receive) {
+  if (!receive.is_in_place ||
+      (group.topology.is_near(send.peer) && group.topology.is_near(receive.peer))) {
+    return {};
   }
-  const auto request = start_queued_messages(group, call, options, postings, std::move(far));
-  request->source = source;
-  return request;
-}
-
-std::shared_ptr<RequestState> post(const Group& group, Operation operation,
-                                   std::span<const Send> sends, std::span<const Receive> receives,
-                                   Options options, Manner manner) {
-  return CollectiveCall::run(group, operation, options, [&](CollectiveCall& call) {
-    GroupState& state = GroupAccess::state(group);
-    const bool is_blocking = manner == Manner::blocking;
-    std::vector<Posting> postings;
-    postings.reserve(sends.size() + receives.size());
-    for (const Send& send : sends) {
-      postings.push_back(check_message(call, send.input, send.to, send.tag, true));
-    }
-    for (const Receive& receive : receives) {
-      postings.push_back(check_message(call, receive.output, receive.from, receive.tag, false));
-    }
-    check_outputs(postings, is_blocking);
-    const auto is_far = [&](const Posting& posting) { return !state.topology.is_near(posting.peer); };
-    if (call.geometry().on_gpu && std::ranges::any_of(postings, is_far)) call.refuse_capture();
-
-    if (!postings.empty()) {
-      call.note_messages(postings.back().peer, postings.back().envelope.bytes, plan_messages(call));
-    }
-    if (!call.geometry().on_gpu || postings.empty()) {
-      return Messenger::of(state, options.lane).post(operation, postings, options, is_blocking);
-    }
-    return post_on_gpu(state, call, options, postings, is_blocking);
+  Buffer<std::byte> saved;
+  group.side_streams->enqueue([&] {
+    const HostsCall hosts(group, options);
+    saved = hosts.self_group().allocate<std::byte>(send.envelope.bytes, options.stream);
+    hosts.copy(send.data, saved.data(), send.envelope.bytes);
   });
+  send.data = saved.data();
+  receive.is_in_place = false;
+  return saved;
 }
 
-void post_and_wait(const Group& group, Operation operation, std::span<const Send> sends,
+Request start_messages(const Group& group, Operation operation, std::span<const Send> sends,
+                       std::span<const Receive> receives, Options options) {
+  GroupState& state = GroupAccess::state(group);
+  const auto post = [&](CollectiveCall& call) -> std::shared_ptr<RequestState> {
+    std::vector<Posting> all(sends.size() + receives.size());
+    std::span<Posting> postings = all;
+    check_messages(call, sends, receives, postings);
+    check_outputs_apart(postings);
+    accept(call, postings);
+    if (!call.geometry().on_gpu || postings.empty()) {
+      return Messenger::of(state, options.lane).post(operation, postings, options, false);
+    }
+    std::shared_ptr<RequestState> request =
+        post_far_part(state, operation, options, postings, false);
+    if (postings.empty()) return request;
+    request = start_queued_messages(state, call, options, postings, std::move(request));
+    if (!receives.empty()) request->source = receives.front().from;
+    return request;
+  };
+  return {group, CollectiveCall::run(group, operation, options, post)};
+}
+
+/// At most one of each.
+void pass_messages(const Group& group, Operation operation, std::span<const Send> sends,
                    std::span<const Receive> receives, const Options& options) {
-  const std::shared_ptr<RequestState> request =
-      post(group, operation, sends, receives, options, Manner::blocking);
+  GroupState& state = GroupAccess::state(group);
+  std::array<Posting, 2> both{};
+  std::span postings(both.data(), sends.size() + receives.size());
+  Messenger* messenger = nullptr;
+  std::shared_ptr<RequestState> request;
+  Buffer<std::byte> saved;
+  CollectiveCall::run(group, operation, options, [&](CollectiveCall& call) {
+    check_messages(call, sends, receives, postings);
+    if (postings.size() == 2) check_same_or_apart(both[0], both[1]);
+    accept(call, postings);
+    if (!call.geometry().on_gpu) {
+      messenger = &Messenger::of(state, options.lane);
+      return;
+    }
+    saved = save_input(state, options, both[0], both[1]);
+    request = post_far_part(state, operation, options, postings, true);
+    if (!postings.empty()) enqueue_messages(state, call, postings);
+  });
+  // The lane is free again, for other threads' messages.
+  if (messenger != nullptr) {
+    postings = messenger->try_at_once(postings);
+    if (!postings.empty()) request = messenger->post(operation, postings, options, true);
+  }
   if (!request) return;
   if (!request->is_done()) request->block(std::nullopt);
   if (!request->error()) return;
-  GroupAccess::state(group).supervisor->check(name_of(operation));
+  state.supervisor->check(name_of(operation));
   std::rethrow_exception(request->error());
 }
 
@@ -138,32 +169,32 @@ void post_and_wait(const Group& group, Operation operation, std::span<const Send
 
 void send(const Group& group, ConstDataRef input, int to, const Options& options) {
   const Send message{input, to};
-  post_and_wait(group, Operation::send, {&message, 1}, {}, options);
+  pass_messages(group, Operation::send, {&message, 1}, {}, options);
 }
 
 void receive(const Group& group, DataRef output, int from, const Options& options) {
   const Receive message{output, from};
-  post_and_wait(group, Operation::receive, {}, {&message, 1}, options);
+  pass_messages(group, Operation::receive, {}, {&message, 1}, options);
 }
 
 void send_receive(const Group& group, ConstDataRef input, int to, DataRef output, int from,
                   const Options& options) {
   const Send sent{input, to};
   const Receive received{output, from};
-  post_and_wait(group, Operation::send_receive, {&sent, 1}, {&received, 1}, options);
+  pass_messages(group, Operation::send_receive, {&sent, 1}, {&received, 1}, options);
 }
 
 Request start_send(const Group& group, const Send& message, const Options& options) {
-  return {group, post(group, Operation::send, {&message, 1}, {}, options, Manner::started)};
+  return start_messages(group, Operation::send, {&message, 1}, {}, options);
 }
 
 Request start_receive(const Group& group, const Receive& message, const Options& options) {
-  return {group, post(group, Operation::receive, {}, {&message, 1}, options, Manner::started)};
+  return start_messages(group, Operation::receive, {}, {&message, 1}, options);
 }
 
 Request start_batch(const Group& group, std::span<const Send> sends,
                     std::span<const Receive> receives, const Options& options) {
-  return {group, post(group, Operation::send_receive, sends, receives, options, Manner::started)};
+  return start_messages(group, Operation::send_receive, sends, receives, options);
 }
 
 }  // namespace symmem

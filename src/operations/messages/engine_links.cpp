@@ -59,13 +59,15 @@ class EngineLinks::FarLink final : public Link {
                                   std::size_t bytes) override {
     if (!is_flushed()) return std::nullopt;
     out_->header.frame = header;
-    out_->header.frame.bytes = static_cast<std::uint32_t>(std::min(bytes, group_.hosts->area_bytes));
+    out_->header.frame.bytes =
+        static_cast<std::uint32_t>(std::min(bytes, group_.hosts->area_bytes));
     group_.runtime().copy_now(data, out_->buffer.get() + Way::kPayloadAt, out_->header.frame.bytes);
     out_->header.released = to_release_;
     group_.runtime().copy_now(&out_->header, out_->buffer.get(), sizeof(Way::Header));
     out_->stage = Way::Stage::header;
     return out_->header.frame.bytes;
   }
+  [[nodiscard]] bool takes_at_once(std::size_t) const override { return false; }
   [[nodiscard]] bool is_flushed() const override { return out_->stage == Way::Stage::idle; }
 
   const Frame::Header* peek() override {
@@ -73,7 +75,8 @@ class EngineLinks::FarLink final : public Link {
     return in_->stage == Way::Stage::arrived ? &in_->header.frame : nullptr;
   }
   void pop(std::byte* payload) override {
-    group_.runtime().copy_now(in_->buffer.get() + Way::kPayloadAt, payload, in_->header.frame.bytes);
+    group_.runtime().copy_now(in_->buffer.get() + Way::kPayloadAt, payload,
+                              in_->header.frame.bytes);
     in_->stage = Way::Stage::idle;
   }
 
@@ -85,11 +88,12 @@ class EngineLinks::FarLink final : public Link {
   }
   [[nodiscard]] Error why_lost() const override {
     const Topology& topology = group_.topology;
-    return {ErrorCode::peer_lost,
-            concat("the connection to rank ", peer_, " on ",
-                   topology.describe(topology.hosts()[peer_]), " is lost; ",
-                   group_.hosts->engine_name, " says: ", (in_->failure.empty() ? out_ : in_)->failure),
-            peer_};
+    return {
+        ErrorCode::peer_lost,
+        concat("the connection to rank ", peer_, " on ", topology.describe(topology.hosts()[peer_]),
+               " is lost; ", group_.hosts->engine_name,
+               " says: ", (in_->failure.empty() ? out_ : in_)->failure),
+        peer_};
   }
 
  private:
@@ -151,8 +155,8 @@ bool EngineLinks::advance() {
       queue.running.push_back(way);
     }
     if (transfers.empty()) continue;
-    queue.batch = engine_->start(number, transfers,
-                                 std::make_shared<decltype(queue.running)>(queue.running));
+    queue.batch =
+        engine_->start(number, transfers, std::make_shared<decltype(queue.running)>(queue.running));
     has_moved = true;
   }
   return has_moved;

@@ -9,8 +9,8 @@
 
 namespace symmem::detail {
 
-/// One lane's links to the ranks of other hosts. A frame is a transfer of a fixed size, and then one
-/// with its payload. It must outlive its links.
+/// One lane's links to the ranks of other hosts. A frame is a transfer of a fixed size, and then
+/// one with its payload. It must outlive its links.
 class EngineLinks {
  public:
   EngineLinks(GroupState& group, int lane);

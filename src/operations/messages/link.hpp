@@ -31,6 +31,8 @@ class Link {
   /// Sends a frame with the first of the bytes, and gives how many; nothing if there is no room.
   virtual std::optional<std::size_t> push(const Frame::Header& header, const std::byte* data,
                                           std::size_t bytes) = 0;
+  /// Whether the next frame would have all of so many bytes, and be flushed as it is pushed.
+  [[nodiscard]] virtual bool takes_at_once(std::size_t bytes) const = 0;
   /// Whether all that was pushed would arrive even if this rank left now.
   [[nodiscard]] virtual bool is_flushed() const = 0;
   /// The next frame, or null. Over a network, only asking for one makes it come.

@@ -45,6 +45,32 @@ Matcher::Peer& Matcher::peer_of(int rank) {
   return peer;
 }
 
+Matcher::Attempt Matcher::try_at_once(const Posting& message) {
+  Peer& peer = peer_of(message.peer);
+  Link& link = *peer.link;
+  const Envelope& envelope = message.envelope;
+  if (!peer.answers.empty()) return Attempt::must_post;
+  if (message.is_send) {
+    if (!link.takes_at_once(envelope.bytes) || !has_credit(peer, envelope))
+      return Attempt::must_post;
+    if (!link.push({++last_id_, envelope, 0, Frame::Kind::eager}, message.data, envelope.bytes)) {
+      return Attempt::not_yet;
+    }
+    peer.spent += cost_of(envelope, true);
+    return Attempt::passed;
+  }
+  if (peer.kept != 0) return Attempt::must_post;
+  const Frame::Header* frame = link.peek();
+  if (frame == nullptr) return Attempt::not_yet;
+  if (frame->kind != Frame::Kind::eager || frame->bytes != envelope.bytes ||
+      frame->envelope.tag != envelope.tag || !envelope.fits(frame->envelope)) {
+    return Attempt::must_post;
+  }
+  link.pop(message.data);
+  link.set_released(peer.released += cost_of(envelope, true));
+  return Attempt::passed;
+}
+
 void Matcher::post(PendingMessage& message) {
   message.id = ++last_id_;
   if (!message.is_send) return post_receive(message);
@@ -135,19 +161,22 @@ bool Matcher::push_frame(Peer& peer) {
   return true;
 }
 
-bool Matcher::announce(Peer& peer, PendingMessage& send) {
-  Link& link = *peer.link;
-  const std::size_t bytes = send.envelope.bytes;
-  const std::uint64_t spent = peer.spent + cost_of(send.envelope, true);
+bool Matcher::has_credit(Peer& peer, const Envelope& envelope) {
+  const Link& link = *peer.link;
+  const std::uint64_t spent = peer.spent + cost_of(envelope, true);
   if (spent - peer.regained > link.limits.credit) peer.regained = link.released();
-  const bool is_eager = bytes <= link.limits.eager_bytes && spent - peer.regained <= link.limits.credit;
+  return envelope.bytes <= link.limits.eager_bytes && spent - peer.regained <= link.limits.credit;
+}
+
+bool Matcher::announce(Peer& peer, PendingMessage& send) {
+  const bool is_eager = has_credit(peer, send.envelope);
   const std::optional<std::size_t> taken =
-      link.push(header_of(is_eager ? Frame::Kind::eager : Frame::Kind::offer, send), send.data,
-                is_eager ? bytes : 0);
+      peer.link->push(header_of(is_eager ? Frame::Kind::eager : Frame::Kind::offer, send),
+                      send.data, is_eager ? send.envelope.bytes : 0);
   if (!taken) return false;
   peer.ready.pop_front();
   if (is_eager) {
-    peer.spent = spent;
+    peer.spent += cost_of(send.envelope, true);
     leave_line(peer, send);
     note_sent(peer, send, *taken);
   } else {
@@ -282,7 +311,8 @@ void Matcher::post_receive(PendingMessage& receive) {
   peer_of(node.key().peer).kept -= cost_of(arrival.envelope, arrival.is_eager);
   match(node.key(), arrival, receive);
   make_room(receive, arrival.bytes_arrived, false);
-  runtime_.copy_now(std::exchange(arrival.stash, {}).data(), receive.data, arrival.bytes_arrived);
+  const std::vector<std::byte> stash = std::exchange(arrival.stash, {});
+  if (!stash.empty()) runtime_.copy_now(stash.data(), receive.data, arrival.bytes_arrived);
   file(node.key(), std::move(arrival));
 }
 
@@ -346,8 +376,10 @@ void Matcher::lose(int rank, Peer& peer) {
   };
   std::erase_if(unmatched_, [&](const auto& entry) {
     const Arrival& arrival = entry.second;
-    return entry.first.peer == rank &&
-           !(arrival.is_eager && arrival.bytes_arrived == arrival.envelope.bytes);
+    const bool is_whole = arrival.is_eager && arrival.bytes_arrived == arrival.envelope.bytes;
+    if (entry.first.peer != rank || is_whole) return false;
+    peer.kept -= cost_of(arrival.envelope, arrival.is_eager);
+    return true;
   });
   // A receive of which nothing has been written may yet get another message.
   std::vector<PendingMessage*> unmatched_again;
@@ -367,7 +399,8 @@ void Matcher::lose(int rank, Peer& peer) {
   peer.is_lost = true;
 
   const auto is_lost = [](const auto& entry) { return entry.second.is_lost; };
-  if (std::ranges::count_if(peers_, is_lost) == ranks_ - 1 && peer_of(rank_).link->peek() == nullptr) {
+  if (std::ranges::count_if(peers_, is_lost) == ranks_ - 1 &&
+      peer_of(rank_).link->peek() == nullptr) {
     drop_if(receives_, kAnyPeer);
     expected_from_any_ = 0;
   }

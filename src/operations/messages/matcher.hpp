@@ -56,6 +56,10 @@ class Matcher {
 
   Matcher(const Runtime& runtime, int rank, int ranks, Hooks hooks);
 
+  enum class Attempt : std::uint8_t { passed, not_yet, must_post };
+  /// Passes a message of one frame without any bookkeeping. For when none is pending.
+  Attempt try_at_once(const Posting& message);
+
   /// It must stay where it is until it has ended, or has been withdrawn or lost.
   void post(PendingMessage& message);
   /// For one that is not moving yet.
@@ -112,6 +116,7 @@ class Matcher {
   Peer& peer_of(int rank);
 
   bool push_frame(Peer& peer);
+  static bool has_credit(Peer& peer, const Envelope& envelope);
   bool announce(Peer& peer, PendingMessage& send);
   void leave_line(Peer& peer, PendingMessage& send);
   void note_sent(Peer& peer, PendingMessage& send, std::size_t bytes);

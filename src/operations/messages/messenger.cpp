@@ -4,7 +4,9 @@
 #include <new>
 #include <utility>
 
-#include "exec/cpu/cpu_machine.hpp"
+#include <symmem/device/wait.hpp>
+
+#include "bootstrap/interruption.hpp"
 #include "group/failure/diagnosis.hpp"
 #include "group/failure/fault_text.hpp"
 #include "group/group_state.hpp"
@@ -44,15 +46,15 @@ class MessageRequest final : public RequestState {
 namespace {
 
 /// Rests only for as long as no message at all has moved.
-struct MessageWaiter : CpuWaiter {
-  using CpuWaiter::CpuWaiter;
-
+struct MessageWaiter : device::ThisBlock {
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): machines are not polymorphic.
   void rest(std::uint64_t waited_ns) const {
+    if (waited_ns > kLongWaitNs && is_interrupted()) progress.note_interruption();
     if (std::exchange(has_moved, false) || waited_ns < quiet_since_ns) quiet_since_ns = waited_ns;
-    CpuWaiter::rest(waited_ns - quiet_since_ns);
+    rest_or_yield(waited_ns - quiet_since_ns);
   }
 
+  const Progress& progress;
   mutable bool has_moved = false;
   mutable std::uint64_t quiet_since_ns = 0;
 };
@@ -60,13 +62,14 @@ struct MessageWaiter : CpuWaiter {
 }  // namespace
 
 void MessageRequest::block(std::optional<Duration> timeout) {
-  GroupState& group = messenger_.group_;
+  using device::detail::Status;
+  const GroupState& group = messenger_.group_;
   device::Watch watch = group.watch({.timeout = timeout ? timeout : timeout_});
   watch.is_queued = false;
   // A GPU's flags are out of this thread's reach, and its failures reach the Health too.
   device::detail::FaultFlags no_faults{};
   watch.fault_flags = &no_faults;
-  const MessageWaiter waiter(watch);
+  const MessageWaiter waiter{{}, messenger_.progress_};
   ++messenger_.waiters_;
   std::optional<Error> expiry;
   while (!is_done() && !expiry) {
@@ -77,14 +80,12 @@ void MessageRequest::block(std::optional<Duration> timeout) {
     };
     // The matcher itself notices the ranks that have gone.
     const Status status =
-        device::detail::wait_for(waiter, watch, group.rank, has_advanced, [](int) { return false; })
-            .status;
-    if (status == Status::timeout) {
-      expiry = explain_silence(Duration(watch.timeout_ns));
-      if (expiry && !timeout) messenger_.progress_.give_up(*std::exchange(expiry, std::nullopt));
-    } else if (status != Status::ok) {
-      messenger_.progress_.note_interruption();
-    }
+        device::detail::wait_for(waiter, watch, group.rank, has_advanced, [](int) {
+          return false;
+        }).status;
+    if (status != Status::timeout) continue;
+    expiry = explain_silence(Duration(watch.timeout_ns));
+    if (expiry && !timeout) messenger_.progress_.give_up(*std::exchange(expiry, std::nullopt));
   }
   --messenger_.waiters_;
   if (expiry) throw Error(*expiry);
@@ -109,9 +110,9 @@ std::optional<Error> MessageRequest::explain_silence(Duration waited) const {
   const Error silence(
       ErrorCode::timeout,
       concat(name_of(operation), ": ",
-             peer == kAnyPeer ? "no rank sent"
-                              : concat("rank ", peer, where, " did not ",
-                                       message.is_send ? "receive" : "send"),
+             peer == kAnyPeer
+                 ? "no rank sent"
+                 : concat("rank ", peer, where, " did not ", message.is_send ? "receive" : "send"),
              tag == 0 ? "" : concat(" with tag ", tag), " within ", format_duration(waited),
              "; check that it makes the matching call, or raise the timeout"),
       peer == kAnyPeer ? Error::kNoRank : peer);
@@ -121,17 +122,19 @@ std::optional<Error> MessageRequest::explain_silence(Duration waited) const {
 bool MessageRequest::cancel() {
   using Stage = PendingMessage::Stage;
   const int rank = messenger_.group_.world_rank;
-  std::unique_lock lock(messenger_.mutex_);
-  const auto is_moving = [](const PendingMessage& message) { return message.stage == Stage::moving; };
-  if (is_done() || std::ranges::any_of(messages, is_moving)) return false;
+  const std::scoped_lock lock(messenger_.mutex_);
+  const auto has_begun = [](const PendingMessage& message) {
+    return message.stage == Stage::moving || message.stage == Stage::ended;
+  };
+  if (is_done() || std::ranges::any_of(messages, has_begun)) return false;
+  bool is_cancelled = false;
   messenger_.work([&] {
-    for (PendingMessage& message : messages) {
-      if (message.stage != Stage::ended) messenger_.matcher_->withdraw(message);
-    }
+    for (PendingMessage& message : messages) messenger_.matcher_->withdraw(message);
     messenger_.finish(
         *this, Error(ErrorCode::aborted, concat("rank ", rank, " cancelled the request"), rank));
+    is_cancelled = true;
   });
-  return true;
+  return is_cancelled;
 }
 
 Messenger& Messenger::of(GroupState& group, int lane) {
@@ -149,24 +152,51 @@ Messenger::Messenger(GroupState& group, int lane)
   };
   matcher_.emplace(
       group.runtime(), group.world_rank, group.world_size,
-      Matcher::Hooks{connect, [this](PendingMessage& message) { note_progress(message); },
-                      [this](PendingMessage& message, const Link& link) { note_loss(message, link); }});
+      Matcher::Hooks{
+          connect, [this](PendingMessage& message) { note_progress(message); },
+          [this](PendingMessage& message, const Link& link) { note_loss(message, link); }});
 }
 
-std::shared_ptr<RequestState> Messenger::post(Operation operation,
-                                              std::span<const Posting> postings,
-                                              const Options& options, bool is_blocking) {
+void Messenger::stamp(std::span<Posting> postings) const {
+  if (postings.empty()) return;  // On a GPU the header is out of reach.
   // Relaxed: a rejection on another thread has no order with this call.
-  const auto rejected = static_cast<std::uint16_t>(
-      group_.hosts ? group_.hosts->lanes[lane_].messages_rejected.load()
-                   : device::detail::load_relaxed(&(*group_.lanes)[lane_].header()->messages_rejected));
+  const std::uint32_t rejected =
+      group_.hosts
+          ? group_.hosts->lanes[lane_].messages_rejected.load(std::memory_order_relaxed)
+          : device::detail::load_relaxed(&(*group_.lanes)[lane_].header()->messages_rejected);
+  for (Posting& posting : postings)
+    posting.envelope.rejected = static_cast<std::uint16_t>(rejected);
+}
+
+std::span<Posting> Messenger::try_at_once(std::span<Posting> postings) {
+  if (group_.hosts) return postings;
+  stamp(postings);
+  for (std::uint32_t spins = group_.executor->spins(); !postings.empty();) {
+    std::unique_lock lock(mutex_);
+    if (ending_ || !requests_.empty()) break;
+    const Matcher::Attempt attempt = matcher_->try_at_once(postings.front());
+    lock.unlock();
+    if (attempt == Matcher::Attempt::passed) {
+      postings.back().is_in_place = false;
+      postings = postings.subspan(1);
+    } else if (attempt == Matcher::Attempt::must_post || spins-- == 0) {
+      break;
+    } else {
+      device::ThisBlock{}.pause();
+    }
+  }
+  return postings;
+}
+
+std::shared_ptr<RequestState> Messenger::post(Operation operation, std::span<Posting> postings,
+                                              const Options& options, bool is_blocking) {
+  stamp(postings);
   const auto request =
       std::make_shared<MessageRequest>(*this, operation, options.timeout, is_blocking);
   request->messages.reserve(postings.size());
-  for (const Posting& posting : postings) {
-    request->messages.push_back({posting, request.get()});
-    request->messages.back().envelope.rejected = rejected;
-  }
+  for (const Posting& posting : postings) request->messages.push_back({posting, request.get()});
+  const auto receive = std::ranges::find(postings, false, &Posting::is_send);
+  if (receive != postings.end() && receive->peer != kAnyPeer) request->source = receive->peer;
   request->unfinished = postings.size();
   {
     const std::scoped_lock lock(mutex_);
@@ -211,8 +241,9 @@ bool Messenger::poll() {
 
 Pace Messenger::advance() {
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (!lock || waiters_ != 0) return Pace::attended;
+  if (!lock) return Pace::attended;
   if (requests_.empty() && !(matcher_ && matcher_->has_answers())) return Pace::idle;
+  if (waiters_ != 0) return Pace::attended;
   return work([] {}) ? Pace::moving : Pace::stalled;
 }
 
@@ -227,7 +258,7 @@ void Messenger::note_progress(PendingMessage& message) {
   request.steps.store(request.steps.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   if (message.stage != PendingMessage::Stage::ended || --request.unfinished != 0) return;
   const auto receive = std::ranges::find(request.messages, false, &PendingMessage::is_send);
-  if (receive != request.messages.end()) request.source = receive->partner;
+  if (receive != request.messages.end() && !request.source) request.source = receive->partner;
   finish(request, std::nullopt);
 }
 
@@ -243,7 +274,8 @@ void Messenger::note_loss(PendingMessage& message, const Link& link) {
 
 void Messenger::finish(MessageRequest& request, const std::optional<Error>& error) {
   progress_.finish(
-      request, error ? std::make_exception_ptr(prefixed(name_of(request.operation), *error)) : nullptr);
+      request,
+      error ? std::make_exception_ptr(prefixed(name_of(request.operation), *error)) : nullptr);
   requests_.erase(request.place);
 }
 

@@ -27,8 +27,11 @@ class Messenger final : public Activity {
   Messenger(GroupState& group, int lane);
 
   /// A blocking call's request must be waited for at once.
-  std::shared_ptr<RequestState> post(Operation operation, std::span<const Posting> postings,
+  std::shared_ptr<RequestState> post(Operation operation, std::span<Posting> postings,
                                      const Options& options, bool is_blocking);
+  /// Passes the first messages of a blocking call, if that takes no more than a short spin, and
+  /// gives the rest.
+  std::span<Posting> try_at_once(std::span<Posting> postings);
 
   Pace advance() override;
   void stop(const Error& cause) override;
@@ -36,6 +39,7 @@ class Messenger final : public Activity {
  private:
   friend class MessageRequest;
 
+  void stamp(std::span<Posting> postings) const;
   /// Runs `action`, moves what can be moved, and ends all requests if the group has failed. With
   /// the lock held. False if nothing moved.
   template <class Action>

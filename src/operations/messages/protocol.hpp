@@ -2,11 +2,12 @@
 
 #include <cstdint>
 
+#include "operations/messages/lone_call.hpp"
 #include "operations/messages/stripe.hpp"
 
-// Messages on a GPU. One kernel does all three things that a request needs: it posts messages to the
-// stripes' tables, it moves whatever is in those, and it waits for the request to end. Since any
-// kernel that waits moves all messages, no request needs a kernel or a stream of its own.
+// Messages on a GPU. One kernel does all three things that a request needs: it posts messages to
+// the stripes' tables, it moves whatever is in those, and it waits for the request to end. Since
+// any kernel that waits moves all messages, no request needs a kernel or a stream of its own.
 namespace symmem::detail {
 
 struct MessageWork {
@@ -27,20 +28,37 @@ struct Standing {
   bool has_failed = false;
   // Of the latest round of turns.
   int awaited = device::detail::kNobody;
-  bool has_moved = false;
+  /// Whether another could do more, although the doorbell is silent.
+  bool has_more = false;
 };
 
+template <class M, class Visit>
+SYMMEM_INLINE void for_each_stripe(const M& machine, const Call& call, const Remote& remote,
+                                   Visit visit) {
+  SYMMEM_NO_UNROLL
+  for (std::uint32_t number = machine.block(); number < call.layout.fifo_count;
+       number += machine.blocks()) {
+    visit(Stripe<M>{machine, call, {machine, call, remote, number}});
+  }
+}
+
 /// Whether the kernel may post, and is the only one that does: otherwise the stripes could take two
-/// kernels' messages in different orders. See Session::count_start().
+/// kernels' messages in different orders. See Session::count_start(). In the first thread, it
+/// clears `is_alone` if one of the block's stripes is in use.
 template <class M>
-SYMMEM_INLINE bool claim_tables(const M& machine, const Call& call, LaneHeader& header) {
+SYMMEM_INLINE bool claim_stripes(const M& machine, const Call& call, const Remote& remote,
+                                 bool& is_alone) {
+  LaneHeader& header = *reinterpret_cast<LaneHeader*>(call.lane);
   Status status = Status::ok;
   if (machine.thread() == 0) {
     const std::uint64_t finished = machine.load_relaxed(&header.messages_finished);
     const std::uint64_t started =
         machine.add_relaxed(&header.messages_started, share_of_call(machine));
+    const bool may_publish = device::detail::may_publish(machine, call.watch);
+    for_each_stripe(machine, call, remote,
+                    [&](const Stripe<M>& stripe) { is_alone = is_alone && !stripe.is_used(); });
     if (started >> kCallShift != finished >> kCallShift) status = Status::lane_busy;
-    if (!device::detail::may_publish(machine, call.watch)) status = Status::stopped;
+    if (!may_publish) status = Status::stopped;
   }
   return machine.sync_all(
       device::detail::settle(machine, call.watch, {status, call.rank}, call.operation));
@@ -51,9 +69,8 @@ SYMMEM_INLINE bool claim_tables(const M& machine, const Call& call, LaneHeader& 
 template <class M>
 SYMMEM_INLINE void take_turn(const M& machine, const Stripe<M>& stripe, Standing& standing) {
   using device::detail::kNobody;
-  const Call& call = stripe.call;
-  const MessageWork& work = call.as<MessageWork>();
-  const std::uint32_t bit = 1U << stripe.number;
+  const auto& work = stripe.call.template as<MessageWork>();
+  const std::uint32_t bit = 1U << stripe.slots.number;
   const auto awaited = [&] {
     if ((standing.unposted & bit) != 0) return stripe.oldest_peer();
     return work.waits ? stripe.awaited_by(work.request) : kNobody;
@@ -61,10 +78,11 @@ SYMMEM_INLINE void take_turn(const M& machine, const Stripe<M>& stripe, Standing
   const bool is_first = machine.thread() == 0;
   std::uint32_t ticket = 0;
   bool has_failed = false;
+  bool has_moved = false;
   bool goes_on = true;
   if (is_first) {
     ticket = stripe.lock();
-    has_failed = device::has_failed(machine, call.watch);
+    has_failed = device::has_failed(machine, stripe.call.watch);
     const bool posts = (standing.unposted & bit) != 0;
     if (posts && !has_failed && stripe.post(work.request, work.postings, work.count)) {
       standing.unposted &= ~bit;
@@ -74,63 +92,83 @@ SYMMEM_INLINE void take_turn(const M& machine, const Stripe<M>& stripe, Standing
   // It also hands the table from the first thread to the others, and their ends of the stripe back.
   while (machine.sync_all(goes_on)) {
     if (!machine.sync_all(stripe.plan())) {
-      standing.has_moved = true;  // So that the next turn comes at once, and sees the failure.
+      has_failed = true;
       break;
     }
     stripe.copy();
     machine.sync();
     stripe.tell();
     if (!is_first) continue;
-    const bool has_moved = stripe.retire();
-    standing.has_moved = standing.has_moved || has_moved;
+    has_moved = stripe.retire();
     goes_on = has_moved && (standing.unposted & bit) == 0 && awaited() != kNobody &&
               !stripe.is_wanted(ticket);
   }
   if (!is_first) return;
-  if (const int peer = awaited(); peer != kNobody) {
-    standing.has_failed = standing.has_failed || has_failed;
-    if (!has_failed) standing.awaited = peer;
+  if (has_failed) {
+    standing.has_failed = true;
+  } else if (const int peer = awaited(); peer != kNobody) {
+    standing.awaited = peer;
+    standing.has_more = standing.has_more || has_moved;
   }
   stripe.unlock(ticket);
 }
 
 template <class M>
-SYMMEM_INLINE bool move_messages(const M& machine, const Call& call, const Remote& remote) {
+SYMMEM_INLINE bool serve_tables(const M& machine, const Call& call, const Remote& remote) {
   using namespace device::detail;
-  LaneHeader& header = *reinterpret_cast<LaneHeader*>(call.lane);
-  const bool posts = call.as<MessageWork>().count != 0;
-  if (posts && !claim_tables(machine, call, header)) return false;
-  const auto for_each_stripe = [&](auto visit) {
-    SYMMEM_NO_UNROLL
-    for (std::uint32_t number = machine.block(); number < call.layout.fifo_count;
-         number += machine.blocks()) {
-      visit(Stripe<M>{machine, call, remote, number});
-    }
+  Standing standing{call.as<MessageWork>().count != 0 ? ~0U : 0U};
+  // As it was before the latest turns, so that no news during them is missed.
+  std::uint64_t doorbell = ~std::uint64_t{0};
+  const auto has_rung = [&] {
+    const std::uint64_t before = doorbell;
+    doorbell = 0;
+    for_each_stripe(machine, call, remote,
+                    [&](const Stripe<M>& stripe) { doorbell += stripe.doorbell(); });
+    return doorbell != before;
   };
-  const auto doorbell = [&] {
-    std::uint64_t sum = 0;
-    for_each_stripe([&](const Stripe<M>& stripe) { sum += stripe.doorbell(); });
-    return sum;
-  };
-
-  const bool is_first = machine.thread() == 0;
-  Standing standing{posts ? ~0U : 0U};
   do {
-    // Read before the turns, so that no news during them is missed.
-    const std::uint64_t before = is_first ? doorbell() : 0;
     standing.awaited = kNobody;
-    standing.has_moved = false;
-    for_each_stripe([&](const Stripe<M>& stripe) { take_turn(machine, stripe, standing); });
-    if (standing.awaited == kNobody || standing.has_moved || standing.has_failed) continue;
-    const Outcome outcome = wait_for(
-        machine, call.watch, standing.awaited, [&] { return doorbell() != before; },
-        [](int) { return false; });
+    standing.has_more = false;
+    for_each_stripe(machine, call, remote,
+                    [&](const Stripe<M>& stripe) { take_turn(machine, stripe, standing); });
+    if (standing.awaited == kNobody || standing.has_more || standing.has_failed) continue;
+    const Outcome outcome =
+        wait_for(machine, call.watch, standing.awaited, has_rung, [](int) { return false; });
     settle(machine, call.watch, outcome, call.operation);
   } while (!machine.sync_all(standing.awaited == kNobody));
+  return machine.sync_all(!standing.has_failed);
+}
 
-  if (!machine.sync_all(!standing.has_failed)) return false;
-  if (posts && is_first) machine.count(&header.messages_finished, share_of_call(machine));
-  return true;
+template <class M>
+SYMMEM_INLINE bool post_and_serve(const M& machine, const Call& call, const Remote& remote) {
+  const auto& work = call.as<MessageWork>();
+  // Taking several stripes one after the other would tie a send to its receive.
+  bool is_alone = work.request == 0 &&
+                  (work.count == 1 || machine.blocks() == static_cast<int>(call.layout.fifo_count));
+  if (work.count != 0 && !claim_stripes(machine, call, remote, is_alone)) return false;
+  bool ok = true;
+  if (machine.sync_all(is_alone)) {
+    for_each_stripe(machine, call, remote, [&](const Stripe<M>& stripe) {
+      ok = ok && LoneCall<M>(stripe.slots, work.postings[0], work.postings[work.count - 1]).run();
+    });
+  } else {
+    ok = serve_tables(machine, call, remote);
+  }
+  if (ok && work.count != 0 && machine.thread() == 0) {
+    machine.count(&reinterpret_cast<LaneHeader*>(call.lane)->messages_finished,
+                  share_of_call(machine));
+  }
+  return ok;
+}
+
+/// The host's messages go through rings instead.
+template <class M>
+SYMMEM_INLINE bool move_messages(const M& machine, const Call& call, const Remote& remote) {
+  if constexpr (M::kQueued) {
+    return post_and_serve(machine, call, remote);
+  } else {
+    return false;
+  }
 }
 
 // clang-format off

@@ -115,7 +115,8 @@ void enqueue_messages(GroupState& group, CollectiveCall& call, std::span<const P
   QueuedWork& queued = *group.executor->queued();
   SideStreams& streams = *group.side_streams;
   Stream stream = call.options().stream;
-  const std::array<QueuedWork::Key, 2> orders{{{call.work.lane, 0}, {call.work.lane, kMessageSequence}}};
+  const std::array<QueuedWork::Key, 2> orders{
+      {{call.work.lane, 0}, {call.work.lane, kMessageSequence}}};
   streams.enqueue([&] {
     for (const QueuedWork::Key& order : orders) queued.follow(order, stream);
   });

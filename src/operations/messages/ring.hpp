@@ -24,15 +24,19 @@ class Ring {
         inbox_(lanes[rank] + layout.fifo_buffers + std::size_t{capacity_} * peer),
         outbox_(lanes[peer] + layout.fifo_buffers + std::size_t{capacity_} * rank) {}
 
-  [[nodiscard]] SYMMEM_INLINE std::size_t capacity() const { return capacity_; }
+  /// The most bytes that the next frame can have.
+  [[nodiscard]] SYMMEM_INLINE std::uint32_t next_piece() const {
+    // Several pieces fit, so that the two ranks copy at the same time.
+    const std::uint32_t piece = capacity_ / 4 > kLinePair ? capacity_ / 4 : kLinePair;
+    const std::uint32_t left = capacity_ - (own_.bytes_sent & (capacity_ - 1));
+    return left < piece ? left : piece;
+  }
 
   /// Sends a frame with the first of the bytes, and gives how many those are.
   [[nodiscard]] SYMMEM_INLINE std::size_t push(Frame::Header header, const std::byte* data,
                                                std::size_t bytes) const {
-    // Several pieces fit, so that the two ranks copy at the same time.
-    const std::uint32_t piece = capacity_ / 4 > kLinePair ? capacity_ / 4 : kLinePair;
     const std::uint32_t at = own_.bytes_sent & (capacity_ - 1);
-    const std::uint32_t most = capacity_ - at < piece ? capacity_ - at : piece;
+    const std::uint32_t most = next_piece();
     header.bytes = bytes < most ? static_cast<std::uint32_t>(bytes) : most;
     const std::uint32_t room = room_for(header.bytes);
     if (!has_room(room)) {

@@ -35,6 +35,9 @@ class RingLink final : public Link {
     const std::size_t taken = ring_.push(header, data, bytes);
     return taken == Ring<RingMachine>::kNoRoom ? std::nullopt : std::optional(taken);
   }
+  [[nodiscard]] bool takes_at_once(std::size_t bytes) const override {
+    return bytes <= ring_.next_piece();
+  }
   [[nodiscard]] bool is_flushed() const override { return true; }
   const Frame::Header* peek() override { return ring_.peek(); }
   void pop(std::byte* payload) override { ring_.pop(payload); }

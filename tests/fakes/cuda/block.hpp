@@ -64,6 +64,12 @@ class Block : public detail::CpuMachine {
   [[nodiscard]] int blocks() const { return position_.blocks; }
   // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
+  template <class T, int kCount>
+  [[nodiscard]] T* shared() const {
+    static thread_local std::array<T, kCount> values;
+    return values.data();
+  }
+
   // Release and acquire throughout: they stand in for the ordering that kernel boundaries give.
   void store_packet(detail::Packet* to, detail::Packet packet) const {
     demand(reinterpret_cast<std::uintptr_t>(to) % sizeof(packet) == 0, "packets are aligned");

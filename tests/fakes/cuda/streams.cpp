@@ -1,10 +1,12 @@
-// Streams, events and graphs. A stream is a thread; a graph is its work in the order of capture.
+// Streams, events and graphs. A stream is a thread, and so is each branch of a graph.
 
 #include "fakes/cuda/streams.hpp"
 
 #include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <future>
+#include <map>
 #include <set>
 #include <thread>
 #include <vector>
@@ -22,13 +24,41 @@ thread_local int thread_capture_mode = kCaptureModeGlobal;
 
 struct Queue;
 
+/// Work, or a wait for an earlier node.
+struct Node {
+  const Queue* branch;
+  Work work = {};
+  std::size_t awaited = 0;
+};
+
+/// The first node's branch runs on this thread.
+void replay(const std::vector<Node>& nodes) {
+  std::vector<std::promise<void>> ends(nodes.size());
+  std::vector<std::shared_future<void>> ended;
+  for (std::promise<void>& end : ends) ended.push_back(end.get_future());
+  const auto run_branch = [&](const Queue* branch) {
+    for (std::size_t index = 0; index < nodes.size(); ++index) {
+      const Node& node = nodes[index];
+      if (node.branch != branch) continue;
+      node.work ? node.work() : ended[node.awaited].wait();
+      ends[index].set_value();
+    }
+  };
+  std::map<const Queue*, std::jthread> others;
+  for (const Node& node : nodes) {
+    if (node.branch != nodes.front().branch)
+      others.try_emplace(node.branch, run_branch, node.branch);
+  }
+  if (!nodes.empty()) run_branch(nodes.front().branch);
+}
+
 struct Capture {
   const Queue* origin;
   std::uint64_t id;
   int mode;
   std::thread::id thread = std::this_thread::get_id();
   bool spoiled = false;
-  std::vector<Work> work = {};
+  std::vector<Node> nodes = {};
 };
 
 struct Queue {
@@ -53,6 +83,7 @@ struct EventState {
   std::shared_ptr<Queue> queue;
   std::uint64_t position = 0;
   std::shared_ptr<Capture> capture;
+  std::size_t node = 0;
   /// Null unless the event keeps time.
   std::shared_ptr<Clock::time_point> time;
   Counted counted{"event"};
@@ -61,7 +92,7 @@ struct EventState {
 };
 
 struct GraphState {
-  std::shared_ptr<const std::vector<Work>> work;
+  std::shared_ptr<const std::vector<Node>> nodes;
   Counted counted{"graph"};
 };
 
@@ -126,7 +157,7 @@ void enqueue(Stream stream, Work work) {
   const auto queue = queue_of(stream);
   if (queue->capture) {
     require(!queue->capture->spoiled, kCaptureInvalidated);
-    queue->capture->work.push_back(std::move(work));
+    queue->capture->nodes.push_back({queue.get(), std::move(work)});
     return;
   }
   queue->work.push_back(std::move(work));
@@ -204,6 +235,7 @@ Result cuStreamWaitEvent(Stream stream, Event event, unsigned flags) {
       require(awaited.capture->origin != nullptr);
       if (queue->capture != awaited.capture) spoil(queue->capture, kCaptureIsolation);
       queue->capture = awaited.capture;
+      queue->capture->nodes.push_back({.branch = queue.get(), .awaited = awaited.node});
     } else if (awaited.queue) {
       spoil(queue->capture, kCaptureIsolation);
       enqueue(stream, [other = awaited.queue, position = awaited.position] {
@@ -235,7 +267,7 @@ Result cuStreamEndCapture(Stream stream, Graph* graph) {
     *graph = nullptr;
     require(!capture->spoiled, kCaptureInvalidated);
     auto created = std::make_shared<GraphState>();
-    created->work = std::make_shared<std::vector<Work>>(std::move(capture->work));
+    created->nodes = std::make_shared<std::vector<Node>>(std::move(capture->nodes));
     *graph = state().graphs.add(created);
   });
 }
@@ -260,16 +292,14 @@ Result cuGraphInstantiateWithFlags(GraphExec* executable, Graph graph, unsigned 
   return call(__func__, [&] {
     current_device();
     auto created = std::make_shared<GraphState>();
-    created->work = state().graphs.at(graph)->work;
+    created->nodes = state().graphs.at(graph)->nodes;
     *executable = state().executables.add(created);
   });
 }
 
 Result cuGraphLaunch(GraphExec executable, Stream stream) {
   return call(__func__, [&] {
-    enqueue(stream, [all = state().executables.at(executable)->work] {
-      for (const Work& work : *all) work();
-    });
+    enqueue(stream, [nodes = state().executables.at(executable)->nodes] { replay(*nodes); });
   });
 }
 
@@ -301,6 +331,9 @@ Result cuEventRecord(Event event, Stream stream) {
     recorded.capture = recorded.queue->capture;
     if (recorded.time) enqueue(stream, [time = recorded.time] { *time = Clock::now(); });
     recorded.position = recorded.queue->submitted;
+    if (!recorded.capture) return;
+    recorded.node = recorded.capture->nodes.size();
+    recorded.capture->nodes.push_back({recorded.queue.get(), [] {}});
   });
 }
 
