@@ -1,6 +1,7 @@
 // The exchanges for mixtures of experts, and the fused norm.
 
 #include "call.hpp"
+#include "exchange.hpp"
 #include "memory.hpp"
 #include "module.hpp"
 
@@ -8,11 +9,6 @@ namespace symmem::python {
 namespace {
 
 using namespace nb::literals;
-
-struct Exchange {
-  Group group;
-  ExpertExchange exchange;
-};
 
 /// Reads the operands of an exchange with counts, and runs `operation(operands..., options)`.
 template <class Operation>

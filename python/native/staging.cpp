@@ -60,10 +60,6 @@ void check_can_stage(const View& view, const char* name, Access access) {
     if (tensor.shape[axis] <= 1 || tensor.strides == nullptr || tensor.strides[axis] != 0) continue;
     detail::reject("the ", name, " is expanded, so its elements share memory; pass a clone");
   }
-  const bool is_integer = tensor.dtype.code == kDLInt || tensor.dtype.code == kDLUInt;
-  if (view.is_neg && is_integer) {
-    detail::reject("the ", name, " is a lazily negated view; pass its resolve_neg()");
-  }
   if (view.device.is_cuda() && !nb::hasattr(view.object, "resolve_neg")) {
     detail::reject("the ", name, " is not contiguous; pass a contiguous copy");
   }
@@ -154,15 +150,17 @@ void Staging::after_message(Stream stream) {
   });
 }
 
-/// A float's sign is the top bit of its last byte.
 void Staging::flip_signs(const Part& part, std::byte* values) const noexcept {
   if (!part.flips_real && !part.flips_imaginary) return;
   const bool is_complex = type_.code == kDLComplex;
+  const bool is_integer = type_.code == kDLInt || type_.code == kDLUInt;
   const std::size_t scalar = type_.bits / (is_complex ? 16 : 8);
   for (std::size_t index = 0; index < part.bytes / scalar; ++index) {
-    if (is_complex && index % 2 == 1 ? part.flips_imaginary : part.flips_real) {
-      values[(index + 1) * scalar - 1] ^= std::byte{0x80};
-    }
+    if (!(is_complex && index % 2 == 1 ? part.flips_imaginary : part.flips_real)) continue;
+    std::uint64_t bits = 0;
+    std::memcpy(&bits, values + index * scalar, scalar);
+    bits = is_integer ? -bits : bits ^ std::uint64_t{1} << (8 * scalar - 1);
+    std::memcpy(values + index * scalar, &bits, scalar);
   }
 }
 

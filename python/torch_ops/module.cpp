@@ -24,6 +24,7 @@
 
 #include "abi.hpp"
 #include "kernels.hpp"
+#include "native/exchange.hpp"
 #include "native/waiting.hpp"
 
 namespace symmem::torch {
@@ -190,18 +191,12 @@ void add_operation(const std::string& library, const std::string& name,
   for (const std::string& key : keys) register_kernel(library, name, key, kernel);
 }
 
-/// What a symmem.ExpertExchange holds.
-struct Exchange {
-  Group group;
-  ExpertExchange exchange;
-};
-
 void add_exchange(const std::string& group_name, nb::handle exchange, std::size_t experts,
                   std::size_t top_k, std::size_t hidden, std::size_t max_tokens, nb::handle like,
                   std::size_t major_align) {
   ArrayRef elements;
   if (!Tensor::from_python(like).describe(elements)) return;  // No fast path takes that type.
-  const Exchange& held = *nb::inst_ptr<Exchange>(exchange);
+  const auto& held = *nb::inst_ptr<python::Exchange>(exchange);
   remember_exchange(group_name, held.group.device(),
                     {experts, top_k, hidden, max_tokens, elements.type, major_align},
                     held.exchange);

@@ -111,6 +111,7 @@ LAYOUTS = [
     lambda values: values.permute(2, 0, 1).contiguous().permute(1, 2, 0),
     lambda values: torch.stack([values, values], -1)[..., 1],
     lambda values: torch.cat([values, values], 1)[:, : values.shape[1]],
+    lambda values: torch._neg_view(-values),
     lambda values: list(values.clone()),
 ]
 
