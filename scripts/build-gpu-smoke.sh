@@ -23,6 +23,7 @@ cp "$build_dir"/bin/{symmem,symmem_api_tests,user_kernel.fatbin} "$package/bin"
 cp --dereference "$build_dir/lib/$(readlink "$build_dir/lib/libsymmem.so")" "$package/lib"
 cp -r python/symmem/{*.py,torch} "$package"
 cp tests/python/{conftest,ranks,workers,test_arrays,test_operations,test_recipes,test_streams}.py "$folder/tests"
+cp tests/python/{test_backend,test_requests}.py "$folder/tests"
 
 [[ -n $version ]] || exit 0
 python=$(find_python "$version") || exit 0
