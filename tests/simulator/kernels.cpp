@@ -113,7 +113,12 @@ bool run_one_of_several(const Launch& launch, Place place, const Remote& remote)
   place.blocks = 1;
   const Machine<true> machine(place);
   Call call = launch.call;
-  if (is_first) return detail::move_messages(machine, call, remote);
+  if (is_first) {
+    // It may start long after the others.
+    const int delay = place.thread == 0 ? scheduler.random.pick({0, 0, 300}) : 0;
+    for (int turn = 0; turn < delay; ++turn) scheduler.yield();
+    return detail::move_messages(machine, call, remote);
+  }
   const std::uint64_t request = launch.awaited_request;
   // What Request::test() does, and its caller then.
   bool has_ended = place.thread == 0;
