@@ -148,7 +148,7 @@ void ExpertExchange::dispatch(const ConstMatrixRef& tokens, ConstArrayRef expert
     exchange.launch_planning();
     call.work.input = unsorted.data;
     call.work.output = sorted_.data();
-    call.launch_unsigned({Algorithm::automatic, &protocols::sort_tokens,
+    call.launch_unsigned({Algorithm::automatic, &detail::protocols::sort_tokens,
                           detail::blocks_for(call.geometry(), sorted.rows, options)});
     exchange.launch_moves();
   });
@@ -179,7 +179,7 @@ void ExpertExchange::combine(const ConstMatrixRef& results, ConstArrayRef weight
     exchange.launch_moves();
     call.work.input = sorted_.data();
     call.work.output = combined.data;
-    call.launch_unsigned({Algorithm::automatic, &protocols::weigh_tokens,
+    call.launch_unsigned({Algorithm::automatic, &detail::protocols::weigh_tokens,
                           detail::blocks_for(call.geometry(), output.rows, options)});
   });
 }

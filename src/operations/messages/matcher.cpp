@@ -11,8 +11,6 @@
 namespace symmem::detail {
 namespace {
 
-using Stage = PendingMessage::Stage;
-
 /// A link is not read beyond a message that would make this rank keep more of one peer's. Credit
 /// keeps most links far below it.
 constexpr std::size_t kMostKeptBytes = 1024 * kMiB;

@@ -70,6 +70,8 @@ class Matcher {
   [[nodiscard]] bool has_answers() const;
 
  private:
+  using Stage = PendingMessage::Stage;
+
   /// Orders the messages of one tag and peer by age.
   struct Key {
     int tag;

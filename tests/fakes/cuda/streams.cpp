@@ -35,7 +35,8 @@ struct Node {
 void replay(const std::vector<Node>& nodes) {
   std::vector<std::promise<void>> ends(nodes.size());
   std::vector<std::shared_future<void>> ended;
-  for (std::promise<void>& end : ends) ended.push_back(end.get_future());
+  ended.reserve(ends.size());
+  for (std::promise<void>& end : ends) ended.emplace_back(end.get_future());
   const auto run_branch = [&](const Queue* branch) {
     for (std::size_t index = 0; index < nodes.size(); ++index) {
       const Node& node = nodes[index];
