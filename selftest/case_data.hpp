@@ -98,7 +98,7 @@ class CaseData {
            Arrangement arrangement)
       : context_(&context), regions_(&regions), seed_(seed), arrangement_(arrangement) {}
   /// Calls refer to the operands, which a move leaves where they are.
-  CaseData(CaseData&&) = default;
+  CaseData(CaseData&&) noexcept = default;
 
   [[nodiscard]] const Group& group() const noexcept { return context_->group(); }
   [[nodiscard]] int rank() const noexcept { return group().rank(); }

@@ -48,7 +48,7 @@ struct CacheLineMailbox {
     int mismatched = -1;
     // A mismatch is reported only once all have posted, so that each finds it for itself.
     for (int peer = 0; peer < call.world_size; ++peer) {
-      const auto guess = session.template guess_places<kExchange>(peer);
+      auto guess = session.template guess_places<kExchange>(peer);
       if (peer == call.rank) {
         session.template keep_places<kExchange>(peer, guess);
         continue;
@@ -60,6 +60,7 @@ struct CacheLineMailbox {
       };
       if (!posted() && !session.wait(peer, posted)) return false;
       const bool agrees = session.template accept<kExchange>(peer, theirs->signature, guess);
+      session.template keep_places<kExchange>(peer, guess);
       if (!agrees && mismatched < 0) mismatched = peer;
     }
     session.machine.prefetch_for_writing(line(session, call.rank, 2));

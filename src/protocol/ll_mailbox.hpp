@@ -83,11 +83,7 @@ struct LLMailbox {
     if (session.failed_before()) return true;
     SYMMEM_NO_UNROLL
     for (int peer = listener(machine); peer < call.world_size; peer += machine.threads()) {
-      const auto guess = session.template guess_places<kExchange>(peer);
-      if (peer == call.rank) {
-        session.template keep_places<kExchange>(peer, guess);
-        continue;
-      }
+      auto places = session.template guess_places<kExchange>(peer);
       const Packet* from = signature_of(session, call.lane, peer);
       Signature theirs;
       const auto posted = [&] {
@@ -107,10 +103,15 @@ struct LLMailbox {
         }
         return has_all;
       };
-      if (!session.wait(peer, posted)) return false;
-      if (session.template accept<kExchange>(peer, theirs, guess)) continue;
-      session.report_mismatch(peer, theirs);
-      return false;
+      if (peer != call.rank) {
+        if (!session.wait(peer, posted)) return false;
+        if (!session.template accept<kExchange>(peer, theirs, places)) {
+          session.report_mismatch(peer, theirs);
+          return false;
+        }
+      }
+      // Last, so that no thread of the warp waits for the table before the others poll.
+      session.template keep_places<kExchange>(peer, places);
     }
     return true;
   }

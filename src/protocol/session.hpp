@@ -103,7 +103,13 @@ class Session {
   /// its signature, so that ranks which allocate alike wait for no table afterwards.
   template <Exchange kExchange>
   [[nodiscard]] SYMMEM_INLINE Places guess_places(int rank) const {
-    return find_places<kExchange>(rank, call.signature);
+    // A plain load, which the nearest cache may serve: this rank's slots were filled before the
+    // call.
+    return find_places<kExchange>(rank, call.signature, [&](const std::uint64_t* entry) {
+      return machine
+          .template load<1, true>(reinterpret_cast<const std::byte*>(entry), sizeof(*entry))
+          .values[0];
+    });
   }
 
   template <Exchange kExchange>
@@ -114,9 +120,9 @@ class Session {
     if constexpr (kExchange == Exchange::operands) machine.peer_table(1)[rank] = places.output;
   }
 
-  /// Takes a peer's signature in; false if it is that of another call.
+  /// Takes a peer's signature in, and corrects the guess; false if it is that of another call.
   template <Exchange kExchange>
-  [[nodiscard]] SYMMEM_INLINE bool accept(int peer, const Signature& theirs, Places guess) {
+  [[nodiscard]] SYMMEM_INLINE bool accept(int peer, const Signature& theirs, Places& guess) {
     const auto difference = [&](int word) { return theirs.words[word] ^ signature_word(word); };
     if ((difference(0) | difference(1) | difference(2) | difference(3) | difference(4)) != 0) {
       if ((difference(0) | difference(1) << (64 - kOwnPlanShift) | difference(4)) != 0)
@@ -124,9 +130,10 @@ class Session {
       const bool has_other_plan = difference(1) != 0 || kExchange == Exchange::same_places ||
                                   (kExchange == Exchange::inputs && difference(3) != 0);
       heard_own_plan &= !has_other_plan;
-      if (!has_other_plan) guess = find_places<kExchange>(peer, theirs);
+      // Relaxed: every rank wrote the entry before any could name the slot.
+      const auto load = [&](const std::uint64_t* entry) { return machine.load_relaxed(entry); };
+      if (!has_other_plan) guess = find_places<kExchange>(peer, theirs, load);
     }
-    keep_places<kExchange>(peer, guess);
     return true;
   }
 
@@ -225,13 +232,12 @@ class Session {
     return device::detail::settle(machine, call.watch, outcome, call.operation);
   }
 
-  template <Exchange kExchange>
-  [[nodiscard]] SYMMEM_INLINE Places find_places(int rank, const Signature& signature) const {
+  template <Exchange kExchange, class Load>
+  [[nodiscard]] SYMMEM_INLINE Places find_places(int rank, const Signature& signature,
+                                                 Load load) const {
     const auto look_up = [&](Location location) {
-      // Relaxed: every rank wrote the entry before any could name the slot.
       const std::uint64_t segment =
-          machine.load_relaxed(call.segments + ((location >> kSlotShift) * call.world_size + rank));
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+          load(call.segments + ((location >> kSlotShift) * call.world_size + rank));
       return reinterpret_cast<std::byte*>(segment + location % (Location{1} << kSlotShift));
     };
     constexpr bool kHasOutput = kExchange == Exchange::operands;

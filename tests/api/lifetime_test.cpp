@@ -135,8 +135,12 @@ TEST_P(HostResources, ReturnAfter2000CyclesOfWhichSomeFail) {
         EXPECT_EQ(group.pool().statistics().reserved_bytes, 0);
         return usage();
       };
-      const auto when_warm = run_cycles(0, 10);
-      EXPECT_EQ(run_cycles(10, 2000), when_warm);
+      const auto [descriptors, mappings, threads] = run_cycles(0, 10);
+      const auto at_end = run_cycles(10, 2000);
+      EXPECT_EQ(at_end[0], descriptors);
+      // The peer's last segment is unmapped a moment after it has been released.
+      EXPECT_LE(at_end[1], mappings + 1);
+      EXPECT_EQ(at_end[2], threads);
     }
     EXPECT_EQ(usage(), at_start);
   });

@@ -183,11 +183,12 @@ def test_a_captured_step_replays_on_fresh_input_with_a_slow_rank(world):
     world.check()
 
 
-def test_what_must_meet_the_peers_refuses_a_capture(world):
+def test_what_must_map_memory_refuses_a_capture(world):
     tensor, *_ = prepared(world)
-    fresh = world.empty(999)
+    in_mapped_segment, fresh = world.empty(999), world.empty(1 << 22)
     with torch.cuda.graph(torch.cuda.CUDAGraph()):
         tensor.add_(1)
+        symm_mem.rendezvous(in_mapped_segment, world.name)
         with pytest.raises(ValueError, match="before the capture"):
             symm_mem.rendezvous(fresh, world.name)
         with pytest.raises(RuntimeError, match="cannot grow"):

@@ -149,7 +149,7 @@ MISTAKES = (
     (
         "session.hpp",
         "take a peer's offsets for one's own",
-        "find_places<kExchange>(peer, theirs)",
+        "find_places<kExchange>(peer, theirs, load)",
         "guess",
     ),
     (
