@@ -11,10 +11,12 @@ namespace symmem::detail {
 struct Protocol;
 
 /// Makes `protocols::<function>` known to the code that plans calls.
+// NOLINTBEGIN(readability-identifier-naming): it has the name of its function.
 #define SYMMEM_DECLARE_PROTOCOL(function, ...) \
   namespace protocols {                        \
   extern const Protocol function;              \
   }
+// NOLINTEND(readability-identifier-naming)
 
 inline constexpr int kBulkThreads = 512;
 /// Fixed, since it sets the order in which a row's squares are added.
