@@ -12,8 +12,6 @@ namespace {
 
 using detail::reject;
 
-constexpr DLTensor kBlankTensor{nullptr, {kDLCPU, 0}, 0, {}, nullptr, nullptr, 0};
-
 /// How the arrays of one Python type are read.
 struct ArrayKind {
   /// DLPack's table of C functions, through which a library lends arrays with no copy of their
@@ -52,9 +50,12 @@ ArrayKind kind_of(nb::handle type) {
 }
 
 [[noreturn]] void explain_refusal(nb::handle tensor, const char* name) {
-  const nb::python_error refusal;
+  nb::python_error refusal;
   const nb::str layout(nb::getattr(tensor, "layout", nb::none()));
-  if (std::string_view(layout.c_str()).find("sparse") == std::string_view::npos) throw refusal;
+  if (std::string_view(layout.c_str()).find("sparse") == std::string_view::npos) {
+    refusal.restore();
+    throw nb::python_error();
+  }
   reject("the ", name, " is sparse; pass its to_dense()");
 }
 
@@ -218,7 +219,7 @@ Operand Call::borrow_list(nb::handle list, const char* name, Access access) {
   // A list could change, and drop an array, while the call runs.
   const nb::tuple arrays(list);
   holdings_.objects.push_back(arrays);
-  if (arrays.size() == 0) return Operand(name);
+  if (arrays.empty()) return Operand(name);
   std::vector<View> views;
   for (const nb::handle array : arrays) views.push_back(view_of(array, name, access));
   View whole = views.front();

@@ -66,7 +66,7 @@ class Operand {
 
   Call* call_ = nullptr;
   const char* name_;
-  View view_ = {};
+  View view_ = {{}, kBlankTensor, {}};
   Access access_ = Access::read;
   void* data_ = nullptr;
   std::optional<Device> device_;

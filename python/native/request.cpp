@@ -25,8 +25,8 @@ class Pending {
  public:
   using Shared = std::shared_ptr<Pending>;
 
-  Pending(Request request, Recording& recording)
-      : request_(std::move(request)),
+  Pending(const Request& request, Recording& recording)
+      : request_(request),
         group_(*recording.group),
         stream_(recording.options.stream),
         receives_(!recording.receives.empty()),
@@ -34,9 +34,8 @@ class Pending {
         selves_(std::move(recording.selves)) {}
 
   /// Keeps it until it is known to have ended, even if Python drops it.
-  static Shared keep(Request request, Recording& recording) {
-    const Shared pending =
-        unsettled().emplace_back(std::make_shared<Pending>(std::move(request), recording));
+  static Shared keep(const Request& request, Recording& recording) {
+    const Shared pending = unsettled().emplace_back(std::make_shared<Pending>(request, recording));
     pending->place_ = std::prev(unsettled().end());
     if (pending->receives_ && !pending->holdings_.stagings.empty() && !pending->is_on_gpu()) {
       // For a receive that nobody waits for.
@@ -78,7 +77,7 @@ class Pending {
   }
 
   void wait(std::optional<Duration> timeout, std::optional<Stream> stream) {
-    const Stream waiting = stream.value_or(stream_);
+    Stream waiting = stream.value_or(stream_);
     python::wait([&] {
       timeout ? request_.wait(*timeout) : request_.wait(waiting);
       store_received(waiting);
@@ -188,7 +187,7 @@ PythonRequest py_start(const nb::callable& function, const nb::args& arguments,
       request = start(*recording.group, body, recording.options);
     }
   }
-  return {Pending::keep(std::move(*request), recording)};
+  return {Pending::keep(*request, recording)};
 }
 
 }  // namespace

@@ -21,6 +21,8 @@ enum class Access : std::uint8_t {
   overwrite,  ///< All of it is written, and none read.
 };
 
+inline constexpr DLTensor kBlankTensor{nullptr, {kDLCPU, 0}, 0, {}, nullptr, nullptr, 0};
+
 /// An array as its library describes it.
 struct View {
   nb::handle object;

@@ -205,11 +205,12 @@ void SymmetricSpace::unmap(SegmentId segment) noexcept {
   if (!node) return;
   const bool has_ended = guards_.has_ended();
   // The peers hear of it only once this rank's queued calls, which may name the slots, have run.
-  std::shared_ptr<Resources> dropped(
-      new Resources, [weak = weak_from_this(), slots = node.mapped().slots](Resources* resources) {
-        delete resources;
-        if (const auto self = weak.lock()) self->announce_release(slots);
-      });
+  const auto resources = std::make_shared<Resources>();
+  std::shared_ptr<Resources> dropped(resources.get(), [resources, weak = weak_from_this(),
+                                                       slots = node.mapped().slots](Resources*) {
+    resources->clear();
+    if (const auto self = weak.lock()) self->announce_release(slots);
+  });
   for (const Slot slot : node.mapped().slots) {
     Row& row = rows_.at(slot);
     addresses.erase(AddressMap::Layer::segment, row.own);

@@ -28,7 +28,7 @@ SKIPPED = 77
 
 
 def extends(new, old):
-    """Whether `new` is `old` with optional parameters after its last, or its last positional one."""
+    """Whether `new` is `old` with optional parameters after its last, or before a `*`."""
     for closing in re.finditer(r"\)|, \*(?=,)", old):
         before, after = old[: closing.start()], old[closing.start() :]
         if before.count("(") == before.count(")") + 1 and new.startswith(before):
