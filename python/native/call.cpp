@@ -273,6 +273,11 @@ View Call::view_of(nb::handle array, const char* name, Access access) {
     options_.stream = static_cast<Stream>(stream);
     is_stream_chosen_ = true;
   }
+  if (recording_ != nullptr && is_torchs) {
+    // Assigning to a tensor's `data` would free it.
+    static const nb::handle storage = PyUnicode_InternFromString("untyped_storage");
+    holdings_.objects.push_back(array.attr(storage)());
+  }
   static const nb::handle is_neg = PyUnicode_InternFromString("is_neg");
   const bool may_be_conj = is_torchs && tensor.dtype.code == kDLComplex;
   return {array, tensor, device, is_torchs && array.attr(is_neg)().ptr() == Py_True,

@@ -117,7 +117,7 @@ class Call {
         call.read_options();
         return prepare(call);
       } catch (const std::exception&) {
-        if (kind) detail::count_rejected_call(group, *kind, call.options_);
+        if (kind) count_rejection(group, *kind, call.options_);
         throw;
       }
     }();

@@ -186,6 +186,21 @@ std::optional<int> py_receive(const Group& group, const Keywords& keywords, Arra
   });
 }
 
+/// As define() does, with the tag as one more keyword.
+template <class Result, class Peer>
+void define_message(nb::module_& module, const char* name,
+                    Result (*function)(const Group&, const Keywords&, ArrayLike, Peer, Late<int>),
+                    const char* doc, const char* array_name) {
+  const auto call = [function](const Group& group, ArrayLike array, Peer peer, StreamLike stream,
+                               Late<int> lane, Timeout timeout, Text algorithm,
+                               Late<int> max_blocks, Late<int> tag) {
+    return function(group, {stream, lane, timeout, algorithm, max_blocks}, array, peer, tag);
+  };
+  module.def(name, call, "group"_a, nb::arg(array_name).none(), "peer"_a.none(), nb::kw_only(),
+             "stream"_a = nb::none(), "lane"_a.none() = 0, "timeout"_a = nb::none(),
+             "algorithm"_a.none() = "auto", "max_blocks"_a.none() = 0, "tag"_a.none() = 0, doc);
+}
+
 void py_send_receive(const Group& group, const Keywords& keywords, ArrayLike input,
                      Late<int> receiver, ArrayLike output, Late<int> sender) {
   Call::run(group, CallKind::message, keywords, [&](Call& call) {
@@ -230,7 +245,7 @@ void py_barrier_over(const Group& group, const Keywords& keywords, std::size_t b
 
 void py_count_rejection(const Group& group, StreamLike stream, int lane) {
   const Options options{.stream = read_stream(stream).value_or(nullptr), .lane = lane};
-  wait([&] { detail::count_rejected_call(group, CallKind::collective, options); });
+  count_rejection(group, CallKind::collective, options);
 }
 
 }  // namespace
@@ -240,7 +255,6 @@ void bind_collectives(nb::module_& module) {
   const auto input = "input"_a;
   const auto output = "output"_a;
   const auto op = "op"_a.none() = "sum";
-  const auto tag = "tag"_a.none() = 0;
   define(module, "all_reduce", py_all_reduce,
          "Combines all ranks' inputs, in rank order. Without an output, in place.", group, input,
          output = nb::none(), op);
@@ -268,10 +282,11 @@ void bind_collectives(nb::module_& module) {
          "Reduces the matrix `inputs[i]` onto `roots[i]`; `outputs` are this rank's, in order.",
          group, "inputs"_a, "roots"_a, "outputs"_a, op);
   define(module, "barrier", py_barrier, "Completes once every rank has entered it.", group);
-  define(module, "send", py_send, "May wait for the peer's receive.", group, input, "peer"_a, tag);
-  define(module, "receive", py_receive,
-         "Takes the peer's next message with that tag, or any rank's for None. Gives the sender.",
-         group, output, "peer"_a, tag);
+  define_message(module, "send", py_send, "May wait for the peer's receive.", "input");
+  define_message(
+      module, "receive", py_receive,
+      "Takes the peer's next message with that tag, or any rank's for None. Gives the sender.",
+      "output");
   define(module, "send_receive", py_send_receive, "Both at once, so that a ring cannot deadlock.",
          group, input, "receiver"_a, output, "sender"_a);
   define(module, "copy", py_copy, "Copies between the host, the device and peers, in stream order.",

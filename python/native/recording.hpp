@@ -6,6 +6,7 @@
 
 #include <symmem/symmem.hpp>
 
+#include "api/bindings.hpp"
 #include "staging.hpp"
 
 namespace symmem::python {
@@ -30,6 +31,10 @@ struct Recording {
   void add(const Group& of, const Options& given, Holdings held, Step step);
   void add(const Group& of, const Options& given, Holdings held, const Messages& messages);
 
+  /// Counts one rejection for what was recorded, unless one has been counted.
+  void abandon();
+
+  bool has_counted_rejection = false;
   std::optional<Group> group;
   /// The first call's.
   Options options;
@@ -43,5 +48,8 @@ struct Recording {
  private:
   void admit(const Group& of, const Options& given, Holdings held, bool is_message);
 };
+
+/// Keeps the peers from pairing their call with this rank's next.
+void count_rejection(const Group& group, detail::CallKind kind, const Options& options);
 
 }  // namespace symmem::python

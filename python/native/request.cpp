@@ -30,6 +30,7 @@ class Pending {
         group_(*recording.group),
         stream_(recording.options.stream),
         receives_(!recording.receives.empty()),
+        is_collective_(!receives_ && recording.sends.empty()),
         holdings_(std::move(recording.holdings)),
         selves_(std::move(recording.selves)) {}
 
@@ -62,6 +63,20 @@ class Pending {
         pending->wait(left, std::nullopt);
       } catch (const Error&) {
         return;
+      }
+    }
+  }
+
+  /// Waits for the group's collectives. Whoever waits for one is told of its failure.
+  static void drain(const Group& group, std::optional<Stream> stream) {
+    for (const Shared& pending : std::vector(unsettled().begin(), unsettled().end())) {
+      if (!pending->is_collective_ ||
+          &GroupAccess::state(pending->group_) != &GroupAccess::state(group))
+        continue;
+      try {
+        pending->wait(std::nullopt, stream);
+      } catch (const Error&) {
+        pending->settle();
       }
     }
   }
@@ -150,6 +165,7 @@ class Pending {
   Group group_;
   Stream stream_;
   bool receives_;
+  bool is_collective_;
   Holdings holdings_;
   std::vector<nb::object> selves_;
   std::optional<std::list<Shared>::iterator> place_;
@@ -167,7 +183,13 @@ PythonRequest py_start(const nb::callable& function, const nb::args& arguments,
   const nb::object result =
       nb::steal(PyObject_Call(function.ptr(), arguments.ptr(), keywords.ptr()));
   Recording::current = nullptr;
-  if (!result) throw nb::python_error();
+  if (!result) {
+    {
+      const nb::error_scope keep_exception;
+      recording.abandon();
+    }
+    throw nb::python_error();
+  }
   if (!recording.group) detail::reject("start: the function made no call; pass one that does");
 
   // No signal handler may raise before the arrays are kept, since the work may be running.
@@ -211,6 +233,18 @@ std::optional<int> Messages::operator()(const Options& options) const {
   return receive->from;
 }
 
+void count_rejection(const Group& group, detail::CallKind kind, const Options& options) {
+  if (Recording::current != nullptr) Recording::current->has_counted_rejection = true;
+  const Unlocked unlocked;
+  detail::count_rejected_call(group, kind, options);
+}
+
+void Recording::abandon() {
+  if (!group || has_counted_rejection) return;
+  count_rejection(*group, steps.empty() ? detail::CallKind::message : detail::CallKind::collective,
+                  options);
+}
+
 void Recording::admit(const Group& of, const Options& given, Holdings held, bool is_message) {
   if (!group) {
     group = of;
@@ -220,8 +254,6 @@ void Recording::admit(const Group& of, const Options& given, Holdings held, bool
   }
   if (&GroupAccess::state(of) != &GroupAccess::state(*group) || given.lane != options.lane ||
       is_message != steps.empty()) {
-    detail::count_rejected_call(
-        *group, steps.empty() ? detail::CallKind::message : detail::CallKind::collective, options);
     detail::reject("start: a request is either collectives or messages, on one group and lane; ",
                    "start the others apart");
   }
@@ -276,6 +308,10 @@ void bind_requests(nb::module_& module) {
       nb::sig("def start(function: collections.abc.Callable[..., object], /, *arguments: object, "
               "**keywords: object) -> Request"),
       "Calls the function, and starts the collectives or messages that it makes as one request.");
+  module.def(
+      "_drain",
+      [](const Group& group, StreamLike stream) { Pending::drain(group, read_stream(stream)); },
+      "group"_a, "stream"_a.none());
   module.def(
       "_linger",
       [](const Group& group, Timeout patience) { Pending::linger(group, *read_timeout(patience)); },

@@ -462,6 +462,7 @@ def start(function: Callable[..., object], /, *arguments: object, **keywords: ob
     Calls the function, and starts the collectives or messages that it makes as one request.
     """
 
+def _drain(group: Group, stream: symmem._types.StreamLike | None) -> None: ...
 def _linger(group: Group, patience: symmem._types.Timeout) -> None: ...
 def all_reduce(
     group: Group,
@@ -629,13 +630,13 @@ def send(
     group: Group,
     input: symmem._types.ArrayLike | None,
     peer: int | None,
-    tag: int | None = 0,
     *,
     stream: symmem._types.StreamLike | None = None,
     lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
     algorithm: str | None = "auto",
     max_blocks: int | None = 0,
+    tag: int | None = 0,
 ) -> None:
     """May wait for the peer's receive."""
 
@@ -643,13 +644,13 @@ def receive(
     group: Group,
     output: symmem._types.ArrayLike | None,
     peer: int | None | None,
-    tag: int | None = 0,
     *,
     stream: symmem._types.StreamLike | None = None,
     lane: int | None = 0,
     timeout: symmem._types.Timeout | None = None,
     algorithm: str | None = "auto",
     max_blocks: int | None = 0,
+    tag: int | None = 0,
 ) -> int | None:
     """
     Takes the peer's next message with that tag, or any rank's for None. Gives the sender.

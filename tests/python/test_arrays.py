@@ -210,7 +210,6 @@ def test_bad_arguments_on_all_ranks_leave_the_group_usable(world):
         (TypeError, "DLPack or the buffer protocol", ([1.0],), {}),
         (ValueError, "max is not defined for complex64", (good.astype("F"), None, "max"), {}),
         (ValueError, "expanded", (np.lib.stride_tricks.as_strided(good, (4,), (0,)),), {}),
-        (ValueError, "not contiguous", (good[::-1],), {}),
         (ValueError, "read-only", (frozen,), {}),
         (ValueError, "has 4 elements, but must have 16", (good, np.ones(4, "float32")), {}),
         (ValueError, "choose from sum", (good, None, "mean!"), {}),
@@ -247,7 +246,7 @@ def test_bad_arguments_on_all_ranks_leave_the_group_usable(world):
         (None,),
         (np.ones(4), None, None),
         ([1.0],),
-        (np.ones((2, 2), "float32").T,),
+        ([np.ones(2), np.ones(2, "float32")],),
         (np.ones(4), None, 0),
     ],
 )

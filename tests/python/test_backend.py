@@ -149,6 +149,71 @@ def test_a_refusal_counts_once_wherever_it_is_found(world, is_async):
     assert summed(world) == 1
 
 
+@ranks(2, backend="symmem")
+def test_a_scaled_sum_follows_the_calls_before_it(world):
+    values = world.full(4, 1, torch.bfloat16)
+    time.sleep(0.1 * world.rank)
+    halved = dist._make_nccl_premul_sum(world.full(1, 0.5))
+    for work in [dist.all_reduce(values, op, async_op=True) for op in (dist.ReduceOp.SUM, halved)]:
+        work.wait()
+    assert values.tolist() == [2] * 4
+
+
+@ranks(2, backend="symmem", devices="cpu")
+def test_threads_take_turns_and_a_blocking_call_has_a_work(world):
+    group, options, values = dist.group.WORLD, c10d.AllreduceOptions(), world.full(2, 1)
+    options.asyncOp = False
+    time.sleep(0.2 * world.rank)
+    other = threading.Thread(target=lambda: group.allreduce([values], options).wait())
+    other.start()
+    time.sleep(0.05)
+    assert group.allreduce([values], options).wait()
+    other.join()
+    assert values.tolist() == [4, 4]
+
+
+@ranks(2, backend="symmem", devices="cpu")
+def test_a_callback_may_wait_for_messages_and_for_earlier_futures(world):
+    received, other = world.full(1, 0), dist.new_group()
+    time.sleep(0.1 * world.rank)
+    first = dist.all_reduce(world.full(1, 1), async_op=True).get_future()
+    time.sleep(0.1 * world.rank)
+    second = dist.all_reduce(world.full(1, 2), group=other, async_op=True).get_future()
+
+    def callback(_):
+        total = second.wait()[0]
+        arrival = dist.irecv(received, world.next).get_future()
+        dist.isend(total, world.next).wait()
+        return arrival.wait()
+
+    assert first.then(callback).wait()[0].item() == 4
+
+
+@ranks(2, backend="symmem", devices="cpu")
+def test_a_messages_future_has_the_deadline(world):
+    group = dist.new_group()
+    group.set_timeout(timedelta(milliseconds=100))
+    if world.rank == 0:
+        with pytest.raises(RuntimeError, match="rank 1 did not send"):
+            dist.irecv(world.full(1, 0), 1, group).get_future().wait()
+
+
+@ranks(2, backend="symmem", devices="cpu")
+def test_hooks_whose_callbacks_make_collectives_keep_the_replicas_equal(world):
+    from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook as power
+
+    torch.manual_seed(0)
+    layers = nn.Sequential(*[nn.Linear(64, 64) for _ in range(6)])
+    model = nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=0.01)
+    model.register_comm_hook(power.PowerSGDState(None, start_powerSGD_iter=2), power.powerSGD_hook)
+    for step in range(5):
+        model.zero_grad()
+        model(world.inputs(4, 64, seed=step)[world.rank]).square().sum().backward()
+        own = torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+        dist.all_gather(both := [own.clone(), own.clone()], own)
+        assert_equal(*both)
+
+
 @ranks(2, backend="symmem", devices="cpu")
 def test_a_tag_costs_no_thread_or_descriptor(world):
     counts = []

@@ -62,7 +62,7 @@ def test_ctrl_c_ends_a_wait_in_torch(world, through):
     if world.rank == 0:
         press_ctrl_c_soon()
         if through == "operation":
-            with pytest.raises(RuntimeError, match="interrupted"):
+            with pytest.raises(KeyboardInterrupt):
                 ops.all_reduce(torch.ones(1), "sum", world.name)
         else:
             with pytest.raises(KeyboardInterrupt):

@@ -58,7 +58,7 @@ def test_a_receive_from_any_rank_gives_the_sender(world):
         symmem.send(group, value, 0, tag=world.rank)
         return
     for tag in (2, 1):
-        assert symmem.receive(group, value, None, tag) == value[0] == tag
+        assert symmem.receive(group, value, None, tag=tag) == value[0] == tag
 
 
 @ranks(2, devices="cpu")
@@ -90,6 +90,34 @@ def test_a_dropped_request_keeps_its_arrays_until_it_ends(world):
     assert ended.wait(60) and target.tolist() == [1, 0, 2, 0, 3, 0]
     while is_alive() is not None:
         time.sleep(0.001)
+
+
+@ranks(2, devices="cpu")
+def test_calls_that_an_exception_drops_are_never_paired_with_the_next(world):
+    group, values = group_of(world), world.full(4, 1)
+
+    def interrupted():
+        symmem.all_reduce(group, values)
+        raise KeyError
+
+    if world.rank == 0:
+        with pytest.raises(KeyError):
+            symmem.start(interrupted)
+    with raises("mismatch", "rejected"):
+        symmem.all_reduce(group, values)
+
+
+@ranks(2, devices="cpu")
+def test_a_request_keeps_the_memory_that_a_tensor_had(world):
+    group, values = group_of(world), world.full(1 << 22, 1)
+    if world.rank == 1:
+        world.meet()
+    request = symmem.start(symmem.all_reduce, group, values)
+    if world.rank == 0:
+        values.data = torch.zeros(1)
+        world.meet()
+    request.wait()
+    assert values[0] == 2 * world.rank
 
 
 def test_what_cannot_be_one_request_is_refused(world):

@@ -28,8 +28,8 @@ SKIPPED = 77
 
 
 def extends(new, old):
-    """Whether `new` is `old` with optional parameters after its last, or before a `*`."""
-    for closing in re.finditer(r"\)|, \*(?=,)", old):
+    """Whether `new` is `old` with optional parameters after its last."""
+    for closing in re.finditer(r"\)", old):
         before, after = old[: closing.start()], old[closing.start() :]
         if before.count("(") == before.count(")") + 1 and new.startswith(before):
             added = new.removeprefix(before).removesuffix(after)

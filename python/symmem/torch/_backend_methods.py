@@ -2,12 +2,14 @@
 
 import contextlib
 import sys
+import threading
 from collections.abc import Callable
 from datetime import timedelta
 from types import FrameType
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 from torch.autograd import profiler
 from torch.distributed import distributed_c10d
@@ -19,7 +21,7 @@ from symmem.torch._collectives import Lane
 from symmem.torch._monitored_barrier import monitored_barrier
 from symmem.torch._pairs import Pair
 from symmem.torch._session import Session
-from symmem.torch._work import ReceiveWork, Request, Together, Work
+from symmem.torch._work import FINISHED, MessageWork, Request, Together, Work
 
 NAME = "symmem"
 
@@ -43,7 +45,9 @@ def _as_given(tensor: Tensor, caller: FrameType | None) -> Tensor:
     wrapper = caller.f_back.f_locals
     given = (*wrapper.get("args", ()), wrapper.get("kwargs", {}).get("tensor"))[0]
     is_same = (
-        type(given) is Tensor and given.itemsize == 1 and given.is_set_to(tensor.view(given.dtype))
+        isinstance(given, Tensor)
+        and given.itemsize == 1
+        and given.is_set_to(tensor.view(given.dtype))
     )
     return given if is_same else tensor
 
@@ -56,6 +60,8 @@ class BackendMethods:
         self._timeout: timedelta | None = None
         self._lanes: dict[torch.device, Lane] = {}
         self._pairs: dict[tuple[torch.device, int], Pair] = {}
+        # Threads that share a process group take turns.
+        self._turns = {"cpu": threading.RLock(), "cuda": threading.RLock()}
         self._coalesced: list[Work] | None = None
         self._collectives = self._monitored_barriers = 0
         # From here on, a rank that dies is noticed.
@@ -77,8 +83,8 @@ class BackendMethods:
         results: list[Tensor],
         function: Callable[..., None],
         *arguments: Any,
-    ) -> Work | None:
-        """`like` are on the call's device. A call that is not async has no Work, as on NCCL."""
+    ) -> dist.Work:
+        """`like` are on the call's device."""
         if profiler._is_profiler_enabled and name:
             with torch._C._profiler._RecordFunctionFast(f"{NAME}:{name}", like):
                 return self._run("", opts, like, results, function, *arguments)
@@ -87,15 +93,20 @@ class BackendMethods:
         if _is_set(timeout := opts.timeout):
             lane = Lane(lane.group, device, lane.options | {"timeout": timeout})
         self._collectives += 1
-        if not opts.asyncOp:
-            function(lane, *arguments)
-            return None
-        if function is _collectives.all_reduce_sparse:
-            function(lane, *arguments)
-            return Work(None, results, self.session, device)
-        return self._issued(
-            Work(_core.start(function, lane, *arguments), results, self.session, device)
-        )
+        is_async, is_sparse = opts.asyncOp, function is _collectives.all_reduce_sparse
+        if is_async and not is_sparse and device.type == "cpu":
+            request = _core.start(function, lane, *arguments)
+            return self._issued(Work(request, results, self.session, device))
+        with self._turns[device.type]:
+            if is_sparse or (not is_async and len(like) <= 1):
+                function(lane, *arguments)
+                return Work(None, results, self.session, device) if is_async else FINISHED
+            # Also for a blocking call of several steps, none of which may run if one is refused.
+            work = Work(_core.start(function, lane, *arguments), results, self.session, device)
+        if is_async:
+            return self._issued(work)
+        work.wait()
+        return FINISHED
 
     def _issued(self, work: Work) -> Work:
         if self._coalesced is None:
@@ -103,70 +114,68 @@ class BackendMethods:
         self._coalesced.append(work)
         return Work(None, work.result(), self.session, work._device)
 
-    def allreduce(self, tensors: list[Tensor], opts: Any) -> Work | None:
+    def allreduce(self, tensors: list[Tensor], opts: Any) -> dist.Work:
         is_dense = not tensors or tensors[0].layout is torch.strided
         function = _collectives.all_reduce if is_dense else _collectives.all_reduce_sparse
         return self._run("all_reduce", opts, tensors, tensors, function, tensors, opts.reduceOp)
 
     allreduce_coalesced = allreduce_sparse = allreduce
 
-    def reduce(self, tensors: list[Tensor], opts: Any) -> Work | None:
+    def reduce(self, tensors: list[Tensor], opts: Any) -> dist.Work:
         call = _collectives.reduce, tensors, opts.rootRank, opts.reduceOp
         return self._run("reduce", opts, tensors, tensors, *call)
 
-    def broadcast(self, tensors: list[Tensor], opts: Any) -> Work | None:
+    def broadcast(self, tensors: list[Tensor], opts: Any) -> dist.Work:
         if len(tensors) == 1 and tensors[0].dtype is torch.uint8:
             tensors = [_as_given(tensors[0], sys._getframe().f_back)]
         call = _collectives.broadcast, tensors, opts.rootRank
         return self._run("broadcast", opts, tensors, tensors, *call)
 
-    def allgather(
-        self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any
-    ) -> Work | None:
+    def allgather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> dist.Work:
         call = _collectives.all_gather, outputs, inputs
         return self._run("all_gather", opts, inputs, _flat(outputs), *call)
 
     def allgather_coalesced(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any
-    ) -> Work | None:
+    ) -> dist.Work:
         call = _collectives.all_gather_coalesced, outputs, inputs
         return self._run("all_gather", opts, inputs, _flat(outputs), *call)
 
     def all_gather_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any
-    ) -> Work | None:
+    ) -> dist.Work:
         call = _collectives.all_gather_single, outputs, inputs
         return self._run("all_gather", opts, inputs, outputs, *call)
 
-    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any) -> Work | None:
+    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any) -> dist.Work:
         call = _collectives.all_gather_single, [output], [input]
         return self._run("all_gather", opts, [input], [output], *call)
 
     def reduce_scatter(
         self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any
-    ) -> Work | None:
+    ) -> dist.Work:
         call = _collectives.reduce_scatter, outputs, inputs, opts.reduceOp
         return self._run("reduce_scatter", opts, outputs, outputs, *call)
 
     def reduce_scatter_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any
-    ) -> Work | None:
+    ) -> dist.Work:
         call = _collectives.reduce_scatter_single, outputs, inputs, opts.reduceOp
         return self._run("reduce_scatter", opts, inputs, outputs, *call)
 
-    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any) -> Work | None:
+    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any) -> dist.Work:
         call = _collectives.reduce_scatter_single, [output], [input], opts.reduceOp
         return self._run("reduce_scatter", opts, [input], [output], *call)
 
-    def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> Work | None:
+    def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> dist.Work:
         call = _collectives.gather, outputs, inputs, opts.rootRank
         return self._run("gather", opts, inputs, _flat(outputs), *call)
 
-    def gather_single(self, output: Tensor, input: Tensor, opts: Any) -> Work | None:
+    def gather_single(self, output: Tensor, input: Tensor, opts: Any) -> dist.Work:
         call = _collectives.gather_single, output, input, opts.rootRank
         return self._run("gather", opts, [input], [output], *call)
 
-    def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> Work | None:
+    def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> dist.Work:
         call = _collectives.scatter, outputs, inputs, opts.rootRank
         return self._run("scatter", opts, outputs, outputs, *call)
 
@@ -177,15 +186,15 @@ class BackendMethods:
         output_splits: list[int],
         input_splits: list[int],
         opts: Any,
-    ) -> Work | None:
+    ) -> dist.Work:
         call = _collectives.all_to_all_single, output, input, output_splits, input_splits
         return self._run("all_to_all", opts, [input], [output], *call)
 
-    def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any) -> Work | None:
+    def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any) -> dist.Work:
         call = _collectives.all_to_all, outputs, inputs
         return self._run("all_to_all", opts, inputs, outputs, *call)
 
-    def barrier(self, opts: Any) -> Work | None:
+    def barrier(self, opts: Any) -> dist.Work:
         """As NCCL's does, it waits for this rank's GPU, which also brings its errors out."""
         for device, group in self.session.formed_groups().items():
             if device.type == "cuda":
@@ -222,7 +231,7 @@ class BackendMethods:
         request: Request
         if device.type == "cpu":
             lane = self._lane(device)
-            request = _core.start(operation, lane.group, tensors[0], peer, tag, **lane.options)
+            request = _core.start(operation, lane.group, tensors[0], peer, tag=tag, **lane.options)
         else:
             request = self._pair(device, peer).start(operation, tensors[0], tag, self._timeout)
         return self._issued(kind(request, tensors, self.session, device))
@@ -238,13 +247,13 @@ class BackendMethods:
         return self._pairs[device, peer]
 
     def send(self, tensors: list[Tensor], dst: int, tag: int) -> Work:
-        return self._message("send", Work, _core.send, tensors, dst, tag)
+        return self._message("send", MessageWork, _core.send, tensors, dst, tag)
 
     def recv(self, tensors: list[Tensor], src: int, tag: int) -> Work:
-        return self._message("recv", ReceiveWork, _core.receive, tensors, src, tag)
+        return self._message("recv", MessageWork, _core.receive, tensors, src, tag)
 
     def recv_anysource(self, tensors: list[Tensor], tag: int) -> Work:
-        return self._message("recvAnySource", ReceiveWork, _core.receive, tensors, None, tag)
+        return self._message("recvAnySource", MessageWork, _core.receive, tensors, None, tag)
 
     def start_coalescing(self) -> None:
         """Requests advance together as it is, so this only collects them."""

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 from symmem import _core
+from symmem.torch import _devices
 from symmem.torch._session import counting_rejections
 
 _OPERATORS = {
@@ -38,6 +39,10 @@ class Lane:
         with counting_rejections(self.group, self.device, self.options["lane"]), torch.no_grad():
             yield
 
+    def drain(self) -> None:
+        """Before torch reads operands, which earlier calls may still be writing."""
+        _core._drain(self.group, _devices.current_stream(self.device))
+
     def count_rejection(self) -> None:
         with contextlib.suppress(ValueError):
             self.require(False, "")
@@ -63,11 +68,15 @@ def _terms(lane: Lane, tensors: Any, op: Any) -> tuple[Any, str]:
     """What to reduce, and how."""
     if name := _OPERATORS.get(op.op):
         return tensors, name
+    factor = op.__getstate__()[1]  # PREMUL_SUM
+
+    def scaled(tensor: Tensor) -> Tensor:
+        product: Tensor = tensor * factor
+        return product.to(tensor.dtype) if tensor.is_floating_point() else product
+
+    lane.drain()
     with lane.checks():
-        factor = op.__getstate__()[1]  # PREMUL_SUM
-        if isinstance(tensors, Tensor):
-            return tensors * factor, "sum"
-        return [tensor * factor for tensor in tensors], "sum"
+        return scaled(tensors) if isinstance(tensors, Tensor) else [*map(scaled, tensors)], "sum"
 
 
 def all_reduce(lane: Lane, tensors: list[Tensor], op: Any) -> None:
@@ -82,6 +91,7 @@ def all_reduce_sparse(lane: Lane, tensors: list[Tensor], op: Any) -> None:
     tensor, ranks = lane.only(tensors), lane.group.size
     lane.require(tensor.is_sparse, "a sparse tensor must have the COO layout; pass its to_sparse()")
     lane.require(op.op in (ReduceOp.SUM, ReduceOp.AVG), "sparse tensors take only SUM and AVG")
+    lane.drain()
     with lane.checks():
         own = tensor.detach().coalesce()
         indices, values = own.indices().t(), own.values()

@@ -21,8 +21,8 @@ def monitored_barrier(
         return
     all_came = bytearray(1)
     try:
-        _core.start(_core.send, group, b"", 0, tag).wait()
-        _core.start(_core.receive, group, all_came, 0, tag).wait()
+        _core.start(_core.send, group, b"", 0, tag=tag).wait()
+        _core.start(_core.receive, group, all_came, 0, tag=tag).wait()
         if not all_came[0]:
             raise Error("another rank did not come in time; rank 0's error names it", "timeout")
     except Error as error:
@@ -41,7 +41,7 @@ def _await_peers(group: _core.Group, tag: int, timeout: timedelta, wait_all_rank
     for peer in peers if timeout else ():
         request = None
         try:
-            request = _core.start(_core.receive, group, bytearray(), peer, tag)
+            request = _core.start(_core.receive, group, bytearray(), peer, tag=tag)
             request.wait(max(end - time.monotonic(), 1e-3))
         except Error as error:
             missing[peer] = error
@@ -51,7 +51,9 @@ def _await_peers(group: _core.Group, tag: int, timeout: timedelta, wait_all_rank
                 break
     for peer in peers:
         try:
-            _core.start(_core.send, group, bytes([bool(timeout) and not missing]), peer, tag).wait()
+            _core.start(
+                _core.send, group, bytes([bool(timeout) and not missing]), peer, tag=tag
+            ).wait()
         except Error as error:
             if timeout and not missing:
                 missing[peer] = error

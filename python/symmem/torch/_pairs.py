@@ -47,7 +47,7 @@ class Pair:
             peer = self.ranks.index(self.peer)
             with self.naming_ranks():
                 message.request = _core.start(
-                    operation, self.group, tensor, peer, tag, timeout=timeout
+                    operation, self.group, tensor, peer, tag=tag, timeout=timeout
                 )
 
         with self._lock:

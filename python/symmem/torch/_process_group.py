@@ -89,17 +89,45 @@ class _NamedGroup(dist.ProcessGroup):
         return NAME
 
 
+@functools.cache
+def _pass_lazy_views_on() -> torch.library.Library:
+    """Torch would give a backend a copy of a negated or conjugated output, and drop the result.
+
+    Other backends get what they did. The registrations last as long as their library does.
+    """
+    library = torch.library.Library("c10d", "IMPL")
+
+    def register(op: Any, key: Any) -> None:
+        torchs = torch.library.get_kernel(op, key)
+        place = [argument.name for argument in op._schema.arguments].index("process_group")
+
+        def kernel(keys: Any, *args: Any) -> Any:
+            group = dist.ProcessGroup.unbox(args[place])
+            first = torch.utils._pytree.tree_leaves(args[:place])[0]
+            if not isinstance(group._get_backend(first.device), Backend):
+                return torchs.call_boxed(keys, *args)
+            return op.redispatch(keys.remove(key), *args)
+
+        library.impl(op, kernel, key.name, with_keyset=True)
+
+    for name in torch._C._dispatch_get_all_op_names():
+        if name.startswith("c10d::") and name.endswith("_") and "barrier" not in name:
+            for key in (torch.DispatchKey.Negative, torch.DispatchKey.Conjugate):
+                register(getattr(torch.ops.c10d, name.removeprefix("c10d::")).default, key)
+    return library
+
+
 def _in_any_form(method: Callable[..., Any], options: Callable[[], Any], arity: int) -> Any:
     """With no dispatcher in between, callers may leave out the options and a list's brackets."""
     takes_lists = not method.__name__.endswith("_single")
 
     @functools.wraps(method)
     def call(self: "ProcessGroup", *args: Any, opts: Any = None) -> Any:
-        operands, given = args[:arity], (*args[arity:], opts)[0]
-        if takes_lists:
+        operands, given = args[:arity], args[arity] if len(args) > arity else opts
+        if takes_lists and not (arity == 1 and type(operands[0]) is list):
             operands = tuple([each] if isinstance(each, Tensor) else each for each in operands)
         try:
-            return method(self, *operands, given or options()) or _finished()
+            return method(self, *operands, given or options())
         except Error:
             raise
         except ValueError:
@@ -107,13 +135,6 @@ def _in_any_form(method: Callable[..., Any], options: Callable[[], Any], arity: 
             raise
 
     return call
-
-
-@functools.cache
-def _finished() -> dist.Work:
-    future: torch.futures.Future[None] = torch.futures.Future()
-    future.set_result(None)
-    return c10d._create_work_from_future(future)
 
 
 class ProcessGroup(BackendMethods, dist.ProcessGroup):
@@ -201,6 +222,7 @@ def _create(options: Any, _: object) -> Backend | dist.ProcessGroup:
     # A torch that binds this can call all of a Python Backend's methods.
     if not hasattr(c10d.Backend, "all_gather_single_coalesced"):
         return ProcessGroup(session)
+    _pass_lazy_views_on()
     backend = Backend(session, ranks or list(range(size)))
     # A group would replace the other backends of a mixed string, which the options do not show.
     is_alone = sys._getframe(1).f_locals.get("backend") == NAME

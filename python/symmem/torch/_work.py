@@ -1,17 +1,21 @@
 """What a call of the process-group backend returns."""
 
 import contextlib
+import sys
 import threading
 from collections.abc import Callable
 from datetime import timedelta
+from types import FrameType
 from typing import Protocol
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C import _distributed_c10d as c10d
 
 from symmem.torch import _devices
 from symmem.torch._session import Session
+from symmem.torch._workers import Workers
 
 Future = torch.futures.Future[list[Tensor]]
 
@@ -28,12 +32,34 @@ class Request(Protocol):
     def on_completion(self, callback: Callable[[], object]) -> None: ...
 
 
-class _Callbacks(threading.local):
-    #: Whether this thread is in a future's callbacks, which keeps it from any other request.
-    are_running = False
+# A future's callbacks may wait for other requests, so they cannot have the progress thread.
+_callbacks = Workers("symmem-future", 16)
+# A message's deadline runs only while somebody waits for it, and a future's waiter is not seen.
+_deadlines = Workers("symmem-deadline", 1)
 
 
-_callbacks = _Callbacks()
+def _finished() -> dist.Work:
+    future: torch.futures.Future[None] = torch.futures.Future()
+    future.set_result(None)
+    return c10d._create_work_from_future(future)
+
+
+#: For every call that is not async.
+FINISHED = _finished()
+
+
+def _wait_quietly(request: Request) -> None:
+    with contextlib.suppress(RuntimeError, ValueError):
+        request.wait()
+
+
+def _is_in_python_hook(caller: FrameType | None) -> bool:
+    """Whether a backward pass has called Python code, such as one of DDP's hooks."""
+    return (
+        caller is not None
+        and torch._C._current_graph_task_id() != -1
+        and not caller.f_globals.get("__name__", "").startswith("torch.autograd")
+    )
 
 
 class Work(dist.Work):
@@ -67,12 +93,24 @@ class Work(dist.Work):
             return self._request is None or self._request.test()
         return True
 
+    def exception(self) -> Exception | None:
+        try:
+            if self._request is not None:
+                self._request.test()
+        except (RuntimeError, ValueError) as error:
+            return error
+        return None
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
     def result(self) -> list[Tensor]:
         return self._results
 
     def get_future(self) -> Future:
         if self._future is None:
-            self._future = self._gpu_future() if self._device.type == "cuda" else self._cpu_future()
+            is_on_gpu, caller = self._device.type == "cuda", sys._getframe().f_back
+            self._future = self._gpu_future() if is_on_gpu else self._cpu_future(caller)
         return self._future
 
     def _gpu_future(self) -> Future:
@@ -84,7 +122,7 @@ class Work(dist.Work):
             future.set_result(self._results)
         return future
 
-    def _cpu_future(self) -> Future:
+    def _cpu_future(self, caller: FrameType | None) -> Future:
         ended, request, results = Future(), self._request, self._results
         if request is None:
             ended.set_result(results)
@@ -94,24 +132,26 @@ class Work(dist.Work):
             request.test()
             return results
 
-        def end() -> None:
-            were_running, _callbacks.are_running = _callbacks.are_running, True
-            try:
-                ended.set_result(results)
-            finally:
-                _callbacks.are_running = were_running
-
         # Only an error from a callback reaches C++, such as DDP's, as an error.
         future: Future = ended.then(checked)
-        if _callbacks.are_running:
-            # The caller may wait on the future, and this is the thread that would complete it.
-            with contextlib.suppress(RuntimeError, ValueError):
-                request.wait()
-        request.on_completion(end)
+        self._attend(request, caller)
+        if self.is_completed():
+            ended.set_result(results)
+        else:
+            request.on_completion(lambda: _callbacks.submit(lambda: ended.set_result(results)))
         return future
 
+    def _attend(self, request: Request, caller: FrameType | None) -> None:
+        # A hook's callbacks may make collectives, which must come before the next hook's on every
+        # rank. They do if the future is complete at once, as NCCL's are.
+        if _is_in_python_hook(caller):
+            _wait_quietly(request)
 
-class ReceiveWork(Work):
+
+class MessageWork(Work):
+    def _attend(self, request: Request, caller: FrameType | None) -> None:
+        _deadlines.submit(lambda: _wait_quietly(request))
+
     def source_rank(self) -> int:
         assert self._request is not None
         if (source := self._request.source) is None:
@@ -137,8 +177,16 @@ class Together:
             request.wait(timeout, stream=stream)
 
     def on_completion(self, callback: Callable[[], object]) -> None:
-        if not self._requests:
-            callback()
-            return
-        first, *rest = self._requests
-        first.on_completion(lambda: Together(rest).on_completion(callback))
+        left, lock = len(self._requests) + 1, threading.Lock()
+
+        def count_down() -> None:
+            nonlocal left
+            with lock:
+                left -= 1
+                is_last = left == 0
+            if is_last:
+                callback()
+
+        for request in self._requests:
+            request.on_completion(count_down)
+        count_down()
