@@ -60,8 +60,8 @@ class BackendMethods:
         self._timeout: timedelta | None = None
         self._lanes: dict[torch.device, Lane] = {}
         self._pairs: dict[tuple[torch.device, int], Pair] = {}
-        # Threads that share a process group take turns.
-        self._turns = {"cpu": threading.RLock(), "cuda": threading.RLock()}
+        # Threads that share a process group take turns, apart on a GPU and on the CPU.
+        self._turns = threading.RLock(), threading.RLock()
         self._coalesced: list[Work] | None = None
         self._collectives = self._monitored_barriers = 0
         # From here on, a rank that dies is noticed.
@@ -90,14 +90,14 @@ class BackendMethods:
                 return self._run("", opts, like, results, function, *arguments)
         device = like[0].device if like else _devices.CPU
         lane = self._lane(device)
-        if _is_set(timeout := opts.timeout):
+        if (timeout := opts.timeout).days >= 0:
             lane = Lane(lane.group, device, lane.options | {"timeout": timeout})
         self._collectives += 1
         is_async, is_sparse = opts.asyncOp, function is _collectives.all_reduce_sparse
-        if is_async and not is_sparse and device.type == "cpu":
+        if is_async and not is_sparse and device.index is None:
             request = _core.start(function, lane, *arguments)
             return self._issued(Work(request, results, self.session, device))
-        with self._turns[device.type]:
+        with self._turns[device.index is None]:
             if is_sparse or (not is_async and len(like) <= 1):
                 function(lane, *arguments)
                 return Work(None, results, self.session, device) if is_async else FINISHED
@@ -229,7 +229,7 @@ class BackendMethods:
             raise ValueError(f"a message is one tensor, not {len(tensors)}")
         device = tensors[0].device
         request: Request
-        if device.type == "cpu":
+        if device.index is None:
             lane = self._lane(device)
             request = _core.start(operation, lane.group, tensors[0], peer, tag=tag, **lane.options)
         else:

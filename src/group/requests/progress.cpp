@@ -128,7 +128,7 @@ void Progress::serve() {
   constexpr Duration kYieldFor = 200us;
   constexpr Duration kAlertFor = 20ms;
   constexpr Duration kShortestNap = 50us;
-  constexpr Duration kAlertNap = 250us;
+  constexpr Duration kAlertNap = 500us;
   constexpr Duration kLongestNap = 1ms;
 
   ::pthread_setname_np(::pthread_self(), "symmem-progress");

@@ -158,7 +158,7 @@ bool StartedCalls::claim_lane() {
 
 Pace StartedCalls::advance() {
   // Its caller gets from starting a call to waiting for it well within this.
-  constexpr std::uint64_t kGraceNs = 50'000;
+  constexpr std::uint64_t kGraceNs = 200'000;
   if (!on_fiber_) {
     {
       const std::scoped_lock lock(mutex_);
