@@ -181,7 +181,7 @@ def compare_fused_norm(group: Any, rounds: int) -> None:
     times = median_times(calls, 2000, rounds)
     check_sum(total)
     check_sum((out * ranks).round(decimals=3))
-    report("all_reduce_rms_norm_out, 256 B", times, microseconds)
+    report_cost("all_reduce_rms_norm_out, 256 B", times)
 
 
 def compare_generation(groups: dict[str, Any], name: str, rounds: int) -> None:
