@@ -14,9 +14,10 @@ foreach(header IN ITEMS protocol/common.hpp ${headers})
   string(APPEND protocols " SYMMEM_PROTOCOLS_${family}(X)")
   if(SYMMEM_NVCC)
     set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/${family}.fatbin)
+    # A reduction has a kernel for each type and algorithm, so much alike that they pack well.
     symmem_compile_cuda(${fatbin} ${PROJECT_SOURCE_DIR}/src/exec/cuda/kernels.cu
                         -DSYMMEM_FAMILY=${family} "-DSYMMEM_FAMILY_HEADER=<${header}>"
-                        -fatbin ${SYMMEM_NVCC_ARCHITECTURE_FLAGS})
+                        -fatbin -Xfatbin=-compress-all ${SYMMEM_NVCC_ARCHITECTURE_FLAGS})
     list(APPEND fatbins ${fatbin})
   endif()
 endforeach()
