@@ -17,7 +17,7 @@
 #include "cli/bench/flags.hpp"
 #include "cli/bench/graph_timer.hpp"
 #include "cli/bench/printer.hpp"
-#include "cli/bench/workload.hpp"
+#include "cli/bench/shard_workload.hpp"
 #include "runtime/cuda/gpu.hpp"
 #include "runtime/vendor_library.hpp"
 #include "support/text.hpp"
@@ -98,8 +98,8 @@ std::size_t measure_sizes(const cli::BenchRequest& request, const cli::Placement
   std::size_t wrong = 0;
   for (const std::size_t bytes : request.sizes) {
     // NCCL does not add in the order of the ranks.
-    const cli::Workload workload(request, context, bytes, peer.input(), peer.output(),
-                                 selftest::Values::summable);
+    const cli::ShardWorkload workload(
+        {request, context, bytes, peer.input(), peer.output(), selftest::Values::summable});
     workload.prepare();
     cli::Measurement result = {.bytes = bytes,
                                .algorithm = "ncclAllReduce",

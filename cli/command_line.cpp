@@ -43,6 +43,7 @@ constexpr const char* kCheckExamples = R"(Examples:
 constexpr const char* kBenchExamples = R"(Examples:
   symmem bench all_reduce -n 2 --backend host --sizes 8,16K,4M
   symmem bench all_gather -n 8 --dtype bf16 -b 1K -e 64M -f 4 --json
+  symmem bench all_reduce_rms_norm --dtype bf16 --hidden 8192 --sizes 16K,1M --late 300us
   mpirun -n 4 symmem bench barrier)";
 
 constexpr const char* kTuneExamples = R"(Examples:
@@ -104,6 +105,10 @@ void add_bench_flags(CLI::App& command, BenchFlags& flags) {
             "packet, one_shot, two_shot, staged, multicast or copy_engine (the library's choice)");
   add_switch(command, "--in-place", flags.in_place, "Write the result over the input");
   add_value(command, "--max-blocks", flags.max_blocks, "N", "The most thread blocks per kernel");
+  add_value(command, "--hidden", flags.hidden, "N",
+            "Elements of a token, where the operation takes tokens (4096)");
+  add_value(command, "--late", flags.late, "TIME",
+            "How late rank 0 comes to each call, such as 300us; that is not counted");
 }
 
 int parse_rank_count(const std::string& text) {

@@ -84,6 +84,11 @@ void print_json(const Placement& placement, const BenchRequest& request,
                {"calls_per_batch", measurement.timing.calls_per_batch},
                {"batches", measurement.timing.batches}};
   if (measurement.copy_us) line["copy_us"] = *measurement.copy_us;
+  if (measurement.late_us) line["late_us"] = *measurement.late_us;
+  if (request.operation->takes_tokens()) {
+    line["hidden"] = request.hidden;
+    line["tokens"] = measurement.bytes / size_of(request.type) / request.hidden;
+  }
   print(line);
 }
 

@@ -50,6 +50,8 @@ struct Measurement {
   double bus_factor = 0;
   /// A device copy of the same bytes, on all ranks at once.
   std::optional<double> copy_us = std::nullopt;
+  /// How late rank 0 came, if it was to.
+  std::optional<double> late_us = std::nullopt;
   /// Wrong elements, summed over ranks.
   std::size_t wrong = 0;
 

@@ -50,7 +50,7 @@ struct CheckRequest {
 struct BenchRequest {
   const Operation* operation = nullptr;
   RanksRequest ranks = {};
-  /// In bytes of the larger operand; each a whole number of elements.
+  /// In bytes of the larger operand; each a whole number of elements, or of tokens.
   std::vector<std::size_t> sizes = {};
   DataType type = DataType::float32;
   ReduceOp reduce_op = ReduceOp::sum;
@@ -58,6 +58,10 @@ struct BenchRequest {
   bool in_place = false;
   Algorithm algorithm = Algorithm::automatic;
   int max_blocks = 0;
+  /// Elements of a token, for the operations that take tokens.
+  std::size_t hidden = 4096;
+  /// How late rank 0 comes to each call.
+  std::optional<Duration> late = std::nullopt;
   Format format = Format::table;
 };
 

@@ -1,11 +1,12 @@
 #include "cli/bench/benchmark.hpp"
 
 #include <algorithm>
+#include <memory>
 
 #include <symmem/collectives.hpp>
 
 #include "cli/bench/host_timing.hpp"
-#include "cli/bench/workload.hpp"
+#include "cli/bench/shard_workload.hpp"
 
 namespace symmem::cli {
 
@@ -19,32 +20,43 @@ Benchmark::Benchmark(const BenchRequest& request, const Placement& placement, co
     graph_timer_.emplace(context_, host_group,
                          placement.is_time_sliced() ? kTimeSlicedRanks : kConcurrentRanks);
   }
+  if (request.late) {
+    late_timer_.emplace(context_, host_group, graph_timer_ ? &*graph_timer_ : nullptr,
+                        *request.late);
+  }
 }
 
 Measurement Benchmark::measure(std::size_t bytes) {
   const Operation& operation = *request_.operation;
-  const Workload workload(request_, context_, bytes, first_, request_.in_place ? first_ : second_);
-  const Operands operands = workload.operands();
-  std::optional<Algorithm> algorithm;
-  const auto call = [&] { algorithm = operation.call(group_, operands); };
+  const auto make =
+      operation.takes_tokens() ? operation.token_workload : make_workload<ShardWorkload>;
+  const std::unique_ptr<const Workload> workload =
+      make({request_, context_, bytes, first_, request_.in_place ? first_ : second_});
+  Ran algorithm;
+  const auto call = [&] { algorithm = workload->call(); };
+  // No cache of a GPU flatters an unchanged input.
+  const auto rewritten = group_.device().is_cuda() ? std::span<std::byte>() : workload->input();
 
-  Measurement result = {.bytes = workload.bytes(),
+  Measurement result = {.bytes = workload->bytes(),
                         .bus_factor = operation.bus_factor(group_.size())};
-  if (graph_timer_) {
-    workload.prepare();
-    if (operands.input.count > 0) result.copy_us = time_device_copy(operands.input) * 1e6;
+  workload->prepare();
+  if (graph_timer_ && result.bytes > 0) {
+    result.copy_us = time_device_copy(workload->input().size()) * 1e6;
+  }
+  if (late_timer_) {
+    const LateTiming late = late_timer_->time(rewritten, call);
+    result.timing = late.timing;
+    result.late_us = late.seconds_late * 1e6;
+  } else if (graph_timer_) {
     result.timing = graph_timer_->time(call);
-  } else if (group_.device().is_cuda()) {
-    // Across hosts a call is complete when it returns, and no cache flatters an unchanged input.
-    workload.prepare();
-    result.timing = bench::time_on_host(host_group_, {}, call);
   } else {
-    result.timing = bench::time_on_host(host_group_, workload.input(), call);
+    // Across hosts a GPU's call, too, is complete when it returns.
+    result.timing = bench::time_on_host(host_group_, rewritten, call);
   }
   result.algorithm = algorithm ? to_string(*algorithm) : "none";
   if (!operation.moves_data()) return result;
 
-  const std::size_t wrong = workload.check(host_group_, call);
+  const std::size_t wrong = workload->check(host_group_, call);
   wrong_here_ += wrong;
   result.wrong = host_group_.total(wrong);
   return result;
@@ -57,8 +69,9 @@ std::byte* Benchmark::allocate(std::size_t bytes) {
   return buffer.data();
 }
 
-double Benchmark::time_device_copy(ConstArrayRef source) {
-  const ArrayRef destination(second_, source.count, source.type);
+double Benchmark::time_device_copy(std::size_t bytes) {
+  const ArrayRef source(first_, bytes, DataType::uint8);
+  const ArrayRef destination(second_, bytes, DataType::uint8);
   const auto enqueue = [&] { copy(group_, source, destination, context_.options()); };
   return graph_timer_.value().time(enqueue).seconds_per_call;
 }

@@ -7,6 +7,7 @@
 #include <symmem/group.hpp>
 
 #include "cli/bench/graph_timer.hpp"
+#include "cli/bench/late_timer.hpp"
 #include "cli/bench/operations.hpp"
 #include "cli/host_group.hpp"
 #include "cli/ranks.hpp"
@@ -31,7 +32,7 @@ class Benchmark {
  private:
   [[nodiscard]] std::byte* allocate(std::size_t bytes);
   /// In seconds.
-  [[nodiscard]] double time_device_copy(ConstArrayRef source);
+  [[nodiscard]] double time_device_copy(std::size_t bytes);
 
   const BenchRequest& request_;
   const Group& group_;
@@ -42,6 +43,7 @@ class Benchmark {
   /// The output, unless the call is in place; and where the device copy goes.
   std::byte* second_ = nullptr;
   std::optional<GraphTimer> graph_timer_;
+  std::optional<LateTimer> late_timer_;
   std::size_t wrong_here_ = 0;
 };
 

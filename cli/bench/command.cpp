@@ -7,6 +7,8 @@
 #include "cli/host_group.hpp"
 #include "cli/ranks.hpp"
 #include "cli/status.hpp"
+#include "support/errors.hpp"
+#include "support/text.hpp"
 
 namespace symmem::cli {
 namespace {
@@ -35,6 +37,11 @@ int bench_on_rank(const Rank& rank, const Placement& placement, const BenchReque
 
 int execute(const BenchRequest& request) {
   const Placement placement = place_ranks(request.ranks, RankKind::threads);
+  if (request.late && *request.late >= placement.timeout) {
+    detail::reject("--late ", detail::format_duration(*request.late),
+                   " is not within the timeout of ", detail::format_duration(placement.timeout),
+                   "; give a unit, as in 300us, or a longer --timeout");
+  }
   return run_on_ranks(placement,
                       [&](const Rank& rank) { return bench_on_rank(rank, placement, request); });
 }

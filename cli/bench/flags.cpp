@@ -19,7 +19,6 @@ using detail::format_size;
 using detail::reject;
 
 constexpr std::size_t kDefaultFirstSize = 8;
-constexpr std::size_t kDefaultLastSize = std::size_t{64} << 20;
 constexpr int kLargestInt = std::numeric_limits<int>::max();
 
 std::vector<std::size_t> listed_sizes(const std::string& list, DataType type) {
@@ -40,12 +39,11 @@ std::vector<std::size_t> listed_sizes(const std::string& list, DataType type) {
   return sizes;
 }
 
-/// Rounded down to whole elements, as nccl-tests does, but never to none.
-std::vector<std::size_t> swept_sizes(const BenchFlags& flags, DataType type) {
+std::vector<std::size_t> swept_sizes(const BenchFlags& flags, std::size_t default_last) {
   const std::size_t first =
       flags.first_size ? detail::parse_size(*flags.first_size, "-b") : kDefaultFirstSize;
-  const std::size_t last = flags.last_size ? detail::parse_size(*flags.last_size, "-e")
-                                           : std::max(first, kDefaultLastSize);
+  const std::size_t last =
+      flags.last_size ? detail::parse_size(*flags.last_size, "-e") : std::max(first, default_last);
   const auto factor = static_cast<std::size_t>(
       detail::parse_integer(flags.factor.value_or("2"), "-f", 2, kLargestInt));
   if (first == 0) reject("-b: a sweep cannot grow from 0 bytes; use --sizes 0 for an empty call");
@@ -56,16 +54,22 @@ std::vector<std::size_t> swept_sizes(const BenchFlags& flags, DataType type) {
 
   std::vector<std::size_t> sizes;
   for (std::size_t bytes = first;; bytes *= factor) {
-    const std::size_t whole = std::max(size_of(type), bytes - bytes % size_of(type));
-    if (sizes.empty() || sizes.back() != whole) sizes.push_back(whole);
+    sizes.push_back(bytes);
     if (bytes > last / factor) return sizes;
   }
 }
 
-std::vector<std::size_t> sizes_for(const Operation& operation, const BenchFlags& flags,
-                                   DataType type) {
-  auto sizes = flags.sizes ? listed_sizes(*flags.sizes, type) : swept_sizes(flags, type);
-  if (!operation.moves_data()) sizes = {0};
+/// Rounded down to whole elements, as nccl-tests does, or to whole tokens; but never to none.
+std::vector<std::size_t> sizes_for(const BenchRequest& request, const BenchFlags& flags) {
+  const Operation& operation = *request.operation;
+  auto sizes = flags.sizes ? listed_sizes(*flags.sizes, request.type)
+                           : swept_sizes(flags, operation.last_size);
+  if (!operation.moves_data()) return {0};
+  const std::size_t unit = size_of(request.type) * (operation.takes_tokens() ? request.hidden : 1);
+  for (std::size_t& bytes : sizes) {
+    if (bytes > 0) bytes = std::max(unit, bytes - bytes % unit);
+  }
+  if (!flags.sizes) sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
   return sizes;
 }
 
@@ -77,6 +81,14 @@ Buffers parse_buffers(const std::string& text) {
 }
 
 void reject_conflicts(const BenchRequest& request) {
+  const Operation& operation = *request.operation;
+  if (operation.takes_tokens() && !detail::is_model_float(request.type)) {
+    reject(operation.name, " is not timed in ", to_string(request.type),
+           "; use --dtype float32, float16 or bfloat16");
+  }
+  if (operation.takes_tokens() && request.reduce_op != ReduceOp::sum) {
+    reject(operation.name, " has no choice of operator; drop --op");
+  }
   if (!detail::has_operator(request.type, request.reduce_op)) {
     const bool is_bitwise = detail::is_bitwise(request.reduce_op);
     reject("--op ", to_string(request.reduce_op),
@@ -105,8 +117,13 @@ BenchRequest interpret(const BenchFlags& flags) {
     request.max_blocks =
         static_cast<int>(detail::parse_integer(*flags.max_blocks, "--max-blocks", 0, kLargestInt));
   }
+  if (flags.hidden) {
+    request.hidden =
+        static_cast<std::size_t>(detail::parse_integer(*flags.hidden, "--hidden", 1, kLargestInt));
+  }
+  if (flags.late) request.late = detail::parse_duration(*flags.late, "--late");
   request.in_place = flags.in_place || request.operation->is_always_in_place();
-  request.sizes = sizes_for(*request.operation, flags, request.type);
+  request.sizes = sizes_for(request, flags);
   reject_conflicts(request);
   return request;
 }

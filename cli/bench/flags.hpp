@@ -22,6 +22,8 @@ struct BenchFlags {
   Typed buffers;
   Typed algorithm;
   Typed max_blocks;
+  Typed hidden;
+  Typed late;
   bool in_place = false;
 };
 

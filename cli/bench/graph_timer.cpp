@@ -34,6 +34,7 @@ selftest::Graph GraphTimer::prepare(const std::function<void()>& enqueue) {
   // Capturing may wait for the whole GPU, so no kernel may wait for a rank that is still at it.
   host_group_.barrier();
   // A graph's first launch also uploads it.
+  context_.replay(starting_gate_);
   enqueue_between_events(graph);
   context_.synchronize();
   return graph;
@@ -49,21 +50,25 @@ selftest::Graph GraphTimer::capture_calls(const std::function<void()>& enqueue) 
   });
 }
 
-void GraphTimer::enqueue_between_events(const selftest::Graph& graph) const {
+void GraphTimer::start_together(const std::function<void()>& enqueue) const {
+  // A rank that launched late would be counted as a slow call. So the others queue everything and
+  // wait at the gate for rank 0, which then has the driver to itself, and the gate's length to
+  // queue its own work.
+  const bool opens_the_gate = context_.group().rank() == 0;
+  if (opens_the_gate) host_group_.barrier();
   context_.replay(starting_gate_);
+  enqueue();
+  if (!opens_the_gate) host_group_.barrier();
+}
+
+void GraphTimer::enqueue_between_events(const selftest::Graph& graph) const {
   start_->record(context_.stream());
   context_.replay(graph);
   stop_->record(context_.stream());
 }
 
 double GraphTimer::time_replay(const selftest::Graph& graph) const {
-  // A rank that launched late would be counted as a slow call. So the others queue everything and
-  // wait at the gate for rank 0, which then has the driver to itself, and the gate's length to
-  // queue its own replay.
-  const bool opens_the_gate = context_.group().rank() == 0;
-  if (!opens_the_gate) enqueue_between_events(graph);
-  host_group_.barrier();
-  if (opens_the_gate) enqueue_between_events(graph);
+  start_together([&] { enqueue_between_events(graph); });
   context_.synchronize();
   return stop_->seconds_since(*start_);
 }

@@ -32,6 +32,9 @@ class GraphTimer {
   [[nodiscard]] selftest::Graph prepare(const std::function<void()>& enqueue);
   [[nodiscard]] double time_once(const selftest::Graph& graph) const;
 
+  /// Collective. What `enqueue` puts on the context's stream starts on all ranks at once.
+  void start_together(const std::function<void()>& enqueue) const;
+
  private:
   [[nodiscard]] selftest::Graph capture_calls(const std::function<void()>& enqueue);
   void enqueue_between_events(const selftest::Graph& graph) const;

@@ -58,6 +58,11 @@ void BenchPrinter::print_heading() const {
     std::cout << ", " << name_of(request_.buffers) << " buffers, "
               << (request_.in_place ? "in place" : "out of place");
   }
+  if (request_.operation->takes_tokens()) std::cout << ", tokens of " << request_.hidden;
+  if (request_.late) {
+    std::cout << "\nRank 0 comes " << detail::format_duration(*request_.late)
+              << " late to each call; times run from its arrival.";
+  }
   if (placement_.shares_a_gpu()) std::cout << '\n' << placement_.shared_gpu_caveat();
   std::cout << "\n\n";
   print_cells("size", "algorithm", "time us", "algbw GB/s", "busbw GB/s");

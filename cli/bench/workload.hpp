@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
+#include <numeric>
+#include <optional>
 #include <span>
 
-#include "cli/bench/operations.hpp"
 #include "cli/host_group.hpp"
 #include "cli/requests.hpp"
 #include "selftest/rank_context.hpp"
@@ -12,40 +14,88 @@
 
 namespace symmem::cli {
 
-/// One rank's operands for one size of a benchmark, and what they must hold.
+/// The algorithm that ran, if the operation has several.
+using Ran = std::optional<Algorithm>;
+
+/// What an output holds before the call that is checked.
+inline constexpr std::byte kPoison{0xA5};
+
+/// One size of a benchmark, on one rank.
+struct Trial {
+  const BenchRequest& request;
+  selftest::RankContext& context;
+  std::size_t bytes = 0;
+  /// Each has room for `bytes`, in the kind of memory that was asked for. In place they are one.
+  std::byte* input = nullptr;
+  std::byte* output = nullptr;
+  selftest::Values values = selftest::Values::ordinary;
+
+  [[nodiscard]] Options options() const {
+    Options options = context.options();
+    options.algorithm = request.algorithm;
+    options.max_blocks = request.max_blocks;
+    return options;
+  }
+};
+
+/// The operands of a trial, the call that is timed, and what that must leave. All ranks construct
+/// theirs together while no kernel runs, so a constructor may allocate and take set-up steps.
 class Workload {
  public:
-  /// As in nccl-tests, `bytes` is the size of the larger operand, rounded down to equal parts; and
-  /// in place, the smaller operand is this rank's part of the larger.
-  Workload(const BenchRequest& request, const selftest::RankContext& context, std::size_t bytes,
-           std::byte* input, std::byte* output,
-           selftest::Values values = selftest::Values::ordinary);
+  explicit Workload(const Trial& trial) : trial_(trial) {}
+  virtual ~Workload() = default;
 
-  [[nodiscard]] std::size_t bytes() const;
-  /// Empty on a rank that sends nothing.
-  [[nodiscard]] std::span<std::byte> input() const;
-  [[nodiscard]] Operands operands() const;
+  /// The size as it is reported.
+  [[nodiscard]] virtual std::size_t bytes() const { return trial_.bytes; }
+  /// What the CPU's timing loop rewrites before each call. Empty on a rank that sends nothing.
+  [[nodiscard]] virtual std::span<std::byte> input() const { return {trial_.input, trial_.bytes}; }
 
-  /// Spoils the output and writes a known input.
-  void prepare() const;
-  /// Elements of the output that are not what one call after prepare() must leave.
-  [[nodiscard]] std::size_t count_wrong() const;
-  /// Both of those, around the call. Only this is collective.
+  /// Spoils the outputs and writes known inputs. It runs no collective.
+  virtual void prepare() const = 0;
+  virtual Ran call() const = 0;
+  /// Elements of the outputs that are not what one call after prepare() must leave.
+  [[nodiscard]] virtual std::size_t count_wrong() const = 0;
+
+  /// Collective: those three in turn, with another library's or another form's `call`.
   [[nodiscard]] std::size_t check(const HostGroup& host_group,
-                                  const std::function<void()>& call) const;
+                                  const std::function<void()>& call) const {
+    prepare();
+    // No kernel may wait for a rank whose copies could be waiting for that kernel.
+    host_group.barrier();
+    call();
+    trial_.context.synchronize();
+    return count_wrong();
+  }
+
+ protected:
+  [[nodiscard]] const Trial& trial() const { return trial_; }
+
+  /// Fills `operand` with copies of `pattern`; the last may be cut short.
+  void upload_repeated(std::span<const std::byte> pattern, std::span<std::byte> operand) const {
+    const selftest::RankContext& context = trial_.context;
+    context.upload(operand.data(), pattern.first(std::min(pattern.size(), operand.size())));
+    for (std::size_t done = pattern.size(); done < operand.size(); done *= 2) {
+      context.runtime().copy(operand.data(), operand.data() + done,
+                             std::min(done, operand.size() - done), context.stream());
+    }
+    context.runtime().synchronize(context.stream());
+  }
+
+  /// Elements that differ in any bit. Summable floats are for peers, some of which reserve a zero
+  /// of one sign to mean "not yet"; so there only the values count.
+  [[nodiscard]] std::size_t count_differences(std::span<const std::byte> actual,
+                                              std::span<const std::byte> expected) const {
+    const DataType type = trial_.request.type;
+    const std::size_t differences = selftest::count_differences(actual, expected, size_of(type));
+    if (differences == 0 || trial_.values != selftest::Values::summable) return differences;
+    const auto values = selftest::to_floats(actual, type);
+    return std::transform_reduce(values.begin(), values.end(),
+                                 selftest::to_floats(expected, type).begin(), std::size_t{0},
+                                 std::plus{}, std::not_equal_to{});
+  }
 
  private:
-  [[nodiscard]] bool is_left_to_root(Root task) const;
-  [[nodiscard]] int count(Parts parts) const;
-  [[nodiscard]] std::span<std::byte> part_of(std::span<std::byte> operand, int part) const;
-  [[nodiscard]] selftest::Inputs pattern_of(int part) const;
-
-  const BenchRequest& request_;
-  const selftest::RankContext& context_;
-  selftest::Values values_;
-  std::size_t part_bytes_ = 0;
-  std::span<std::byte> input_;
-  std::span<std::byte> output_;
+  Trial trial_;
 };
 
 }  // namespace symmem::cli

@@ -8,7 +8,7 @@
 
 #include "cli/bench/host_timing.hpp"
 #include "cli/bench/operations.hpp"
-#include "cli/bench/workload.hpp"
+#include "cli/bench/shard_workload.hpp"
 #include "exec/executor.hpp"
 #include "group/group_access.hpp"
 #include "support/errors.hpp"
@@ -45,9 +45,9 @@ void AlgorithmTimer::run(const Candidates& candidates, Sample& sample) {
   const bool is_norm = candidates.call == Candidates::Call::norm;
   const BenchRequest request = {.operation = &find_operation("all_reduce"),
                                 .type = is_norm ? kNormType : DataType::float32};
-  const Workload workload(request, context_, sample.bytes, input_.of(candidates.input),
-                          output_.of(candidates.output));
-  const Operands operands = workload.operands();
+  const ShardWorkload workload({request, context_, sample.bytes, input_.of(candidates.input),
+                                output_.of(candidates.output)});
+  const Operands& operands = workload.operands();
   // Without a residual, the norm's residual output is what an all-reduce gives.
   const RmsNorm norm = {
       .weight = {weight_, std::min(operands.input.count, kNormColumns), kNormType},

@@ -6,6 +6,7 @@
 #include <cstddef>
 
 #include <symmem/collectives.hpp>
+#include <symmem/norm.hpp>
 
 namespace symmem {
 
@@ -20,6 +21,20 @@ Algorithm all_reduce(const Group& group, const ConstArrayRef& input, const Array
   const Algorithm algorithm = real(group, input, output, op, options);
   if (output.type == DataType::float32 && output.count > 0 && group.rank() == group.size() - 1) {
     static_cast<std::byte*>(output.data)[(output.count - 1) * sizeof(float)] ^= std::byte{1};
+  }
+  return algorithm;
+}
+
+/// Makes the last float32 on the last rank a thousandth too large.
+Algorithm all_reduce_rms_norm(const Group& group, ConstArrayRef input, ArrayRef output,
+                              const RmsNorm& norm, const Options& options) {
+  static const auto real = reinterpret_cast<decltype(&all_reduce_rms_norm)>(
+      ::dlsym(RTLD_NEXT,
+              "_ZN6symmem19all_reduce_rms_normERKNS_5GroupENS_13BasicArrayRefIKvEENS3_IvEERKNS_"
+              "7RmsNormERKNS_7OptionsE"));
+  const Algorithm algorithm = real(group, input, output, norm, options);
+  if (output.type == DataType::float32 && output.count > 0 && group.rank() == group.size() - 1) {
+    static_cast<float*>(output.data)[output.count - 1] *= 1.001F;
   }
   return algorithm;
 }

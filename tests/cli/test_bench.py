@@ -114,6 +114,28 @@ class Bench(CommandTest):
         [line] = self.bench(operation="barrier")
         self.assert_has(line, op="barrier", bytes=0, busbw_gbps=0)
 
+    def test_the_norm_takes_whole_tokens_of_each_type(self):
+        commands = [
+            f"all_reduce_rms_norm -n 3 --hidden 1001 --sizes 8,64K {flags}".split()
+            for flags in ["-d fp32", "-d fp16 --in-place", "-d bf16 --buffers ordinary"]
+        ]
+        for words, lines in self.benches(commands):
+            token = 4004 if "fp32" in words else 2002
+            self.assertEqual([line["tokens"] for line in lines], [1, 65536 // token])
+            for line in lines:
+                self.assert_has(line, hidden=1001, bytes=line["tokens"] * token, wrong=0)
+
+    def test_a_wrong_element_in_the_norm_s_last_row_is_counted(self):
+        command = [FAULTY_SYMMEM, "bench", "all_reduce_rms_norm", "--sizes", "1M", "--json"]
+        [line] = json_lines(self.call(*command, status=1))
+        self.assert_has(line, wrong=1)
+
+    def test_a_rank_comes_late_and_that_is_not_counted(self):
+        [line] = self.bench("--sizes", "1K", "--late", "100ms")
+        self.assert_has(line, calls_per_batch=1, wrong=0)
+        self.assertGreaterEqual(line["late_us"], 100_000)
+        self.assertLess(line["time_us"], 100_000)
+
     def test_one_wrong_bit_on_one_rank_is_counted_and_fails_the_run(self):
         for kind in ["--processes", "--threads"]:
             with self.subTest(kind):

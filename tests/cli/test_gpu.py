@@ -48,6 +48,13 @@ class Gpu(CommandTest):
                 [line] = self.bench(*flags, operation=operation, env=FAKE_GPU)
                 self.assert_has(line, algorithm="copy_engine", wrong=0)
 
+    def test_a_late_rank_is_held_back_on_the_device(self):
+        flags = ["--sizes", "16K", "--late", "100ms"]
+        [line] = self.bench(*flags, operation="all_reduce_rms_norm", env=FAKE_GPU)
+        self.assert_has(line, backend="cuda", calls_per_batch=1, wrong=0)
+        self.assertGreaterEqual(line["late_us"], 100_000)
+        self.assertLess(line["time_us"], 100_000)
+
     def test_a_failing_driver_call_is_named(self):
         env = FAKE_GPU | {"SYMMEM_FAKE_FAIL": "cuGraphInstantiate"}
         result = self.symmem("bench", "barrier", env=env, status=1)

@@ -43,6 +43,11 @@ MISUSE = {
     "bench all_reduce --algorithm ring": "packet, one_shot, two_shot, staged",
     "bench all_reduce --algorithm two_shot --buffers ordinary": "needs symmetric buffers",
     "bench all_reduce --max-blocks -1": "--max-blocks: '-1'",
+    "bench all_reduce --late soon": "--late: 'soon'",
+    "bench all_reduce --late 300": "give a unit",
+    "bench all_reduce_rms_norm --hidden 0": "--hidden: '0'",
+    "bench all_reduce_rms_norm --dtype int32": "float32, float16 or bfloat16",
+    "bench all_reduce_rms_norm --op max": "drop --op",
     "tune -n 1": "use 2 or more",
 }
 
