@@ -45,10 +45,10 @@ run: build ## Show the backends, then run a short checked all-reduce sweep
 examples: build ## Build the tutorial's programs and the other examples into build/bin
 	@$(CMAKE) --build "$(BUILD_DIR)" --target examples
 
-bench: ## Compare with MPI and NCCL; writes JSON, a table and plots to build/bench/
+bench: ## Compare with MPI, NCCL and serving engines; writes JSON, a table and plots to build/bench/
 	@scripts/setup.sh build mpi bench
 	@$(CONFIGURE)
-	@$(CMAKE) --build "$(BUILD_DIR)" --target symmem_cli bench_memcpy bench_nccl
+	@$(CMAKE) --build "$(BUILD_DIR)" --target bench_programs
 	@PYTHONPATH="$(CURDIR)/.tools/plotting$${PYTHONPATH:+:$$PYTHONPATH}" $(WITH_TOOLS) \
 	  python3 -m bench.compare --programs "$(BUILD_DIR)/bin" --output "$(BUILD_DIR)/bench" $(BENCH_FLAGS)
 

@@ -3,7 +3,7 @@ add_executable(bench_memcpy memcpy.cpp)
 target_link_libraries(bench_memcpy PRIVATE symmem_cli_workloads)
 target_compile_options(bench_memcpy PRIVATE -O3)
 # It calls NCCL and the driver itself, through copies of our loaders.
-add_executable(bench_nccl nccl_all_reduce.cpp ${PROJECT_SOURCE_DIR}/src/backend/nccl/nccl_api.cpp)
+add_executable(bench_nccl nccl.cpp ${PROJECT_SOURCE_DIR}/src/backend/nccl/nccl_api.cpp)
 target_link_libraries(bench_nccl PRIVATE symmem_cli_workloads symmem_runtime)
 # Only graph replays are timed.
 target_compile_options(bench_nccl PRIVATE -O0)
@@ -18,3 +18,10 @@ target_link_libraries(bench_faults PRIVATE symmem::symmem)
 # They time only the library's code.
 target_compile_options(bench_setup_cost PRIVATE -O0)
 target_compile_options(bench_faults PRIVATE -O0)
+
+# What `make bench` builds.
+add_custom_target(bench_programs)
+add_dependencies(bench_programs symmem_cli bench_memcpy bench_nccl)
+if(SYMMEM_NVCC)
+  add_subdirectory(gpu_peers)
+endif()

@@ -7,6 +7,7 @@
 #include <initializer_list>
 #include <iostream>
 #include <map>
+#include <sstream>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,6 +17,7 @@
 
 #include "cli/status.hpp"
 #include "support/errors.hpp"
+#include "support/text.hpp"
 
 // What the small benchmark programs share: flags that each take a value, and the command's
 // statuses.
@@ -27,6 +29,24 @@ struct Flags {
 
   [[nodiscard]] std::string get(const std::string& name, const std::string& fallback) const {
     return values.contains(name) ? values.at(name) : fallback;
+  }
+
+  /// A value's items, which commas separate.
+  [[nodiscard]] std::vector<std::string> list(const std::string& name,
+                                              const std::string& fallback) const {
+    std::vector<std::string> items;
+    std::istringstream text(get(name, fallback) + ',');
+    for (std::string item; std::getline(text, item, ',');) items.push_back(item);
+    return items;
+  }
+
+  [[nodiscard]] std::vector<int> counts(const std::string& name, const std::string& fallback,
+                                        int most) const {
+    std::vector<int> numbers;
+    for (const std::string& item : list(name, fallback)) {
+      numbers.push_back(static_cast<int>(detail::parse_integer(item, name, 1, most)));
+    }
+    return numbers;
   }
 };
 

@@ -129,7 +129,7 @@ install_python_packages() {
   cp "$wanted" "$installed"
 }
 
-# offer_wheels FOLDER WHAT PIP_ARGUMENT...: NVIDIA's packages, for their headers and libraries.
+# offer_wheels FOLDER WHAT PIP_ARGUMENT...: packages that are wanted for their headers and libraries.
 offer_wheels() {
   say "installing $2 into $tools/$1"
   "$scripts/with-tools.sh" python3 -m pip install --quiet --disable-pip-version-check --no-deps \
@@ -143,6 +143,15 @@ offer_vendor_libraries() {
   local wanted="$scripts/vendor-requirements.txt" installed="$tools/vendors/requirements.txt"
   cmp -s "$wanted" "$installed" && return
   if offer_wheels vendors "NCCL and NVSHMEM" -r "$wanted"; then cp "$wanted" "$installed"; fi
+}
+
+# The sources of the serving engines' kernels, which bench/gpu_peers compiles.
+offer_gpu_peers() {
+  local wanted="$scripts/gpu-peer-requirements.txt" installed="$tools/gpu-peers/requirements.txt"
+  cmp -s "$wanted" "$installed" && return
+  if offer_wheels gpu-peers "SGLang and FlashInfer" --only-binary=:all: --no-compile -r "$wanted"; then
+    cp "$wanted" "$installed"
+  fi
 }
 
 # The CUDA toolkit has it too.
@@ -183,7 +192,9 @@ offer_bench_tools() {
   offer_open_mpi_5
   offer bench "pip (the plots, and NCCL)" || return 0
   offer_matplotlib
-  if [[ $(nvidia-smi --list-gpus 2>/dev/null) == GPU* ]]; then offer_vendor_libraries; fi
+  [[ $(nvidia-smi --list-gpus 2>/dev/null) == GPU* ]] || return 0
+  offer_vendor_libraries
+  offer_gpu_peers
 }
 
 for group in "$@"; do

@@ -71,7 +71,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--ranks", type=checked(rank_counts), default=[], help="for cpu-ranks and the GPU: 2,4,8")
     add("--rounds", type=checked(whole_number), default=3, help="how often each size is timed")
     add("--timeout", type=checked(whole_number), default=60, help="in seconds, for each launch")
-    add("--programs", type=Path, default=BUILD / "bin", help="has symmem, bench_nccl, bench_memcpy")
+    add("--programs", type=Path, default=BUILD / "bin", help="has symmem and the bench_ programs")
     add("--openmpi5", type=Path, default=TOOLS / "openmpi5", help="the prefix of Open MPI 5")
     add(
         "--nccl-setting",

@@ -22,6 +22,8 @@ class Contender:
     describe: Callable[[dict[str, Any], str], str] = _algorithm
     # Runs before the first timing. Raises ComparisonError if the setting does not take effect.
     verify: Callable[[Race, float], None] | None = None
+    # Libraries that the same program times, and reports as the `peers` of each line.
+    companions: Sequence[str] = ()
 
     @property
     def name(self) -> str:

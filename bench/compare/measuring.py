@@ -1,8 +1,9 @@
 """Running a race. Contenders take turns, because a shared machine's speed drifts within seconds."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from .children import ComparisonError, run
 from .contender import Contender
@@ -16,6 +17,21 @@ def say(message: str) -> None:
     print(f"compare: {message}", file=sys.stderr, flush=True)
 
 
+def _take_fastest(series: Series, size: int, peers: Sequence[dict[str, Any]]) -> None:
+    """Of that library's settings. It has none at a size where its blocks do not fit the GPU."""
+    settings = [each for each in peers if each["library"] == series.library]
+    for each in settings:
+        if each["wrong"] != 0:
+            series.is_wrong = True
+            series.times.clear()
+            where = f"at {format_size(size)} with {each['setting']}"
+            series.failure = f"{each['wrong']} wrong elements {where}"
+    if settings and not series.is_wrong:
+        fastest = min(settings, key=lambda each: each["time_us"])
+        series.times.setdefault(size, []).append(fastest["time_us"])
+        series.notes[size] = fastest["setting"]
+
+
 @dataclass
 class Runner:
     """A contender in a race."""
@@ -27,6 +43,8 @@ class Runner:
     seconds: float
     # Takes the time of the device copy that our command reports beside its own.
     copies: Series | None = None
+    # Those of the contender's companions.
+    companions: Sequence[Series] = ()
 
     def verify(self) -> None:
         try:
@@ -55,6 +73,8 @@ class Runner:
                 self.series.notes[size] = note
             if self.copies:
                 self.copies.times.setdefault(size, []).append(record["copy_us"])
+            for companion in self.companions:
+                _take_fastest(companion, size, record["peers"])
         if len(records) < len(sizes):
             size = sizes[len(records)]
             self._give_up(size, f"no result at {format_size(size)}; {output.complaint()}")
@@ -84,7 +104,9 @@ def run_race(
     results.series += [runner.series for runner in runners]
     for runner in runners:
         runner.verify()
-        if race.device == "gpu" and runner.series.name == SYMMEM:
+        runner.companions = [Series(race, library) for library in runner.contender.companions]
+        results.series += runner.companions
+        if race.device == "gpu" and runner.series.name == SYMMEM and not runner.companions:
             runner.copies = Series(race, DEVICE_COPY)
             results.series.append(runner.copies)
 

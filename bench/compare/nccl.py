@@ -30,14 +30,16 @@ def most_blocks(ranks: int, machine: Machine) -> int:
 
 
 def describe(_record: dict[str, Any], log: str) -> str:
-    found = re.search(r"\[Symmetric\]: \d+ Bytes -> Kernel (\w+) nchannels (\d+)", log)
-    return f"{found[1].removeprefix('AllReduce_')} on {found[2]}" if found else NOT_SYMMETRIC
+    found = re.search(
+        r"\[Symmetric\]: \d+ Bytes -> Kernel (?:[A-Za-z]+_)?(\w+) nchannels (\d+)", log
+    )
+    return f"{found[1]} on {found[2]}" if found else NOT_SYMMETRIC
 
 
 def contender(program: Path, setting: str, variables: Mapping[str, str]) -> Contender:
     def command(race: Race, sizes: Sequence[int]) -> Command:
         words = [str(program), "-n", str(race.ranks), "--sizes", ",".join(map(str, sizes))]
-        return Command(words, {**LOGGING, **variables})
+        return Command([*words, "--operations", race.operation], {**LOGGING, **variables})
 
     return Contender(NCCL, setting, command, describe)
 

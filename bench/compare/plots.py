@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator
 
+from .engines import FLASHINFER, SGLANG, VLLM
 from .mpi import MPICH, OPEN_MPI, OPEN_MPI_5
 from .nccl import NCCL
 from .report import SHARED_GPU
@@ -24,8 +25,12 @@ COLOURS = {
     MPICH: "#a371f7",
     OPEN_MPI_5: "#2da44e",
     NCCL: "#2da44e",
+    SGLANG: "#db6d28",
+    VLLM: "#a371f7",
+    FLASHINFER: "#2da44e",
 }
 MARKERS = {SYMMEM: "o", OPEN_MPI: "s", MPICH: "^", OPEN_MPI_5: "D", NCCL: "D"}
+MARKERS |= {SGLANG: "s", VLLM: "^", FLASHINFER: "D"}
 STYLE = {
     # Text stays text, and the same results give the same file.
     "svg.fonttype": "none",
@@ -49,7 +54,8 @@ STYLE = {
 def bus_gbps(race: Race, times: dict[int, float]) -> list[float]:
     """As nccl-tests and `symmem bench` define it."""
     share = (race.ranks - 1) / race.ranks
-    factor = {"all_reduce": 2 * share, "broadcast": 1}.get(race.operation, share)
+    factors = {"all_reduce": 2 * share, "all_reduce_rms_norm": 2 * share, "broadcast": 1}
+    factor = factors.get(race.operation, share)
     return [size / microseconds / 1e3 * factor for size, microseconds in times.items()]
 
 

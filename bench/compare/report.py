@@ -1,13 +1,13 @@
 """The results as Markdown."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from .results import Comparison, Race, Results, best_times
 from .sizes import format_size
-from .targets import Target
 
 SHARED_GPU = "Ranks share one GPU: this shows protocol overhead and memory efficiency, not NVLink."
+FIGURES: list[Callable[[Iterable[float]], float]] = [statistics.geometric_mean, min]
 
 
 def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -23,31 +23,27 @@ def _format_range(sizes: Sequence[int]) -> str:
     return " to ".join(dict.fromkeys([format_size(min(sizes)), format_size(max(sizes))]))
 
 
-def verdict(results: Results, comparison: Comparison, target: Target) -> str:
-    """A target is plainly met only if every rival ran as it should at every size."""
+def gaps(results: Results, comparison: Comparison) -> str:
+    """What its ratios lack, unless every rival ran as it should at every size."""
     ratios = results.ratios(comparison)
-    if len(ratios) < len(comparison.sizes):
+    if not ratios:
         return "not measured"
-    if not target.is_met(ratios.values()):
-        return "**missed**"
     sound = (each for each in results.series_of(comparison.race) if not each.failure)
-    whole = {each.name for each in sound if set(comparison.sizes) <= set(each.times)}
+    whole = {each.name for each in sound if set(ratios) <= set(each.times)}
     lacking = comparison.absent + [name for name in comparison.rivals if name not in whole]
-    return f"met, but without {' and '.join(lacking)}" if lacking else "met"
+    lacking += [format_size(size) for size in comparison.sizes if size not in ratios]
+    return f"without {' and '.join(lacking)}" if lacking else "-"
 
 
 def _summary(results: Results) -> str:
     rows = []
     for each in results.comparisons:
         ratios = results.ratios(each).values()
-        work = [each.suite, each.race.title, _format_range(each.sizes), each.beside]
-        for target in each.targets:
-            figure = f"{target.figure(ratios):.2f}x" if ratios else "-"
-            rows.append([*work, str(target), figure, verdict(results, each, target)])
-        if ratios and not each.targets:
-            mean = f"{statistics.geometric_mean(ratios):.2f}x as a geometric mean"
-            rows.append([*work, "-", mean, "-"])
-    return _table(["Suite", "Work", "Sizes", "Beside", "Target", "Measured", "Verdict"], rows)
+        figures = [f"{of(ratios):.2f}x" if ratios else "-" for of in FIGURES]
+        work = [each.suite, each.race.title, _format_range(each.sizes), each.subject, each.beside]
+        rows.append([*work, *figures, gaps(results, each)])
+    heading = ["Suite", "Work", "Sizes", "Ours", "Beside", "Geometric mean", "Least", "Gaps"]
+    return _table(heading, rows)
 
 
 def _race(results: Results, race: Race) -> list[str]:
@@ -102,7 +98,7 @@ def render(results: Results) -> str:
     if failed:
         lines = (f"- {each.race.title}: {each.name}: {each.failure}" for each in failed)
         parts += ["## Failures", "\n".join(lines)]
-    parts += ["## Targets", _summary(results)]
+    parts += ["## Ratios", _summary(results)]
     for race in results.races():
         parts += _race(results, race)
     by_reason: dict[str, list[str]] = {}

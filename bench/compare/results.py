@@ -9,9 +9,8 @@ from typing import Any
 
 from .children import ComparisonError
 from .machine import Machine
-from .targets import Target
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Libraries that the other modules know by name.
 SYMMEM = "symmem"
@@ -28,16 +27,20 @@ class Race:
     ranks: int
     # How many cores the ranks are confined to; 0 if they are not.
     cores: int = 0
+    # What sets it apart from the operation's usual race, such as "bfloat16 tokens".
+    operands: str = ""
 
     @property
     def title(self) -> str:
         crowding = f" on {self.cores} cores" if self.cores else ""
-        return f"{self.device.upper()} {self.operation}, {self.ranks} ranks{crowding}"
+        work = f"{self.operation} of {self.operands}" if self.operands else self.operation
+        return f"{self.device.upper()} {work}, {self.ranks} ranks{crowding}"
 
     @property
     def slug(self) -> str:
         crowding = f"-on-{self.cores}" if self.cores else ""
-        return f"{self.device}-{self.operation}-{self.ranks}{crowding}"
+        work = "-".join([self.operation, *self.operands.split()])
+        return f"{self.device}-{work}-{self.ranks}{crowding}"
 
 
 @dataclass
@@ -70,8 +73,7 @@ class Comparison:
     beside: str
     rivals: list[str]
     sizes: list[int]
-    targets: list[Target]
-    # Rivals that the target names, but that this machine lacks.
+    # Rivals that the suite names, but that this machine lacks.
     absent: list[str] = field(default_factory=list)
 
 
@@ -131,17 +133,17 @@ def _read_series(saved: dict[str, Any]) -> Series:
 
 
 def _read_comparison(saved: dict[str, Any]) -> Comparison:
-    targets = [Target(**target) for target in saved["targets"]]
-    fields: dict[str, Any] = saved | {"race": Race(**saved["race"]), "targets": targets}
+    saved.pop("targets", None)  # Format 1 had them.
+    fields: dict[str, Any] = saved | {"race": Race(**saved["race"])}
     return Comparison(**fields)
 
 
 def load(path: Path) -> Results:
     try:
         saved = json.loads(path.read_text())
-        if (version := saved.pop("version")) != FORMAT_VERSION:
+        if (version := saved.pop("version")) not in range(1, FORMAT_VERSION + 1):
             raise ComparisonError(
-                f"{path} has format {version}, not {FORMAT_VERSION}; "
+                f"{path} has format {version}, not 1 to {FORMAT_VERSION}; "
                 "use the release that wrote it, or measure again"
             )
         saved["machine"] = Machine(**saved["machine"])

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from . import mpi, nccl
+from . import engines, mpi, nccl
 from .children import Command, ComparisonError, ask
 from .contender import Contender
 from .machine import survey
@@ -35,10 +35,10 @@ class Roster:
         # Of the libraries that have been asked for.
         self.versions: dict[str, str] = {SYMMEM: info["version"]}
 
-    def symmem(self, setting: str = "", *flags: str) -> Contender:
+    def symmem(self, setting: str = "", *flags: str, operation: str = "") -> Contender:
         def command(race: Race, sizes: Sequence[int]) -> Command:
             backend = "cuda" if race.device == "gpu" else "host"
-            bench = ["bench", race.operation, "--backend", backend, "--json", *flags]
+            bench = ["bench", operation or race.operation, "--backend", backend, "--json", *flags]
             return self._command("symmem", bench, race, sizes)
 
         return Contender(SYMMEM, setting, command)
@@ -59,6 +59,17 @@ class Roster:
 
     def require_cuda(self) -> None:
         self._require_backend("cuda", "CUDA")
+
+    def beside_engines(self, race: Race) -> Contender:
+        if race.ranks not in engines.RANKS:
+            raise ComparisonError("the engines' kernels are compiled for 2, 4 and 8 ranks")
+        capability = min(float(gpu["compute_capability"]) for gpu in self.machine.gpus)
+        if capability < engines.LEAST_COMPUTE_CAPABILITY:
+            raise ComparisonError("the engines' kernels need compute capability 9.0 or newer")
+        program = self._program("bench_gpu_peers")
+        versions = engines.versions(TOOLS.parent / "scripts/gpu-peer-requirements.txt")
+        self.versions |= {name: versions[name] for name in engines.RIVALS[race.operation]}
+        return engines.contender(program, race.operation)
 
     def nccl_on_default_blocks(self, ranks: int) -> list[Contender]:
         version = self._require_backend("nccl", nccl.NCCL)

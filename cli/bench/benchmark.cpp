@@ -40,7 +40,7 @@ Measurement Benchmark::measure(std::size_t bytes) {
   Measurement result = {.bytes = workload->bytes(),
                         .bus_factor = operation.bus_factor(group_.size())};
   workload->prepare();
-  if (graph_timer_ && result.bytes > 0) {
+  if (graph_timer_ && !late_timer_ && result.bytes > 0) {
     result.copy_us = time_device_copy(workload->input().size()) * 1e6;
   }
   if (late_timer_) {

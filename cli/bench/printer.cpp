@@ -47,7 +47,7 @@ void BenchPrinter::print(const Measurement& measurement) {
 }
 
 bool BenchPrinter::has_copy_column() const {
-  return placement_.gpus > 0 && request_.operation->moves_data();
+  return placement_.gpus > 0 && !request_.late && request_.operation->moves_data();
 }
 
 void BenchPrinter::print_heading() const {

@@ -23,7 +23,6 @@ from bench.compare.measuring import run_race
 from bench.compare.results import Comparison, Race, Results, Series, load
 from bench.compare.roster import Roster
 from bench.compare.suites import SUITES, Plan
-from bench.compare.targets import Target
 
 PROGRAMS = Path(SYMMEM).parent
 FAKE_NCCL = FAKE_GPU | {
@@ -43,43 +42,27 @@ def by_hand(race=PAIR, machine=MACHINE):
         Series(race, "MPICH", times={8: [9], 1024: [9, 11]}),
         Series(race, "memcpy", times={8: [0.1], 1024: [0.2]}),
     ]
-    targets = [Target("mean", 1.99), Target("least", 1.3)]
-    comparison = Comparison(
-        "a-suite", race, "symmem", "MPI", ["Open MPI", "MPICH"], [8, 1024], targets
-    )
+    comparison = Comparison("a-suite", race, "symmem", "MPI", ["Open MPI", "MPICH"], [8, 1024])
     return Results("today", machine, 3, comparisons=[comparison], series=series, is_complete=True)
 
 
 class Arithmetic(unittest.TestCase):
-    def verdicts(self, results):
-        [each] = results.comparisons
-        return [report.verdict(results, each, target) for target in each.targets]
-
     def test_a_ratio_is_of_medians_and_to_the_fastest_rival(self):
         results = by_hand()
         self.assertEqual(results.ratios(results.comparisons[0]), {8: 4, 1024: 1})
         table = report.render(results)
-        self.assertIn("| 1.99x as a geometric mean | 2.00x | met |", table)
+        self.assertIn("| symmem | MPI | 2.00x | 1.00x | - |", table)
         self.assertIn("| MPICH | 9 | 10 | 1.22x |", table)
-        self.assertIn("| 1.3x at every size | 1.00x | **missed** |", table)
 
-    def test_each_kind_of_target_on_both_sides_of_its_bound(self):
-        for kind, figure, met, missed in [
-            ("mean", 2, 1.99, 2.01),
-            ("least", 0.5, 0.5, 0.51),
-            ("slowdown", 2, 2, 1.99),
-        ]:
-            with self.subTest(kind):
-                self.assertAlmostEqual(Target(kind, 0).figure([0.5, 2, 8]), figure)
-                self.assertTrue(Target(kind, met).is_met([0.5, 2, 8]))
-                self.assertFalse(Target(kind, missed).is_met([0.5, 2, 8]))
-
-    def test_a_gap_in_the_times_is_no_plain_success(self):
+    def test_a_gap_in_the_times_is_named(self):
         results = by_hand()
+        [comparison] = results.comparisons
         del results.series[2].times[8]
-        self.assertEqual(self.verdicts(results), ["met, but without MPICH", "**missed**"])
+        self.assertEqual(report.gaps(results, comparison), "without MPICH")
         del results.series[0].times[1024]
-        self.assertEqual(self.verdicts(results), ["not measured"] * 2)
+        self.assertEqual(report.gaps(results, comparison), "without MPICH and 1 KiB")
+        results.series[0].times.clear()
+        self.assertEqual(report.gaps(results, comparison), "not measured")
 
     def test_the_blocks_of_all_ranks_fit_on_a_shared_gpu(self):
         self.assertEqual([nccl.most_blocks(ranks, MACHINE) for ranks in (2, 4, 8)], [64, 32, 16])
@@ -119,6 +102,20 @@ class Turns(unittest.TestCase):
         self.assertEqual((hung.times, sound.times), ({8: [1, 1]}, {8: [1, 1], 16: [1, 1]}))
         self.assertEqual(hung.failure, "no result at 16 B; stopped after 2 s")
 
+    def test_a_companion_has_its_fastest_setting_unless_one_is_wrong(self):
+        keys = ["library", "setting", "time_us", "wrong"]
+        rows = [["a", "slow", 9, 0], ["a", "fast", 4, 0], ["b", "good", 3, 0], ["b", "bad", 5, 7]]
+        peers = [dict(zip(keys, row, strict=True)) for row in rows]
+        line = json.dumps({"ranks": 2, "bytes": 8, "time_us": 2, "wrong": 0, "peers": peers})
+        ours = Contender(
+            "symmem", "", lambda *_: Command(["echo", line]), companions=["a", "b", "c"]
+        )
+        results = Results("today", MACHINE, rounds=1)
+        run_race(Race("gpu", "all_reduce", 2), {"symmem": (ours, {8})}, results, 60, lambda: None)
+        self.assertEqual([each.times for each in results.series], [{8: [2]}, {8: [4]}, {}, {}])
+        self.assertEqual(results.series[1].notes, {8: "fast"})
+        self.assertEqual(results.series[2].failure, "7 wrong elements at 8 B with bad")
+
 
 class Driver(CommandTest):
     def setUp(self):
@@ -142,7 +139,7 @@ class Driver(CommandTest):
         self.assertEqual(table, (self.folder / "report.md").read_text())
         self.assertIn("- cpu-openmpi5: Open MPI 5 is not in", table)
         saved = json.loads((self.folder / "results.json").read_text())
-        self.assert_has(saved, version=1, rounds=1, is_complete=True)
+        self.assert_has(saved, version=2, rounds=1, is_complete=True)
         self.assertEqual(set(saved["versions"]), {"symmem", "Open MPI", "MPICH"})
         self.assertEqual([series["failure"] for series in saved["series"]], [""] * 18)
 
@@ -220,17 +217,46 @@ class Driver(CommandTest):
                 self.assertEqual(list(self.results().series[0].times), [8, 64])
 
     @unittest.skipUnless(FAKE_DRIVER, "built without nvcc")
-    def test_the_gpu_suites_share_their_launches(self):
+    def test_the_suites_of_one_all_reduce_share_their_launches(self):
         with mock.patch.dict(os.environ, FAKE_NCCL):
             roster = Roster(PROGRAMS, self.folder, [], self.folder)
         plan = Plan(roster, Results("today", roster.machine, 1), sizes=[], ranks=[])
         for suite in SUITES:
-            if suite.startswith("gpu"):
+            if suite in ["gpu-small", "gpu-medium", "gpu-large", "gpu-copy", "gpu-few-blocks"]:
                 plan.add_suite(suite)
         self.assertEqual([race.ranks for race in plan.fields], [2, 4, 8])
         for field in plan.fields.values():
             self.assertEqual([len(sizes) for _, sizes in field.values()], [6, 6, 6, 6, 1])
             self.assertEqual(field["symmem (8 blocks)"][1], {64 << 20})
+
+    @unittest.skipUnless(FAKE_DRIVER, "built without nvcc")
+    def test_prefill_and_late_ranks_are_set_beside_our_own_calls(self):
+        with mock.patch.dict(os.environ, FAKE_GPU):
+            roster = Roster(PROGRAMS, self.folder, [], self.folder)
+        results = Results("today", roster.machine, 1)
+        plan = Plan(roster, results, sizes=[4096, 2 << 20, 64 << 20], ranks=[2])
+        plan.add_suite("gpu-prefill")
+        plan.add_suite("gpu-late")
+        expected = [
+            ([2 << 20], "bench all_reduce_rms_norm ", "bench all_reduce "),
+            ([4096, 2 << 20], "--late 300us", "--late 30us"),
+            ([4096, 2 << 20], "--late 10ms", "--late 30us"),
+        ]
+        for each, (sizes, *words) in zip(results.comparisons, expected, strict=True):
+            self.assertEqual(each.sizes, sizes)
+            for name, word in zip([each.subject, *each.rivals], words, strict=True):
+                contender, _ = plan.fields[each.race][name]
+                self.assertIn(word, str(contender.command(each.race, sizes)))
+
+    def test_results_of_format_1_still_open(self):
+        path = self.folder / "results.json"
+        by_hand().save(path)
+        saved = json.loads(path.read_text()) | {"version": 1}
+        saved["comparisons"][0]["targets"] = [{"kind": "mean", "bound": 2}]
+        for each in saved["comparisons"] + saved["series"]:
+            del each["race"]["operands"]
+        path.write_text(json.dumps(saved))
+        self.assertEqual(load(path), by_hand())
 
     def test_the_manual_has_every_flag_and_suite(self):
         manual = (SOURCE / "docs/how-to/benchmarks.md").read_text()

@@ -1,4 +1,4 @@
-// Times NCCL's own all-reduce on symmetric windows, with the ranks, the timer, the check and the
+// Times NCCL's own collectives on symmetric windows, with the ranks, the timer, the check and the
 // output of `symmem bench`.
 
 #include <algorithm>
@@ -6,9 +6,11 @@
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include <symmem/symmem.hpp>
 
@@ -27,6 +29,23 @@ namespace {
 
 namespace nccl = detail::nccl;
 
+const char* function_for(const cli::Operation& operation) {
+  if (operation.name == "all_reduce") return "ncclAllReduce";
+  if (operation.name == "all_gather") return "ncclAllGather";
+  if (operation.name == "reduce_scatter") return "ncclReduceScatter";
+  detail::reject("--operations: use all_reduce, all_gather or reduce_scatter, not ",
+                 operation.name);
+}
+
+template <class... Parameters>
+auto bind_function(const char* name, Parameters... arguments) {
+  detail::VendorLibrary loaded({.file = "libnccl.so.2"});
+  nccl::Result (*function)(Parameters...) = nullptr;
+  loaded.resolve(function, name);
+  if (function == nullptr) detail::fail(ErrorCode::unavailable, loaded.problem());
+  return [=] { nccl::check(function(arguments...), name); };
+}
+
 /// One rank's communicator and two windows. They are never released: NCCL would wait for the
 /// captured graphs, which outlive them.
 class NcclRank {
@@ -34,10 +53,6 @@ class NcclRank {
   /// Collective. Needs the rank's CUDA context to be current.
   NcclRank(const Group& on_host, std::size_t capacity) {
     nccl::api();
-    detail::VendorLibrary loaded({.file = "libnccl.so.2"});
-    loaded.resolve(all_reduce_, "ncclAllReduce");
-    if (all_reduce_ == nullptr) detail::fail(ErrorCode::unavailable, loaded.problem());
-
     nccl::UniqueId id{};
     if (on_host.rank() == 0) SYMMEM_NCCL(ncclGetUniqueId, &id);
     broadcast(on_host, ArrayRef(id.bytes, sizeof(id.bytes), DataType::uint8), 0);
@@ -51,9 +66,15 @@ class NcclRank {
   [[nodiscard]] std::byte* input() const { return input_; }
   [[nodiscard]] std::byte* output() const { return output_; }
 
-  void sum(std::size_t count, Stream stream) const {
-    nccl::check(all_reduce_(input_, output_, count, kFloat32, kSum, comm_, stream),
-                "ncclAllReduce");
+  [[nodiscard]] std::function<void()> bind(const cli::Operation& operation,
+                                           const cli::Operands& with) const {
+    const char* name = function_for(operation);
+    const void* from = with.input.data;
+    void* to = with.output.data;
+    const std::size_t count = std::min(with.input.count, with.output.count);
+    Stream stream = with.options.stream;
+    if (!operation.reduces) return bind_function(name, from, to, count, kFloat32, comm_, stream);
+    return bind_function(name, from, to, count, kFloat32, kSum, comm_, stream);
   }
 
  private:
@@ -74,8 +95,6 @@ class NcclRank {
     return static_cast<std::byte*>(memory);
   }
 
-  nccl::Result (*all_reduce_)(const void*, void*, std::size_t, int, int, nccl::Comm,
-                              Stream) = nullptr;
   nccl::Comm comm_ = nullptr;
   std::byte* input_ = nullptr;
   std::byte* output_ = nullptr;
@@ -89,11 +108,10 @@ class NcclRank {
 
 /// Returns the number of wrong elements.
 std::size_t measure_sizes(const cli::BenchRequest& request, const cli::Placement& placement,
-                          const cli::HostGroup& host_group, const Group& on_host,
+                          const cli::HostGroup& host_group, const NcclRank& peer,
                           selftest::RankContext& context, cli::GraphTimer& timer) {
-  const NcclRank peer(on_host, std::ranges::max(request.sizes));
   std::optional<cli::BenchPrinter> printer;
-  if (on_host.rank() == 0) printer.emplace(request, placement);
+  if (context.group().rank() == 0) printer.emplace(request, placement);
 
   std::size_t wrong = 0;
   for (const std::size_t bytes : request.sizes) {
@@ -101,10 +119,10 @@ std::size_t measure_sizes(const cli::BenchRequest& request, const cli::Placement
     const cli::ShardWorkload workload(
         {request, context, bytes, peer.input(), peer.output(), selftest::Values::summable});
     workload.prepare();
-    cli::Measurement result = {.bytes = bytes,
-                               .algorithm = "ncclAllReduce",
+    cli::Measurement result = {.bytes = workload.bytes(),
+                               .algorithm = function_for(*request.operation),
                                .bus_factor = request.operation->bus_factor(placement.ranks)};
-    result.timing = timer.time([&] { peer.sum(bytes / sizeof(float), context.stream()); });
+    result.timing = timer.time(peer.bind(*request.operation, workload.operands()));
     // What the replays left. A call outside a graph would make NCCL's own streams wait for its
     // kernel, and one of them may share a hardware queue with another rank's.
     result.wrong = host_group.total(workload.count_wrong());
@@ -115,7 +133,7 @@ std::size_t measure_sizes(const cli::BenchRequest& request, const cli::Placement
 }
 
 int measure_on_rank(const cli::Rank& rank, const cli::Placement& placement,
-                    const cli::BenchRequest& request) {
+                    const std::vector<cli::BenchRequest>& requests) {
   const cli::HostGroup host_group(rank);
   const Group on_host = rank.join({.backend = Backend::host, .timeout = placement.timeout});
   // This group supplies only the timer's starting gate.
@@ -128,7 +146,11 @@ int measure_on_rank(const cli::Rank& rank, const cli::Placement& placement,
   // Streams get hardware queues in the order of their making, so all ranks' come before NCCL's.
   host_group.barrier();
   try {
-    const std::size_t wrong = measure_sizes(request, found, host_group, on_host, context, timer);
+    const NcclRank peer(on_host, std::ranges::max(requests[0].sizes));
+    std::size_t wrong = 0;
+    for (const cli::BenchRequest& request : requests) {
+      wrong += measure_sizes(request, found, host_group, peer, context, timer);
+    }
     host_group.barrier();
     leave(wrong == 0 ? cli::kSuccess : cli::kFailure);
   } catch (const std::exception& error) {
@@ -148,12 +170,16 @@ void configure_nccl(const cli::Placement& placement) {
 }
 
 int measure(const Flags& flags) {
-  cli::BenchFlags wanted;
-  wanted.operation = "all_reduce";
-  wanted.sizes = flags.get("--sizes", "1K,16K,64K,256K,4M,64M");
-  cli::BenchRequest request = cli::interpret(wanted);
-  request.format = cli::Format::json;
-  if (std::ranges::min(request.sizes) == 0) detail::reject("--sizes: give at least 4 bytes");
+  std::vector<cli::BenchRequest> requests;
+  for (const std::string& operation : flags.list("--operations", "all_reduce")) {
+    cli::BenchFlags wanted;
+    wanted.operation = operation;
+    wanted.sizes = flags.get("--sizes", "1K,16K,64K,256K,4M,64M");
+    cli::BenchRequest& request = requests.emplace_back(cli::interpret(wanted));
+    request.format = cli::Format::json;
+    function_for(*request.operation);
+    if (std::ranges::min(request.sizes) == 0) detail::reject("--sizes: give at least 4 bytes");
+  }
 
   const cli::Placement placement = cli::place_ranks(
       {.count = static_cast<int>(detail::parse_integer(flags.get("-n", "2"), "-n", 2, kMaxRanks)),
@@ -165,7 +191,7 @@ int measure(const Flags& flags) {
   }
   configure_nccl(placement);
   return cli::run_on_ranks(
-      placement, [&](const cli::Rank& rank) { return measure_on_rank(rank, placement, request); });
+      placement, [&](const cli::Rank& rank) { return measure_on_rank(rank, placement, requests); });
 }
 
 }  // namespace
@@ -174,7 +200,7 @@ int measure(const Flags& flags) {
 int main(int argc, char** argv) {
   // NCCL logs to stdout, and a rank's half-written line must not run into a line of JSON.
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
-  return symmem::bench::run_program({argv + 1, argv + argc}, {"-n", "--sizes"},
-                                    "bench_nccl [-n RANKS] [--sizes BYTES,...]",
-                                    symmem::bench::measure);
+  return symmem::bench::run_program(
+      {argv + 1, argv + argc}, {"-n", "--operations", "--sizes"},
+      "bench_nccl [-n RANKS] [--operations NAME,...] [--sizes BYTES,...]", symmem::bench::measure);
 }
