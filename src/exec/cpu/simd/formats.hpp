@@ -34,7 +34,7 @@ struct FormatOf {
   }
 };
 
-/// Any narrow float, by its conversions. The compiler turns their loops into vector code.
+/// A narrow float that has no format below, by its scalar conversions.
 template <NarrowFloat T>
 struct FormatOf<T> {
   using Number = float;
@@ -60,8 +60,6 @@ struct FormatOf<T> {
     return bits_as<Raw>(elements);
   }
 };
-
-using Halves = Vector<std::uint16_t>;
 
 /// `result`, but with the canonical NaN wherever the 16-bit float in `probe` is a NaN.
 inline Raw with_canonical_nans(Halves result, Halves probe, std::int16_t infinity) {
@@ -104,12 +102,70 @@ struct FormatOf<BFloat16> {
     const Halves kept = cast_to<std::uint16_t>(even >> 16 | (odd & kUpper));
     const Halves dropped = cast_to<std::uint16_t>((even & ~kUpper) | odd << 16);
     // An odd last bit tips a tie over the half-way mark, and changes no other case.
-    const auto past_half = cast_to<std::int16_t>((dropped | (kept & 1)) ^ 0x8000);
-    const Halves rounded = kept - cast_to<std::uint16_t>(past_half > 0);  // True is -1.
+    const Halves tipped = dropped | (kept & 1);
+    // Only AVX-512 compares unsigned numbers and adds under a mask. Elsewhere, true is -1.
+    const Halves rounded =
+        kVectorBytes == 64
+            ? (tipped > 0x8000 ? kept + 1 : kept)
+            : kept - cast_to<std::uint16_t>(cast_to<std::int16_t>(tipped ^ 0x8000) > 0);
     // Truncation cannot hide a NaN: it is either a widened input or has the quiet bit.
     return with_canonical_nans(rounded, kept, kInfinity);
   }
 };
+
+/// An 8-bit float with those mantissa bits and that bias, which saturates at `kLargest`. Its even
+/// and its odd elements each widen by way of float16.
+template <int kMantissa, int kBias, int kLargest>
+struct Float8Format {
+  using Number = float;
+  struct Wide {
+    Vector<float> parts[4];
+  };
+
+  [[gnu::always_inline]] static Wide widen(Raw raw) {
+    const Halves pairs = cast_to<std::uint16_t>(raw);
+    const FloatPair even = widen_upper_bytes(pairs << 8);
+    const FloatPair odd = widen_upper_bytes(pairs & 0xFF00);
+    return {{even.parts[0], even.parts[1], odd.parts[0], odd.parts[1]}};
+  }
+
+  [[gnu::always_inline]] static Raw narrow(Wide wide) {
+    return to_raw(low_halves(round(wide.parts[0]) | round(wide.parts[2]) << 8,
+                             round(wide.parts[1]) | round(wide.parts[3]) << 8));
+  }
+
+  /// Gives each value's byte.
+  [[gnu::always_inline]] static Vector<std::uint32_t> round(Vector<float> value) {
+    constexpr int kDropped = 23 - kMantissa;
+    constexpr std::int32_t kInfinity = 0x7F800000;
+    constexpr std::int32_t kLeastNormal = (128 - kBias) << 23;
+    constexpr auto kLimit = std::bit_cast<std::int32_t>(float{kLargest});
+    const auto magnitude = cast_to<std::int32_t>(value) & 0x7FFFFFFF;
+    const auto limited = magnitude < kLimit ? magnitude : kLimit;
+    const auto exponent = (limited > kLeastNormal ? limited : kLeastNormal) & kInfinity;
+    // The last place of this is the result's, so the adder does the rounding.
+    const auto aligner = exponent + (kDropped << 23);
+    const auto places =
+        cast_to<std::int32_t>(cast_to<float>(limited) + cast_to<float>(aligner)) - aligner;
+    const auto code = (places + ((exponent - kLeastNormal) >> kDropped)) |
+                      (cast_to<std::int32_t>(value) >> 24 & 0x80);
+    return cast_to<std::uint32_t>(magnitude > kInfinity ? 0x7F : code);
+  }
+
+ private:
+  [[gnu::always_inline]] static FloatPair widen_upper_bytes(Halves upper) {
+    if constexpr (kMantissa == 2) return widen_float16(to_raw(upper));
+    // With four bits of exponent, that of a float16 is 8 too small, subnormals included.
+    const auto shifted = cast_to<std::uint16_t>(cast_to<std::int16_t>(upper) >> 1) & 0xBF80;
+    const FloatPair small = widen_float16(to_raw((shifted & 0x3F80) == 0x3F80 ? 0x7FFF : shifted));
+    return {{small.parts[0] * 0x1p8F, small.parts[1] * 0x1p8F}};
+  }
+};
+
+template <>
+struct FormatOf<Float8E4M3> : Float8Format<3, 7, 448> {};
+template <>
+struct FormatOf<Float8E5M2> : Float8Format<2, 15, 57344> {};
 
 }  // namespace
 }  // namespace symmem::detail::simd

@@ -7,6 +7,7 @@
 
 #include <symmem/types.hpp>
 
+#include "exec/cpu/simd/row_loops.hpp"
 #include "support/arithmetic.hpp"
 
 // The CPU's inner loops, built once per instruction set and picked at run time.
@@ -30,6 +31,8 @@ struct Kernels {
   /// By DataType, then ReduceOp; null for an operator that the type lacks.
   ReduceFunction reduce[kTypeCount][kReduceOps.size()];
   CopyFunction copy;
+  /// By DataType; null but for the kModelFloats.
+  RowLoops rows[kTypeCount];
 };
 
 /// The levels that this CPU can run, best first.

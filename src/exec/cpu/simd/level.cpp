@@ -7,6 +7,7 @@
 #include "exec/cpu/simd/levels.hpp"
 #include "exec/cpu/simd/loops.hpp"
 #include "exec/cpu/simd/operators.hpp"
+#include "exec/cpu/simd/rows.hpp"
 
 namespace symmem::detail::simd {
 namespace {
@@ -37,9 +38,6 @@ struct Reduction {
     return Format::narrow(total);
   }
 };
-
-using SourceList = std::span<const std::byte* const>;
-using DestinationList = std::span<std::byte* const>;
 
 template <class Fold>
 void reduce(SourceList sources, DestinationList destinations, std::size_t bytes, Stores stores) {
@@ -80,10 +78,13 @@ constexpr void add_operators(Kernels& kernels) {
 }
 
 constexpr Kernels make_kernels(std::string_view name) {
-  Kernels kernels{name, {}, copy};
+  Kernels kernels{name, {}, copy, {}};
 #define SYMMEM_ROW(type, T, ...) add_operators<DataType::type, T>(kernels);
   SYMMEM_DATA_TYPES(SYMMEM_ROW)
 #undef SYMMEM_ROW
+  kernels.rows[static_cast<std::size_t>(DataType::float32)] = row_loops<float>();
+  kernels.rows[static_cast<std::size_t>(DataType::float16)] = row_loops<Float16>();
+  kernels.rows[static_cast<std::size_t>(DataType::bfloat16)] = row_loops<BFloat16>();
   return kernels;
 }
 

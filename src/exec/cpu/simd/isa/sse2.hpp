@@ -59,12 +59,13 @@ constexpr int kExtraBits = 13;
 }
 
 inline FloatPair widen_float16(Raw raw) {
-  const Words pairs = cast_to<std::uint32_t>(raw);
-  return {{from_float16(pairs), from_float16(pairs >> 16)}};
+  const Halves halves = cast_to<std::uint16_t>(raw);
+  return {{from_float16(cast_to<std::uint32_t>(interleave<0>(halves, halves))),
+           from_float16(cast_to<std::uint32_t>(interleave<1>(halves, halves)))}};
 }
 
 inline Raw narrow_float16(FloatPair wide) {
-  return to_raw(to_float16(wide.parts[0]) | to_float16(wide.parts[1]) << 16);
+  return to_raw(low_halves(to_float16(wide.parts[0]), to_float16(wide.parts[1])));
 }
 
 }  // namespace
