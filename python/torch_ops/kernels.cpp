@@ -141,6 +141,27 @@ std::optional<Device> run_all_reduce(Arguments all, Results& results) {
   return operands.device();
 }
 
+/// (input, group_name, out)
+std::optional<Device> run_all_gather(Arguments arguments, Results& /*results*/) {
+  Operands operands(tensor(arguments[0]));
+  const ArrayRef output = operands.read(tensor(arguments[2]));
+  if (!operands.are_usual()) return std::nullopt;
+  all_gather(group_of(text(arguments[1]), operands.device()), operands.first(), output,
+             operands.options());
+  return operands.device();
+}
+
+/// (input, root, group_name, out)
+std::optional<Device> run_gather(Arguments arguments, Results& /*results*/) {
+  Operands operands(tensor(arguments[0]));
+  const ArrayRef output = operands.read(tensor(arguments[3]));
+  const auto root = std::get<std::int64_t>(arguments[1]);
+  if (!operands.are_usual() || !std::in_range<int>(root)) return std::nullopt;
+  gather(group_of(text(arguments[2]), operands.device()), operands.first(), output,
+         static_cast<int>(root), operands.options());
+  return operands.device();
+}
+
 /// Both schemas start with (input, weight, epsilon, group_name).
 std::optional<Device> finish_norm(Arguments arguments, Operands& operands, ArrayRef output,
                                   RmsNorm norm) {
@@ -272,6 +293,8 @@ FastPath fast_path_of(const std::string& name) {
       {"multimem_all_reduce_", kMulticast<Output::in_place>},
       {"multimem_one_shot_all_reduce", kMulticast<Output::new_tensor>},
       {"multimem_one_shot_all_reduce_out", kMulticast<Output::last_argument>},
+      {"all_gather_out", run_all_gather},
+      {"gather_out", run_gather},
       {"all_reduce_rms_norm", run_norm},
       {"all_reduce_rms_norm_out", run_norm_out},
       {"moe_dispatch", run_dispatch},

@@ -45,6 +45,8 @@ def samples(world):
         "one_shot_all_reduce_copy_out": (x + 1, x, "sum", g, blank(4, 16)),
         "multimem_one_shot_reduce_out": (x, "sum", 1, g, blank(4, 16)),
         "reduce_scatter_out": (x, g, True, blank(4, 8)),
+        "all_gather_out": (x, g, blank(8, 16)),
+        "gather_out": (x, 1, g, blank(8, 16)),
         "multimem_all_gather_out": (x, g, blank(8, 16)),
         "_low_contention_all_gather_ce_multicast_out": (x, g, blank(8, 16)),
         "nvshmem_all_to_all": (x, blank(4, 16), g),

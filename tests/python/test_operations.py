@@ -122,6 +122,11 @@ def test_data_moves(world):
         assert_equal(ops.multimem_all_gather_out(own.clone(), name, out), gathered)
         assert room[start - 1] == room[start + 384] == 0
     assert_equal(ops._low_contention_all_gather_ce_multicast_out(own, name, out.zero_()), gathered)
+    # The second has gaps, and so takes the kernel in Python.
+    for tensor in (own, own.t().contiguous().t()):
+        assert_equal(ops.all_gather_out(tensor, name, out.zero_()), gathered)
+        ops.gather_out(tensor, 1, name, out.zero_() if rank == 1 else None)
+        assert_equal(out, gathered)
 
     rows = inputs[:, 2 * rank : 2 * rank + 2]
     assert_equal(ops.nvshmem_all_to_all(own, torch.empty_like(own), name), rows.flatten(0, 1))
@@ -263,6 +268,8 @@ def test_bad_input_on_every_rank_leaves_the_group_usable(world):
         ("one shape", lambda: ops.one_shot_all_reduce_copy(good, good[0] + 1, "sum", name)),
         ("do not divide", lambda: ops.reduce_scatter_out(good[0, :5], name, False, good[1, :2])),
         ("root 2", lambda: ops.nvshmem_broadcast(good, 2, name)),
+        ("root 2", lambda: ops.gather_out(good, 2, name, None)),
+        ("must have 48", lambda: ops.all_gather_out(good, name, good + 1)),
         ("each rank once", lambda: ops.multi_root_tile_reduce([good] * 2, good + 1, [0, 0], name)),
         ("ends that rise", lambda: ops.nccl_reduce_scatter_offset(good, [good], name, 0, [3, 2])),
         ("0 and 1", lambda: ops.nccl_all_to_all_nd(good, good + 1, 0, 0, name)),

@@ -119,6 +119,18 @@ def _multicast_all_gather(input: Tensor, group_name: str, out: Tensor) -> None:
     _core.all_gather(Collective(group_name, out).group, input, out, algorithm="multicast")
 
 
+@operation(f"all_gather_out(Tensor input, str group_name, {_OUT}", is_native=True)
+def _all_gather(input: Tensor, group_name: str, out: Tensor) -> None:
+    _core.all_gather(Collective(group_name, input).group, input, out)
+
+
+@operation(
+    "gather_out(Tensor input, int root, str group_name, Tensor(a!)? out) -> ()", is_native=True
+)
+def _gather(input: Tensor, root: int, group_name: str, out: Tensor | None) -> None:
+    _core.gather(Collective(group_name, input).group, input, out, root)
+
+
 def _gathered(tensor: Tensor, group_name: str) -> Tensor:
     rows = tensor.shape[0] if tensor.dim() else 1
     return tensor.new_empty((rows * size_of(group_name), *tensor.shape[1:]))
