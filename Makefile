@@ -46,8 +46,8 @@ examples: build ## Build the tutorial's programs and the other examples into bui
 	@$(CMAKE) --build "$(BUILD_DIR)" --target examples
 
 bench: ## Compare with MPI, NCCL and serving engines; writes JSON, a table and plots to build/bench/
-	@scripts/setup.sh build mpi bench
-	@$(CONFIGURE)
+	@scripts/setup.sh build mpi python bench
+	@$(CONFIGURE) $(PYTHON_FLAGS) --no-warn-unused-cli
 	@$(CMAKE) --build "$(BUILD_DIR)" --target bench_programs
 	@PYTHONPATH="$(CURDIR)/.tools/plotting$${PYTHONPATH:+:$$PYTHONPATH}" $(WITH_TOOLS) \
 	  python3 -m bench.compare --programs "$(BUILD_DIR)/bin" --output "$(BUILD_DIR)/bench" $(BENCH_FLAGS)

@@ -187,9 +187,33 @@ offer_matplotlib() {
     --target "$tools/plotting" "matplotlib>=3.7" || say "the plots will be skipped"
 }
 
+# offer_sources NAME VERSION: the C++ of a source release. pip runs its setup.py, though only to learn
+# the version. vLLM's needs torch and these tools for that, and must be told to look for no GPU.
+offer_sources() {
+  local folder="$tools/cpu-peers" pip=("$tools/venv/bin/pip" --quiet --disable-pip-version-check) scratch
+  [[ -d $folder/$1-$2 ]] && return
+  say "fetching the sources of $1 $2 into $folder"
+  mkdir -p "$folder"
+  scratch=$(mktemp -d -p "$folder")
+  "${pip[@]}" install --no-deps --target "$scratch/tools" semantic-version setuptools-rust \
+    "setuptools-scm==8.*" wheel &&
+    PYTHONPATH=$scratch/tools VLLM_TARGET_DEVICE=empty VLLM_VERSION_OVERRIDE=$2 "${pip[@]}" download \
+      --no-deps --no-binary "$1" --dest "$scratch" "$1==$2" "${@:3}" &&
+    tar -xzf "$scratch/$1-$2.tar.gz" -C "$scratch" "$1-$2/csrc" &&
+    mv "$scratch/$1-$2" "$folder" || say "$1 will be skipped"
+  rm -rf "$scratch"
+}
+
+offer_cpu_peers() {
+  [[ -f $tools/venv/requirements.txt ]] || return 0
+  offer_sources vllm 0.36.0 --no-build-isolation
+  offer_sources deepspeed 0.20.3
+}
+
 # The peers of `make bench` beyond Debian's MPIs, and what draws its plots. It runs without them.
 offer_bench_tools() {
   offer_open_mpi_5
+  offer_cpu_peers
   offer bench "pip (the plots, and NCCL)" || return 0
   offer_matplotlib
   [[ $(nvidia-smi --list-gpus 2>/dev/null) == GPU* ]] || return 0

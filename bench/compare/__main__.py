@@ -3,6 +3,7 @@
 import argparse
 import datetime
 import importlib.util
+import itertools
 import signal
 import sys
 import tempfile
@@ -98,7 +99,7 @@ def measure(arguments: argparse.Namespace, folder: Path) -> Results:
         plan = Plan(roster, results, arguments.sizes, arguments.ranks)
         for suite in arguments.suites:
             plan.add_suite(suite)
-        if not plan.fields:
+        if not plan.fields and not plan.launches:
             reasons = (f"\n  {what}: {why}" for what, why in results.skipped.items())
             raise ComparisonError(f"none of these suites can run here:{''.join(reasons)}")
 
@@ -108,6 +109,10 @@ def measure(arguments: argparse.Namespace, folder: Path) -> Results:
         path = folder / "results.json"
         for race, field in plan.fields.items():
             run_race(race, field, results, arguments.timeout, lambda: results.save(path))
+        for number, launch in itertools.product(range(results.rounds), plan.launches):
+            say(f"{launch.title}: round {number + 1} of {results.rounds}")
+            launch.run(results, arguments.timeout)
+            results.save(path)
         results.is_complete = True
         results.save(path)
         return results

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -33,12 +34,22 @@ def _read(path: str) -> str:
     return Path(path).read_text() if Path(path).is_file() else ""
 
 
-def _allowed_cpus() -> list[int]:
+def _by_core(cpus: Iterable[int]) -> list[list[int]]:
     cores: dict[str, list[int]] = {}
-    for cpu in sorted(os.sched_getaffinity(0)):
+    for cpu in sorted(cpus):
         siblings = _read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
         cores.setdefault(siblings or str(cpu), []).append(cpu)
-    return [cpu for _, cpu in sorted(pair for core in cores.values() for pair in enumerate(core))]
+    return list(cores.values())
+
+
+def physical_cores(cpus: Iterable[int]) -> list[int]:
+    """One CPU of each core."""
+    return [core[0] for core in _by_core(cpus)]
+
+
+def _allowed_cpus() -> list[int]:
+    cores = _by_core(os.sched_getaffinity(0))
+    return [cpu for _, cpu in sorted(pair for core in cores for pair in enumerate(core))]
 
 
 def nvlink_gbps(status: str) -> float | None:

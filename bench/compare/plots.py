@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator
 
+from .cpu_peers import DEEPSPEED
 from .engines import FLASHINFER, SGLANG, VLLM
 from .mpi import MPICH, OPEN_MPI, OPEN_MPI_5
 from .nccl import NCCL
@@ -28,9 +29,10 @@ COLOURS = {
     SGLANG: "#db6d28",
     VLLM: "#a371f7",
     FLASHINFER: "#2da44e",
+    DEEPSPEED: "#db6d28",
 }
 MARKERS = {SYMMEM: "o", OPEN_MPI: "s", MPICH: "^", OPEN_MPI_5: "D", NCCL: "D"}
-MARKERS |= {SGLANG: "s", VLLM: "^", FLASHINFER: "D"}
+MARKERS |= {SGLANG: "s", VLLM: "^", FLASHINFER: "D", DEEPSPEED: "s"}
 STYLE = {
     # Text stays text, and the same results give the same file.
     "svg.fonttype": "none",

@@ -29,16 +29,20 @@ class Race:
     cores: int = 0
     # What sets it apart from the operation's usual race, such as "bfloat16 tokens".
     operands: str = ""
+    # Torch's threads in each rank; 0 for work without torch.
+    threads: int = 0
 
     @property
     def title(self) -> str:
         crowding = f" on {self.cores} cores" if self.cores else ""
+        crowding += f" x {self.threads} threads" if self.threads else ""
         work = f"{self.operation} of {self.operands}" if self.operands else self.operation
         return f"{self.device.upper()} {work}, {self.ranks} ranks{crowding}"
 
     @property
     def slug(self) -> str:
         crowding = f"-on-{self.cores}" if self.cores else ""
+        crowding += f"x{self.threads}" if self.threads else ""
         work = "-".join([self.operation, *self.operands.split()])
         return f"{self.device}-{work}-{self.ranks}{crowding}"
 

@@ -25,7 +25,8 @@ class Roster:
         self._programs = programs
         self._open_mpi_5 = open_mpi_5
         self._nccl_settings = nccl_settings
-        self._scratch = scratch
+        self.scratch = scratch
+        self.python_package = programs.parent / "python"
         self._built: dict[str, list[Contender]] = {}
         if (fetched := TOOLS / "vendors/nvidia/nccl").is_dir():
             os.environ.setdefault("NCCL_HOME", str(fetched))
@@ -53,7 +54,7 @@ class Roster:
         if name not in self._built:
             is_fifth = name == mpi.OPEN_MPI_5
             found = mpi.find_open_mpi_5(self._open_mpi_5) if is_fifth else mpi.find_system_mpi(name)
-            self._built[name] = mpi.contenders(found, self._scratch, self.machine)
+            self._built[name] = mpi.contenders(found, self.scratch, self.machine)
             self.versions[name] = found.version()
         return self._built[name]
 

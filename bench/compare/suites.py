@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from . import engines
+from . import cpu_peers, engines
 from .children import ComparisonError
 from .contender import Contender
 from .mpi import MPICH, OPEN_MPI, OPEN_MPI_5
 from .results import DEVICE_COPY, MEMCPY, Comparison, Race, Results
-from .roster import Roster
+from .roster import TOOLS, Roster
 from .sizes import KIB, MIB
 
 SIZES = {
@@ -34,6 +34,7 @@ class Plan:
         """Without `sizes` or `ranks`, each suite has its own."""
         self.roster = roster
         self.fields: dict[Race, Field] = {}
+        self.launches: list[cpu_peers.Launch] = []
         self._results = results
         self._sizes = sizes
         self._ranks = ranks
@@ -112,6 +113,12 @@ class Plan:
         if len(names) == 1 and len(rivals) > 1:
             beside += " at its best"
         self.compare(race, self.sizes("cpu"), subject, beside, rivals, list(absent))
+
+    def compare_with_engines(self) -> None:
+        package, scratch = self.roster.python_package, self.roster.scratch
+        self.launches += cpu_peers.plan_launches(
+            TOOLS, package, scratch, self._sizes, self._results
+        )
 
     def _enter(self, race: Race, contenders: Iterable[Contender], sizes: list[int]) -> None:
         field = self.fields.setdefault(race, {})
@@ -247,6 +254,7 @@ SUITES: dict[str, Callable[[Plan], None]] = {
     "cpu-bfloat16": cpu_bfloat16,
     "cpu-ranks": cpu_ranks,
     "cpu-collectives": cpu_collectives,
+    cpu_peers.SUITE: Plan.compare_with_engines,
     "gpu-small": gpu_small,
     "gpu-medium": gpu_medium,
     "gpu-large": gpu_large,

@@ -15,10 +15,10 @@ from command import FAKE_DRIVER, FAKE_GPU, FAULTY_SYMMEM, SOURCE, SYMMEM, Comman
 
 sys.path.insert(0, str(SOURCE))
 
-from bench.compare import nccl, report
-from bench.compare.children import Command
+from bench.compare import cpu_peers, nccl, report
+from bench.compare.children import Command, ComparisonError
 from bench.compare.contender import Contender
-from bench.compare.machine import Machine, nvlink_gbps
+from bench.compare.machine import Machine, nvlink_gbps, physical_cores
 from bench.compare.measuring import run_race
 from bench.compare.results import Comparison, Race, Results, Series, load
 from bench.compare.roster import Roster
@@ -157,6 +157,28 @@ class Driver(CommandTest):
         result = self.compare("--suites cpu-bfloat16 --sizes 1K", programs=self.folder, status=1)
         self.assertIn("symmem failed in CPU all_reduce, 2 ranks: 1 wrong elements", result.stderr)
         self.assertIn("| - | not measured |", result.stdout)
+
+    @unittest.skipIf(len(physical_cores(os.sched_getaffinity(0))) < 2, "needs two cores")
+    def test_the_operations_from_python_are_timed_and_checked(self):
+        # Without the peers' sources, which would take long to compile.
+        (self.folder / "venv").symlink_to(SOURCE / ".tools/venv")
+        machine = Machine("A CPU", physical_cores(os.sched_getaffinity(0))[:2])
+        results, package = Results("today", machine, 1), PROGRAMS.parent / "python"
+        try:
+            [launch] = cpu_peers.plan_launches(self.folder, package, self.folder, [2**14], results)
+        except ComparisonError as error:
+            self.skipTest(str(error))
+        launch.run(results, 120)
+        self.assertEqual(list(results.skipped), ["vLLM", "DeepSpeed"])
+        self.assertEqual([each.failure for each in results.series], [""] * 8)
+        self.assertEqual(
+            [list(results.ratios(each)) for each in results.comparisons], [[2**14]] * 2
+        )
+
+        record = {"operation": "gather", "library": "symmem", "setting": "", "bytes": 8, "wrong": 3}
+        dataclasses.replace(launch, command=Command(["echo", json.dumps(record)])).run(results, 60)
+        [wrong] = [each for each in results.series if each.is_wrong]
+        self.assertEqual((wrong.failure, wrong.times), ("3 wrong elements at 8 B", {}))
 
     def test_misuse_is_explained(self):
         (self.folder / "old.json").write_text('{"version": 0}')
