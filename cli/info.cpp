@@ -1,8 +1,10 @@
 #include <chrono>
 #include <iomanip>
 #include <iostream>
+#include <string>
 
 #include <symmem/backend.hpp>
+#include <symmem/pool.hpp>
 
 #include "cli/commands.hpp"
 #include "cli/json_output.hpp"
@@ -11,14 +13,47 @@
 #include "cli/status.hpp"
 #include "group/hosts/forming.hpp"
 #include "support/errors.hpp"
+#include "support/pages.hpp"
+#include "support/resources.hpp"
+#include "support/rounding.hpp"
 #include "support/text.hpp"
 
 namespace symmem::cli {
 namespace {
 
+HostResources survey_resources() {
+  HostResources found = {detail::usable_cores(), detail::available_memory(),
+                         detail::allowed_nodes()};
+  try {
+    const Buffer<std::byte> trial = Pool().allocate<std::byte>(4 * detail::kMiB);
+    found.memory_node = detail::node_of(trial.data());
+    found.has_huge_pages = detail::bytes_in_huge_pages(trial.data()) != 0;
+  } catch (const Error& error) {
+    // The rest may be what explains it.
+    std::cerr << "symmem: " << error.what() << '\n';
+  }
+  return found;
+}
+
+void print_resources(const HostResources& found) {
+  std::cout << "usable cores:    " << found.cores
+            << "\nfree memory:     " << detail::format_size(found.available_bytes)
+            << "\nNUMA node:       "
+            << (found.memory_node ? std::to_string(*found.memory_node) : "unknown");
+  if (found.cpu_nodes.size() > 1) {
+    std::cout << ", but the process may run on " << found.cpu_nodes.size()
+              << " nodes; bind each rank to one, as with numactl --cpunodebind";
+  }
+  std::cout << "\nhuge pages:      "
+            << (found.has_huge_pages ? "yes"
+                                     : "no; see /sys/kernel/mm/transparent_hugepage/shmem_enabled")
+            << '\n';
+}
+
 Inventory take_inventory() {
   const Settings settings = read_settings();
-  Inventory inventory = {backends(), choose_backend(settings.backend), settings.simd};
+  Inventory inventory = {backends(), choose_backend(settings.backend), settings.simd,
+                         survey_resources()};
   for (int index = 0; index < device_count(); ++index) {
     inventory.gpus.push_back(detail::describe_gpu(index));
   }
@@ -43,6 +78,7 @@ void print_table(const Inventory& inventory) {
   }
   std::cout << "\ndefault backend: " << to_string(inventory.default_backend)
             << "\nCPU SIMD level:  " << inventory.simd << '\n';
+  print_resources(inventory.resources);
   if (inventory.gpus.empty()) std::cout << "GPUs:            none\n";
   for (const detail::GpuInfo& gpu : inventory.gpus) {
     std::cout << std::setw(17) << detail::concat("GPU ", gpu.index, ':') << gpu.name

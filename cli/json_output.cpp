@@ -37,10 +37,16 @@ void print_json(const Inventory& inventory) {
   for (const HostInfo& host : inventory.hosts) {
     hosts.push_back({{"name", host.name}, {"ranks", host.ranks}});
   }
+  const HostResources& resources = inventory.resources;
   print({{"version", version()},
          {"backends", backends},
          {"default_backend", to_string(inventory.default_backend)},
          {"simd", inventory.simd},
+         {"usable_cores", resources.cores},
+         {"available_memory_bytes", resources.available_bytes},
+         {"cpu_nodes", resources.cpu_nodes},
+         {"memory_node", resources.memory_node ? Json(*resources.memory_node) : Json()},
+         {"huge_pages", resources.has_huge_pages},
          {"gpus", gpus},
          {"hosts", hosts}});
 }

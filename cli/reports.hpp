@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,10 +21,21 @@ struct HostInfo {
   std::vector<int> ranks = {};
 };
 
+/// What this process may use, and what a trial allocation of host memory got.
+struct HostResources {
+  int cores = 0;
+  std::size_t available_bytes = 0;
+  /// The NUMA nodes of its CPUs.
+  std::set<int> cpu_nodes = {};
+  std::optional<int> memory_node = std::nullopt;
+  bool has_huge_pages = false;
+};
+
 struct Inventory {
   std::vector<BackendInfo> backends = {};
   Backend default_backend = Backend::host;
   std::string_view simd = {};
+  HostResources resources = {};
   std::vector<detail::GpuInfo> gpus = {};
   /// Of a job that may span several; else none.
   std::vector<HostInfo> hosts = {};

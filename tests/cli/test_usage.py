@@ -1,9 +1,11 @@
 """Help, `info`, and what the command makes of what people type."""
 
+import os
 import shlex
+import sys
 from pathlib import Path
 
-from command import CommandTest, json_lines
+from command import SYMMEM, CommandTest, json_lines
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
 
@@ -129,6 +131,23 @@ class Info(CommandTest):
                 table, rf"{backend['name']} +{'yes' if backend['available'] else 'no'}"
             )
             self.assertIn(backend["reason"], table)
+
+    def test_the_cores_and_the_node_follow_the_affinity(self):
+        cpu = max(os.sched_getaffinity(0))
+        folder = Path(f"/sys/devices/system/cpu/cpu{cpu}")
+        nodes = [int(each.name.removeprefix("node")) for each in folder.glob("node[0-9]*")]
+        pinned = ["taskset", "--cpu-list", str(cpu), SYMMEM, "info"]
+        [info] = json_lines(self.call(*pinned, "--json", env=NO_GPU))
+        self.assert_has(info, usable_cores=1, cpu_nodes=nodes)
+        self.assertIn(info["memory_node"], [*nodes, None])
+        self.assertRegex(self.call(*pinned, env=NO_GPU).stdout, r"usable cores: +1\n")
+
+    def test_huge_pages_are_reported_only_if_they_are_given(self):
+        # PR_SET_THP_DISABLE outlasts exec.
+        deny = "import ctypes, os, sys; ctypes.CDLL(None).prctl(41, 1, 0, 0, 0); "
+        launch = [sys.executable, "-c", deny + "os.execv(sys.argv[1], sys.argv[1:])"]
+        [info] = json_lines(self.call(*launch, SYMMEM, "info", "--json", env=NO_GPU))
+        self.assert_has(info, huge_pages=False)
 
     def test_the_version_is_the_one_of_the_flag(self):
         version = self.info()["version"]

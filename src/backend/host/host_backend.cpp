@@ -11,9 +11,10 @@
 #include <memory>
 #include <utility>
 
-#include "backend/host/available_memory.hpp"
 #include "backend/peer_mapping.hpp"
 #include "support/errors.hpp"
+#include "support/pages.hpp"
+#include "support/resources.hpp"
 #include "support/rounding.hpp"
 #include "support/system.hpp"
 #include "support/text.hpp"
@@ -56,10 +57,11 @@ class HostSegment final : public MappedFile {
  public:
   HostSegment(std::shared_ptr<const UniqueFd> file, std::size_t bytes)
       : MappedFile(*file, bytes), file_(std::move(file)) {
+    prefer_own_node(data(), bytes);
     // The kernel makes a huge page only where a small one exists, and copies what it replaces.
     for (std::size_t at = 0; at + kHugePage <= bytes; at += kHugePage) reserve(at, 1);
     ::madvise(data(), bytes, kAdviseCollapse);
-    // Taking every page now puts it on this rank's NUMA node, and rules out SIGBUS later. In steps,
+    // Taking every page now rules out SIGBUS later, and a peer's touching it first. In steps,
     // since a signal undoes a whole call.
     constexpr std::size_t kStep = 16 * kMiB;
     for (std::size_t at = 0; at < bytes; at += kStep) reserve(at, std::min(kStep, bytes - at));
