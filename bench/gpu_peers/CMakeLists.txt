@@ -30,9 +30,7 @@ endforeach()
 set(library ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libgpu_peers.so)
 add_custom_command(
   OUTPUT ${library}
-  COMMAND ${SYMMEM_NVCC} -arch=sm_90 -shared -Xcompiler=-fPIC -Xlinker=-soname,libgpu_peers.so -w
-          ${flashinfer_experts_flags} -o ${library} ${objects}
-          ${flashinfer}/csrc/nv_internal/cpp/common/logger.cpp
+  COMMAND ${SYMMEM_NVCC} -arch=sm_90 -shared -Xlinker=-soname,libgpu_peers.so -o ${library} ${objects}
   DEPENDS ${objects}
   VERBATIM)
 add_custom_target(gpu_peers DEPENDS ${library})

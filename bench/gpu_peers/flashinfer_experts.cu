@@ -1,6 +1,7 @@
 // FlashInfer's one-sided exchange for experts, through its own launchers. This is its protocol with
 // fences; the one with sentinels needs compute capability 10.
 
+#include <cpp/common/logger.cpp>
 #include <cpp/common/stringUtils.cpp>
 #include <cpp/common/tllmException.cpp>
 #include <tensorrt_llm/kernels/moe/communication/moeAlltoAllKernels.cu>

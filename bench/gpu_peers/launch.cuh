@@ -55,6 +55,9 @@ struct Shape {
   dim3 cluster = {};
   /// Programmatic dependent launch, for kernels that wait for the one before them themselves.
   bool overlaps = true;
+  /// Whether the next launch may start before the peers' blocks have, as it does if each block has
+  /// a warp with no work. A rank then holds the room of two grids.
+  bool lets_next_in_early = false;
 
   [[nodiscard]] int blocks() const { return grid.x * grid.y; }
   [[nodiscard]] int cluster_blocks() const { return cluster.x * cluster.y; }
@@ -88,23 +91,27 @@ int most_blocks(const Rank& rank, void (*kernel)(Parameters...), Shape shape) {
   cudaFuncAttributes attributes;
   check(cudaFuncGetAttributes(&attributes, kernel));
   if (shape.threads > attributes.maxThreadsPerBlock) return 0;
+  const bool holds_two = shape.overlaps && shape.lets_next_in_early && rank.sharers > 1;
+  const int grids = rank.sharers * (holds_two ? 2 : 1);
   int count = 0;
   if (shape.cluster_blocks() == 1) {
     check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&count, kernel, shape.threads, 0));
-    return count * multiprocessors() / rank.sharers;
+    return count * multiprocessors() / grids;
   }
   shape.grid = shape.cluster;
   shape.overlaps = false;
   const LaunchConfig config(shape, rank.stream);
   check(cudaOccupancyMaxActiveClusters(&count, kernel, &config));
-  return count / rank.sharers * shape.cluster_blocks();
+  return count / grids * shape.cluster_blocks();
 }
 
 /// Adds the kernel on that shape, unless it does not fit or is there already. Returns whether it
 /// did.
 template <class... Parameters, class... Arguments>
 bool offer(Variants& variants, const Rank& rank, const std::string& name,
-           void (*kernel)(Parameters...), const Shape& shape, const Arguments&... arguments) {
+           void (*kernel)(Parameters...), Shape shape, const Arguments&... arguments) {
+  if (shape.lets_next_in_early && shape.blocks() > most_blocks(rank, kernel, shape))
+    shape.overlaps = false;
   const std::string setting =
       name + " on " + std::to_string(shape.blocks()) + " x " + std::to_string(shape.threads);
   const bool is_new = std::ranges::count(variants, setting, &Variant::setting) == 0;

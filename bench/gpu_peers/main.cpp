@@ -42,6 +42,7 @@ Json race_all_reduce(Race& race, const Track& track, int tokens) {
 
   cli::Ran algorithm;
   race.enter("symmem", {.enqueue = [&] { algorithm = ours.call(); }}, ours);
+  race.enter("symmem", {"on a symmetric input", [&] { apart.call(); }}, apart);
   for (const auto& each : peers::sglang_all_reduce(race.rank(), job)) {
     race.enter("SGLang", each, each.is_in_place ? in_place : apart);
   }

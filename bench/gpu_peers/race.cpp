@@ -1,12 +1,51 @@
 #include "bench/gpu_peers/race.hpp"
 
 #include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
 #include <functional>
+#include <mutex>
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "cli/bench/operations.hpp"
+#include "cli/status.hpp"
+#include "support/errors.hpp"
 
 namespace symmem::bench {
+namespace {
+
+/// The peers' kernels have no deadlines, and only the end of the process stops one. This ends it if
+/// a step takes too long, and says whose that was.
+class Watchdog {
+ public:
+  void begin(std::string step) {
+    const std::scoped_lock lock(mutex_);
+    step_ = std::move(step);
+    changed_.notify_one();
+  }
+
+ private:
+  void watch(const std::stop_token& stop) {
+    constexpr auto kLongestStep = std::chrono::seconds(3);
+    std::unique_lock lock(mutex_);
+    while (!stop.stop_requested()) {
+      const std::string step = step_;
+      if (changed_.wait_for(lock, stop, kLongestStep, [&] { return step_ != step; })) continue;
+      if (stop.stop_requested()) return;
+      cli::say(step, " did not finish; is something else running on the GPU?");
+      std::_Exit(cli::kFailure);
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  std::string step_;
+  std::jthread thread_{std::bind_front(&Watchdog::watch, this)};
+};
+
+}  // namespace
 
 Race::Race(selftest::RankContext& context, const cli::HostGroup& host_group, int sharers)
     : context_(context),
@@ -34,9 +73,11 @@ void Race::enter(const std::string& library, const peers::Variant& variant,
 }
 
 nlohmann::ordered_json Race::run(cli::GraphTimer& timer) const {
+  Watchdog watchdog;
   std::vector<selftest::Graph> graphs;
   std::vector<std::size_t> wrong;
   for (const auto& [library, variant, workload] : entrants_) {
+    watchdog.begin(library + " " + variant.setting);
     // Capturing loads the kernels, which must not happen while a peer's are waiting.
     workload->prepare();
     graphs.push_back(timer.prepare(variant.enqueue));
@@ -48,6 +89,8 @@ nlohmann::ordered_json Race::run(cli::GraphTimer& timer) const {
   std::vector<std::vector<double>> seconds(graphs.size());
   for (std::size_t round = 0; round < cli::kConcurrentRanks.replays; ++round) {
     for (std::size_t at = 0; at < graphs.size(); ++at) {
+      watchdog.begin(detail::concat(entrants_[at].library, " ", entrants_[at].variant.setting,
+                                    " in round ", round));
       seconds[at].push_back(timer.time_once(graphs[at]));
     }
   }

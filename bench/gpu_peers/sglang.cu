@@ -34,14 +34,16 @@ Shape shape_on(int blocks, int vectors) {
   return {dim3(blocks), threads};
 }
 
-/// SGLang's own grid, this rank's share of it, and as many narrow blocks as have work.
+/// SGLang's own grid, this rank's share of it, and as many narrow blocks as have work. Up to
+/// `busy_threads` of a grid wait for every peer.
 template <class Params>
 void offer_grids(Variants& variants, const Rank& rank, const char* name, void (*kernel)(Params),
-                 int vectors, const Params& params) {
-  Shape narrow = {dim3(), 128};
+                 int vectors, int busy_threads, const Params& params) {
+  Shape narrow = {.threads = 128, .lets_next_in_early = busy_threads < vectors};
   narrow.grid.x = std::min(blocks_for(vectors, narrow.threads), most_blocks(rank, kernel, narrow));
-  for (const Shape& shape : {shape_on(multiprocessors(), vectors),
-                             shape_on(multiprocessors() / rank.sharers, vectors), narrow}) {
+  for (Shape shape : {shape_on(multiprocessors(), vectors),
+                      shape_on(multiprocessors() / rank.sharers, vectors), narrow}) {
+    shape.lets_next_in_early = shape.blocks() * shape.threads > busy_threads;
     offer(variants, rank, name, kernel, shape, params);
   }
 }
@@ -57,9 +59,9 @@ Variants all_reduce(const Rank& rank, const Reduction& job) {
       .rank = static_cast<std::uint32_t>(rank.number),
       .ws = make_push_workspace<kRanks>(rank, job.tokens)};
   offer_grids(variants, rank, "1shot_push",
-              sglang::all_reduce_1shot_push_kernel<bf16_t, kRanks, true>, vectors, pushed);
+              sglang::all_reduce_1shot_push_kernel<bf16_t, kRanks, true>, vectors, vectors, pushed);
   offer_grids(variants, rank, "2shot_push",
-              sglang::all_reduce_2shot_push_kernel<bf16_t, kRanks, true>, vectors, pushed);
+              sglang::all_reduce_2shot_push_kernel<bf16_t, kRanks, true>, vectors, 0, pushed);
 
   // In a graph the pulling kernels read the callers' own inputs, through a table.
   const int blocks = multiprocessors() / rank.sharers;
@@ -137,11 +139,12 @@ Variants norm(const Rank& rank, const Norm& job) {
       .inv_hidden = 1.0F / kHidden,
       .partials = reinterpret_cast<std::uint64_t*>(partials),
       .ws = workspace};
+  Shape share = shape_on(multiprocessors() / rank.sharers, vectors);
+  share.lets_next_in_early = share.blocks() * share.threads > vectors;
   offer(variants, rank, "1shot_push",
-        sglang::all_reduce_rmsnorm_1shot_push_kernel<bf16_t, kRanks, true>,
-        shape_on(multiprocessors() / rank.sharers, vectors), looping);
+        sglang::all_reduce_rmsnorm_1shot_push_kernel<bf16_t, kRanks, true>, share, looping);
   const auto two_shot = sglang::all_reduce_rmsnorm_2shot_push_kernel<bf16_t, kRanks, 256, 4, true>;
-  Shape shape = {dim3(), 256};
+  Shape shape = {.threads = 256, .lets_next_in_early = true};
   shape.grid.x = std::min(multiprocessors(), most_blocks(rank, two_shot, shape));
   offer(variants, rank, "2shot_push", two_shot, shape, looping);
   return variants;
