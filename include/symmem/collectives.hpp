@@ -58,6 +58,14 @@ SYMMEM_API Algorithm all_to_all(const Group& group, ConstArrayRef input,
                                 std::span<const std::size_t> receive_counts,
                                 const Options& options = {});
 
+/// all_gather and reduce_scatter with packed shards of the given numbers of elements, by rank. All
+/// ranks give the same counts. all_gather_v is not in place unless they are even.
+SYMMEM_API Algorithm all_gather_v(const Group& group, ConstArrayRef input, ArrayRef output,
+                                  std::span<const std::size_t> counts, const Options& options = {});
+SYMMEM_API Algorithm reduce_scatter_v(const Group& group, ConstArrayRef input, ArrayRef output,
+                                      std::span<const std::size_t> counts,
+                                      ReduceOp op = ReduceOp::sum, const Options& options = {});
+
 /// Completes once every rank has entered it; what they wrote before is then visible.
 SYMMEM_API Algorithm barrier(const Group& group, const Options& options = {});
 

@@ -142,6 +142,27 @@ std::string_view py_all_to_all_v(const Group& group, const Keywords& keywords, A
   });
 }
 
+std::string_view py_all_gather_v(const Group& group, const Keywords& keywords, ArrayLike input,
+                                 ArrayLike output, Late<Counts> counts) {
+  return run_collective(group, keywords, [&](Call& call) {
+    auto [from, to] = call.move(input, output, Access::overwrite);
+    const DataRef out = to.data();
+    return [&, in = from.data_apart_from(out), out, sizes = read_counts(counts, "counts", to)](
+               const Options& options) { return all_gather_v(group, in, out, sizes, options); };
+  });
+}
+
+std::string_view py_reduce_scatter_v(const Group& group, const Keywords& keywords, ArrayLike input,
+                                     ArrayLike output, Late<Counts> counts, Text op) {
+  return run_collective(group, keywords, [&](Call& call) {
+    return
+        [&, from = call.read(input, "input").numbers(), to = call.write(output, "output").numbers(),
+         sizes = counts.get("counts"), how = read_op(op)](const Options& options) {
+          return reduce_scatter_v(group, from, to, sizes, how, options);
+        };
+  });
+}
+
 std::string_view py_tile_reduce(const Group& group, const Keywords& keywords,
                                 Late<std::vector<ArrayLike>> inputs, Late<std::vector<int>> roots,
                                 Late<std::vector<ArrayLike>> outputs, Text op) {
@@ -266,6 +287,12 @@ void bind_collectives(nb::module_& module) {
   define(module, "all_gather", py_all_gather,
          "Shard r of the output, flat or along axis 0 or 1, is rank r's input.", group, input,
          output, "axis"_a = nb::none());
+  define(module, "all_gather_v", py_all_gather_v,
+         "all_gather with packed shards of the given numbers of elements, by rank.", group, input,
+         output, "counts"_a);
+  define(module, "reduce_scatter_v", py_reduce_scatter_v,
+         "reduce_scatter with packed shards of the given numbers of elements, by rank.", group,
+         input, output, "counts"_a, op);
   define(module, "gather", py_rooted<gather>, "Shard r of the root's output is rank r's input.",
          group, input, output, "root"_a);
   define(module, "scatter", py_rooted<scatter>, "Rank r gets shard r of the root's input.", group,

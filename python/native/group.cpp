@@ -2,9 +2,11 @@
 
 #include <unistd.h>
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <tuple>
 #include <vector>
 
@@ -87,26 +89,51 @@ Group close_at_exit(const Group& group) {
   return group;
 }
 
+using FailureCallback = nb::typed<nb::callable, nb::object(nb::any)>;
+
+/// The callback gets a thread of its own. The group's monitor must not wait for the interpreter's
+/// lock, since a thread that holds it may be waiting for the monitor to end.
+std::function<void(const Error&)> call_on_new_thread(std::optional<FailureCallback> callback) {
+  if (!callback) return {};
+  const std::shared_ptr<PyObject> held(callback->release().ptr(), [](PyObject* object) {
+    if (!nb::is_alive()) return;
+    const Locked lock;
+    Py_DECREF(object);
+  });
+  return [held](const Error& error) {
+    std::thread([held, cause = std::make_exception_ptr(error)] {
+      const Locked lock;
+      try {
+        nb::handle(held.get())(translate(cause));
+      } catch (nb::python_error& raised) {
+        raised.discard_as_unraisable(held.get());
+      }
+    }).detach();
+  };
+}
+
 /// Defines a static method that calls `form(arguments..., options)`.
 template <class... Arguments, class Form, class... Names>
 void define_factory(nb::class_<Group>& type, const char* name, Form form, const char* doc,
                     const Names&... arguments) {
   const auto method = [form](Arguments... values, DeviceLike device, std::string_view backend,
                              Timeout timeout, int lanes, std::size_t signal_pad_bytes,
-                             std::string group_name, std::uintptr_t nccl_communicator) {
+                             std::string group_name, std::uintptr_t nccl_communicator,
+                             std::optional<FailureCallback> on_failure) {
     const GroupOptions options{.device = read_device(device),
                                .backend = detail::parse_backend(backend, "backend"),
                                .timeout = read_timeout(timeout),
                                .lanes = lanes,
                                .signal_pad_bytes = signal_pad_bytes,
                                .name = std::move(group_name),
+                               .on_failure = call_on_new_thread(std::move(on_failure)),
                                .nccl_communicator = reinterpret_cast<void*>(nccl_communicator)};
     return close_at_exit(wait([&] { return form(values..., options); }));
   };
   type.def_static(name, method, arguments..., nb::kw_only(), "device"_a = "cpu",
                   "backend"_a = "auto", "timeout"_a = nb::none(), "lanes"_a = 1,
                   "signal_pad_bytes"_a = GroupOptions().signal_pad_bytes, "name"_a = "",
-                  "nccl_communicator"_a = 0, doc);
+                  "nccl_communicator"_a = 0, "on_failure"_a = nb::none(), doc);
 }
 
 Options set_up_options(StreamLike stream, Timeout timeout) {

@@ -3,6 +3,8 @@
 #include <cxxabi.h>
 #include <unistd.h>
 
+#include <exception>
+
 #include <nanobind/nanobind.h>
 
 #include <symmem/error.hpp>
@@ -48,6 +50,16 @@ class Locked {
  private:
   PyGILState_STATE state_;
 };
+
+/// The exception that Python would see. Needs the interpreter's lock.
+inline nb::object translate(const std::exception_ptr& error) {
+  try {
+    nb::cpp_function([&] { std::rethrow_exception(error); })();
+  } catch (const nb::python_error& translated) {
+    return nb::borrow(translated.value());
+  }
+  return nb::none();
+}
 
 /// Runs Python's signal handlers. If one raises, its exception is left set.
 inline bool has_handler_raised() noexcept {

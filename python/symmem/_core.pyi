@@ -285,6 +285,7 @@ class Group:
         signal_pad_bytes: int = 9216,
         name: str = "",
         nccl_communicator: int = 0,
+        on_failure: Callable[[Any], object] | None = None,
     ) -> Group:
         """
         The ranks of `symmem run`, torchrun, mpirun or srun; one without a launcher.
@@ -303,6 +304,7 @@ class Group:
         signal_pad_bytes: int = 9216,
         name: str = "",
         nccl_communicator: int = 0,
+        on_failure: Callable[[Any], object] | None = None,
     ) -> Group:
         """
         Ranks that share a store: `set(key, text)`, and `get(key)`, which gives None at once if unset.
@@ -320,6 +322,7 @@ class Group:
         signal_pad_bytes: int = 9216,
         name: str = "",
         nccl_communicator: int = 0,
+        on_failure: Callable[[Any], object] | None = None,
     ) -> Group:
         """Threads that share a ThreadWorld."""
 
@@ -525,6 +528,39 @@ def all_gather(
     max_blocks: int | None = 0,
 ) -> str:
     """Shard r of the output, flat or along axis 0 or 1, is rank r's input."""
+
+def all_gather_v(
+    group: Group,
+    input: symmem._types.ArrayLike | None,
+    output: symmem._types.ArrayLike | None,
+    counts: Sequence[int] | None,
+    *,
+    stream: symmem._types.StreamLike | None = None,
+    lane: int | None = 0,
+    timeout: symmem._types.Timeout | None = None,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
+) -> str:
+    """
+    all_gather with packed shards of the given numbers of elements, by rank.
+    """
+
+def reduce_scatter_v(
+    group: Group,
+    input: symmem._types.ArrayLike | None,
+    output: symmem._types.ArrayLike | None,
+    counts: Sequence[int] | None,
+    op: str | None = "sum",
+    *,
+    stream: symmem._types.StreamLike | None = None,
+    lane: int | None = 0,
+    timeout: symmem._types.Timeout | None = None,
+    algorithm: str | None = "auto",
+    max_blocks: int | None = 0,
+) -> str:
+    """
+    reduce_scatter with packed shards of the given numbers of elements, by rank.
+    """
 
 def gather(
     group: Group,

@@ -1,10 +1,13 @@
 #include "kernels.hpp"
 
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <mutex>
+#include <numeric>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include <nanobind/stl/string.h>
 
@@ -162,6 +165,39 @@ std::optional<Device> run_gather(Arguments arguments, Results& /*results*/) {
   return operands.device();
 }
 
+/// The schema is (input, dim, group_name), with reduce_op before the last for a reduce-scatter.
+template <bool kReduces>
+std::optional<Device> run_along_dimension(Arguments arguments, Results& results) {
+  const Tensor& input = tensor(arguments[0]);
+  Operands operands(input);
+  if (!operands.are_usual() || (kReduces && text(arguments[2]) != "sum")) return std::nullopt;
+  std::vector<std::int64_t> shape(input.shape().begin(), input.shape().end());
+  std::int64_t dim = std::get<std::int64_t>(arguments[1]);
+  if (dim < 0) dim += std::ssize(shape);
+  if (dim < 0 || dim >= std::ssize(shape) || operands.first().count == 0) return std::nullopt;
+  const Group group = group_of(text(arguments.back()), operands.device());
+  if (kReduces && shape[dim] % group.size() != 0) return std::nullopt;
+  shape[dim] = kReduces ? shape[dim] / group.size() : shape[dim] * group.size();
+  const ArrayRef from = operands.first();
+  const ArrayRef to = operands.allocate(results[0], shape, from.type);
+  if (!operands.are_usual()) return std::nullopt;
+
+  const std::size_t rows =
+      std::accumulate(shape.begin(), shape.begin() + dim, std::size_t{1}, std::multiplies());
+  const MatrixRef in{from, rows, from.count / rows};
+  const MatrixRef out{to, rows, to.count / rows};
+  const Options options = operands.options();
+  // Only arrays can travel as packets.
+  if constexpr (kReduces) {
+    rows == 1 ? reduce_scatter(group, from, to, ReduceOp::sum, options)
+              : reduce_scatter(group, in, out, Axis::columns, ReduceOp::sum, options);
+  } else {
+    rows == 1 ? all_gather(group, from, to, options)
+              : all_gather(group, in, out, Axis::columns, options);
+  }
+  return operands.device();
+}
+
 /// Both schemas start with (input, weight, epsilon, group_name).
 std::optional<Device> finish_norm(Arguments arguments, Operands& operands, ArrayRef output,
                                   RmsNorm norm) {
@@ -295,6 +331,8 @@ FastPath fast_path_of(const std::string& name) {
       {"multimem_one_shot_all_reduce_out", kMulticast<Output::last_argument>},
       {"all_gather_out", run_all_gather},
       {"gather_out", run_gather},
+      {"all_gather", run_along_dimension<false>},
+      {"reduce_scatter", run_along_dimension<true>},
       {"all_reduce_rms_norm", run_norm},
       {"all_reduce_rms_norm_out", run_norm_out},
       {"moe_dispatch", run_dispatch},

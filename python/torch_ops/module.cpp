@@ -135,13 +135,9 @@ void run_in_python(const Operation& operation, Arguments arguments, std::span<Va
 /// it has called itself. So this has it call some: that of a tensor which raises the exception.
 [[noreturn]] void raise_through_torch(const std::exception_ptr& error) {
   const python::Locked lock;
-  nb::object raised;
-  try {
-    if (std::exchange(is_interrupted, false)) throw nb::python_error();
-    nb::cpp_function([&] { std::rethrow_exception(error); })();  // Translates it.
-  } catch (const nb::python_error& translated) {
-    raised = nb::borrow(translated.value());
-  }
+  const nb::object raised = std::exchange(is_interrupted, false)
+                                ? nb::borrow(nb::python_error().value())
+                                : python::translate(error);
   const nb::object carrier = nb::module_::import_("symmem.torch._library").attr("Raising")(raised);
   Tensor::from_python(carrier).touch();
   throw std::runtime_error(nb::str(raised).c_str());  // The caller has turned subclasses off.

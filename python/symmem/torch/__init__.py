@@ -5,7 +5,8 @@ and the process-group backend "symmem", and changes nothing of torch's own.
 """
 
 from symmem import is_nvshmem_available
-from symmem.torch import _collective_ops, _expert_ops, _matmul_ops, _one_sided_ops  # noqa: F401
+from symmem.torch import _collective_ops, _expert_ops, _matmul_ops, _one_sided_ops, _shard_ops  # noqa: F401
+from symmem.torch._failures import check, on_failure
 from symmem.torch._functions import (
     all_to_all_nd,
     enable_symm_mem_for_group,
@@ -42,6 +43,7 @@ from symmem.torch._process_group import register_backend as _register_backend
 __all__ = [
     "_SymmetricMemory",
     "all_to_all_nd",
+    "check",
     "deregister_mem_pool",
     "empty",
     "enable_symm_mem_for_group",
@@ -58,6 +60,7 @@ __all__ = [
     "is_symm_mem_enabled_for_group",
     "is_symm_mem_tensor",
     "make_contiguous_for_perm",
+    "on_failure",
     "put_signal",
     "reduce_scatter_offset",
     "register_external_nccl_comm",

@@ -16,7 +16,7 @@ from torch.distributed import distributed_c10d
 from torch.distributed.constants import default_pg_timeout
 
 from symmem import Error, _core
-from symmem.torch import _collectives, _devices, _mem_pool
+from symmem.torch import _collectives, _devices, _failures, _mem_pool
 from symmem.torch._collectives import Lane
 from symmem.torch._monitored_barrier import monitored_barrier
 from symmem.torch._pairs import Pair
@@ -309,6 +309,7 @@ class BackendMethods:
         self._lanes.clear()
         self.session.close()
         for group in self._groups():
+            _failures.groups.discard(group)
             with contextlib.suppress(Error):
                 group.close()
 

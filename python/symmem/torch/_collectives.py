@@ -133,8 +133,7 @@ def all_gather(lane: Lane, outputs: list[list[Tensor]], inputs: list[Tensor]) ->
     if min(sizes) == max(sizes):
         _core.all_gather(lane.group, tensor, parts, **lane.options)
         return
-    copies = [tensor] * len(sizes)
-    _core.all_to_all_v(lane.group, copies, lane.sizes_of(copies), parts, sizes, **lane.options)
+    _core.all_gather_v(lane.group, tensor, parts, sizes, **lane.options)
 
 
 def all_gather_coalesced(lane: Lane, outputs: list[list[Tensor]], inputs: list[Tensor]) -> None:
@@ -163,9 +162,7 @@ def reduce_scatter(lane: Lane, outputs: list[Tensor], inputs: list[list[Tensor]]
         "the output must have the size of this rank's part",
     )
     terms, name = _terms(lane, parts, op)
-    for root, part in enumerate(terms):
-        result = output if lane.group.rank == root else None
-        _core.reduce(lane.group, part, result, root, name, **lane.options)
+    _core.reduce_scatter_v(lane.group, terms, output, sizes, name, **lane.options)
 
 
 def _roots_parts(lane: Lane, lists: list[list[Tensor]], root: int) -> list[Tensor] | None:

@@ -9,7 +9,7 @@ import torch
 from symmem import _core
 from symmem.torch import _devices, _memory, _one_sided_ops
 from symmem.torch._handle import _SymmetricMemory
-from symmem.torch._session import GroupLike, session_of
+from symmem.torch._session import GroupLike, name_of, session_of
 
 
 def get_group(group: GroupLike, device: _devices.DeviceLike) -> _core.Group:
@@ -61,7 +61,7 @@ def reduce_scatter_offset(
     red_op: str = "sum",
 ) -> None:
     """Cuts a matrix into shards that end at `offsets`, and reduces each onto its rank."""
-    name = group if isinstance(group, str) else group.group_name
+    name = name_of(group)
     torch.ops.symmem.nccl_reduce_scatter_offset(input, out, name, dim, offsets, dst_ranks, red_op)
 
 
@@ -69,8 +69,7 @@ def all_to_all_nd(
     input: torch.Tensor, out: torch.Tensor, scatter_dim: int, gather_dim: int, *, group: GroupLike
 ) -> None:
     """An all-to-all that cuts the input along one dimension and joins along the other."""
-    name = group if isinstance(group, str) else group.group_name
-    torch.ops.symmem.nccl_all_to_all_nd(input, out, scatter_dim, gather_dim, name)
+    torch.ops.symmem.nccl_all_to_all_nd(input, out, scatter_dim, gather_dim, name_of(group))
 
 
 def make_contiguous_for_perm(t: torch.Tensor, perm: Sequence[int]) -> torch.Tensor:

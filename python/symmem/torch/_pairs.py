@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from symmem import Error, _core
-from symmem.torch import _devices
+from symmem.torch import _devices, _failures
 from symmem.torch._session import Session, Store
 
 Operation = Callable[..., object]
@@ -80,7 +80,9 @@ class Pair:
                 backend="cuda",
                 timeout=session.timeout,
                 name=f"torch/pair/{self.ranks[0]}/{self.ranks[-1]}",
+                on_failure=_failures.notify,
             )
+            _failures.groups.add(self.group)
         except Exception as error:
             self.error = error
         with self._lock:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import threading
 import weakref
@@ -12,12 +13,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import Store as TorchStore
-from torch._C._distributed_c10d import _resolve_process_group
+from torch._C._distributed_c10d import _register_process_group, _resolve_process_group
 from torch.distributed import distributed_c10d as c10d
 from torch.distributed.constants import default_pg_nccl_timeout, default_pg_timeout
 
 from symmem import _core, _torch_ops
-from symmem.torch import _devices, _hosts, _memory, _nccl
+from symmem.torch import _devices, _failures, _hosts, _memory, _nccl
 
 GroupLike = dist.ProcessGroup | str
 
@@ -59,6 +60,7 @@ class Session:
         global_ranks: list[int],
     ) -> None:
         self.name = name
+        self.aliases: list[str] = []
         self.store = Store(store)
         self.rank = rank
         self.size = size
@@ -87,7 +89,7 @@ class Session:
             if self._pad_bytes.get(device) not in (None, _memory.get_signal_pad_size()):
                 self._replaced.append(self._groups.pop(device))
                 self._pad_bytes.pop(device)
-                _torch_ops.forget_group(self.name)
+                self._forget_natively()
         return self.group(device)
 
     def check_communicator(self, device: torch.device) -> None:
@@ -150,14 +152,21 @@ class Session:
                     signal_pad_bytes=self._pad_bytes[device],
                     name=f"torch/{device.type}",
                     nccl_communicator=self.lent_communicators.get(device, 0),
+                    on_failure=_failures.notify,
                 )
+                _failures.groups.add(self._groups[device])
                 _memory.started_backends.add(backend)
             return self._groups[device]
+
+    def _forget_natively(self) -> None:
+        for name in (self.name, *self.aliases):
+            _torch_ops.forget_group(name)
 
     def close_groups(self) -> None:
         groups = [*self._groups.values(), *self._replaced]
         self._groups, self._pad_bytes, self._replaced, self.cache = {}, {}, [], {}
-        _torch_ops.forget_group(self.name)
+        self._forget_natively()
+        _failures.groups.difference_update(groups)
         for group in groups:
             group.close()
 
@@ -165,8 +174,9 @@ class Session:
         if self.is_closed:
             return
         self.is_closed = True
-        if _sessions.get(self.name) is self:
-            del _sessions[self.name]
+        for name in (self.name, *self.aliases):
+            if _sessions.get(name) is self:
+                del _sessions[name]
         self.close_groups()
 
 
@@ -176,6 +186,8 @@ class _Ranks(dict[int, int]):
 
 _sessions: dict[str, Session] = {}
 _sessions_lock = threading.Lock()
+_adopted: weakref.WeakKeyDictionary[dist.ProcessGroup, Session] = weakref.WeakKeyDictionary()
+_unlisted_numbers = itertools.count()
 
 
 def _renew_lock_after_fork() -> None:
@@ -214,7 +226,8 @@ def process_group_of(group: GroupLike) -> dist.ProcessGroup:
     except RuntimeError:
         raise ValueError(
             f"no process group is named {group!r}; call init_process_group() first, "
-            "and pass a group or its group_name"
+            "and pass a group or its group_name. A group that you built yourself "
+            "has a name once it has been passed to symmem.torch.get_group()"
         ) from None
     return found
 
@@ -236,13 +249,42 @@ def _start(name: str) -> Session:
     return session
 
 
-def session_of(group: GroupLike) -> Session:
+def name_of(group: GroupLike) -> str:
+    """The name by which operations find the group."""
     if isinstance(group, str):
-        name = group
-    else:
-        name = process_group_of(group).group_name
-        if group not in c10d._world.pg_map and not _is_named(group, name):
+        return group
+    name = process_group_of(group).group_name
+    if group in c10d._world.pg_map:
+        return name
+    with _sessions_lock:
+        return _adopt(group)
+
+
+def _adopt(group: dist.ProcessGroup) -> str:
+    """For a group that was built by hand, as serving engines do to change their ranks."""
+    name: str = group.group_name
+    if not _is_named(group, name):
+        # Torch describes each group that it makes, and drops its name when it is destroyed.
+        if group.group_desc or group in _adopted:
             raise ValueError(f"the process group {name!r} is destroyed; pass a live one")
+        name = name or f"unlisted:{next(_unlisted_numbers)}"
+        group._set_group_name(c10d.GroupName(name))
+        _register_process_group(c10d.GroupName(name), group)
+    if group not in _adopted:
+        for earlier in [each for each in _adopted if each.group_name == name]:
+            _adopted[earlier].close()
+        _adopted[group] = _sessions.get(name) or _sessions.setdefault(name, _start(name))
+    return name
+
+
+def add_alias(group: GroupLike, alias: str) -> None:
+    """A second name. Torch numbers its groups, which will not do in code cached across runs."""
+    session = _sessions[alias] = session_of(group)
+    session.aliases.append(alias)
+
+
+def session_of(group: GroupLike) -> Session:
+    name = group if isinstance(group, str) else name_of(group)
     session = _sessions.get(name)
     if session is None:
         with _sessions_lock:

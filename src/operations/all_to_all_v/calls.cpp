@@ -1,6 +1,7 @@
-// The forms of all-to-all with counts.
+// The forms of all-to-all and all-gather with counts.
 
 #include <array>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include <symmem/experts.hpp>
 
 #include "operations/all_to_all_v/split_call.hpp"
+#include "operations/routed/shard_counts.hpp"
 
 namespace symmem {
 namespace {
@@ -36,6 +38,25 @@ void find_bounds(const CollectiveCall& call, const ConstArrayRef& array,
   }
 }
 
+/// Without `send_counts`, every rank gets the whole input.
+Algorithm exchange_counted(CollectiveCall& call, const ConstArrayRef& input,
+                           std::optional<std::span<const std::size_t>> send_counts,
+                           const ArrayRef& output, std::span<const std::size_t> receive_counts) {
+  SplitCall exchange(call, {input, input.count, 1}, {output, output.count, 1});
+  std::array<std::byte*, std::size_t{2} * kMaxRanks> few{};
+  std::vector<std::byte*> many(call.ranks() > kMaxRanks ? 2 * call.ranks() : 0);
+  std::byte** sent = many.empty() ? few.data() : many.data();
+  std::byte** received = sent + call.ranks();
+  if (send_counts) find_bounds(call, input, *send_counts, "input", sent);
+  find_bounds(call, output, receive_counts, "output", received);
+  exchange.splits().source = Splits::Source::bounds;
+  exchange.splits().repeats_input = !send_counts;
+  call.remote.inputs = {sent, 0};
+  call.remote.outputs = {received, 0};
+  exchange.launch_planning();
+  return exchange.launch_moves();
+}
+
 /// `complete(exchange)` says what sets the three forms apart.
 template <class Complete>
 Algorithm exchange_on_device(const Group& group, Operation operation, const ConstMatrixRef& input,
@@ -60,18 +81,16 @@ Algorithm all_to_all(const Group& group, ConstArrayRef input,
                      std::span<const std::size_t> send_counts, ArrayRef output,
                      std::span<const std::size_t> receive_counts, const Options& options) {
   return CollectiveCall::run(group, Operation::all_to_all, options, [&](CollectiveCall& call) {
-    SplitCall exchange(call, {input, input.count, 1}, {output, output.count, 1});
-    std::array<std::byte*, std::size_t{2} * kMaxRanks> few{};
-    std::vector<std::byte*> many(call.ranks() > kMaxRanks ? 2 * call.ranks() : 0);
-    std::byte** sent = many.empty() ? few.data() : many.data();
-    std::byte** received = sent + call.ranks();
-    find_bounds(call, input, send_counts, "input", sent);
-    find_bounds(call, output, receive_counts, "output", received);
-    exchange.splits().source = Splits::Source::bounds;
-    call.remote.inputs = {sent, 0};
-    call.remote.outputs = {received, 0};
-    exchange.launch_planning();
-    return exchange.launch_moves();
+    return exchange_counted(call, input, send_counts, output, receive_counts);
+  });
+}
+
+Algorithm all_gather_v(const Group& group, ConstArrayRef input, ArrayRef output,
+                       std::span<const std::size_t> counts, const Options& options) {
+  if (detail::are_even(counts, group, input)) return all_gather(group, input, output, options);
+  return CollectiveCall::run(group, Operation::all_gather, options, [&](CollectiveCall& call) {
+    detail::check_shard_counts(counts, call.rank(), call.ranks(), input, "input", output, "output");
+    return exchange_counted(call, input, std::nullopt, output, counts);
   });
 }
 

@@ -40,8 +40,8 @@ struct SplitPlanner {
     for_each_chunk([&](int index) {
       const int given = has_starts ? by_expert(index) : index;
       const std::int64_t size = tables.send_before[index + 1] - tables.send_before[index];
-      const std::int64_t start =
-          has_starts ? splits.sizes[count + given] : tables.send_before[index];
+      const std::int64_t packed = splits.repeats_input ? 0 : tables.send_before[index];
+      const std::int64_t start = has_starts ? splits.sizes[count + given] : packed;
       tables.send_start[index] = start;
       if (size > 0 && (start < 0 || start > splits.input_rows - size)) {
         note_error(machine, tables,
@@ -142,6 +142,7 @@ struct SplitPlanner {
   }
 
   [[nodiscard]] SYMMEM_INLINE std::int64_t size_given(int index) const {
+    if (splits.repeats_input) return splits.input_rows;
     if (splits.source == Splits::Source::bounds) {
       return bounded_rows(remote.inputs, call.input, index);
     }

@@ -33,6 +33,8 @@ struct Splits {
   int chunks;
   Source source;
   bool must_fill_output;
+  /// Every rank gets the whole input, as in an all-gather.
+  bool repeats_input;
 };
 
 /// A routing of tokens, each with `top_k` entries. An entry's position is its row among all, sorted

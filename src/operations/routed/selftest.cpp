@@ -146,7 +146,8 @@ class RoutedCases {
 }  // namespace
 
 Sections test_routed(const Setting& setting) {
-  return {{"collectives", RoutedCases(setting).cases()}, tile_cases(setting)};
+  return {
+      {"collectives", RoutedCases(setting).cases()}, tile_cases(setting), uneven_cases(setting)};
 }
 
 }  // namespace symmem::selftest

@@ -55,5 +55,6 @@ bool accepts(const RoutedOperation& operation, Algorithm algorithm, Placement pl
 TestCase case_of(const RoutedCase& call);
 
 Section tile_cases(const Setting& setting);
+Section uneven_cases(const Setting& setting);
 
 }  // namespace symmem::selftest

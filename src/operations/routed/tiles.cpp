@@ -1,7 +1,9 @@
 // Reductions of several tiles, each onto a root of its own.
 
+#include <algorithm>
 #include <array>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include <symmem/collectives.hpp>
@@ -9,6 +11,7 @@
 #include "group/collective_call.hpp"
 #include "operations/routed/across_hosts.hpp"
 #include "operations/routed/plan.hpp"
+#include "operations/routed/shard_counts.hpp"
 #include "support/digest.hpp"
 
 namespace symmem {
@@ -181,6 +184,35 @@ std::vector<ConstMatrixRef> cut_at(const ConstMatrixRef& input, Axis axis,
   return tiles;
 }
 
+/// Cuts every shard at the length of each shorter one. The tiles between two cuts have one shape,
+/// so they share a round, and all ranks receive at once instead of in turn.
+Algorithm reduce_uneven_shards(CollectiveCall& call, const ConstArrayRef& input,
+                               const ArrayRef& output, std::span<const std::size_t> counts,
+                               ReduceOp op) {
+  check_shard_counts(counts, call.rank(), call.ranks(), output, "output", input, "input");
+  std::vector<std::size_t> cuts(counts.begin(), counts.end());
+  std::ranges::sort(cuts);
+  cuts.erase(std::ranges::unique(cuts).begin(), cuts.end());
+
+  const ConstMatrixRef whole{input, 1, input.count};
+  const MatrixRef own{output, 1, output.count};
+  std::vector<ConstMatrixRef> tiles;
+  std::vector<int> roots;
+  std::vector<MatrixRef> outputs;
+  std::size_t done = 0;
+  for (const std::size_t cut : cuts) {
+    std::size_t start = 0;
+    for (int root = 0; std::cmp_less(root, counts.size()); start += counts[root++]) {
+      if (counts[root] < cut) continue;
+      tiles.push_back(whole.tile(0, start + done, 1, cut - done));
+      roots.push_back(root);
+      if (root == call.rank()) outputs.push_back(own.tile(0, done, 1, cut - done));
+    }
+    done = cut;
+  }
+  return TileReduction(call, tiles, roots, outputs, op).launch();
+}
+
 }  // namespace
 }  // namespace detail
 
@@ -192,6 +224,16 @@ Algorithm tile_reduce(const Group& group, std::span<const ConstMatrixRef> inputs
                       const Options& options) {
   return CollectiveCall::run(group, Operation::tile_reduce, options, [&](CollectiveCall& call) {
     return detail::TileReduction(call, inputs, roots, outputs, op).launch();
+  });
+}
+
+Algorithm reduce_scatter_v(const Group& group, ConstArrayRef input, ArrayRef output,
+                           std::span<const std::size_t> counts, ReduceOp op,
+                           const Options& options) {
+  if (detail::are_even(counts, group, output))
+    return reduce_scatter(group, input, output, op, options);
+  return CollectiveCall::run(group, Operation::reduce_scatter, options, [&](CollectiveCall& call) {
+    return detail::reduce_uneven_shards(call, input, output, counts, op);
   });
 }
 
