@@ -103,7 +103,7 @@ def run_rank(rank: int, store: Path, arguments: argparse.Namespace) -> None:
 def launch(arguments: argparse.Namespace) -> None:
     """Forks, so that torch is imported once. The peers would wait for ever for a rank that died."""
     for library in arguments.peer:
-        torch.ops.load_library(library)  # type: ignore[no-untyped-call]
+        torch.ops.load_library(library)
     with tempfile.TemporaryDirectory() as folder:
         fork = multiprocessing.get_context("fork").Process
         ranks = [

@@ -117,20 +117,22 @@ float sum_of_squares(const Numbers32& numbers) {
 /// In place: the output is the first source, and the residual is replaced.
 void check_norm(const RowLoops& loops, RowMaker& maker, DataType source_type, std::size_t count,
                 DataType weight_type, bool has_residual, bool has_fp8) {
-  constexpr float kOffset = 0.25F, kFactor = 0.37F, kFp8Factor = 3.1F;
+  constexpr float kFp8Factor = 3.1F;
+  const float offset = count == 1 ? 0.25F : 0;
   const std::size_t columns = maker.columns;
   auto sources = maker.make(source_type, count);
-  RowMaker::Row weight = maker.make(weight_type);
+  RowMaker::Row weight = RowMaker{weight_type, columns, Values::special}.make(weight_type);
   RowMaker::Row residual = maker.make(maker.type);
   RowMaker::Row apart = maker.make(maker.type);
   GuardedBytes& output = source_type == maker.type ? sources[0].bytes : apart.bytes;
   GuardedBytes fp8(Bytes(columns), 1);
 
   Numbers32 x = sum_of(sources), y(columns), scaled(columns);
+  for (std::size_t i = 0; has_residual && i < columns; ++i) x[i] += residual.numbers[i];
+  const float factor = 1 / std::sqrt(sum_of_squares(x));
   float largest = 0;
   for (std::size_t i = 0; i < columns; ++i) {
-    if (has_residual) x[i] += residual.numbers[i];
-    y[i] = x[i] * kFactor * (weight.numbers[i] + kOffset);
+    y[i] = x[i] * factor * (offset == 0 ? weight.numbers[i] : weight.numbers[i] + offset);
     scaled[i] = y[i] * kFp8Factor;
     largest = std::abs(y[i]) > largest ? std::abs(y[i]) : largest;
   }
@@ -139,20 +141,25 @@ void check_norm(const RowLoops& loops, RowMaker& maker, DataType source_type, st
   const std::vector<const std::byte*> addresses = addresses_of(sources);
   const NormRow row{.sources = addresses,
                     .has_float_sources = source_type == DataType::float32,
-                    .ready_bytes = columns * size_of(source_type),
+                    .ready_columns = columns,
+                    .is_on_its_way = false,
+                    .lines = has_residual ? Lines::taken : Lines::shared,
                     .columns = columns,
                     .kept = kept.data(),
                     .residual = has_residual ? residual.bytes.data() : nullptr,
                     .weight = weight.bytes.data(),
                     .has_float_weight = weight_type == DataType::float32,
-                    .weight_offset = kOffset,
+                    .weight_offset = offset,
                     .output = output.data(),
                     .residual_output = residual.bytes.data(),
                     .keeps_result = has_fp8};
   EXPECT_EQ(bits_of({loops.keep_sum(row)}), bits_of({sum_of_squares(x)}));
-  loops.write_norm(row, kFactor);
+  loops.write_norm(row, factor);
   EXPECT_TRUE(residual.bytes.holds(from_floats(x, maker.type)));
-  EXPECT_TRUE(output.holds(from_floats(y, maker.type)));
+  const Bytes written(output.data(), output.data() + columns * size_of(maker.type));
+  EXPECT_TRUE(output.holds(written));
+  // A NaN that comes of the weight may keep its payload.
+  EXPECT_EQ(from_floats(to_floats(written, maker.type), maker.type), from_floats(y, maker.type));
   if (!has_fp8) return;
   EXPECT_EQ(loops.largest_magnitude(kept.data(), columns), largest);
   loops.write_fp8(kept.data(), kFp8Factor, fp8.data(), columns);

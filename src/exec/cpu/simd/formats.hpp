@@ -95,21 +95,20 @@ struct FormatOf<BFloat16> {
     return {{cast_to<float>(pairs << 16), cast_to<float>(pairs & kUpper)}};
   }
 
-  /// Rounds in 16-bit elements, which serves both parts at once.
-  static Raw narrow(Wide wide) {
-    const auto even = cast_to<std::uint32_t>(wide.parts[0]);
-    const auto odd = cast_to<std::uint32_t>(wide.parts[1]);
-    const Halves kept = cast_to<std::uint16_t>(even >> 16 | (odd & kUpper));
-    const Halves dropped = cast_to<std::uint16_t>((even & ~kUpper) | odd << 16);
+  /// Rounds in 16-bit elements, which serves both parts at once. A NaN survives only if its lower
+  /// half is zero.
+  static Halves round(Wide wide) {
+    const Halves kept = zip_upper_halves(wide);
     // An odd last bit tips a tie over the half-way mark, and changes no other case.
-    const Halves tipped = dropped | (kept & 1);
+    const Halves tipped = zip_lower_halves(wide) | (kept & 1);
     // Only AVX-512 compares unsigned numbers and adds under a mask. Elsewhere, true is -1.
-    const Halves rounded =
-        kVectorBytes == 64
-            ? (tipped > 0x8000 ? kept + 1 : kept)
-            : kept - cast_to<std::uint16_t>(cast_to<std::int16_t>(tipped ^ 0x8000) > 0);
-    // Truncation cannot hide a NaN: it is either a widened input or has the quiet bit.
-    return with_canonical_nans(rounded, kept, kInfinity);
+    if constexpr (kVectorBytes == 64) return tipped > 0x8000 ? kept + 1 : kept;
+    return kept - cast_to<std::uint16_t>(cast_to<std::int16_t>(tipped ^ 0x8000) > 0);
+  }
+
+  /// Truncation cannot hide a NaN: it is either a widened input or has the quiet bit.
+  static Raw narrow(Wide wide) {
+    return with_canonical_nans(round(wide), zip_upper_halves(wide), kInfinity);
   }
 };
 

@@ -4,8 +4,8 @@
 //
 //   load_partial, store_partial     fewer bytes than a vector holds, touching no other
 //   stream_line, fence_streams      one aligned cache line, past the cache
-//   widen_float16, narrow_float16   in order; the latter rounds to nearest even; a NaN stays some
-//   NaN
+//   widen_float16, narrow_float16   in order; rounds to nearest even; a NaN stays some NaN
+//   zip_{lower,upper}_halves        those 16 bits of each float, from the two vectors in turn
 
 #if defined(SYMMEM_SIMD_AVX512)
 #include "exec/cpu/simd/isa/avx512.hpp"

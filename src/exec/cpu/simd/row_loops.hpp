@@ -14,13 +14,20 @@ using DestinationList = std::span<std::byte* const>;
 /// The loops take this many columns at a time.
 inline constexpr std::size_t kRowStep = 32;
 
+/// Whether this core will write next where it now reads. If so it takes the lines from their last
+/// writer, and saves a second trip for each.
+enum class Lines : bool { shared, taken };
+
 /// One row on its way through the norm. An absent operand is null.
 struct NormRow {
   /// Added in order: rows of the loops' type, or of float32.
   SourceList sources;
   bool has_float_sources;
   /// How much of each source is ready to be read: this row, and any that follow it.
-  std::size_t ready_bytes;
+  std::size_t ready_columns;
+  /// Whether it followed so on the row before, which has then fetched its start.
+  bool is_on_its_way;
+  Lines lines;
   std::size_t columns;
   /// Scratch for the columns, rounded up to kRowStep. Their order within a step is the loops' own.
   float* kept;
@@ -44,7 +51,8 @@ struct RowLoops {
   /// Keeps x, the sum of the sources and the residual, and gives the sum of its squares. Column c
   /// joins partial sum c % 32; then the upper half of those joins the lower, until one is left.
   float (*keep_sum)(const NormRow& row);
-  /// Writes x, and y = x * factor * (weight + weight_offset). With `keeps_result`, keeps y.
+  /// Writes x, and y = x * factor * (weight + weight_offset). With `keeps_result`, keeps y. The
+  /// factor must be zero or NaN unless x is finite.
   void (*write_norm)(const NormRow& row, float factor);
   /// Of kept columns, from a multiple of kRowStep to another or to the row's end. Ignores NaN.
   float (*largest_magnitude)(const float* kept, std::size_t columns);

@@ -57,7 +57,7 @@ struct Floats {
   }
 };
 
-/// What a store does with a NaN's payload.
+/// What a store does with a NaN. One that is kept must have the payload of an element, or none.
 enum class Nans : bool { canonical, kept };
 
 /// A step of rows whose type is T. The last may lack columns, which read as zero.
@@ -128,16 +128,29 @@ struct Step {
       const Halves codes = kEvenAndOdd ? cast_to<std::uint16_t>(first_codes | second_codes << 16)
                                        : low_halves(first_codes, second_codes);
       store(to, __builtin_convertvector(codes, Vector<std::uint8_t, kPairColumns>));
+    } else if constexpr (std::is_same_v<U, BFloat16> && kNans == Nans::kept) {
+      store(to, FormatOf<U>::round(pair));
     } else {
       store(to, FormatOf<U>::narrow(pair));
     }
   }
 };
 
-template <class T, class Visit>
-[[gnu::always_inline]] inline void for_each_step(std::size_t columns, Visit visit) {
+/// The columns between two rounds of prefetches.
+constexpr std::size_t kRowStretch = 4 * kRowStep;
+
+/// Calls `fetch(column)` at the start of each whole stretch.
+template <class T, class Fetch, class Visit>
+[[gnu::always_inline]] inline void for_each_step(std::size_t columns, Fetch fetch, Visit visit) {
   std::size_t first = 0;
-  for (; columns - first >= kRowStep; first += kRowStep) visit(Step<T, true>{first, kRowStep});
+  while (columns - first >= kRowStep) {
+    const bool is_whole = columns - first >= kRowStretch;
+    const std::size_t end = first + (is_whole ? kRowStretch : kRowStep);
+    if (is_whole) fetch(first);
+    do {
+      visit(Step<T, true>{first, kRowStep});
+    } while ((first += kRowStep) != end);
+  }
   if (first != columns) visit(Step<T, false>{first, columns - first});
 }
 

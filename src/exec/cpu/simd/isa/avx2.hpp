@@ -34,6 +34,16 @@ inline void stream_line(std::byte* to, const Raw* line) {
   _mm256_stream_si256(reinterpret_cast<__m256i*>(to) + 1, __m256i(line[1]));
 }
 
+inline Halves zip_lower_halves(FloatPair pair) {
+  const __m256i odd = _mm256_slli_epi32(__m256i(pair.parts[1]), 16);
+  return Halves(_mm256_blend_epi16(__m256i(pair.parts[0]), odd, 0xAA));
+}
+
+inline Halves zip_upper_halves(FloatPair pair) {
+  const __m256i even = _mm256_srli_epi32(__m256i(pair.parts[0]), 16);
+  return Halves(_mm256_blend_epi16(even, __m256i(pair.parts[1]), 0xAA));
+}
+
 inline FloatPair widen_float16(Raw raw) {
   return {{_mm256_cvtph_ps(low_half(raw)), _mm256_cvtph_ps(high_half(raw))}};
 }

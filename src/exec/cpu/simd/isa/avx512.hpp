@@ -31,6 +31,19 @@ inline void stream_line(std::byte* to, const Raw* line) {
   _mm512_stream_si512(reinterpret_cast<__m512i*>(to), __m512i(line[0]));
 }
 
+/// One shuffle moves the halves and merges them.
+inline Halves zip_lower_halves(FloatPair pair) {
+  const __m512i from = _mm512_set4_epi32(0x0D0C0000, 0x09080000, 0x05040000, 0x01000000);
+  return Halves(_mm512_mask_shuffle_epi8(__m512i(pair.parts[0]), 0xCCCCCCCCCCCCCCCC,
+                                         __m512i(pair.parts[1]), from));
+}
+
+inline Halves zip_upper_halves(FloatPair pair) {
+  const __m512i from = _mm512_set4_epi32(0x0F0E, 0x0B0A, 0x0706, 0x0302);
+  return Halves(_mm512_mask_shuffle_epi8(__m512i(pair.parts[1]), 0x3333333333333333,
+                                         __m512i(pair.parts[0]), from));
+}
+
 inline FloatPair widen_float16(Raw raw) {
   const __m256i low = _mm512_maskz_extracti64x4_epi64(0xF, __m512i(raw), 0);
   const __m256i high = _mm512_maskz_extracti64x4_epi64(0xF, __m512i(raw), 1);

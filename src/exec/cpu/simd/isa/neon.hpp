@@ -25,8 +25,20 @@ inline void stream_line(std::byte* to, const Raw* line) {
       : "memory");
 }
 
+inline void prefetch_for_writing(const std::byte* address) {
+  __builtin_prefetch(address, 1);
+}
+
 inline void fence_streams() {
   asm volatile("dmb ishst" : : : "memory");
+}
+
+inline Halves zip_lower_halves(FloatPair pair) {
+  return vtrn1q_u16(cast_to<std::uint16_t>(pair.parts[0]), cast_to<std::uint16_t>(pair.parts[1]));
+}
+
+inline Halves zip_upper_halves(FloatPair pair) {
+  return vtrn2q_u16(cast_to<std::uint16_t>(pair.parts[0]), cast_to<std::uint16_t>(pair.parts[1]));
 }
 
 inline FloatPair widen_float16(Raw raw) {

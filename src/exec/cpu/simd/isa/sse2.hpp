@@ -58,6 +58,14 @@ constexpr int kExtraBits = 13;
          (cast_to<std::uint32_t>(value) >> 16 & 0x8000);
 }
 
+inline Halves zip_lower_halves(FloatPair pair) {
+  return Halves((Words(pair.parts[0]) & 0xFFFF) | Words(pair.parts[1]) << 16);
+}
+
+inline Halves zip_upper_halves(FloatPair pair) {
+  return Halves(Words(pair.parts[0]) >> 16 | (Words(pair.parts[1]) & 0xFFFF0000));
+}
+
 inline FloatPair widen_float16(Raw raw) {
   const Halves halves = cast_to<std::uint16_t>(raw);
   return {{from_float16(cast_to<std::uint32_t>(interleave<0>(halves, halves))),
