@@ -7,13 +7,11 @@
 #include <vector>
 
 #include "backend/cuda/cuda_backend.hpp"
-#include "backend/cuda/multicast.hpp"
 #include "backend/host/host_backend.hpp"
 #include "backend/nccl/nccl_backend.hpp"
 #include "backend/nvshmem/nvshmem_backend.hpp"
 #include "backend/together.hpp"
 #include "bootstrap/agreement.hpp"
-#include "runtime/cuda/driver.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
@@ -25,10 +23,8 @@ namespace {
 constexpr std::array kEntries{&kHostBackend, &kCudaBackend, &kNcclBackend, &kNvshmemBackend};
 
 const BackendEntry* find_entry(Backend backend) {
-  for (const BackendEntry* entry : kEntries) {
-    if (entry->backend == backend) return entry;
-  }
-  return nullptr;
+  const auto* found = std::ranges::find(kEntries, backend, &BackendEntry::backend);
+  return found != kEntries.end() ? *found : nullptr;
 }
 
 BackendChoice require(Backend backend, Device device, const std::string& source) {
@@ -46,7 +42,9 @@ BackendChoice require(Backend backend, Device device, const std::string& source)
 }
 
 /// A variable chooses within the device's kind, so one that names the other kind is passed over.
-std::optional<BackendChoice> choose_by_variable(const char* name, Device device) {
+std::optional<BackendChoice> find_named(Backend wanted, Device device) {
+  if (wanted != Backend::automatic) return require(wanted, device, "the options");
+  const char* name = environment("SYMMEM_BACKEND") ? "SYMMEM_BACKEND" : "TORCH_SYMMMEM";
   const std::optional<std::string> text = environment(name);
   if (!text) return std::nullopt;
   const Backend backend = parse_backend(*text, name);
@@ -54,12 +52,6 @@ std::optional<BackendChoice> choose_by_variable(const char* name, Device device)
     return std::nullopt;
   }
   return require(backend, device, concat(name, '=', *text));
-}
-
-std::optional<BackendChoice> find_named(Backend wanted, Device device) {
-  if (wanted != Backend::automatic) return require(wanted, device, "the options");
-  return choose_by_variable(environment("SYMMEM_BACKEND") ? "SYMMEM_BACKEND" : "TORCH_SYMMMEM",
-                            device);
 }
 
 std::vector<BackendChoice> all_for(Device device) {
@@ -140,14 +132,6 @@ std::vector<BackendInfo> backends() {
   infos.reserve(detail::kEntries.size());
   for (const detail::BackendEntry* entry : detail::kEntries) infos.push_back(entry->probe());
   return infos;
-}
-
-int device_count() noexcept {
-  return detail::cu::driver_status().devices;
-}
-
-bool has_multicast_support(Device device) {
-  return device.is_cuda() && detail::cu::why_no_multicast(device.index()).empty();
 }
 
 std::string_view version() noexcept {

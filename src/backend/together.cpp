@@ -53,15 +53,12 @@ std::vector<Progress> share(Step& step, const Outcome& own) {
 /// A call on a thread that is never joined.
 class BackgroundCall {
  public:
-  BackgroundCall(const cu::Gpu& gpu, std::function<void(const std::atomic<bool>&)> call) {
+  explicit BackgroundCall(std::function<void(const std::atomic<bool>&)> call) {
     std::promise<Outcome> promise;
     outcome_ = promise.get_future();
-    std::thread([&gpu, promise = std::move(promise), call = std::move(call),
+    std::thread([promise = std::move(promise), call = std::move(call),
                  is_abandoned = is_abandoned_]() mutable {
-      Outcome outcome = attempt([&] {
-        const cu::ContextScope scope(gpu);
-        call(*is_abandoned);
-      });
+      Outcome outcome = attempt([&] { call(*is_abandoned); });
       call = nullptr;  // So that what it owns is released by the time that it counts as over.
       promise.set_value(std::move(outcome));
     }).detach();
@@ -90,9 +87,9 @@ void together(Step& step, const std::function<void()>& action) {
   share(step, attempt(action));
 }
 
-void run_vendor_collective(Step& step, const cu::Gpu& gpu, Duration timeout, std::string_view name,
+void run_vendor_collective(Step& step, Duration timeout, std::string_view name,
                            std::function<void(const std::atomic<bool>&)> call) {
-  const BackgroundCall background(gpu, std::move(call));
+  const BackgroundCall background(std::move(call));
   const Deadline deadline(timeout);
   while (true) {
     const std::vector<Progress> everyones = share(step, background.poll(deadline));

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "backend/together.hpp"
 #include "group/group_state.hpp"
 #include "protocol/common.hpp"
 #include "support/errors.hpp"
@@ -16,21 +17,6 @@ using Values = std::array<float, 4>;
 Values values_of(int rank) {
   const auto number = static_cast<float>(rank + 1);
   return {number, 1, -2 * number, number * number};
-}
-
-/// A round in which a rank's error is a reason to go on without multicast, and not to fail.
-template <class Action>
-std::string attempt(Step& step, int rank, Action action) {
-  std::string problem;
-  try {
-    action();
-  } catch (const Error& error) {
-    problem = concat("the multicast self-test failed on rank ", rank, ": ", error.what());
-  }
-  for (const Message& message : step.gather({problem})) {
-    if (!message.bytes.empty()) return message.bytes;
-  }
-  return "";
 }
 
 }  // namespace
@@ -69,10 +55,14 @@ std::string probe_multicast(Step& step, GroupState& group) {
       if (slots[1 + rank] != expected) fail(ErrorCode::system, "rank ", rank, " sent a wrong sum");
     }
   };
-  std::string problem = attempt(step, group.rank, write);
-  if (problem.empty()) problem = attempt(step, group.rank, sum);
-  if (problem.empty()) problem = attempt(step, group.rank, compare);
-  return problem;
+  try {
+    together(step, write);
+    together(step, sum);
+    together(step, compare);
+  } catch (const Error& error) {
+    return concat("the multicast self-test failed ", error.what());
+  }
+  return "";
 }
 
 }  // namespace symmem::detail

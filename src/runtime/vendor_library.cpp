@@ -125,7 +125,11 @@ VendorLibrary::VendorLibrary(const Name& name) {
   std::optional<std::string> file = find_in(chosen_folders(name), name.file);
   if (!file && open(name.file, 0)) return;
   if (!file && name.package != nullptr) file = find_in(other_folders(name), name.file);
-  if (file) open_found(*file);
+  if (file && is_cut_short(*file)) {
+    problem_ = concat("cannot load ", *file, ": the file is cut short");
+  } else if (file) {
+    open(*file, 0);
+  }
 }
 
 bool VendorLibrary::open(const std::string& file, int flags) {
@@ -141,14 +145,6 @@ bool VendorLibrary::open(const std::string& file, int flags) {
   path_ =
       ::dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0 ? loaded->l_name : file;
   return true;
-}
-
-void VendorLibrary::open_found(const std::string& file) {
-  if (is_cut_short(file)) {
-    problem_ = concat("cannot load ", file, ": the file is cut short");
-  } else {
-    open(file, 0);
-  }
 }
 
 void* VendorLibrary::find(const char* symbol) {

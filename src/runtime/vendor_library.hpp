@@ -44,7 +44,6 @@ class VendorLibrary {
 
  private:
   bool open(const std::string& file, int flags);
-  void open_found(const std::string& file);
   void* find(const char* symbol);
 
   std::shared_ptr<void> handle_;

@@ -59,14 +59,16 @@ class CudaMapper final : public Mapper {
         rank_(context.team.rank()),
         shares_addresses_(context.team.is_threads() || context.team.size() == 1),
         handle_type_(agree_on_handle_type(step, gpu_)),
-        multicast_(step, gpu_, rank_, handle_type_) {}
+        multicast_obstacle_(cu::why_no_multicast(step, gpu_)) {}
 
   [[nodiscard]] std::shared_ptr<const Mapping> map(
       Step& step, const std::shared_ptr<Segment>& segment) override {
     const cu::ContextScope scope(gpu_);
     auto mapping = map_offers(step.gather(offer(segment)), rank_, segment,
                               [&](const Message& theirs) { return import(theirs); });
-    multicast_.add_to(*mapping, step, segment);
+    mapping->multicast_reason = cu::why_no_multicast(step, multicast_obstacle_, segment.get());
+    if (!mapping->multicast_reason.empty()) return mapping;
+    cu::add_multicast(*mapping, step, gpu_, rank_, handle_type_, segment);
     return mapping;
   }
 
@@ -96,7 +98,7 @@ class CudaMapper final : public Mapper {
   int rank_;
   bool shares_addresses_;
   int handle_type_;
-  cu::MulticastMaker multicast_;
+  std::string multicast_obstacle_;
 };
 
 }  // namespace
@@ -125,3 +127,11 @@ constexpr BackendEntry kCudaBackend{
     }};
 
 }  // namespace symmem::detail
+
+int symmem::device_count() noexcept {
+  return detail::cu::driver_status().devices;
+}
+
+bool symmem::has_multicast_support(Device device) {
+  return device.is_cuda() && detail::cu::why_no_multicast(device.index()).empty();
+}

@@ -80,7 +80,9 @@ std::string why_no_multicast(Step& step, const Gpu& gpu) {
   return sharers ? concat("ranks ", sharers->first, " and ", sharers->second, " share a GPU") : "";
 }
 
-std::string why_no_multicast(Step& step, std::size_t bytes) {
+std::string why_no_multicast(Step& step, const std::string& obstacle, const Segment* segment) {
+  if (!obstacle.empty()) return obstacle;
+  const std::size_t bytes = segment != nullptr ? segment->size() : 0;
   const std::vector<std::size_t> sizes = gather_values(step, bytes);
   if (std::ranges::count(sizes, bytes) == std::ssize(sizes)) return "";
   return "the ranks' segments differ in size; allocate alike on every rank";
@@ -95,32 +97,26 @@ std::optional<std::pair<int, int>> find_shared_gpu(Step& step, const Gpu& gpu) {
   return std::nullopt;
 }
 
-MulticastMaker::MulticastMaker(Step& step, const Gpu& gpu, int rank, int handle_type)
-    : gpu_(gpu), rank_(rank), handle_type_(handle_type), obstacle_(why_no_multicast(step, gpu)) {}
-
-void MulticastMaker::add_to(Mapping& mapping, Step& step,
-                            const std::shared_ptr<Segment>& segment) const {
-  mapping.multicast_reason =
-      obstacle_.empty() ? why_no_multicast(step, segment ? segment->size() : 0) : obstacle_;
-  if (!mapping.multicast_reason.empty()) return;
-  const ContextScope scope(gpu_);
+void add_multicast(Mapping& mapping, Step& step, const Gpu& gpu, int rank, int handle_type,
+                   const std::shared_ptr<Segment>& segment) {
+  const ContextScope scope(gpu);
   std::optional<Physical> object;
   std::shared_ptr<BoundMulticast> bound;
   try {
     Message offer;
     together(step, [&] {
-      if (rank_ != 0) return;
+      if (rank != 0) return;
       object.emplace(
-          create_object(static_cast<int>(mapping.peers.size()), segment->size(), handle_type_));
-      offer = object->offer(handle_type_);
+          create_object(static_cast<int>(mapping.peers.size()), segment->size(), handle_type));
+      offer = object->offer(handle_type);
     });
     offer = step.gather(offer).front();
     together(step, [&] {
-      if (rank_ != 0) object.emplace(Physical::import(offer));
-      SYMMEM_CU(cuMulticastAddDevice, object->handle(), gpu_.ordinal());
+      if (rank != 0) object.emplace(Physical::import(offer));
+      SYMMEM_CU(cuMulticastAddDevice, object->handle(), gpu.ordinal());
     });
     together(step,
-             [&] { bound = std::make_shared<BoundMulticast>(gpu_, std::move(*object), segment); });
+             [&] { bound = std::make_shared<BoundMulticast>(gpu, std::move(*object), segment); });
   } catch (const Error& error) {
     mapping.multicast_reason = error.what();
     return;

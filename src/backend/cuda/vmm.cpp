@@ -67,7 +67,10 @@ Physical Physical::create(const Gpu& gpu, std::size_t bytes, int handle_types) {
   const AllocationProperties wanted = properties(gpu, handle_types);
   MemoryHandle handle = 0;
   const Result result = driver().cuMemCreate(&handle, bytes, &wanted, 0);
-  if (result == kOutOfMemory) fail_out_of_memory(gpu, bytes);
+  if (result == kOutOfMemory) {
+    fail(ErrorCode::out_of_memory, "cannot allocate ", format_size(bytes), " on CUDA device ",
+         gpu.index(), ": it is out of memory; free some, or ask for less");
+  }
   if (result != kSuccess) fail_with_result(result, "cuMemCreate");
   return Physical(handle);
 }
@@ -115,11 +118,6 @@ MappedMemory::~MappedMemory() {
 
 void MappedMemory::grant_access(const Gpu& gpu) const {
   set_access(gpu, address(data()), size());
-}
-
-void fail_out_of_memory(const Gpu& gpu, std::size_t bytes) {
-  fail(ErrorCode::out_of_memory, "cannot allocate ", format_size(bytes), " on CUDA device ",
-       gpu.index(), ": it is out of memory; free some, or ask for less");
 }
 
 std::size_t allocation_granularity(const Gpu& gpu) {

@@ -46,8 +46,6 @@ class MappedMemory final : public Segment {
   Physical physical_;
 };
 
-[[noreturn]] void fail_out_of_memory(const Gpu& gpu, std::size_t bytes);
-
 std::size_t allocation_granularity(const Gpu& gpu);
 
 /// The kinds of handle that this process can share on `gpu`. The device's attribute does not tell

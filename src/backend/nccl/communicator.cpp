@@ -156,19 +156,18 @@ void Communicator::run(Step& step, const char* name, std::function<Result()> cal
   ++calls_;
   std::shared_ptr<Communicator> self(
       this, [keep = shared_from_this()](Communicator*) { --keep->calls_; });
-  run_vendor_collective(step, gpu_, timeout_, name,
-                        [self = std::move(self), name,
-                         call = std::move(call)](const std::atomic<bool>& is_abandoned) {
-                          // A non-blocking call may return success, too, while its work goes on.
-                          if (const Result result = call(); result != kInProgress)
-                            check(result, name);
-                          Result result = self->state();
-                          for (; result == kInProgress && !is_abandoned; result = self->state()) {
-                            std::this_thread::sleep_for(std::chrono::microseconds(200));
-                          }
-                          self->has_abandoned_call_ = result == kInProgress;
-                          check(result, name);
-                        });
+  auto finish = [self = std::move(self), name, call = std::move(call)](const auto& is_abandoned) {
+    const cu::ContextScope scope(self->gpu_);
+    // A non-blocking call may return success, too, while its work goes on.
+    if (const Result result = call(); result != kInProgress) check(result, name);
+    Result result = self->state();
+    for (; result == kInProgress && !is_abandoned; result = self->state()) {
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+    self->has_abandoned_call_ = result == kInProgress;
+    check(result, name);
+  };
+  run_vendor_collective(step, timeout_, name, std::move(finish));
 }
 
 Result Communicator::state() const noexcept {

@@ -21,7 +21,7 @@ namespace symmem::detail::nccl {
 /// Each rank places a window in NCCL's address space by itself, so the places agree only if all
 /// hold the same windows whenever one is added. A window therefore stays registered until a
 /// collective step finds that no rank uses it.
-class Communicator : public std::enable_shared_from_this<Communicator> {
+class Communicator final : public Registry, public std::enable_shared_from_this<Communicator> {
  public:
   /// Marks a registration as in use, and keeps the communicator alive.
   using Use = std::shared_ptr<const void>;
@@ -40,22 +40,20 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   /// Collective. Makes a communicator, or borrows the one in the context.
   void open(Step& step, const MapperContext& context);
   /// Undoes every registration with a borrowed communicator, which its owner may then destroy.
-  void give_back() noexcept;
+  void give_back() noexcept override;
   /// From now on only set-up steps call NCCL. The last registrations end with the communicator.
-  void expect_sudden_end() noexcept { may_be_gone_ = true; }
+  void expect_sudden_end() noexcept override { may_be_gone_ = true; }
 
-  [[nodiscard]] Comm handle() const noexcept { return comm_; }
-
-  [[nodiscard]] bool is_borrowed() const noexcept { return is_borrowed_; }
-  /// The same number on every rank; 0 if the segment is in no window.
-  [[nodiscard]] std::uint64_t window_of(const Segment& segment) const;
+  [[nodiscard]] void* communicator() const noexcept override { return comm_; }
+  [[nodiscard]] bool is_borrowed() const noexcept override { return is_borrowed_; }
+  /// The same number on every rank.
+  [[nodiscard]] std::uint64_t window_of(const Segment& segment) const override;
 
   /// Collective. Nothing if the ranks' segments, of which some may be null, cannot be one window.
   [[nodiscard]] std::optional<Window> register_window(Step& step,
                                                       const std::shared_ptr<Segment>& segment);
-  [[nodiscard]] Use register_locally(const std::shared_ptr<Segment>& segment);
-  /// Collective. Undoes the registrations that are no longer in use.
-  void collect(Step& step);
+  [[nodiscard]] Use register_locally(const std::shared_ptr<Segment>& segment) override;
+  void collect(Step& step) override;
 
   /// Collective. Makes an NCCL call that may wait for the peers, under the deadline. `call` must
   /// own all that it uses, this object excepted.

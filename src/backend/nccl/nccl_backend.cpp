@@ -39,7 +39,7 @@ std::vector<std::byte*> read_peer_pointers(const cu::Gpu& gpu, WindowHandle wind
   return peers;
 }
 
-class NcclMapper final : public Mapper, public Registry {
+class NcclMapper final : public Mapper {
  public:
   NcclMapper(Step& step, const MapperContext& context)
       : gpu_(cu::Gpu::get(context.device.index())),
@@ -48,13 +48,9 @@ class NcclMapper final : public Mapper, public Registry {
         communicator_(std::make_shared<Communicator>(gpu_, context.timeout)),
         driver_mapper_(kCudaBackend.make_mapper(step, context)) {
     communicator_->open(step, context);
-    if (api().version < kWithPointerCalls) {
-      driver_multicast_.emplace(step, gpu_, rank_, cu::kHandlePosix);
-    } else {
-      multicast_obstacle_ = cu::why_no_multicast(step, gpu_);
-    }
+    multicast_obstacle_ = cu::why_no_multicast(step, gpu_);
   }
-  ~NcclMapper() override { give_back(); }
+  ~NcclMapper() override { communicator_->give_back(); }
 
   [[nodiscard]] std::shared_ptr<const Mapping> map(
       Step& step, const std::shared_ptr<Segment>& segment) override {
@@ -62,7 +58,7 @@ class NcclMapper final : public Mapper, public Registry {
     if (!made) return driver_mapper_->map(step, segment);
     const Communicator::Window& window = *made;
     // NCCL's mappings would end with a lent communicator, even under a running kernel.
-    const bool has_pointers = api().version >= kWithPeerPointers && !is_borrowed();
+    const bool has_pointers = api().version >= kWithPeerPointers && !communicator_->is_borrowed();
     auto mapping =
         std::make_shared<Mapping>(has_pointers ? Mapping{} : *driver_mapper_->map(step, segment));
     mapping->owners.resize(size_);
@@ -80,33 +76,20 @@ class NcclMapper final : public Mapper, public Registry {
       // NCCL's is a second address, which a kernel could not mix with the first without a fence.
       mapping->peers[rank_] = segment->data();
     });
-    if (driver_multicast_) {
-      driver_multicast_->add_to(*mapping, step, segment);
+    mapping->multicast_reason = cu::why_no_multicast(step, multicast_obstacle_, segment.get());
+    if (!mapping->multicast_reason.empty()) return mapping;
+    if (api().version < kWithPointerCalls) {
+      cu::add_multicast(*mapping, step, gpu_, rank_, cu::kHandlePosix, segment);
     } else {
-      add_multicast(*mapping, step, window.handle, segment->size());
+      add_multicast(*mapping, step, window.handle);
     }
     return mapping;
   }
 
-  [[nodiscard]] Registry* registry() noexcept override { return this; }
-  [[nodiscard]] void* communicator() const noexcept override { return communicator_->handle(); }
-  [[nodiscard]] bool is_borrowed() const noexcept override { return communicator_->is_borrowed(); }
-  [[nodiscard]] std::uint64_t window_of(const Segment& segment) const override {
-    return communicator_->window_of(segment);
-  }
-  [[nodiscard]] std::shared_ptr<const void> register_locally(
-      const std::shared_ptr<Segment>& segment) override {
-    return communicator_->register_locally(segment);
-  }
-  void collect(Step& step) override { communicator_->collect(step); }
-  void expect_sudden_end() noexcept override { communicator_->expect_sudden_end(); }
-  void give_back() noexcept override { communicator_->give_back(); }
+  [[nodiscard]] Registry* registry() noexcept override { return communicator_.get(); }
 
  private:
-  void add_multicast(Mapping& mapping, Step& step, WindowHandle window, std::size_t bytes) {
-    mapping.multicast_reason =
-        multicast_obstacle_.empty() ? cu::why_no_multicast(step, bytes) : multicast_obstacle_;
-    if (!mapping.multicast_reason.empty()) return;
+  void add_multicast(Mapping& mapping, Step& step, WindowHandle window) {
     try {
       // It looks local, but the first call makes the multicast object, collectively.
       const auto pointer = std::make_shared<void*>();
@@ -128,7 +111,6 @@ class NcclMapper final : public Mapper, public Registry {
   int size_;
   std::shared_ptr<Communicator> communicator_;
   std::unique_ptr<Mapper> driver_mapper_;
-  std::optional<cu::MulticastMaker> driver_multicast_;
   std::string multicast_obstacle_;
 };
 

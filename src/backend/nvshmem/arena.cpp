@@ -30,33 +30,6 @@ class Arena::Piece final : public Segment {
   Arena& arena_;
 };
 
-class Arena::Hold {
- public:
-  Hold(Arena& arena, std::byte* mark) : arena_(arena), mark_(mark) {
-    const std::scoped_lock lock(arena_.mutex_);
-    if (!arena_.holds_.contains(mark_)) write(1);
-    ++arena_.holds_[mark_];
-  }
-  Hold(const Hold&) = delete;
-  Hold& operator=(const Hold&) = delete;
-  ~Hold() {
-    const std::scoped_lock lock(arena_.mutex_);
-    if (--arena_.holds_[mark_] != 0) return;
-    arena_.holds_.erase(mark_);
-    try {
-      write(0);
-    } catch (const Error&) {
-      return;  // The peer loses the segment, which is the safe side.
-    }
-  }
-
- private:
-  void write(std::uint8_t value) const { arena_.gpu_.copy_now(&value, mark_, sizeof(value)); }
-
-  Arena& arena_;
-  std::byte* mark_;
-};
-
 std::size_t Arena::bytes_needed(std::size_t capacity, int pes) noexcept {
   return table_bytes_for(capacity, pes) + capacity;
 }
@@ -95,7 +68,22 @@ std::shared_ptr<Segment> Arena::allocate(std::size_t bytes) {
 }
 
 std::shared_ptr<const void> Arena::hold(std::byte* peer_base, std::size_t offset) {
-  return std::make_shared<Hold>(*this, peer_base + row_of(offset) + pe_);
+  std::byte* mark = peer_base + row_of(offset) + pe_;
+  const auto write = [this, mark](std::uint8_t value) { gpu_.copy_now(&value, mark, 1); };
+  std::unique_lock lock(mutex_);
+  if (!holds_.contains(mark)) write(1);
+  ++holds_[mark];
+  lock.unlock();
+  return {mark, [this, write](std::byte* held) {
+            const std::scoped_lock releasing(mutex_);
+            if (--holds_[held] != 0) return;
+            holds_.erase(held);
+            try {
+              write(0);
+            } catch (const Error&) {
+              return;  // The peer loses the segment, which is the safe side.
+            }
+          }};
 }
 
 std::size_t Arena::row_of(std::size_t offset) const noexcept {

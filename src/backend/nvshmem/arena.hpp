@@ -38,7 +38,6 @@ class Arena {
 
  private:
   class Piece;
-  class Hold;
   struct Extent {
     std::size_t bytes;
     bool is_freed;

@@ -168,8 +168,11 @@ TeamHandle World::team_of(Step& step, const MapperContext& context, const std::v
 void World::run(Step& step, const MapperContext& context, const char* name,
                 std::function<void()> call) {
   is_broken_ = true;
-  run_vendor_collective(step, cu::Gpu::get(context.device.index()), context.timeout, name,
-                        [call = std::move(call)](const std::atomic<bool>&) { call(); });
+  const cu::Gpu& gpu = cu::Gpu::get(context.device.index());
+  run_vendor_collective(step, context.timeout, name, [&gpu, call = std::move(call)](const auto&) {
+    const cu::ContextScope scope(gpu);
+    call();
+  });
   is_broken_ = false;
 }
 

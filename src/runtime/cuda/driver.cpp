@@ -9,12 +9,6 @@
 namespace symmem::detail::cu {
 namespace {
 
-struct Loaded {
-  VendorLibrary library{{"libcuda.so.1"}};
-  Driver functions;
-  DriverStatus status;
-};
-
 std::string error_name(const Driver& functions, Result result) {
   const char* name = nullptr;
   functions.cuGetErrorName(result, &name);
@@ -53,13 +47,17 @@ std::string load(VendorLibrary& library, Driver& functions, DriverStatus& status
                 "); check nvidia-smi, and do not fork after CUDA has started");
 }
 
+struct Loaded {
+  Loaded() { status.problem = load(library, functions, status); }
+
+  VendorLibrary library{{"libcuda.so.1"}};
+  Driver functions;
+  DriverStatus status;
+};
+
 const Loaded& loaded() noexcept {
   // Never destroyed: the driver's threads outlive us, and so do buffers in static objects.
-  static const Loaded& instance = *[] {
-    auto* fresh = new Loaded;  // NOLINT(bugprone-unhandled-exception-at-new)
-    fresh->status.problem = load(fresh->library, fresh->functions, fresh->status);
-    return fresh;
-  }();
+  static const Loaded& instance = *new Loaded;  // NOLINT(bugprone-unhandled-exception-at-new)
   return instance;
 }
 

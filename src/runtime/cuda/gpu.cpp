@@ -1,6 +1,5 @@
 #include "runtime/cuda/gpu.hpp"
 
-#include <array>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -46,12 +45,6 @@ Uuid Gpu::uuid() const {
   Uuid uuid{};
   SYMMEM_CU(cuDeviceGetUuid, &uuid, ordinal_);
   return uuid;
-}
-
-std::string Gpu::name() const {
-  std::array<char, 256> text{};
-  SYMMEM_CU(cuDeviceGetName, text.data(), static_cast<int>(text.size()) - 1, ordinal_);
-  return text.data();
 }
 
 std::size_t Gpu::free_memory() const {

@@ -20,7 +20,7 @@ class Gpu final : public Runtime {
   [[nodiscard]] Context context() const noexcept { return context_; }
   [[nodiscard]] int attribute(int which) const;
   [[nodiscard]] Uuid uuid() const;
-  [[nodiscard]] std::string name() const;
+  [[nodiscard]] std::string name() const { return describe_gpu(index_).name; }
   [[nodiscard]] std::size_t free_memory() const;
   [[nodiscard]] std::string identity() const override;
   [[nodiscard]] bool can_reach(const void* pointer) const override;
