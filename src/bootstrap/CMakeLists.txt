@@ -3,7 +3,6 @@ symmem_add_layer(symmem_bootstrap
           shm/control_page.cpp shm/membership.cpp shm/monitor.cpp shm/normal_exit.cpp
           shm/shm_transport.cpp
           launch/ancestry.cpp launch/exit_notice.cpp launch/launcher.cpp launch/nesting.cpp
-          launch/pmi_job.cpp
           socket/abstract_socket.cpp socket/link.cpp socket/socket_mesh.cpp
           socket/socket_transport.cpp
   USES symmem_support)

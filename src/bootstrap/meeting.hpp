@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <symmem/error.hpp>
 #include <symmem/types.hpp>
@@ -28,6 +29,16 @@ struct Meeting {
   /// The launcher's job, if the ranks are all of its processes.
   std::string job = {};
 };
+
+template <class Test>
+std::vector<int> ranks_where(int size, Test test) {
+  std::vector<int> ranks;
+  ranks.reserve(size);
+  for (int rank = 0; rank < size; ++rank) {
+    if (test(rank)) ranks.push_back(rank);
+  }
+  return ranks;
+}
 
 void check_member(int rank, int size);
 void check_group_name(const std::string& name);

@@ -14,26 +14,13 @@
 
 #include "bootstrap/deadline.hpp"
 #include "bootstrap/interruption.hpp"
+#include "bootstrap/meeting.hpp"
 #include "support/digest.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
 namespace symmem::detail {
 namespace {
-
-Error current_error() {
-  try {
-    throw;
-  } catch (const Error& error) {
-    return error;
-  } catch (const std::bad_alloc&) {
-    return {ErrorCode::out_of_memory, "out of memory"};
-  } catch (const std::exception& error) {
-    return {ErrorCode::system, error.what()};
-  } catch (...) {
-    return {ErrorCode::system, "an exception of unknown type"};
-  }
-}
 
 /// Each ends the name in an opening.
 constexpr char kNoData = '\0';
@@ -49,12 +36,8 @@ class RunningStep final : public Step {
         rank_(context.rank),
         number_(context.step),
         name_(name),
-        options_(options) {
-    peers_.reserve(control_.size());
-    for (int rank = 0; rank < control_.size(); ++rank) {
-      if (rank != rank_) peers_.push_back(rank);
-    }
-  }
+        options_(options),
+        peers_(ranks_where(control_.size(), [&](int rank) { return rank != rank_; })) {}
 
   void run(const std::function<void(Step&)>& body) {
     guarded([&] {
@@ -84,25 +67,26 @@ class RunningStep final : public Step {
     if (failure_) std::rethrow_exception(failure_);
     try {
       action();
+    } catch (const Error& error) {
+      // A body's Error does not say which call it belongs to.
+      const Error named(error.code(), concat(name_, ": ", error.what()), error.rank());
+      give_up(error, verdict_ ? std::current_exception() : std::make_exception_ptr(named));
+    } catch (const std::bad_alloc&) {
+      give_up({ErrorCode::out_of_memory, "out of memory"}, std::current_exception());
+    } catch (const std::exception& error) {
+      give_up({ErrorCode::system, error.what()}, std::current_exception());
     } catch (...) {
-      if (!failure_) {
-        failure_ = verdict_ ? std::current_exception() : name_current_exception();
-        cancel(verdict_ ? *verdict_ : blame_this_rank(current_error()));
-      }
-      std::rethrow_exception(failure_);
+      give_up({ErrorCode::system, "an exception of unknown type"}, std::current_exception());
     }
   }
 
-  /// A body's Error does not say which call it belongs to. Other exceptions are left as they are.
-  [[nodiscard]] std::exception_ptr name_current_exception() const {
-    try {
-      throw;
-    } catch (const Error& error) {
-      return std::make_exception_ptr(
-          Error(error.code(), concat(name_, ": ", error.what()), error.rank()));
-    } catch (...) {
-      return std::current_exception();
+  /// The peers hear of `cause`, and this rank throws `failure`, unless it has failed already.
+  [[noreturn]] void give_up(const Error& cause, std::exception_ptr failure) {
+    if (!failure_) {
+      failure_ = std::move(failure);
+      cancel(verdict_ ? *verdict_ : blame_this_rank(cause));
     }
+    std::rethrow_exception(failure_);
   }
 
   std::vector<Message> exchange(FrameKind kind, const Message& message) {
@@ -158,7 +142,8 @@ class RunningStep final : public Step {
       const bool is_late = deadline.has_passed();
       std::vector<int> gone = gone_ranks();
       receive();
-      const std::vector<int> awaited = awaited_peers();
+      const std::vector<int> awaited = ranks_where(
+          control_.size(), [&](int rank) { return rank != rank_ && !has_answered(rank); });
 
       // A complete gather is delivered anyhow, so that each body reaches its own diagnosis.
       if (awaited.empty() && kind == FrameKind::data) return take_messages(kind, message);
@@ -174,7 +159,7 @@ class RunningStep final : public Step {
       }
       if (!gone.empty()) raise_loss(gone);
       if (is_late) raise_timeout(awaited);
-      if (is_interrupted()) raise_interruption();
+      if (is_interrupted()) withdraw(ErrorCode::aborted, rank_, "rank ", rank_, " was interrupted");
       if (!is_open_ && options_.while_waiting) options_.while_waiting();
       transport_.progress(kPollInterval);
     }
@@ -206,12 +191,6 @@ class RunningStep final : public Step {
   }
 
   bool has_answered(int peer) { return has_frame_from(peer) && transport_.is_flushed(peer); }
-
-  std::vector<int> awaited_peers() {
-    std::vector<int> peers = peers_;
-    std::erase_if(peers, [&](int peer) { return has_answered(peer); });
-    return peers;
-  }
 
   std::vector<Message> take_messages(FrameKind kind, const Message& own) {
     std::vector<Message> messages(static_cast<std::size_t>(control_.size()));
@@ -293,22 +272,18 @@ class RunningStep final : public Step {
   }
 
   [[noreturn]] void raise_timeout(const std::vector<int>& awaited) {
-    Cancellation verdict = make_cancellation(
-        ErrorCode::timeout, awaited.front(),
-        concat(name_, ": ", format_ranks(awaited),
-               is_open_ ? " stopped answering for " : " did not arrive within ",
-               format_duration(options_.timeout),
-               "; check that every rank makes this call, or raise SYMMEM_TIMEOUT"));
-    // The stalled rank may yet find every closing frame, and believe that the step succeeded.
-    verdict.is_fatal = is_open_;
-    verdict.withdrawn = identity();
-    raise(std::move(verdict));
+    withdraw(ErrorCode::timeout, awaited.front(), format_ranks(awaited),
+             is_open_ ? " stopped answering for " : " did not arrive within ",
+             format_duration(options_.timeout),
+             "; check that every rank makes this call, or raise SYMMEM_TIMEOUT");
   }
 
-  [[noreturn]] void raise_interruption() {
-    Cancellation verdict = make_cancellation(ErrorCode::aborted, rank_,
-                                             concat(name_, ": rank ", rank_, " was interrupted"));
-    verdict.is_fatal = is_open_;  // As for a timeout.
+  /// For a rank that stops waiting.
+  template <class... Parts>
+  [[noreturn]] void withdraw(ErrorCode code, int rank, const Parts&... parts) {
+    Cancellation verdict = make_cancellation(code, rank, concat(name_, ": ", parts...));
+    // A stalled rank may yet find every closing frame, and believe that the step succeeded.
+    verdict.is_fatal = is_open_;
     verdict.withdrawn = identity();
     raise(std::move(verdict));
   }

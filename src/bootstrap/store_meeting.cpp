@@ -145,11 +145,7 @@ StoreJob job_of(const Cards& roster) {
 }
 
 std::vector<int> absent_from(const Cards& roster) {
-  std::vector<int> ranks;
-  for (int rank = 0; rank < std::ssize(roster); ++rank) {
-    if (roster[rank].nonce.empty()) ranks.push_back(rank);
-  }
-  return ranks;
+  return ranks_where(std::ssize(roster), [&](int rank) { return roster[rank].nonce.empty(); });
 }
 
 class StoreMeeting {

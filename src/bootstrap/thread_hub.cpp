@@ -76,11 +76,7 @@ struct ThreadHub::Room {
   [[nodiscard]] bool is_full() const { return arrivals >= is_present.size(); }
 
   [[nodiscard]] std::vector<int> absent() const {
-    std::vector<int> ranks;
-    for (int rank = 0; rank < std::ssize(is_present); ++rank) {
-      if (!is_present[rank]) ranks.push_back(rank);
-    }
-    return ranks;
+    return ranks_where(std::ssize(is_present), [&](int rank) { return !is_present[rank]; });
   }
 
   /// The first rank to arrive, and its terms.

@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "bootstrap/launch/ancestry.hpp"
 #include "bootstrap/launch/nesting.hpp"
-#include "bootstrap/launch/pmi_job.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
@@ -173,8 +173,7 @@ std::optional<Launch> detect_launcher() {
 }
 
 int launcher_local_rank() {
-  const std::optional<Launch> launch = detect_launcher();
-  return launch ? launch->local_rank : 0;
+  return detect_launcher().value_or(Launch{}).local_rank;
 }
 
 }  // namespace symmem::detail

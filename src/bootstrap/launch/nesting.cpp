@@ -54,13 +54,6 @@ std::optional<Launch> try_to_read(const Claim& claim) {
   }
 }
 
-/// This process, then its ancestors.
-std::vector<pid_t> find_lineage() {
-  std::vector<pid_t> lineage{::getpid()};
-  for (const Process& ancestor : find_ancestors()) lineage.push_back(ancestor.id);
-  return lineage;
-}
-
 bool is_among(const Claim& claim, const std::map<std::string, std::string>& variables) {
   return std::ranges::all_of(
       std::array{claim.rank_name, claim.size_name, claim.job_name}, [&](const char* name) {
@@ -71,24 +64,24 @@ bool is_among(const Claim& claim, const std::map<std::string, std::string>& vari
 }
 
 /// A claim that a process was started with lies outside those that it was started without.
-Claims drop_outer(Claims claims, const std::vector<pid_t>& lineage) {
-  for (const pid_t process : lineage) {
-    const auto variables = initial_environment(process);
+Claims drop_outer(Claims claims, const std::vector<Process>& lineage) {
+  for (const Process& process : lineage) {
+    const auto variables = initial_environment(process.id);
     const auto had = [&](const Claim& claim) { return is_among(claim, variables); };
     if (!std::ranges::all_of(claims, had)) std::erase_if(claims, had);
   }
   return claims;
 }
 
-bool came_with_slurm_task(const Claim& claim, const std::vector<pid_t>& lineage) {
-  return std::ranges::any_of(lineage, [&](pid_t process) {
-    return concat(process) == value_of("SLURM_TASK_PID") &&
-           is_among(claim, initial_environment(process));
+bool came_with_slurm_task(const Claim& claim, const std::vector<Process>& lineage) {
+  return std::ranges::any_of(lineage, [&](const Process& process) {
+    return concat(process.id) == value_of("SLURM_TASK_PID") &&
+           is_among(claim, initial_environment(process.id));
   });
 }
 
 /// For two claims that no process shows apart.
-bool gives_way(const Claim& claim, const Claim& other, const std::vector<pid_t>& lineage) {
+bool gives_way(const Claim& claim, const Claim& other, const std::vector<Process>& lineage) {
   if (is_alone(other)) return false;
   // As in `RANK=1 WORLD_SIZE=2 srun -n 1`, which only places a process.
   if (is_general(claim) && is_alone(claim)) return true;
@@ -123,7 +116,7 @@ bool would_run_alone_in_doubt(const Claim& chosen, const Claim& other) {
 
 Launch choose_innermost(const Claims& claims) {
   if (claims.size() == 1) return claims.front().read();
-  const std::vector<pid_t> lineage = find_lineage();
+  const std::vector<Process> lineage = find_lineage(::getpid());
   const Claims tied = drop_outer(claims, lineage);
   Claims inner = tied;
   std::erase_if(inner, [&](const Claim& claim) {

@@ -6,6 +6,7 @@
 
 #include "bootstrap/deadline.hpp"
 #include "bootstrap/interruption.hpp"
+#include "bootstrap/meeting.hpp"
 #include "bootstrap/shm/control_page.hpp"
 #include "support/errors.hpp"
 
@@ -36,11 +37,8 @@ Membership::Outcome Membership::take(bool says_yes, Duration timeout) {
                 concat("rank ", rank_, " came too late, and the others have gone on without it"),
                 rank_);
   }
-  Outcome outcome{{}, members_[kUnanimous]};
-  for (int member = 0; member < control_.size(); ++member) {
-    if (members_[member]) outcome.present.push_back(member);
-  }
-  return outcome;
+  return {ranks_where(control_.size(), [&](int rank) { return members_.test(rank); }),
+          members_[kUnanimous]};
 }
 
 std::optional<Membership::Proposal> Membership::count_answers(bool is_late) const {

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "bootstrap/shm/control_page.hpp"
-#include "bootstrap/shm/normal_exit.hpp"
 #include "support/unique_fd.hpp"
 
 namespace symmem::detail {
@@ -39,7 +38,7 @@ class Monitor {
 
   ControlPage control_;
   int rank_;
-  ExitHook exit_hook_{control_, rank_};
+  std::shared_ptr<const void> exit_hook_;
   std::vector<int> sockets_;
   UniqueFd wakeup_;
   std::atomic<bool> is_stopping_ = false;

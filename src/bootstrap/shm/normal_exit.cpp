@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "bootstrap/deadline.hpp"
-#include "bootstrap/shm/control_page.hpp"
+#include "bootstrap/socket/abstract_socket.hpp"
 #include "support/errors.hpp"
 #include "support/fork.hpp"
 #include "support/system.hpp"
@@ -55,7 +55,7 @@ struct ExitHooks {
 
   OncePerFork emptying;
   std::mutex mutex;
-  std::vector<const ExitHook*> all;
+  std::vector<std::weak_ptr<const std::function<void()>>> all;
 };
 
 ExitHooks& exit_hooks() {
@@ -67,11 +67,10 @@ ExitHooks& exit_hooks() {
 }  // namespace
 
 std::optional<bool> has_exited_normally(int socket, Duration patience) noexcept try {
-  ucred peer{};
-  socklen_t length = sizeof(peer);
-  if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0) return std::nullopt;
-  for (const Deadline deadline(patience); may_inspect(peer.pid);) {
-    const std::optional<Process> process = find_process(peer.pid);
+  const std::optional<ucred> peer = peer_of(socket);
+  if (!peer) return std::nullopt;
+  for (const Deadline deadline(patience); may_inspect(peer->pid);) {
+    const std::optional<Process> process = find_process(peer->pid);
     if (!process) break;
     if (process->exit_status) return *process->exit_status == 0;
     if (process->is_zombie || deadline.has_passed()) return std::nullopt;
@@ -85,19 +84,18 @@ std::optional<bool> has_exited_normally(int socket, Duration patience) noexcept 
 void note_normal_exit() noexcept {
   ExitHooks& hooks = exit_hooks();
   const std::scoped_lock lock(hooks.mutex);
-  for (const ExitHook* hook : hooks.all) hook->control_.mark_exiting(hook->rank_);
+  for (const auto& weak : hooks.all) {
+    if (const auto hook = weak.lock()) (*hook)();
+  }
 }
 
-ExitHook::ExitHook(const ControlPage& control, int rank) : control_(control), rank_(rank) {
+std::shared_ptr<const void> at_normal_exit(std::function<void()> hook) {
+  auto kept = std::make_shared<const std::function<void()>>(std::move(hook));
   ExitHooks& hooks = exit_hooks();
   const std::scoped_lock lock(hooks.mutex);
-  hooks.all.push_back(this);
-}
-
-ExitHook::~ExitHook() {
-  ExitHooks& hooks = exit_hooks();
-  const std::scoped_lock lock(hooks.mutex);
-  std::erase(hooks.all, this);
+  std::erase_if(hooks.all, [](const auto& weak) { return weak.expired(); });
+  hooks.all.push_back(kept);
+  return kept;
 }
 
 }  // namespace symmem::detail

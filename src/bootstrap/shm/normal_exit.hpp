@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <optional>
 
 #include <symmem/export.hpp>
@@ -7,8 +9,6 @@
 
 // How peers tell a process that has exited with status 0 from one that has died. Both just hang up.
 namespace symmem::detail {
-
-class ControlPage;
 
 /// Asks the kernel about the process at the other end of a socket, which must be ending, and is
 /// given `patience` to get there. Before Linux 6.16 it forgets once the process has been reaped.
@@ -18,19 +18,7 @@ class ControlPage;
 /// exit normally. exit(0) does so. The teams go on working.
 SYMMEM_API void note_normal_exit() noexcept;
 
-/// While it lives, note_normal_exit() reaches the rank's slot. The page must outlive it.
-class ExitHook {
- public:
-  ExitHook(const ControlPage& control, int rank);
-  ExitHook(const ExitHook&) = delete;
-  ExitHook& operator=(const ExitHook&) = delete;
-  ~ExitHook();
-
- private:
-  friend void note_normal_exit() noexcept;
-
-  const ControlPage& control_;
-  int rank_;
-};
+/// While the result lives, note_normal_exit() calls `hook`.
+[[nodiscard]] std::shared_ptr<const void> at_normal_exit(std::function<void()> hook);
 
 }  // namespace symmem::detail

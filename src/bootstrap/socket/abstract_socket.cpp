@@ -1,6 +1,5 @@
 #include "bootstrap/socket/abstract_socket.hpp"
 
-#include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -8,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <ios>
+#include <utility>
 
 #include "support/errors.hpp"
 
@@ -23,22 +23,15 @@ std::uint64_t fnv1a(std::string_view text) {
   return hash;
 }
 
-class Address {
- public:
-  explicit Address(std::string_view name) {
-    address_.sun_family = AF_UNIX;
-    // The leading zero byte makes the name abstract.
-    const std::size_t copied = name.copy(&address_.sun_path[1], sizeof(address_.sun_path) - 1);
-    length_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + copied);
-  }
-
-  [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address_); }
-  [[nodiscard]] socklen_t length() const { return length_; }
-
- private:
-  sockaddr_un address_ = {};
-  socklen_t length_ = 0;
-};
+/// Calls bind() or connect(), and says whether it succeeded.
+bool call_with_name(int (*call)(int, const sockaddr*, socklen_t), const UniqueFd& socket,
+                    std::string_view name) {
+  sockaddr_un address{AF_UNIX, {}};
+  // The leading zero byte makes the name abstract.
+  const std::size_t copied = name.copy(&address.sun_path[1], sizeof(address.sun_path) - 1);
+  return call(socket.get(), reinterpret_cast<const sockaddr*>(&address),
+              static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + copied)) == 0;
+}
 
 UniqueFd open_socket() {
   UniqueFd socket =
@@ -47,14 +40,20 @@ UniqueFd open_socket() {
   return socket;
 }
 
-bool is_same_user(const UniqueFd& socket) {
-  ucred peer{};
-  socklen_t length = sizeof(peer);
-  return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
-         peer.uid == ::geteuid();
+/// Empty unless the other end is this user's.
+UniqueFd if_same_user(UniqueFd socket) {
+  const std::optional<ucred> peer = peer_of(socket.get());
+  return peer && peer->uid == ::geteuid() ? std::move(socket) : UniqueFd();
 }
 
 }  // namespace
+
+std::optional<ucred> peer_of(int socket) noexcept {
+  ucred peer{};
+  socklen_t length = sizeof(peer);
+  if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0) return std::nullopt;
+  return peer;
+}
 
 std::string socket_name(std::string_view key, int rank) {
   return concat("symmem-", std::hex, fnv1a(concat(::geteuid(), '/', key)), '-', std::dec, rank);
@@ -62,8 +61,7 @@ std::string socket_name(std::string_view key, int rank) {
 
 UniqueFd listen_at(std::string_view name) {
   UniqueFd socket = open_socket();
-  const Address address(name);
-  if (::bind(socket.get(), address.get(), address.length()) != 0) {
+  if (!call_with_name(::bind, socket, name)) {
     if (errno == EADDRINUSE) return {};
     fail_with_errno("name a socket for the other ranks");
   }
@@ -73,13 +71,11 @@ UniqueFd listen_at(std::string_view name) {
 
 UniqueFd connect_to(std::string_view name) {
   UniqueFd socket = open_socket();
-  const Address address(name);
-  if (::connect(socket.get(), address.get(), address.length()) != 0) {
+  if (!call_with_name(::connect, socket, name)) {
     if (errno == ECONNREFUSED || errno == EAGAIN || errno == EINTR) return {};
     fail_with_errno("connect to another rank");
   }
-  if (!is_same_user(socket)) return {};
-  return socket;
+  return if_same_user(std::move(socket));
 }
 
 UniqueFd accept_from(const UniqueFd& listener) {
@@ -89,8 +85,7 @@ UniqueFd accept_from(const UniqueFd& listener) {
     if (errno == EAGAIN || errno == ECONNABORTED || errno == EINTR) return {};
     fail_with_errno("accept a connection from another rank");
   }
-  if (!is_same_user(socket)) return {};
-  return socket;
+  return if_same_user(std::move(socket));
 }
 
 }  // namespace symmem::detail

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <sys/socket.h>
+
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -8,6 +11,9 @@
 // Unix sockets in the abstract namespace: they need no directory, and vanish with their process.
 // Anyone on the host may use such a name, so both ends check the other's user.
 namespace symmem::detail {
+
+/// Who is at the other end of any Unix socket.
+std::optional<ucred> peer_of(int socket) noexcept;
 
 /// Where `rank` of the meeting called `key` listens. Differs from user to user.
 std::string socket_name(std::string_view key, int rank);

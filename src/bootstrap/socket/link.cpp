@@ -18,19 +18,24 @@ namespace {
 // so that ranks of different versions can shake hands and report the difference.
 constexpr std::size_t kHeaderBytes = sizeof(FrameKind) + 2 * sizeof(std::uint64_t);
 
-struct alignas(cmsghdr) ControlBuffer {
-  std::array<char, CMSG_SPACE(sizeof(int))> bytes = {};
+/// What sendmsg() and recvmsg() take, with room for a descriptor.
+struct Packet : msghdr {
+  explicit Packet(std::span<char> bytes) : msghdr{}, data{bytes.data(), bytes.size()} {
+    msg_iov = &data;
+    msg_iovlen = 1;
+    msg_control = control.data();
+    msg_controllen = control.size();
+  }
+
+  iovec data;
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control = {};
 };
 
 ssize_t write_some(int socket, std::span<char> bytes, const UniqueFd* descriptor) {
-  iovec data{bytes.data(), bytes.size()};
-  ControlBuffer control;
-  msghdr packet{};
-  packet.msg_iov = &data;
-  packet.msg_iovlen = 1;
-  if (descriptor != nullptr) {
-    packet.msg_control = control.bytes.data();
-    packet.msg_controllen = control.bytes.size();
+  Packet packet(bytes);
+  if (descriptor == nullptr) {
+    packet.msg_controllen = 0;
+  } else {
     cmsghdr* rights = CMSG_FIRSTHDR(&packet);
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;
@@ -43,13 +48,7 @@ ssize_t write_some(int socket, std::span<char> bytes, const UniqueFd* descriptor
 
 /// Attaches to `frame` the descriptor that came with the bytes, if one did.
 ssize_t read_some(int socket, std::span<char> bytes, Frame& frame) {
-  iovec data{bytes.data(), bytes.size()};
-  ControlBuffer control;
-  msghdr packet{};
-  packet.msg_iov = &data;
-  packet.msg_iovlen = 1;
-  packet.msg_control = control.bytes.data();
-  packet.msg_controllen = control.bytes.size();
+  Packet packet(bytes);
   const StandardDescriptorGuard guard;
   const ssize_t count = ::recvmsg(socket, &packet, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
   if (count <= 0) return count;

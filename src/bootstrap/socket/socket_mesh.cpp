@@ -91,11 +91,7 @@ class MeshBuilder {
   }
 
   [[nodiscard]] std::vector<int> unreached_below(int limit) const {
-    std::vector<int> ranks;
-    for (int rank = 0; rank < limit; ++rank) {
-      if (!reached_[rank]) ranks.push_back(rank);
-    }
-    return ranks;
+    return ranks_where(limit, [&](int rank) { return !reached_[rank]; });
   }
 
   void call_ranks_below(int limit) {

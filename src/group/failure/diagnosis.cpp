@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "bootstrap/meeting.hpp"
 #include "exec/cpu/simd/kernels.hpp"
 #include "group/failure/fault_text.hpp"
 #include "group/failure/flight_record.hpp"
@@ -40,11 +41,9 @@ std::vector<int> find_absent(const GroupState& group, const device::detail::Faul
   try {
     for (int lane = 0; is_counted && lane < group.lanes->count(); ++lane) {
       const std::uint64_t own = count_begun(group, fault.operation, group.rank, lane);
-      std::vector<int> absent;
-      for (int rank = 0; rank < group.size; ++rank) {
-        if (rank == group.rank) continue;
-        if (count_begun(group, fault.operation, rank, lane) < own) absent.push_back(rank);
-      }
+      const std::vector<int> absent = ranks_where(group.size, [&](int rank) {
+        return rank != group.rank && count_begun(group, fault.operation, rank, lane) < own;
+      });
       if (std::ranges::count(absent, fault.peer) != 0) return absent;
     }
   } catch (const Error&) {
