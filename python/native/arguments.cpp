@@ -16,8 +16,7 @@ void reject_type(const char* name, const char* wanted, nb::handle given) {
   if (nb::isinstance<nb::int_>(given) && std::string_view(wanted).starts_with("an int")) {
     reject(name, " is ", nb::str(given).c_str(), ", which is out of range");
   }
-  throw nb::type_error(
-      concat(name, " must be ", wanted, ", not ", nb::inst_name(given).c_str()).c_str());
+  raise_type_error(name, " must be ", wanted, ", not ", nb::inst_name(given).c_str());
 }
 
 Device read_device(DeviceLike device) {

@@ -20,6 +20,11 @@ namespace symmem::python {
 
 namespace nb = nanobind;
 
+template <class... Parts>
+[[noreturn]] void raise_type_error(const Parts&... parts) {
+  throw nb::type_error(detail::concat(parts...).c_str());
+}
+
 [[noreturn]] void reject_type(const char* name, const char* wanted, nb::handle given);
 
 /// An argument that is converted inside the call, where a bad one is counted as a rejection.

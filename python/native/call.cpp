@@ -110,9 +110,7 @@ Operand Operand::staged() const {
 }
 
 void Operand::require_number() const {
-  if (type_) return;
-  throw nb::type_error(
-      detail::concat("the ", name_, "'s type can only be moved; convert it to float32").c_str());
+  if (!type_) raise_type_error("the ", name_, "'s type can only be moved; convert it to float32");
 }
 
 std::size_t Operand::count_of(std::size_t elements) const {
@@ -254,9 +252,8 @@ View Call::view_of(nb::handle array, const char* name, Access access) {
   const auto [table, is_torchs, is_wrapper] = kind_of(array.type());
   if (is_wrapper) {
     if (!nb::hasattr(array, "trigger_wait")) {
-      throw nb::type_error(detail::concat("a ", nb::inst_name(array).c_str(),
-                                          " has no memory of its own; pass a plain tensor")
-                               .c_str());
+      raise_type_error("a ", nb::inst_name(array).c_str(),
+                       " has no memory of its own; pass a plain tensor");
     }
     // The result of a functional collective.
     return view_of(holdings_.objects.emplace_back(array.attr("trigger_wait")()), name, access);

@@ -4,7 +4,6 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <tuple>
@@ -136,13 +135,10 @@ void define_factory(nb::class_<Group>& type, const char* name, Form form, const 
                   "nccl_communicator"_a = 0, "on_failure"_a = nb::none(), doc);
 }
 
-Options set_up_options(StreamLike stream, Timeout timeout) {
-  return {.stream = read_stream(stream).value_or(nullptr), .timeout = read_timeout(timeout)};
-}
-
 /// Anything but this rank's own buffer fails the step, so that the peers raise too.
 ArrayWindow rendezvous(const Group& group, nb::handle buffer, StreamLike stream, Timeout timeout) {
-  const Options options = set_up_options(stream, timeout);
+  const Options options{.stream = read_stream(stream).value_or(nullptr),
+                        .timeout = read_timeout(timeout)};
   const Array* array = nb::isinstance<Array>(buffer) ? nb::inst_ptr<Array>(buffer) : nullptr;
   const Buffer<std::byte> own = array != nullptr ? array->own : Buffer<std::byte>();
   try {
@@ -154,44 +150,35 @@ ArrayWindow rendezvous(const Group& group, nb::handle buffer, StreamLike stream,
   }
 }
 
+/// The function that nanobind binds for a set-up step, with a timeout in place of its options.
+template <class... Arguments>
+auto with_timeout(auto step) {
+  return [step](const Group& self, const Pool& pool, Arguments... arguments, Timeout timeout) {
+    const Options options{.timeout = read_timeout(timeout)};
+    wait([&] { std::invoke(step, self, pool, arguments..., options); });
+  };
+}
+
+void register_pool(const Group& group, const Pool& pool, std::string_view mode,
+                   std::string_view new_segments, const Options& options) {
+  const auto registration =
+      static_cast<Registration>(read_choice(mode, {"symmetric", "local"}, "mode"));
+  const auto when = static_cast<NewSegments>(
+      read_choice(new_segments, {"deferred", "immediate"}, "new_segments"));
+  group.register_pool(pool, registration, when, options);
+}
+
 void bind_registration(nb::class_<Group>& type) {
-  type.def(
-          "register_pool",
-          [](const Group& self, const Pool& pool, std::string_view mode,
-             std::string_view new_segments, Timeout timeout) {
-            const auto registration =
-                static_cast<Registration>(read_choice(mode, {"symmetric", "local"}, "mode"));
-            const auto when = static_cast<NewSegments>(
-                read_choice(new_segments, {"deferred", "immediate"}, "new_segments"));
-            const Options options{.timeout = read_timeout(timeout)};
-            wait([&] { self.register_pool(pool, registration, when, options); });
-          },
-          "pool"_a, "mode"_a, "new_segments"_a = "deferred", nb::kw_only(),
-          "timeout"_a = nb::none(),
-          "Collective. Registers the pool's segments as 'symmetric' or 'local', later ones too.")
-      .def(
-          "deregister_pool",
-          [](const Group& self, const Pool& pool, Timeout timeout) {
-            const Options options{.timeout = read_timeout(timeout)};
-            wait([&] { self.deregister_pool(pool, options); });
-          },
-          "pool"_a, nb::kw_only(), "timeout"_a = nb::none(), "Collective. Undoes register_pool().")
-      .def(
-          "sync_pool",
-          [](const Group& self, const Pool& pool, Timeout timeout) {
-            const Options options{.timeout = read_timeout(timeout)};
-            wait([&] { self.sync_pool(pool, options); });
-          },
-          "pool"_a, nb::kw_only(), "timeout"_a = nb::none(),
-          "Collective. Registers the segments that a registered pool has made since.")
-      .def(
-          "reserve",
-          [](const Group& self, const Pool& pool, std::size_t bytes, Timeout timeout) {
-            const Options options{.timeout = read_timeout(timeout)};
-            wait([&] { self.reserve(pool, bytes, options); });
-          },
-          "pool"_a, "nbytes"_a, nb::kw_only(), "timeout"_a = nb::none(),
-          "Collective. Gives a registered pool that much registered room.")
+  const auto timeout = "timeout"_a = nb::none();
+  type.def("register_pool", with_timeout<std::string_view, std::string_view>(register_pool),
+           "pool"_a, "mode"_a, "new_segments"_a = "deferred", nb::kw_only(), timeout,
+           "Collective. Registers the pool's segments as 'symmetric' or 'local', later ones too.")
+      .def("deregister_pool", with_timeout(&Group::deregister_pool), "pool"_a, nb::kw_only(),
+           timeout, "Collective. Undoes register_pool().")
+      .def("sync_pool", with_timeout(&Group::sync_pool), "pool"_a, nb::kw_only(), timeout,
+           "Collective. Registers the segments that a registered pool has made since.")
+      .def("reserve", with_timeout<std::size_t>(&Group::reserve), "pool"_a, "nbytes"_a,
+           nb::kw_only(), timeout, "Collective. Gives a registered pool that much registered room.")
       .def(
           "registration_of",
           [](const Group& self, std::uintptr_t address) -> std::optional<std::string_view> {

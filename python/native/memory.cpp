@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <limits>
+#include <numeric>
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/tuple.h>
@@ -55,10 +55,8 @@ nb::object export_to_numpy(nb::pointer_and_handle<Array> self, nb::handle dtype,
   const DataType type = self.p->layout.type;
   constexpr std::array kInNumpy{kDLBool, kDLInt, kDLUInt, kDLFloat, kDLComplex};
   if (std::ranges::count(kInNumpy, to_dlpack(type).code) == 0) {
-    throw nb::type_error(detail::concat("NumPy has no ", to_string(type),
-                                        "; use torch.from_dlpack, or view() the ", "buffer as uint",
-                                        8 * size_of(type), " for its bits")
-                             .c_str());
+    raise_type_error("NumPy has no ", to_string(type), "; use torch.from_dlpack, or view() the ",
+                     "buffer as uint", 8 * size_of(type), " for its bits");
   }
   return nb::module_::import_("numpy").attr("array")(
       lend<nb::numpy>(self.h), dtype, "copy"_a = copy.is_none() ? nb::handle(Py_False) : copy);
@@ -78,10 +76,6 @@ Array view_as(const Array& array, nb::handle shape, DTypeLike dtype, std::size_t
   }
   if (array.own.data() != nullptr) view.own = array.own.slice(offset, bytes);
   return view;
-}
-
-Array flat(const Buffer<std::byte>& buffer) {
-  return Array::of(buffer, {{std::ssize(buffer)}, DataType::uint8});
 }
 
 /// The allocator's table finds the buffer by its address for as long as the result lives.
@@ -169,9 +163,7 @@ Layout Layout::read(nb::handle shape, DTypeLike dtype) {
 }
 
 std::size_t Layout::count() const noexcept {
-  std::size_t count = 1;
-  for (const std::int64_t length : shape) count *= length;
-  return count;
+  return std::reduce(shape.begin(), shape.end(), std::size_t{1}, std::multiplies());
 }
 
 Array allocate(const Pool& pool, nb::handle shape, DTypeLike dtype, StreamLike stream) {
@@ -197,7 +189,8 @@ void bind_memory(nb::module_& module) {
       [](std::uintptr_t address, std::size_t bytes, StreamLike stream) -> std::optional<Array> {
         const auto buffer = detail::find_in_allocator(reinterpret_cast<const void*>(address), bytes,
                                                       read_stream(stream).value_or(nullptr));
-        return buffer ? std::optional(flat(*buffer)) : std::nullopt;
+        if (!buffer) return std::nullopt;
+        return Array::of(*buffer, {{std::ssize(*buffer)}, DataType::uint8});
       },
       "address"_a, "nbytes"_a, "stream"_a.none());
 }

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <variant>
 #include <vector>
 
 #include <symmem/symmem.hpp>
@@ -28,8 +29,7 @@ struct Recording {
   /// This thread's, or null.
   static inline thread_local Recording* current = nullptr;
 
-  void add(const Group& of, const Options& given, Holdings held, Step step);
-  void add(const Group& of, const Options& given, Holdings held, const Messages& messages);
+  void add(const Group& of, const Options& given, Holdings held, std::variant<Step, Messages> work);
 
   /// Counts one rejection for what was recorded, unless one has been counted.
   void abandon();
@@ -44,9 +44,6 @@ struct Recording {
   std::vector<Step> steps;
   std::vector<Send> sends;
   std::vector<Receive> receives;
-
- private:
-  void admit(const Group& of, const Options& given, Holdings held, bool is_message);
 };
 
 /// Keeps the peers from pairing their call with this rank's next.

@@ -18,7 +18,10 @@ namespace symmem::python {
 namespace {
 
 using namespace nb::literals;
-using detail::GroupAccess;
+
+bool is_same(const Group& one, const Group& other) {
+  return &detail::GroupAccess::state(one) == &detail::GroupAccess::state(other);
+}
 
 /// A request, and the arrays that it works on.
 class Pending {
@@ -55,10 +58,7 @@ class Pending {
     const auto end = std::chrono::steady_clock::now() + patience;
     for (const Shared& pending : std::vector(unsettled().begin(), unsettled().end())) {
       const Duration left = end - std::chrono::steady_clock::now();
-      if (pending->receives_ || left.count() <= 0 ||
-          &GroupAccess::state(pending->group_) != &GroupAccess::state(group)) {
-        continue;
-      }
+      if (pending->receives_ || left.count() <= 0 || !is_same(pending->group_, group)) continue;
       try {
         pending->wait(left, std::nullopt);
       } catch (const Error&) {
@@ -70,9 +70,7 @@ class Pending {
   /// Waits for the group's collectives. Whoever waits for one is told of its failure.
   static void drain(const Group& group, std::optional<Stream> stream) {
     for (const Shared& pending : std::vector(unsettled().begin(), unsettled().end())) {
-      if (!pending->is_collective_ ||
-          &GroupAccess::state(pending->group_) != &GroupAccess::state(group))
-        continue;
+      if (!pending->is_collective_ || !is_same(pending->group_, group)) continue;
       try {
         pending->wait(std::nullopt, stream);
       } catch (const Error&) {
@@ -245,33 +243,25 @@ void Recording::abandon() {
                   options);
 }
 
-void Recording::admit(const Group& of, const Options& given, Holdings held, bool is_message) {
+void Recording::add(const Group& of, const Options& given, Holdings held,
+                    std::variant<Step, Messages> work) {
+  const Messages* messages = std::get_if<Messages>(&work);
   if (!group) {
     group = of;
     options = given;
     holdings = std::move(held);
-    return;
-  }
-  if (&GroupAccess::state(of) != &GroupAccess::state(*group) || given.lane != options.lane ||
-      is_message != steps.empty()) {
+  } else if (is_same(of, *group) && given.lane == options.lane &&
+             (messages != nullptr) == steps.empty()) {
+    std::ranges::move(held.objects, std::back_inserter(holdings.objects));
+    std::ranges::move(held.imported, std::back_inserter(holdings.imported));
+    std::ranges::move(held.stagings, std::back_inserter(holdings.stagings));
+  } else {
     detail::reject("start: a request is either collectives or messages, on one group and lane; ",
                    "start the others apart");
   }
-  std::ranges::move(held.objects, std::back_inserter(holdings.objects));
-  std::ranges::move(held.imported, std::back_inserter(holdings.imported));
-  std::ranges::move(held.stagings, std::back_inserter(holdings.stagings));
-}
-
-void Recording::add(const Group& of, const Options& given, Holdings held, Step step) {
-  admit(of, given, std::move(held), false);
-  steps.push_back(std::move(step));
-}
-
-void Recording::add(const Group& of, const Options& given, Holdings held,
-                    const Messages& messages) {
-  admit(of, given, std::move(held), true);
-  if (messages.send) sends.push_back(*messages.send);
-  if (messages.receive) receives.push_back(*messages.receive);
+  if (messages == nullptr) return steps.push_back(std::get<Step>(std::move(work)));
+  if (messages->send) sends.push_back(*messages->send);
+  if (messages->receive) receives.push_back(*messages->receive);
 }
 
 void bind_requests(nb::module_& module) {

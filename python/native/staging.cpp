@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "waiting.hpp"
 
@@ -72,9 +73,7 @@ std::byte* View::data() const noexcept {
 }
 
 std::size_t View::count() const noexcept {
-  std::size_t count = 1;
-  for (const std::int64_t size : std::span(tensor.shape, tensor.ndim)) count *= size;
-  return count;
+  return std::reduce(tensor.shape, tensor.shape + tensor.ndim, std::size_t{1}, std::multiplies());
 }
 
 std::size_t View::element_bytes() const noexcept {

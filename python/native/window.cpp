@@ -18,15 +18,8 @@ std::uintptr_t address_of(Pointer* pointer) {
 }
 
 Array part_of(const ArrayWindow& window, int rank) {
-  if (rank == window.bytes.rank()) {
-    Array own = Array::of(window.bytes.local(), window.layout);
-    own.keeps_alive = std::make_shared<Window<std::byte>>(window.bytes);
-    return own;
-  }
-  return {window.bytes.peer(rank).data(),
-          window.group.device(),
-          window.layout,
-          {},
+  return {window.bytes.peer(rank).data(), window.group.device(), window.layout,
+          rank == window.bytes.rank() ? window.bytes.local() : Buffer<std::byte>(),
           std::make_shared<Window<std::byte>>(window.bytes)};
 }
 
@@ -63,15 +56,10 @@ Update read_update(std::string_view how) {
   return static_cast<Update>(read_choice(how, {"set", "add"}, "how"));
 }
 
-void window_signal(const ArrayWindow& self, const Keywords& keywords, int peer, int channel) {
+template <auto method>
+void window_with_peer(const ArrayWindow& self, const Keywords& keywords, int peer, int channel) {
   Call::run(self.group, {}, keywords, [&](Call&) {
-    return [&](const Options& options) { self.bytes.signal(peer, channel, options); };
-  });
-}
-
-void window_wait(const ArrayWindow& self, const Keywords& keywords, int peer, int channel) {
-  Call::run(self.group, {}, keywords, [&](Call&) {
-    return [&](const Options& options) { self.bytes.wait(peer, channel, options); };
+    return [&](const Options& options) { (self.bytes.*method)(peer, channel, options); };
   });
 }
 
@@ -162,10 +150,11 @@ void bind_window(nb::module_& module) {
       .def_prop_ro("multicast_reason", [](Self self) { return self.bytes.multicast_reason(); })
       .def("has_multicast_support", [](Self self) { return self.bytes.has_multicast_support(); });
 
-  define(window, "signal", window_signal,
+  define(window, "signal", window_with_peer<&Window<std::byte>::signal>,
          "Raises this rank's flag on the peer, after this rank's earlier writes.", "peer"_a,
          "channel"_a = 0);
-  define(window, "wait", window_wait, "Takes one signal from the peer.", "peer"_a, "channel"_a = 0);
+  define(window, "wait", window_with_peer<&Window<std::byte>::wait>,
+         "Takes one signal from the peer.", "peer"_a, "channel"_a = 0);
   define(window, "barrier", window_barrier, "Signals every peer and waits for every peer.",
          "channel"_a = 0);
   define(window, "put", window_put, "Copies to the start of the peer's window.", "peer"_a,

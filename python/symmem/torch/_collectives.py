@@ -11,7 +11,6 @@ from torch.distributed import ReduceOp
 
 from symmem import _core
 from symmem.torch import _devices
-from symmem.torch._session import counting_rejections
 
 _SUM = ReduceOp.SUM  # A comparison is five times as fast as the table.
 _OPERATORS = {
@@ -36,22 +35,28 @@ class Lane:
 
     @contextlib.contextmanager
     def checks(self) -> Iterator[None]:
-        """For all that can raise outside the extension, which counts its own refusals."""
-        with counting_rejections(self.group, self.device, self.options["lane"]), torch.no_grad():
+        """For all that can raise outside the extension, which counts its own refusals.
+
+        If it does, the peers do not pair their call with this rank's next.
+        """
+        try:
             yield
+        except Exception:
+            self.count_rejection()
+            raise
 
     def drain(self) -> None:
         """Before torch reads operands, which earlier calls may still be writing."""
         _core._drain(self.group, _devices.current_stream(self.device))
 
     def count_rejection(self) -> None:
-        with contextlib.suppress(ValueError):
-            self.require(False, "")
+        stream = _devices.current_stream(self.device)
+        _core._count_rejection(self.group, stream, self.options["lane"])
 
     def require(self, condition: bool, problem: str) -> None:
         if not condition:
-            with self.checks():
-                raise ValueError(problem)
+            self.count_rejection()
+            raise ValueError(problem)
 
     def only(self, items: list[Any]) -> Any:
         """Torch passes a list, with an item for each of a rank's devices."""
@@ -76,7 +81,7 @@ def _terms(lane: Lane, tensors: Any, op: Any) -> tuple[Any, str]:
         return product.to(tensor.dtype) if tensor.is_floating_point() else product
 
     lane.drain()
-    with lane.checks():
+    with lane.checks(), torch.no_grad():
         return scaled(tensors) if isinstance(tensors, Tensor) else [*map(scaled, tensors)], "sum"
 
 
@@ -93,7 +98,7 @@ def all_reduce_sparse(lane: Lane, tensors: list[Tensor], op: Any) -> None:
     lane.require(tensor.is_sparse, "a sparse tensor must have the COO layout; pass its to_sparse()")
     lane.require(op.op in (ReduceOp.SUM, ReduceOp.AVG), "sparse tensors take only SUM and AVG")
     lane.drain()
-    with lane.checks():
+    with lane.checks(), torch.no_grad():
         own = tensor.detach().coalesce()
         indices, values = own.indices().t(), own.values()
         counts = indices.new_full((ranks,), len(indices))

@@ -1,6 +1,5 @@
 """How an operation of torch.ops.symmem is defined."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -14,7 +13,8 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from symmem import _torch_ops
 from symmem.torch import _devices, _ordering
-from symmem.torch._session import counting_rejections, session_of
+from symmem.torch._collectives import Lane
+from symmem.torch._session import session_of
 
 Kernel = Callable[..., Any]
 K = TypeVar("K", bound=Kernel)
@@ -200,7 +200,7 @@ def eager_operation(*schemas: str, fake: Kernel | None = None) -> Callable[[K], 
     return operation(*schemas, fake=fake, is_eager=True)
 
 
-class Collective:
+class Collective(Lane):
     """The start of a collective kernel: its group, and the checks of its arguments."""
 
     def __init__(self, group_name: str, *tensors: torch.Tensor) -> None:
@@ -208,12 +208,7 @@ class Collective:
         self.device = tensors[0].device
         self.group = self.session.group(self.device)
         self.stream = _devices.current_stream(self.device)
-        self.checks = functools.partial(counting_rejections, self.group, self.device)
-
-    def require(self, condition: bool, problem: str) -> None:
-        if not condition:
-            with self.checks():
-                raise ValueError(problem)
+        self.options = {"lane": 0}
 
 
 def size_of(group_name: str) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -42,9 +42,7 @@ class _Weight:
         if scale is not None and scale.numel() > 1:
             scale = scale[..., part]
         bias = None if self.bias is None else self.bias[part]
-        return _Weight(
-            self.matrix[:, part], self.dtype, scale, bias, self.result_scale, self.use_fast_accum
-        )
+        return replace(self, matrix=self.matrix[:, part], scale=scale, bias=bias)
 
     def multiply(self, a: Tensor, a_scale: Tensor | None, out: Tensor) -> None:
         if self.scale is None or a_scale is None:

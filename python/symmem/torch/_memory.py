@@ -1,5 +1,6 @@
 """Symmetric tensors, and the process-wide settings that PyTorch's API has for them."""
 
+import math
 import operator
 import os
 import threading
@@ -128,9 +129,7 @@ def bytes_for(size: Sequence[int], dtype: torch.dtype, stride: Sequence[int] | N
     lengths = [operator.index(length) for length in size]
     if min(*lengths, *(stride or ()), 0, 0) < 0:
         raise ValueError(f"the shape {lengths} or its strides are negative; use 0 or more")
-    count = 1
-    for length in lengths:
-        count *= length
+    count = math.prod(lengths)
     if stride is not None and count != 0:
         count = 1 + sum((length - 1) * step for length, step in zip(lengths, stride, strict=True))
     if count * dtype.itemsize >= 2**62:

@@ -6,7 +6,7 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -301,13 +301,3 @@ def _is_named(group: dist.ProcessGroup, name: str) -> bool:
 def group_by_ordinal(name: str, ordinal: int) -> _core.Group:
     """For the native kernels, which know a CUDA ordinal, or -1 for the CPU."""
     return session_of(name).group(_devices.CPU if ordinal < 0 else torch.device("cuda", ordinal))
-
-
-@contextlib.contextmanager
-def counting_rejections(group: _core.Group, device: torch.device, lane: int = 0) -> Iterator[None]:
-    """For what precedes a collective: if it raises, the peers do not pair that with the next."""
-    try:
-        yield
-    except Exception:
-        _core._count_rejection(group, stream=_devices.current_stream(device), lane=lane)
-        raise
