@@ -147,25 +147,6 @@ std::vector<std::byte> reduce_as(std::span<const std::vector<std::byte>> ranks, 
   return result;
 }
 
-template <class T>
-std::vector<float> widen_all(std::span<const std::byte> elements) {
-  std::vector<float> values(elements.size() / sizeof(T));
-  for (std::size_t index = 0; index < values.size(); ++index) {
-    values[index] = widen(load<T>(elements, index * sizeof(T)));
-  }
-  return values;
-}
-
-template <class T>
-std::vector<std::byte> narrow_all(std::span<const float> values) {
-  std::vector<std::byte> elements(values.size() * sizeof(T));
-  for (std::size_t index = 0; index < values.size(); ++index) {
-    const T element = narrow<T>(values[index]);
-    std::memcpy(&elements[index * sizeof(T)], &element, sizeof(T));
-  }
-  return elements;
-}
-
 /// The finaliser of SplitMix64.
 constexpr std::uint64_t mix(std::uint64_t value) {
   value += 0x9E3779B97F4A7C15;
@@ -267,13 +248,24 @@ std::size_t count_differences(std::span<const std::byte> actual,
 
 std::vector<float> to_floats(std::span<const std::byte> elements, DataType type) {
   return detail::visit_scalar(type, [&]<class T>(T) {
-    return widen_all<std::conditional_t<NarrowFloat<T>, T, float>>(elements);
+    using Float = std::conditional_t<NarrowFloat<T>, T, float>;
+    std::vector<float> values(elements.size() / sizeof(Float));
+    for (std::size_t index = 0; index < values.size(); ++index) {
+      values[index] = widen(load<Float>(elements, index * sizeof(Float)));
+    }
+    return values;
   });
 }
 
 std::vector<std::byte> from_floats(std::span<const float> values, DataType type) {
   return detail::visit_scalar(type, [&]<class T>(T) {
-    return narrow_all<std::conditional_t<NarrowFloat<T>, T, float>>(values);
+    using Float = std::conditional_t<NarrowFloat<T>, T, float>;
+    std::vector<std::byte> elements(values.size() * sizeof(Float));
+    for (std::size_t index = 0; index < values.size(); ++index) {
+      const auto element = narrow<Float>(values[index]);
+      std::memcpy(&elements[index * sizeof(Float)], &element, sizeof(Float));
+    }
+    return elements;
   });
 }
 

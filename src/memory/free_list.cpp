@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "support/digest.hpp"
+
 // A treap: a search tree by place and a heap by a pseudo-random priority, which keeps it shallow.
 // Each node knows the largest range at or below it, so a search passes over holes that are too
 // small without visiting them.
@@ -20,14 +22,6 @@ namespace {
 
 using Tree = std::unique_ptr<FreeList::Node>;
 using Place = FreeList::Place;
-
-/// SplitMix64's mixing function.
-std::uint64_t priority_of(Place place) {
-  std::uint64_t bits = place.segment * 0x9e3779b97f4a7c15 + place.offset;
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-  return bits ^ bits >> 31;
-}
 
 std::size_t largest_in(const Tree& tree) {
   return tree ? tree->largest : 0;
@@ -130,7 +124,7 @@ void FreeList::give_back(Extent extent) {
     node = (extent.place < node->range.place ? node->left : node->right).get();
   }
   if (before == nullptr && after == nullptr) {
-    const std::uint64_t priority = priority_of(extent.place);
+    const std::uint64_t priority = digest_of(0, extent.place.offset, extent.place.segment);
     return insert_node(root_, std::make_unique<Node>(Node{std::move(extent), priority}));
   }
   Extent& merged = before != nullptr ? *before : *after;

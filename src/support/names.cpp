@@ -125,13 +125,9 @@ void reject_operator(DataType type, ReduceOp op) {
 }
 
 std::string format_ranks(std::span<const int> ranks) {
-  std::string text = ranks.size() == 1 ? "rank" : "ranks";
-  std::string_view separator = " ";
-  for (const int rank : ranks) {
-    text += concat(separator, rank);
-    separator = ", ";
-  }
-  return text;
+  std::string list;
+  for (const int rank : ranks) list += concat(list.empty() ? " " : ", ", rank);
+  return (ranks.size() == 1 ? "rank" : "ranks") + list;
 }
 
 }  // namespace detail

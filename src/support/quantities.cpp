@@ -49,12 +49,11 @@ struct Input {
   }
 };
 
-/// digits * 10^exponent, and whatever followed it.
-struct Decimal {
+/// A number, times its unit.
+struct Quantity {
   bool negative = false;
-  Wide digits = 0;
-  int exponent = 0;
-  std::string unit;
+  Wide whole = 0;  ///< Exact up to 2^64; beyond that, only known to be larger.
+  bool has_fraction = false;
 };
 
 int take_digit(std::string_view& rest) {
@@ -86,7 +85,17 @@ int take_exponent(std::string_view& rest) {
   return negative ? -exponent : exponent;
 }
 
-Decimal read_decimal(const Input& input) {
+std::uint64_t factor_of(std::string_view name, std::span<const Unit> units, const Input& input) {
+  for (const Unit& unit : units) {
+    for (const std::string_view spelling : unit.spellings) {
+      if (to_lower(spelling) == name) return unit.factor;
+    }
+  }
+  input.refuse(units.empty() ? "is not a whole number" : "has an unknown unit");
+}
+
+Quantity read_quantity(const Input& input, std::span<const Unit> units,
+                       std::uint64_t default_factor) {
   // Leaves room to multiply by the largest unit.
   constexpr Wide kMostDigits = Wide{1} << 80;
   const std::string lower = to_lower(trim(input.text));
@@ -95,44 +104,23 @@ Decimal read_decimal(const Input& input) {
     input.refuse("has a comma, which could mark either thousands or decimals");
   }
 
-  Decimal number;
-  number.negative = take_sign(rest);
+  Quantity value{.negative = take_sign(rest)};
   const auto take_digits = [&] {
     int count = 0;
     for (; starts_with_digit(rest); ++count) {
-      number.digits = 10 * number.digits + static_cast<Wide>(take_digit(rest));
-      if (number.digits > kMostDigits) input.refuse("has too many digits");
+      value.whole = 10 * value.whole + static_cast<Wide>(take_digit(rest));
+      if (value.whole > kMostDigits) input.refuse("has too many digits");
     }
     return count;
   };
   const int whole_digits = take_digits();
   const int decimals = consume(rest, ".") ? take_digits() : 0;
   if (whole_digits + decimals == 0) input.refuse("is not a number");
-  number.exponent = take_exponent(rest) - decimals;
-  number.unit = trim(rest);
-  return number;
-}
+  int exponent = take_exponent(rest) - decimals;
 
-std::uint64_t factor_of(const Decimal& number, std::span<const Unit> units,
-                        std::uint64_t default_factor, const Input& input) {
-  if (number.unit.empty()) return default_factor;
-  for (const Unit& unit : units) {
-    for (const std::string_view spelling : unit.spellings) {
-      if (to_lower(spelling) == number.unit) return unit.factor;
-    }
-  }
-  input.refuse("has an unknown unit");
-}
-
-struct Magnitude {
-  Wide whole;  ///< Exact up to 2^64; beyond that, only known to be larger.
-  bool has_fraction;
-};
-
-Magnitude magnitude_of(const Decimal& number, std::uint64_t factor) {
-  Magnitude value{number.digits * factor, false};
-  for (int i = 0; i < number.exponent && value.whole >> 64 == 0; ++i) value.whole *= 10;
-  for (int i = 0; i > number.exponent; --i) {
+  value.whole *= rest.empty() ? default_factor : factor_of(trim(rest), units, input);
+  for (; exponent > 0 && value.whole >> 64 == 0; --exponent) value.whole *= 10;
+  for (; exponent < 0; ++exponent) {
     value.has_fraction |= value.whole % 10 != 0;
     value.whole /= 10;
   }
@@ -157,9 +145,8 @@ std::string format(std::uint64_t value, std::span<const Unit> units) {
 
 std::size_t parse_size(std::string_view text, std::string_view what) {
   const Input input{text, what, "write a size such as 4096, 16K or 1.5M (units: B, K, M, G, T)"};
-  const Decimal number = read_decimal(input);
-  const Magnitude bytes = magnitude_of(number, factor_of(number, kSizeUnits, 1, input));
-  if (number.negative) input.refuse("is negative");
+  const Quantity bytes = read_quantity(input, kSizeUnits, 1);
+  if (bytes.negative) input.refuse("is negative");
   if (bytes.whole > std::numeric_limits<std::size_t>::max()) input.refuse("is too large");
   if (bytes.has_fraction) input.refuse("is not a whole number of bytes");
   return static_cast<std::size_t>(bytes.whole);
@@ -168,11 +155,10 @@ std::size_t parse_size(std::string_view text, std::string_view what) {
 Duration parse_duration(std::string_view text, std::string_view what) {
   const Input input{text, what,
                     "write a time such as 30, 30s or 500ms (units: ns, us, ms, s, min, h)"};
-  const Decimal number = read_decimal(input);
-  const Magnitude time = magnitude_of(number, factor_of(number, kTimeUnits, kSecond, input));
-  if (number.negative || number.digits == 0) input.refuse("is not positive");
+  const Quantity time = read_quantity(input, kTimeUnits, kSecond);
   // Rounding up keeps a positive time positive.
   const Wide nanoseconds = time.whole + (time.has_fraction ? 1 : 0);
+  if (time.negative || nanoseconds == 0) input.refuse("is not positive");
   if (nanoseconds > static_cast<Wide>(Duration::max().count())) input.refuse("is too long");
   return Duration(static_cast<Duration::rep>(nanoseconds));
 }
@@ -181,10 +167,9 @@ std::int64_t parse_integer(std::string_view text, std::string_view what, std::in
                            std::int64_t most) {
   const std::string remedy = concat("write a whole number from ", least, " to ", most);
   const Input input{text, what, remedy};
-  const Decimal number = read_decimal(input);
-  const Magnitude magnitude = magnitude_of(number, 1);
-  if (!number.unit.empty() || magnitude.has_fraction) input.refuse("is not a whole number");
-  const auto value = static_cast<__int128_t>(magnitude.whole) * (number.negative ? -1 : 1);
+  const Quantity number = read_quantity(input, {}, 1);
+  if (number.has_fraction) input.refuse("is not a whole number");
+  const auto value = static_cast<__int128_t>(number.whole) * (number.negative ? -1 : 1);
   if (value < least || value > most) input.refuse("is out of range");
   return static_cast<std::int64_t>(value);
 }

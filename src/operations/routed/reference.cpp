@@ -5,28 +5,19 @@ namespace {
 
 using Given = const RoutedArguments&;
 
-template <Axis kAxis>
-constexpr RoutedOperation all_gather_along(const char* name) {
-  return {.name = name,
-          .call = [](Given a) { return all_gather(a.group, a.input, a.output, kAxis, a.options); },
-          .is_flat = false,
-          .output_axis = kAxis};
-}
+constexpr std::optional<Axis> kUncut;
+constexpr std::optional kByRows = Axis::rows;
+constexpr std::optional kByColumns = Axis::columns;
 
-template <Axis kAxis>
-constexpr RoutedOperation reduce_scatter_along(const char* name) {
+/// A call on matrices. The sides that it cuts tell which one.
+template <const std::optional<Axis>& kFrom, const std::optional<Axis>& kTo>
+constexpr RoutedOperation along(const char* name) {
   const auto call = [](Given a) {
-    return reduce_scatter(a.group, a.input, a.output, kAxis, a.op, a.options);
+    if (!kFrom) return all_gather(a.group, a.input, a.output, *kTo, a.options);
+    if (!kTo) return reduce_scatter(a.group, a.input, a.output, *kFrom, a.op, a.options);
+    return all_to_all(a.group, a.input, a.output, *kFrom, *kTo, a.options);
   };
-  return {.name = name, .call = call, .is_flat = false, .input_axis = kAxis, .reduces = true};
-}
-
-template <Axis kFrom, Axis kTo>
-constexpr RoutedOperation all_to_all_along(const char* name) {
-  const auto call = [](Given a) {
-    return all_to_all(a.group, a.input, a.output, kFrom, kTo, a.options);
-  };
-  return {.name = name, .call = call, .is_flat = false, .input_axis = kFrom, .output_axis = kTo};
+  return {name, call, false, kFrom, kTo, !kTo};
 }
 
 // clang-format off
@@ -76,14 +67,14 @@ constexpr std::array kRoutedOperations = {
         .call = [](Given a) {
           return tile_reduce(a.group, a.input, a.output, a.root, a.op, a.options); },
         .is_flat = false, .reduces = true, .root = Root::receives},
-    all_gather_along<Axis::rows>("all_gather by rows"),
-    all_gather_along<Axis::columns>("all_gather by columns"),
-    reduce_scatter_along<Axis::rows>("reduce_scatter by rows"),
-    reduce_scatter_along<Axis::columns>("reduce_scatter by columns"),
-    all_to_all_along<Axis::rows, Axis::rows>("all_to_all from rows to rows"),
-    all_to_all_along<Axis::rows, Axis::columns>("all_to_all from rows to columns"),
-    all_to_all_along<Axis::columns, Axis::rows>("all_to_all from columns to rows"),
-    all_to_all_along<Axis::columns, Axis::columns>("all_to_all from columns to columns"),
+    along<kUncut, kByRows>("all_gather by rows"),
+    along<kUncut, kByColumns>("all_gather by columns"),
+    along<kByRows, kUncut>("reduce_scatter by rows"),
+    along<kByColumns, kUncut>("reduce_scatter by columns"),
+    along<kByRows, kByRows>("all_to_all from rows to rows"),
+    along<kByRows, kByColumns>("all_to_all from rows to columns"),
+    along<kByColumns, kByRows>("all_to_all from columns to rows"),
+    along<kByColumns, kByColumns>("all_to_all from columns to columns"),
 };
 // clang-format on
 
