@@ -1,5 +1,5 @@
 add_custom_target(examples)
-foreach(name hello first mismatch ring own_all_reduce jacobi recovery)
+foreach(name hello first mismatch ring own_all_reduce packet_all_reduce jacobi recovery)
   add_executable(example_${name} ${name}.cpp)
   target_link_libraries(example_${name} PRIVATE symmem::symmem)
   target_compile_options(example_${name} PRIVATE -O1)
@@ -9,7 +9,7 @@ endforeach()
 # The same sources as CUDA programs.
 if(SYMMEM_NVCC)
   set(library_folder ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
-  foreach(name own_all_reduce jacobi)
+  foreach(name own_all_reduce packet_all_reduce jacobi)
     set(program ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/example_${name}_cuda)
     symmem_compile_cuda(${program} ${CMAKE_CURRENT_SOURCE_DIR}/${name}.cpp
                         -x cu ${SYMMEM_NVCC_ARCHITECTURE_FLAGS}

@@ -10,6 +10,7 @@
 #include "cli/bench/operations.hpp"
 #include "cli/bench/shard_workload.hpp"
 #include "exec/executor.hpp"
+#include "exec/plan.hpp"
 #include "group/group_access.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
@@ -53,7 +54,8 @@ void AlgorithmTimer::run(const Candidates& candidates, Sample& sample) {
       .weight = {weight_, std::min(operands.input.count, kNormColumns), kNormType},
       .residual_output = operands.output};
   const ArrayRef normalized(normalized_, operands.input.count, kNormType);
-  const std::size_t mailbox = detail::GroupAccess::geometry(group_).layout.payload_bytes;
+  const std::size_t mailbox =
+      detail::most_packet_bytes(detail::GroupAccess::geometry(group_), {true, is_norm ? 2U : 1U});
 
   std::vector<std::byte> first_normalized;
   std::vector<Stopwatch> stopwatches(candidates.algorithms.size());

@@ -1,11 +1,23 @@
 #pragma once
 
+#include <cstdint>
+
 #include <symmem/array_ref.hpp>
 #include <symmem/export.hpp>
 #include <symmem/group.hpp>
 #include <symmem/types.hpp>
 
 namespace symmem {
+
+/// Which values share a scale that is chosen for them, and where it goes.
+enum class ScaleLayout : std::uint8_t {
+  per_row,          ///< One for each row.
+  groups_by_row,    ///< One for each 128 columns of a row: [rows, groups].
+  groups_by_column  ///< The same as [groups, rows], where `rows` may be padded at the end.
+};
+
+/// `power_of_two` rounds a scale up, for GEMMs that keep only its exponent (UE8M0).
+enum class ScaleRounding : std::uint8_t { none, power_of_two };
 
 /// The operands of all_reduce_rms_norm besides its input and output. All are this rank's own, and
 /// an empty one is absent. Those with a row per token have the input's type and count.
@@ -22,6 +34,11 @@ struct RmsNorm {
   ArrayRef fp8_output = {};
   /// One float32, in the memory of the group's device; 1 if absent.
   ConstArrayRef scale = {};
+  /// float32, in place of `scale`. Gets scales that bring the largest magnitude of their values to
+  /// 448, the largest float8_e4m3.
+  ArrayRef scale_output = {};
+  ScaleLayout scale_layout = ScaleLayout::per_row;
+  ScaleRounding scale_rounding = ScaleRounding::none;
 };
 
 /// In one launch and in float32: x is the sum of all ranks' inputs, in rank order, plus the

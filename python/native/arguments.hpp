@@ -40,6 +40,7 @@ struct Late {
 
  private:
   static constexpr const char* wanted() {
+    if constexpr (std::is_same_v<T, bool>) return "a bool";
     if constexpr (std::is_unsigned_v<T>) return "an int that is not negative";
     if constexpr (std::is_integral_v<T>) return "an int";
     if constexpr (std::is_floating_point_v<T>) return "a number";

@@ -80,10 +80,18 @@ void py_combine(const Exchange& self, const Keywords& keywords, ArrayLike result
   });
 }
 
+ScaleLayout read_scale_layout(std::string_view name) {
+  if (name == "per_row") return ScaleLayout::per_row;
+  if (name == "groups_by_row") return ScaleLayout::groups_by_row;
+  if (name == "groups_by_column") return ScaleLayout::groups_by_column;
+  detail::reject("scale_layout is '", name, "'; use per_row, groups_by_row or groups_by_column");
+}
+
 std::string_view py_norm(const Group& group, const Keywords& keywords, ArrayLike input,
                          ArrayLike output, ArrayLike weight, Late<float> epsilon,
                          ArrayLike residual, ArrayLike residual_output, Late<float> weight_offset,
-                         ArrayLike fp8_output, ArrayLike scale) {
+                         ArrayLike fp8_output, ArrayLike scale, ArrayLike scale_output,
+                         Late<std::string_view> scale_layout, Late<bool> power_of_two) {
   return run_collective(group, keywords, [&](Call& call) {
     const Operand from = call.read(input, "input");
     const RmsNorm norm{
@@ -93,7 +101,11 @@ std::string_view py_norm(const Group& group, const Keywords& keywords, ArrayLike
         .residual = call.read_if_any(residual, "residual").numbers(),
         .residual_output = call.write_if_any(residual_output, "residual output").numbers(),
         .fp8_output = call.write_if_any(fp8_output, "fp8 output").data(),
-        .scale = call.read_if_any(scale, "scale").numbers()};
+        .scale = call.read_if_any(scale, "scale").numbers(),
+        .scale_output = call.write_if_any(scale_output, "scale output").numbers(),
+        .scale_layout = read_scale_layout(scale_layout.get("scale_layout")),
+        .scale_rounding =
+            power_of_two.get("power_of_two") ? ScaleRounding::power_of_two : ScaleRounding::none};
     if (from.last_dimension() != norm.weight.count) {
       detail::reject("the input's rows have ", from.last_dimension(), " elements, but the weight ",
                      norm.weight.count, "; give a weight for each");
@@ -124,7 +136,8 @@ void bind_model_operations(nb::module_& module) {
          "RMSNorm, over the last axis, of the sum of all ranks' inputs and the residual.", group,
          input, output, "weight"_a, "epsilon"_a.none() = 1e-6, "residual"_a = nb::none(),
          "residual_output"_a = nb::none(), "weight_offset"_a.none() = 0.0,
-         "fp8_output"_a = nb::none(), "scale"_a = nb::none());
+         "fp8_output"_a = nb::none(), "scale"_a = nb::none(), "scale_output"_a = nb::none(),
+         "scale_layout"_a.none() = "per_row", "power_of_two"_a.none() = false);
 
   nb::class_<Exchange> exchange(module, "ExpertExchange",
                                 "Sends tokens to their experts and brings the results back.");

@@ -50,8 +50,6 @@ void Executor::write_value(std::uint32_t* word, std::uint32_t value, Stream stre
 
 void Executor::adopt(const Thresholds& thresholds) noexcept {
   Thresholds& own = geometry_.thresholds = thresholds;
-  own.packet_otherwise =
-      std::min<std::size_t>(own.packet_otherwise, geometry_.layout.payload_bytes);
   for (std::size_t* size : {&own.packet_if_symmetric, &own.norm_packet}) {
     *size = std::min(*size, own.packet_otherwise);
   }

@@ -26,7 +26,6 @@ struct Geometry {
   /// The most blocks that can share a row of a norm.
   int most_row_parts = 1;
   bool has_too_few_cores = false;
-  /// Packets that these choose fit the mailbox.
   Thresholds thresholds = {};
 };
 
@@ -58,8 +57,8 @@ class Executor {
   void copy(const std::byte* source, std::byte* destination, std::size_t bytes, Stream stream);
   void write_value(std::uint32_t* word, std::uint32_t value, Stream stream);
 
-  /// Before the first call. Sizes that the mailbox cannot hold are lowered, and so are those that
-  /// would choose packets where the CommonPlan does not.
+  /// Before the first call. Sizes that would choose packets where the CommonPlan does not are
+  /// lowered.
   void adopt(const Thresholds& thresholds) noexcept;
 
   [[nodiscard]] const Runtime& runtime() const noexcept { return runtime_; }

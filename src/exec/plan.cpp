@@ -38,10 +38,11 @@ void require_symmetric(bool is_symmetric, Algorithm algorithm, const char* opera
          "; rendezvous it first, or use staged or auto");
 }
 
-void require_fits_mailbox(const Geometry& geometry, std::size_t bytes) {
-  if (bytes <= geometry.layout.payload_bytes) return;
-  reject("packet takes at most ", format_size(geometry.layout.payload_bytes), ", not ",
-         format_size(bytes), "; use staged or auto");
+void require_fits_mailbox(const Geometry& geometry, std::size_t bytes, Payload payload) {
+  const std::size_t most = most_packet_bytes(geometry, payload);
+  if (bytes <= most) return;
+  reject("packet takes at most ", format_size(most), ", not ", format_size(bytes),
+         "; use staged or auto");
 }
 
 void check_algorithm(Algorithm algorithm) {
@@ -54,10 +55,34 @@ void reject_algorithm(Algorithm algorithm) {
   reject(to_string(algorithm), " cannot do this operation on these operands; use staged or auto");
 }
 
+bool suits_packets(const Geometry& geometry, std::size_t bytes, std::size_t threshold,
+                   Payload payload) {
+  // The thresholds are those of sums that have a two-shot. Other packets lose sooner.
+  const bool loses_sooner = geometry.on_gpu && payload.results == 0;
+  return bytes <= threshold &&
+         bytes <= most_packet_bytes(geometry, payload) / (loses_sooner ? 2 : 1);
+}
+
 Plan plan_packets(const Protocol* protocol, const Geometry& geometry, std::size_t bytes,
-                  const Options& options) {
-  const std::size_t blocks = divide_up(bytes, kPacketWorkers * sizeof(std::uint64_t));
-  return {Algorithm::packet, protocol, blocks_for(geometry, blocks, options)};
+                  const Options& options, Payload payload) {
+  Plan plan{Algorithm::packet, protocol};
+  if (!geometry.on_gpu) return plan;
+  // A second crossing takes about as long as a link needs for this much.
+  constexpr std::size_t kCrossingBytes = 384 * kKiB;
+  constexpr std::size_t kLeastWorkers = 128;
+  constexpr std::size_t kWarp = 32;
+  const auto ranks = static_cast<std::size_t>(geometry.world_size);
+  const bool is_two_shot =
+      payload.results != 0 && (ranks * bytes > (1 + payload.results) * bytes + kCrossingBytes ||
+                               bytes > most_packet_bytes(geometry, {true, 0}));
+  const std::size_t piece = is_two_shot ? divide_up(bytes, ranks) : bytes;
+  plan.piece_bytes = round_up(piece, is_two_shot ? kLinePair : sizeof(Packet));
+  const std::size_t packets = divide_up(piece, sizeof(Packet) / (payload.is_marked ? 1 : 2));
+  plan.blocks = blocks_for(geometry, divide_up(packets, kLeastWorkers), options);
+  const std::size_t each = divide_up(packets, static_cast<std::size_t>(plan.blocks));
+  plan.workers =
+      static_cast<int>(std::clamp<std::size_t>(round_up(each, kWarp), kWarp, kPacketThreads));
+  return plan;
 }
 
 int blocks_for(const Geometry& geometry, std::size_t items, const Options& options) {

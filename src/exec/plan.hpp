@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 
@@ -22,6 +23,10 @@ struct Workload {
   bool multicast_output = false;
   /// Whether results replace input that peers would read.
   bool overwrites_input = false;
+  /// Whether it is a sum of float32, float16 or bfloat16.
+  bool sums_floats = false;
+  /// Whether every rank sends to every other, and this rank's operands start at whole packets.
+  bool is_aligned_among_all = false;
 };
 
 struct Plan {
@@ -32,13 +37,15 @@ struct Plan {
   int parts = 1;
   /// Set for a plan that only holds if every rank has it.
   std::optional<CommonPlan> fallback = {};
+  /// See Call::workers.
+  int workers = 0;
 
   [[nodiscard]] CommonPlan common() const {
     return fallback.value_or(CommonPlan{algorithm, blocks, piece_bytes});
   }
 
   [[nodiscard]] Plan or_else(const Plan& ordinary) const {
-    return {algorithm, protocol, blocks, piece_bytes, parts, ordinary.common()};
+    return {algorithm, protocol, blocks, piece_bytes, parts, ordinary.common(), workers};
   }
 };
 
@@ -47,6 +54,7 @@ inline void follow(const Plan& plan, Call& call) {
   call.algorithm = plan.algorithm;
   call.piece_bytes = plan.piece_bytes;
   call.parts = plan.parts;
+  call.workers = plan.workers;
   call.common = plan.common();
 }
 
@@ -72,12 +80,33 @@ bool is_open(const Options& options);
 /// Spreads `bytes` evenly over `owners` ranks' blocks, in as few rounds of `round_bytes` as can be.
 Plan spread(Plan plan, const Geometry& geometry, const Options& options, std::size_t bytes,
             std::size_t owners, std::size_t round_bytes);
+
+/// What a rank's packets carry, which decides how many fit the mailbox and how they go.
+struct Payload {
+  /// Whether a GPU sends it marked, at full width.
+  bool is_marked = false;
+  /// How many times wider than the input a two-shot's results are; 0 if it has no two-shot.
+  std::size_t results = 0;
+};
+/// The most bytes that one rank can send in all.
+inline std::size_t most_packet_bytes(const Geometry& geometry, Payload payload = {}) {
+  const std::size_t flagged = geometry.layout.payload_bytes;
+  if (!geometry.on_gpu || !payload.is_marked) return flagged;
+  if (payload.results == 0) return 2 * flagged;
+  return std::max(2 * flagged, geometry.world_size * (2 * flagged / (1 + payload.results) /
+                                                      kChunkBytes * kChunkBytes));
+}
+
+/// Whether the library chooses packets for `bytes` from one rank to another, under that threshold.
+bool suits_packets(const Geometry& geometry, std::size_t bytes, std::size_t threshold,
+                   Payload payload);
 Plan plan_packets(const Protocol* protocol, const Geometry& geometry, std::size_t bytes,
-                  const Options& options);
+                  const Options& options, Payload payload = {});
+
 std::size_t round_down_to_lines(std::size_t bytes);
 
 void require_symmetric(bool is_symmetric, Algorithm algorithm, const char* operand);
-void require_fits_mailbox(const Geometry& geometry, std::size_t bytes);
+void require_fits_mailbox(const Geometry& geometry, std::size_t bytes, Payload payload = {});
 /// Throws unless it is an enumerator.
 void check_algorithm(Algorithm algorithm);
 [[noreturn]] void reject_algorithm(Algorithm algorithm);

@@ -53,9 +53,9 @@ inline constexpr std::array<BuiltInRow, 4> kOnHost{{
 }};
 
 inline constexpr std::array<BuiltInRow, 4> kOnSharedGpu{{
-  {2,         256 * kKiB,  1 * kMiB,    2 * kMiB,    kAlways,     512 * kKiB,  kAlways},
-  {4,         128 * kKiB,  256 * kKiB,  1 * kMiB,    kAlways,     128 * kKiB,  kAlways},
-  {8,         64 * kKiB,   128 * kKiB,  256 * kKiB,  512 * kKiB,  32 * kKiB,   1 * kMiB},
+  {2,         512 * kKiB,  1 * kMiB,    2 * kMiB,    kAlways,     1 * kMiB,    2 * kMiB},
+  {4,         512 * kKiB,  1 * kMiB,    1 * kMiB,    kAlways,     512 * kKiB,  1 * kMiB},
+  {8,         512 * kKiB,  1 * kMiB,    256 * kKiB,  512 * kKiB,  512 * kKiB,  512 * kKiB},
   {kMaxRanks, 8 * kKiB,    16 * kKiB,   16 * kKiB,   32 * kKiB,   16 * kKiB,   32 * kKiB},
 }};
 

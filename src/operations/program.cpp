@@ -24,13 +24,17 @@ template <auto kRun>
   return kRun(machine, call, remote);
 }
 
-template <auto kRun, int kThreads>
+template <auto kRun, bool kIsSmall>
 constexpr auto entry_of() {
-  if constexpr (kThreads == kPacketThreads) {
+  if constexpr (kIsSmall) {
     return run_flat<kRun>;
   } else {
     return kRun;
   }
+}
+
+constexpr bool is_small(std::string_view protocol) {
+  return protocol == "reduce_packet" || protocol == "move_packet";
 }
 
 #define SYMMEM_NAME(function, ...) function,
@@ -39,10 +43,11 @@ enum class ProtocolIndex : std::uint8_t { SYMMEM_PROTOCOLS(SYMMEM_NAME) };
 }  // namespace
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `function` is a template.
-#define SYMMEM_DEFINE(function, threads, variants)                  \
-  constexpr Protocol protocols::function{                           \
-      #function, static_cast<std::size_t>(ProtocolIndex::function), \
-      entry_of<detail::function<CpuMachine>, threads>(), threads, KernelVariants::variants};
+#define SYMMEM_DEFINE(function, threads, variants)                            \
+  constexpr Protocol protocols::function{                                     \
+      #function, static_cast<std::size_t>(ProtocolIndex::function),           \
+      entry_of<detail::function<CpuMachine>, is_small(#function)>(), threads, \
+      KernelVariants::variants};
 // NOLINTEND(bugprone-macro-parentheses)
 SYMMEM_PROTOCOLS(SYMMEM_DEFINE)
 

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 
 #include "protocol/session.hpp"
 
@@ -95,29 +94,12 @@ struct CacheLineMailbox {
     return true;
   }
 
-  // Words of a payload that every rank sends to every other.
-
-  template <int kCount, class M>
-  static void send(const Session<M>& session, PayloadSlot slot, const Words<kCount>& words) {
-    for (int word = 0; word < kCount; ++word) {
-      std::memcpy(long_payload(line(session, session.call.rank)) + slot.of(word),
-                  &words.values[word], sizeof(std::uint64_t));
-    }
-  }
-
-  /// Calls `visit(rank, words)` in rank order.
-  template <int kCount, class M, class Visit>
-  static bool receive(const Session<M>& session, PayloadSlot slot, const Words<kCount>& own,
-                      Visit visit) {
-    for (int rank = 0; rank < session.call.world_size; ++rank) {
-      Words<kCount> words = own;
-      for (int word = 0; word < kCount && rank != session.call.rank; ++word) {
-        std::memcpy(&words.values[word], long_payload(line(session, rank)) + slot.of(word),
-                    sizeof(std::uint64_t));
-      }
-      visit(rank, words);
-    }
-    return true;
+  /// After Session::agreed().
+  template <class M>
+  static const std::byte* shard_from(const Session<M>& session, int sender) {
+    const Call& call = session.call;
+    return (sender == call.rank ? call.input : shards(session, sender)) +
+           static_cast<std::size_t>(call.rank) * call.route.input_step;
   }
 
  private:
@@ -141,13 +123,6 @@ struct CacheLineMailbox {
     Line* theirs = line(session, rank);
     return sent_bytes(session.call) <= sizeof(theirs->payload) ? theirs->payload
                                                                : long_payload(theirs);
-  }
-
-  template <class M>
-  static const std::byte* shard_from(const Session<M>& session, int sender) {
-    const Call& call = session.call;
-    return (sender == call.rank ? call.input : shards(session, sender)) +
-           static_cast<std::size_t>(call.rank) * call.route.input_step;
   }
 };
 

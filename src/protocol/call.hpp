@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <new>
 
+#include <symmem/device/packets.hpp>
 #include <symmem/device/watch.hpp>
 #include <symmem/types.hpp>
 
@@ -35,6 +36,11 @@ struct Route {
   std::size_t row_bytes;
   std::size_t input_pitch;
   std::size_t output_pitch;
+
+  /// An all-reduce's.
+  static constexpr Route among_all(std::size_t bytes, bool overwrites_input) {
+    return {0, 0, kEveryRank, kEveryRank, true, true, overwrites_input, bytes, 0, 0};
+  }
 };
 
 /// The plan for ordinary operands: `packet` or `staged`. It depends only on what all ranks share,
@@ -42,8 +48,10 @@ struct Route {
 /// does so only if the signatures show that every rank planned the same.
 struct CommonPlan {
   Algorithm algorithm = Algorithm::automatic;
-  /// No more than any other plan for the call has.
+  /// If staged, no more than any other plan for the call has.
   int blocks = 1;
+  /// With packets on a GPU, what a rank's slots for one sender hold. If that is less than the
+  /// call's bytes, it is each rank's slice of a two-shot.
   std::size_t piece_bytes = 0;
 };
 
@@ -68,20 +76,18 @@ struct Call {
   int world_size;
   /// How many blocks share the work of one block of the protocol's full size; a power of two.
   int parts;
+  /// The threads of a GPU's block that have data to look after; 0 for all that the protocol names.
+  int workers;
   Operation operation;
   DataType type;
   ReduceOp op;
   Algorithm algorithm;
-  /// Whether to try LLFastPath. The executor decides.
-  bool uses_fast_path;
   LaneLayout layout;
   device::Watch watch;
   Signature signature;
-  union {
-    Route route;
-    /// What only one family's protocols take.
-    alignas(8) std::byte arguments[96];
-  };
+  Route route;
+  /// What only one family's protocols take.
+  alignas(8) std::byte arguments[256];
 
   template <class Arguments>
   Arguments& set(const Arguments& given) {
@@ -113,10 +119,7 @@ struct Remote {
 /// Whether written data is read again soon, or may bypass the cache.
 enum class Reuse : std::uint8_t { soon, later };
 
-/// A few words that one thread holds.
-template <int kCount>
-struct Words {
-  std::uint64_t values[kCount];
-};
+using device::Packet;
+using device::Words;
 
 }  // namespace symmem::detail

@@ -34,7 +34,6 @@ SYMMEM_INLINE bool run_with_payload(const M& machine, const Call& call, const Re
   Session<M> session(machine, call, remote.lanes);
   send(session);
   M::Mailbox::post(session);
-  session.count_start();
   return listen_and_run<kExchange>(session, body);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
@@ -45,6 +46,14 @@ struct FloatPack {
   }
   SYMMEM_INLINE FloatPack operator*(float factor) const {
     return of([&](std::uint32_t i) { return values[i] * factor; });
+  }
+
+  /// NaNs do not count.
+  [[nodiscard]] SYMMEM_INLINE float largest_magnitude() const {
+    float largest = 0;
+    SYMMEM_UNROLL
+    for (const float value : values) largest = fmaxf(largest, fabsf(value));
+    return largest;
   }
 
   [[nodiscard]] SYMMEM_INLINE float total() const {

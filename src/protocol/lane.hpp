@@ -16,6 +16,9 @@ namespace symmem::detail {
 /// Two cache lines: CPUs fetch lines in pairs, so writers keep this far apart.
 inline constexpr std::size_t kLinePair = 128;
 
+/// The packets that a warp stores at once.
+inline constexpr std::uint32_t kChunkBytes = 512;
+
 /// A call adds exactly 1 << kCallShift to a counter, in one share per block. Every block therefore
 /// reads the same number of calls, whatever the grid and however late it starts.
 inline constexpr int kCallShift = 16;
@@ -37,14 +40,6 @@ struct alignas(kLinePair) LaneHeader {
   alignas(kLinePair) std::uint64_t messages_finished = 0;
   std::uint64_t messages_started = 0;
   std::uint32_t messages_rejected = 0;
-};
-
-/// Where one thread's words lie in a payload. They are apart, so that a warp's are side by side.
-struct PayloadSlot {
-  std::uint32_t first;
-  std::uint32_t step = 0;
-
-  [[nodiscard]] SYMMEM_INLINE std::uint32_t of(int word) const { return first + word * step; }
 };
 
 inline constexpr std::size_t kTableBytes = std::size_t{256} << 10;

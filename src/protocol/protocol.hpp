@@ -19,12 +19,14 @@ struct Protocol;
 // NOLINTEND(readability-identifier-naming)
 
 inline constexpr int kBulkThreads = 512;
-/// Fixed, since it sets the order in which a row's squares are added.
-inline constexpr int kRowThreads = 1024;
+/// A row's squares are added as this many threads would add them. A block that has a row to itself
+/// stands in for two with each of its threads, which leaves them enough registers.
+inline constexpr int kRowThreads = 2 * kBulkThreads;
 inline constexpr int kMostRowParts = 8;
-/// The last warp of a block exchanges signatures. For packets it has no data to look after as well.
+/// The most for packets without loops. A plan says how many a block gets.
+inline constexpr int kPacketThreads = 1024;
+/// The last warp of a block exchanges signatures. Where there is room, it has no data to look
+/// after.
 inline constexpr int kListenerThreads = 32;
-inline constexpr int kPacketWorkers = 256;
-inline constexpr int kPacketThreads = kPacketWorkers + kListenerThreads;
 
 }  // namespace symmem::detail

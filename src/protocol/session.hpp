@@ -25,6 +25,38 @@ enum class Exchange : std::uint8_t {
   same_places,  ///< That their operands lie where this rank's do.
 };
 
+/// Waits in this thread for `ready()`, which depends on `peer`. A rank that went after it had
+/// finished the call of that epoch is no loss; any other ends the wait.
+template <device::Machine M, class Ready>
+SYMMEM_INLINE bool wait_in_call(const M& machine, const Call& call, const Peers& lanes,
+                                std::uint64_t epoch, int peer, Ready ready) {
+  const auto unfinished = [&](int rank) {
+    const auto* theirs = reinterpret_cast<const LaneHeader*>(lanes[rank]);
+    // A signed difference, since the counter wraps.
+    const std::uint64_t finished = machine.load_relaxed(&theirs->finished);
+    return static_cast<std::int64_t>(finished - (epoch << kCallShift)) < 0;
+  };
+  return device::detail::settle(
+      machine, call.watch, device::detail::wait_for(machine, call.watch, peer, ready, unfinished),
+      call.operation);
+}
+
+template <device::Machine M, class Form>
+SYMMEM_COLD bool await_packet_in_call(const M& machine, const Call& call, const Peers lanes,
+                                      std::uint64_t epoch, int sender, const Form form,
+                                      const Packet* slot) {
+  return wait_in_call(machine, call, lanes, epoch, sender,
+                      [&] { return form.has_arrived(machine.load_packet(slot)); });
+}
+
+template <device::Machine M>
+SYMMEM_COLD void report_signatures(const M& machine, const Call& call, int peer,
+                                   std::uint64_t own_first_word, const Signature theirs) {
+  device::detail::Fault fault{Status::mismatch, call.operation, peer, 0, 0, call.signature, theirs};
+  fault.mine.words[0] = own_first_word;
+  device::detail::report(machine, call.watch, fault);
+}
+
 /// One block's part in one collective: the call's epoch, its waits, and its barriers.
 ///
 /// Beyond device::Machine, M provides:
@@ -32,22 +64,31 @@ enum class Exchange : std::uint8_t {
 ///   kPushFlags   whether a sender writes a flag to each receiver, or one that all read
 ///   kQueued      whether calls run after the host has returned, where it cannot keep two apart
 ///   kSyncEndsLoads  whether sync() waits for the values of the block's loads
-///   kSplitsRows  whether Call::parts can exceed one, with start_cluster() and sum_over_parts()
+///   kSplitsRows  whether Call::parts can exceed one, with start_cluster()
 ///   kMulticast   whether it has the multicast_* operations and fence_alias()
-///   reduce(), copy(), load(), store(), count()     the inner loops
+///   reduce(), sum_wide(), copy(), load(), store(), count()     the inner loops
+///   load_nearby()  a relaxed load, which may miss stores made since the kernel began
 ///   peer_table()  two tables of an address for each rank, which the block's threads share
 ///   note_fallback()  tells the host, if it can, that the call took its CommonPlan
-///   read_once(), share_out(), scan(), sum(), with_float()  what the block's threads do together
+///   read_once(), share_out(), scan(), across_row(), with_float()  what the block's threads do
+///   together
 template <device::Machine M>
 class Session {
  public:
   SYMMEM_INLINE Session(const M& on, const Call& planned, const Peers& peer_lanes)
-      : machine(on), call(planned), lanes(peer_lanes), start_(machine.read_once([&] {
-          // Relaxed: the lane's previous call wrote these, and has ended.
-          return Start{(machine.load_relaxed(&header()->finished) >> kCallShift) + 1,
-                       machine.load_relaxed(&header()->rejected),
-                       !device::detail::may_publish(machine, call.watch)};
-        })) {}
+      : machine(on), call(planned), lanes(peer_lanes) {
+    // Two calls that overlap on a lane, as graphs replayed on two streams can, read one epoch.
+    // Counting their starts gives the second away.
+    if (M::kQueued && keeps_counters()) {
+      ticket_ = machine.add_relaxed(&header()->started, share_of_call(machine));
+    }
+    // The lane's previous call wrote these, and has ended.
+    const device::detail::FaultFlags& flags = *call.watch.fault_flags;
+    const std::uint32_t failures =
+        machine.load_nearby(&flags.fatal) | machine.load_nearby(&flags.has_unseen_expiry);
+    start_ = {(machine.load_nearby(&header()->finished) >> kCallShift) + 1,
+              machine.load_nearby(&header()->rejected), failures != 0};
+  }
 
   const M& machine;
   const Call& call;
@@ -59,7 +100,7 @@ class Session {
 
   /// The call's number on the lane, from 1.
   [[nodiscard]] SYMMEM_INLINE std::uint64_t epoch() const { return start_.epoch; }
-  /// Whether the group had failed when this block started. If so it must write nothing.
+  /// Whether the group had failed when this thread started. If so it must write nothing.
   [[nodiscard]] SYMMEM_INLINE bool failed_before() const { return start_.has_failed; }
 
   [[nodiscard]] SYMMEM_INLINE std::uint64_t signature_word(int index) const {
@@ -67,17 +108,17 @@ class Session {
     return index == 0 ? word | std::uint64_t{start_.rejected} << kRejectedShift : word;
   }
 
-  /// Waits in this thread for `ready()`, which depends on `peer`. A rank that went after it had
-  /// finished this call is no loss; any other ends the wait.
+  /// See wait_in_call().
   template <class Ready>
   SYMMEM_INLINE bool wait(int peer, Ready ready) const {
-    const auto unfinished = [&](int rank) {
-      const auto* theirs = reinterpret_cast<const LaneHeader*>(lanes[rank]);
-      // A signed difference, since the counter wraps.
-      const std::uint64_t finished = machine.load_relaxed(&theirs->finished);
-      return static_cast<std::int64_t>(finished - (start_.epoch << kCallShift)) < 0;
-    };
-    return settle(device::detail::wait_for(machine, call.watch, peer, ready, unfinished));
+    return wait_in_call(machine, call, lanes, start_.epoch, peer, ready);
+  }
+
+  /// The same for a packet that is slow to come.
+  template <class Form>
+  SYMMEM_INLINE bool await_packet(int sender, const Form& form, const Packet* slot) const {
+    return await_packet_in_call(device::detail::for_cold_code(machine), call, lanes, start_.epoch,
+                                sender, form, slot);
   }
 
   /// Ends the exchange of signatures: whether all agree, and every thread's own `ok` holds. Nothing
@@ -138,22 +179,15 @@ class Session {
   }
 
   SYMMEM_INLINE void report_mismatch(int peer, const Signature& theirs) const {
-    device::detail::Fault fault{Status::mismatch, call.operation, peer, 0, 0,
-                                call.signature,   theirs};
-    fault.mine.words[0] = signature_word(0);
-    device::detail::report(machine, call.watch, fault);
-  }
-
-  /// Two calls that overlap on a lane, as graphs replayed on two streams can, read one epoch.
-  /// Counting their starts gives the second away. It is done while the post is on its way.
-  SYMMEM_INLINE void count_start() {
-    if (!M::kQueued || !keeps_counters()) return;
-    ticket_ = machine.add_relaxed(&header()->started, share_of_call(machine));
+    report_signatures(device::detail::for_cold_code(machine), call, peer, signature_word(0),
+                      theirs);
   }
 
   /// This thread's word on whether no other call overlaps with this one.
   [[nodiscard]] SYMMEM_INLINE bool is_alone_on_lane() const {
-    return !M::kQueued || !keeps_counters() || (ticket_ >> kCallShift) + 1 == start_.epoch;
+    // In this form the compiler leaves all use of the ticket, and so the wait for it, until now.
+    return !M::kQueued || !keeps_counters() ||
+           ticket_ - ((start_.epoch - 1) << kCallShift) <= kPhaseMask;
   }
 
   /// Reports it if the call may not run.
@@ -178,12 +212,7 @@ class Session {
   }
 
   [[nodiscard]] SYMMEM_INLINE bool await_peers() const {
-    bool ok = true;
-    for_each_peer([&](int peer) {
-      // Acquire: pairs with the release in post_flag().
-      ok = ok && wait(peer, [&] { return arrived(machine.load_acquire(flag(call.rank, peer))); });
-    });
-    if (machine.sync_all(ok)) return true;
+    if (have_peers_arrived()) return true;
     withdraw();
     return false;
   }
@@ -192,12 +221,7 @@ class Session {
   /// all those buffers were still intact. A rank may have withdrawn after we saw its flag, and
   /// before a straggler read its memory. With two ranks the barrier itself has seen that.
   [[nodiscard]] SYMMEM_INLINE bool nobody_withdrew() const {
-    if (call.world_size <= 2) return true;
-    bool ok = true;
-    for_each_peer([&](int peer) {
-      ok = ok && wait(peer, [&] { return arrived(machine.load_relaxed(flag(call.rank, peer))); });
-    });
-    return machine.sync_all(ok);
+    return call.world_size <= 2 || have_peers_arrived();
   }
 
   /// Ends a call that succeeded. All threads have read the epoch: they have met since.
@@ -246,15 +270,6 @@ class Session {
             kHasOutput ? look_up(signature.words[3]) : nullptr};
   }
 
-  /// Shares the other ranks out among the block's threads.
-  template <class Visit>
-  SYMMEM_INLINE void for_each_peer(Visit visit) const {
-    SYMMEM_NO_UNROLL
-    for (int peer = machine.thread(); peer < call.world_size; peer += machine.threads()) {
-      if (peer != call.rank) visit(peer);
-    }
-  }
-
   [[nodiscard]] SYMMEM_INLINE std::uint64_t* flag(int receiver, int sender) const {
     return flag_in(lanes[M::kPushFlags ? receiver : sender] + call.layout.flags, sender);
   }
@@ -266,10 +281,12 @@ class Session {
     return start_.epoch << kCallShift | (phase & kPhaseMask);
   }
 
-  /// A peer is at most one barrier ahead, and cannot reach the next call's barriers without us.
-  /// Testing for just these two values keeps a flag of any age from passing, across any wrap.
-  [[nodiscard]] SYMMEM_INLINE bool arrived(std::uint64_t seen) const {
-    return seen == flag_value(phase_) || seen == flag_value(phase_ + 1);
+  /// No peer can reach the next call's barriers without this rank.
+  [[nodiscard]] SYMMEM_INLINE bool have_peers_arrived() const {
+    return device::detail::await_epoch(
+        machine, call.rank, call.world_size, flag_value(phase_), flag_value(phase_ + 1),
+        [&](int peer) { return flag(call.rank, peer); },
+        [&](int peer, auto ready) { return wait(peer, ready); });
   }
 
   /// Release: covers the whole block's accesses, which the sync before has gathered. Where a sync
@@ -284,7 +301,7 @@ class Session {
       }
     }
     if constexpr (M::kPushFlags) {
-      for_each_peer([&](int peer) {
+      device::detail::for_each_peer(machine, call.rank, call.world_size, [&](int peer) {
         if (M::kSyncEndsLoads && what == Announces::end_of_reads) {
           machine.store_relaxed(flag(peer, call.rank), value);
         } else {
@@ -304,7 +321,7 @@ class Session {
     machine.fence();
   }
 
-  Start start_;
+  Start start_ = {};
   std::uint64_t ticket_ = 0;
   std::uint32_t phase_ = 0;
 };

@@ -6,7 +6,8 @@ symmem_add_test(symmem_api_tests
   SOURCES aftermath_test.cpp all_reduce_test.cpp allocator_test.cpp bad_input_test.cpp
           conformance_test.cpp device_test.cpp diagnosis_test.cpp experts_test.cpp failure_test.cpp
           float_mode_test.cpp fork_test.cpp free_list_test.cpp process_test.cpp
-          graph_test.cpp group_test.cpp lifetime_test.cpp limits_test.cpp placement_test.cpp pool_test.cpp
+          graph_test.cpp group_test.cpp lifetime_test.cpp limits_test.cpp
+          packets_test.cpp placement_test.cpp pool_test.cpp
           registration_test.cpp shrink_test.cpp stress_test.cpp tuning_test.cpp types_test.cpp
           request_test.cpp request_ending_test.cpp request_gpu_test.cpp request_host_test.cpp
           window_test.cpp

@@ -102,6 +102,8 @@ std::vector<BadCall> rejected_calls() {
        all_reduce_rms_norm(k.group, k.in(8), k.in(8, 4), {.weight = k.in(4, 50)}, k.options); }},
     {{"epsilon"}, [](const Kit& k) {
        all_reduce_rms_norm(k.group, k.in(8), k.out(8), {.weight = k.in(4, 50), .epsilon = -1}, k.options); }},
+    {{"pass fp8_output"}, [](const Kit& k) {
+       all_reduce_rms_norm(k.group, k.in(8), k.out(8), {.weight = k.in(4, 50), .scale_output = k.in(2, 60)}, k.options); }},
     {{"pass the end"}, [](const Kit& k) { k.output.window->slice(0, 31).put(0, k.in(8), k.options); }},
     {{"pass the end"}, [](const Kit& k) { k.input.window->slice(0, 31).get(0, k.out(8), k.options); }},
     {{"element 48"}, [](const Kit& k) {

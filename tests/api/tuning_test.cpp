@@ -191,7 +191,7 @@ TEST_P(Tuning, ChangesTheAlgorithmsButNoBit) {
       {"always always always always always always", {packets, direct}},
   }};
   const bool in_processes = GetParam().in_processes();
-  const std::array<std::size_t, 2> rows = {3, GetParam().on_gpu() ? 33U : 5U};
+  const std::array<std::size_t, 2> rows = {3, GetParam().on_gpu() ? 99U : 5U};
   const auto body = [&](const Member& member) {
     std::array<std::set<std::vector<std::byte>>, 2> norms;
     for (const Extreme& extreme : extremes) {

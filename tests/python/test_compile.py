@@ -60,6 +60,10 @@ def samples(world):
         "multi_root_tile_reduce": ([x, x + 1], blank(4, 16), [1, 0], g),
         "nccl_reduce_scatter_offset": (x, [blank(2, 16)], g, 0),
         "all_reduce_rms_norm": (x, square[0], 1e-5, g, x + 1),
+        "all_reduce_rms_norm_fp8": (
+            *(x.repeat(1, 16)[:3], square[0].repeat(16), 1e-5, g, None, 0.0, None),
+            *("groups_by_column", False, 4),
+        ),
         "all_reduce_rms_norm_out": (x, square[0], 1e-5, g, blank(4, 16), x + 1),
         "all_to_all_vdev": (x, blank(8, 16), counts(1, 3), table, g),
         "all_to_all_vdev_2d": (x, blank(8, 16), counts(1, 3), table, g, 2),

@@ -257,6 +257,39 @@ def test_the_fused_norm_matches_float64(world):
 
 
 @ranks(2)
+def test_the_fused_norm_chooses_scales_as_vllm_does(world):
+    inputs, weight = world.inputs(5, 384, dtype=torch.bfloat16).clone(), world.inputs(384)[1]
+    inputs[:, 1] = 0
+    inputs[:, 2, 128:256] = 0
+    total = inputs.double().sum(0)
+    normed = total * (total.square().mean(-1, keepdim=True) + 1e-5).rsqrt() * weight
+    by_row = (normed.abs().amax(-1, keepdim=True) / 448).clamp(min=1 / (448 * 512))
+    by_group = normed.view(5, 3, 128).abs().amax(-1).clamp(min=1e-10) / 448
+    for options, expected, strides in [
+        ({}, by_row, (1, 1)),
+        ({"scale_layout": "groups_by_row"}, by_group, (3, 1)),
+        ({"scale_layout": "groups_by_column"}, by_group, (1, 5)),
+        (
+            {"scale_layout": "groups_by_column", "power_of_two": True, "row_align": 4},
+            by_group.log2().ceil().exp2(),
+            (1, 8),
+        ),
+    ]:
+        fp8, scales, summed = ops.all_reduce_rms_norm_fp8(
+            inputs[world.rank], weight, 1e-5, world.name, **options
+        )
+        assert scales.stride() == strides
+        torch.testing.assert_close(scales.double(), expected, rtol=1e-5, atol=0)
+        unscaled = normed / expected.repeat_interleave(384 // expected.shape[1], 1)
+        torch.testing.assert_close(fp8.double(), unscaled, rtol=0.063, atol=0.001)
+        assert_equal(summed, total.bfloat16())
+    with pytest.raises(ValueError, match="not whole groups of 128"):
+        ops.all_reduce_rms_norm_fp8(
+            total[:, :200].float(), weight[:200], 0.1, world.name, scale_layout="groups_by_row"
+        )
+
+
+@ranks(2)
 def test_bad_input_on_every_rank_leaves_the_group_usable(world):
     name, good = world.name, world.empty(4, 6).fill_(1)
     for message, call in [

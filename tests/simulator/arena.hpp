@@ -18,6 +18,9 @@ inline constexpr std::size_t kHealthAt = 128;
 /// For each block, its two tables of addresses.
 inline constexpr std::size_t kPeerTablesAt = 512;
 inline constexpr std::size_t kPadsAt = detail::kKiB;
+/// For a user's epoch barrier: each block's counter, and the flags.
+inline constexpr std::size_t kEpochsAt = kPadsAt + 512;
+inline constexpr std::size_t kEpochFlagsAt = kEpochsAt + 128;
 inline constexpr std::size_t kWindowAt = 2 * detail::kKiB;
 inline constexpr std::size_t kOperandsAt = 16 * detail::kKiB;
 inline constexpr std::size_t kLaneAt = 128 * detail::kKiB;

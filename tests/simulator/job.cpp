@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "exec/program.hpp"
+#include "operations/rms_norm/protocol.hpp"
 #include "protocol/common.hpp"
-#include "protocol/ll_fast_path.hpp"
 #include "simulator/machine.hpp"
 #include "simulator/script.hpp"
 #include "support/errors.hpp"
@@ -105,31 +105,24 @@ void run_monitor() {
   }
 }
 
-bool sends_packets(const Launch& launch) {
-  return launch.kernel == Kernel::protocol && launch.protocol->threads == detail::kPacketThreads;
-}
-
 void run_grid_thread() {
-  constexpr int kWords = detail::Signature::kWords;
   Rank& rank = job.ranks[own_rank()];
   Launch launch = *rank.launch;
   const int index = scheduler.current() - caller_of(own_rank());
   const int threads = job.shape.threads;
-  const bool has_listener = threads > 1 && (sends_packets(launch) || launch.call.parts > 1);
-  // With enough threads, one for each word of the signature.
-  const int listeners = sends_packets(launch) && threads > kWords ? kWords : has_listener ? 1 : 0;
-  if (listeners == kWords &&
-      detail::suits_fast_path(launch.call, launch.blocks * (threads - kWords))) {
-    launch.call.uses_fast_path = true;
-    launch.call.watch.spins = own_rank() + rank.step;
-  }
+  const bool sends_packets = launch.kernel == Kernel::protocol &&
+                             launch.protocol->name.ends_with("_packet") &&
+                             launch.protocol != &protocols::norm_packet;
+  const int listeners = threads > 1 && (sends_packets || launch.call.parts > 1) ? 1 : 0;
+  if (job.shape.on_gpu) launch.call.watch.spins = (own_rank() + rank.step) % 2;
   const Place place{.thread = index % threads,
                     .threads = threads,
                     .workers = threads - listeners,
                     .block = index / threads,
                     .blocks = launch.blocks,
                     .world_size = job.shape.ranks,
-                    .timeout_odds = launch.kernel == Kernel::expire ? 1 : rank.timeout_odds};
+                    .timeout_odds = launch.kernel == Kernel::expire ? 1 : rank.timeout_odds,
+                    .marks_sums = job.shape.marks_sums};
   const Threads self = threads_from(scheduler.current());
   if (!run_kernel(job.shape.on_gpu, launch, place)) rank.refused |= self;
   rank.running &= ~self;
@@ -191,7 +184,15 @@ void write_operand(const Contents& operand, bool as_garbage) {
 void expect(const Contents& contents, const char* fault) {
   scheduler.step();
   memory.note_read(contents.at, contents.bytes.size());
-  if (std::equal(contents.bytes.begin(), contents.bytes.end(), contents.at)) return;
+  // The simulated sums leave a NaN's sign as it comes.
+  const auto* expected = reinterpret_cast<const std::uint32_t*>(contents.bytes.data());
+  const auto is_same = [](std::uint32_t a, std::uint32_t b) {
+    return a == b || (a == ~0U && b == a >> 1);
+  };
+  if (std::equal(expected, expected + contents.bytes.size() / sizeof(float),
+                 reinterpret_cast<const std::uint32_t*>(contents.at), is_same)) {
+    return;
+  }
   scheduler.fail("%s: on rank %d", fault, own_rank());
 }
 
@@ -240,11 +241,12 @@ void run_caller() {
 Shape choose_shape(Random& random) {
   Shape shape{
       .on_gpu = random.one_in(2), .ranks = 0, .most_blocks = 1, .threads = 1, .finished_calls = 0};
+  shape.marks_sums = !random.one_in(4);
   do {
     shape.ranks = random.pick({2, 2, 2, 3, 3, 3, 4, kMostRanks});
     if (shape.on_gpu) {
       shape.most_blocks = random.pick({1, 1, 2, 2, 3});
-      shape.threads = random.pick({1, 1, 2, 2, 2, 2, 3, 3, 7});
+      shape.threads = random.pick({1, 1, 2, 2, 2, 2, 3, 3});
     }
   } while (shape.ranks * (1 + grid_threads(shape)) > kMostThreads);
   // The mailbox's scrub, a packet's flag, and the lane's counters. Scrubs are slow to simulate.
@@ -271,10 +273,14 @@ void age_lane(const Shape& shape, int rank) {
   if (!shape.on_gpu) return;
   // The worst that a scrub must remove: packets with the flags of the two calls after it.
   const auto wrap = static_cast<std::uint32_t>(detail::round_up(shape.finished_calls, 8));
-  const std::size_t half = layout.mailbox_half_bytes / sizeof(detail::Packet);
-  auto* packets = address<detail::Packet>(rank, kLaneAt + detail::LaneLayout::kMailbox);
-  for (std::size_t slot = 0; slot < 2 * half; ++slot) {
-    memory.unchecked(packets + slot) = detail::Packet::of(0, wrap + (slot < half ? 0 : 1));
+  const std::size_t flagged = detail::LLMailbox::half_bytes(shape.ranks, layout.payload_bytes) -
+                              detail::LLMailbox::area_bytes(shape.ranks, layout.payload_bytes);
+  for (std::uint32_t half = 0; half < 2; ++half) {
+    auto* packets = address<detail::Packet>(
+        rank, kLaneAt + detail::LaneLayout::kMailbox + half * layout.mailbox_half_bytes);
+    for (std::size_t slot = 0; slot < flagged / sizeof(detail::Packet); ++slot) {
+      memory.unchecked(packets + slot) = detail::Flagged{wrap + half}.pack({});
+    }
   }
 }
 

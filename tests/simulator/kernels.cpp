@@ -48,6 +48,13 @@ bool use_window(const M& machine, const Launch& launch) {
     ok = run(Operation::signal, next) && run(Operation::wait, previous);
   } else if (launch.kernel == Kernel::window_barrier) {
     ok = run(Operation::window_barrier, call.rank);
+  } else if (launch.kernel == Kernel::epoch_barrier) {
+    const Addresses flags = on_all_ranks(kEpochFlagsAt);
+    const std::uint64_t epoch =
+        device::next_epoch(machine, address<std::uint64_t>(call.rank, kEpochsAt));
+    ok = device::epoch_barrier(
+        machine, device::WindowView<std::uint64_t>{signals, flags.data(), 0, kChannels, nullptr},
+        epoch);
   } else {
     machine.sync();
     ok = machine.sync_all(run(Operation::update, next) && run(Operation::wait_until, previous));

@@ -88,6 +88,7 @@ void ThreadMachine::rest(std::uint64_t waited_ns) const {
 }
 
 void ThreadMachine::store_packet(Packet* to, Packet packet) const {
+  memory.end_reads();  // Its data comes from them.
   store_relaxed(&to->low, packet.low);
   store_relaxed(&to->high, packet.high);
 }
@@ -103,11 +104,6 @@ void ThreadMachine::multicast_store_relaxed(std::uint64_t* word, std::uint64_t v
 
 void ThreadMachine::multicast_store_release(std::uint64_t* word, std::uint64_t value) const {
   for (int rank = 0; rank < place_.world_size; ++rank) store_release(on_rank(rank, word), value);
-}
-
-void ThreadMachine::multicast_store_packet(Packet* to, Packet packet) const {
-  multicast_store_relaxed(&to->low, packet.low);
-  multicast_store_relaxed(&to->high, packet.high);
 }
 
 std::array<std::byte*, kMostRanks> ThreadMachine::members(const std::byte* multicast) const {
@@ -187,15 +183,6 @@ std::int64_t ThreadMachine::scan(std::int64_t value, std::int64_t& total) const 
     total += values[index][0];
   }
   return earlier;
-}
-
-float ThreadMachine::sum_over_parts(float value, int parts) const {
-  const Gift* values = exchange({std::bit_cast<std::int32_t>(value)}, parts, false);
-  float total = 0;
-  for (int index = 0; index < parts * threads(); ++index) {
-    total += std::bit_cast<float>(static_cast<std::int32_t>(values[index][0]));
-  }
-  return total;
 }
 
 }  // namespace symmem::sim

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -42,6 +43,8 @@ struct Place {
   int world_size;
   /// A wait that has to sleep times out instead, one time in so many; never if 0.
   int timeout_odds;
+  /// Whether sums travel as those of floats do, or as those of integers.
+  bool marks_sums;
 };
 
 inline constexpr std::uint64_t kTimeoutNs = std::uint64_t{1} << 50;
@@ -78,6 +81,10 @@ class ThreadMachine {
   template <class Word>
   Word load_relaxed(const Word* word) const {
     return memory.load(word, sizeof(Word), Order::relaxed);
+  }
+  template <class Word>
+  Word load_nearby(const Word* word) const {
+    return load_relaxed(word);
   }
   template <class Word>
   Word load_acquire(const Word* word) const {
@@ -122,7 +129,6 @@ class ThreadMachine {
   void fence_alias() const { memory.fence_alias(); }
   void multicast_store_relaxed(std::uint64_t* word, std::uint64_t value) const;
   void multicast_store_release(std::uint64_t* word, std::uint64_t value) const;
-  void multicast_store_packet(detail::Packet* to, detail::Packet packet) const;
   void multicast_sum(DataType, const std::byte* from, std::byte* to, std::size_t bytes,
                      bool to_all) const;
   void multicast_copy(const std::byte* from, std::byte* to, std::size_t bytes) const;
@@ -154,6 +160,14 @@ class ThreadMachine {
     const int groups = threads() / group.size;
     for (std::size_t item = thread() / group.size; item < items; item += groups) work(group, item);
   }
+  template <class Source, class Destination>
+  void sum_wide(Source source, int ranks, Destination destination, std::size_t count) const {
+    reduce(source, ranks, destination, ranks, count * sizeof(float), detail::Reuse::soon);
+  }
+  template <class Work>
+  bool with_form(Work work) const {
+    return place_.marks_sums ? work(detail::Marked{}) : work(detail::Flagged{});
+  }
   template <class Work>
   auto with_float(Work work) const {
     return work(float{});
@@ -164,9 +178,17 @@ class ThreadMachine {
   bool sync_all(bool vote) const;
 
   std::int64_t scan(std::int64_t value, std::int64_t& total) const;
-  [[nodiscard]] float sum(float value) const { return sum_over_parts(value, 1); }
   void start_cluster() const {}
-  [[nodiscard]] float sum_over_parts(float value, int parts) const;
+  template <class Join>
+  [[nodiscard]] float across_row(float lower, float upper, Join join, int /*round*/,
+                                 int parts) const {
+    const Gift* values = exchange({std::bit_cast<std::int32_t>(join(lower, upper))}, parts, false);
+    float total = 0;
+    for (int index = 0; index < parts * threads(); ++index) {
+      total = join(total, std::bit_cast<float>(static_cast<std::int32_t>(values[index][0])));
+    }
+    return total;
+  }
   [[nodiscard]] std::byte** peer_table(int which) const;
   template <class T, int kCount>
   [[nodiscard]] T* shared() const {
@@ -216,6 +238,8 @@ struct Machine : ThreadMachine {
   static constexpr bool kSyncEndsLoads = kOnGpu;
   static constexpr bool kSplitsRows = kOnGpu;
   static constexpr bool kMulticast = kOnGpu;
+  static constexpr int kUnrolledRanks = 2;
+  static constexpr unsigned kWarp = 1;
 
   void order_loads_before_release() const {
     if (!kOnGpu) memory.fence_acquire();

@@ -20,8 +20,9 @@ constexpr std::uint64_t kEnoughToCover = 1000;
 ExitStatus check_coverage(const Tally& tally) {
   for (const detail::Module& family : detail::all_modules()) {
     for (const detail::Protocol* protocol : family.protocols) {
-      // These two touch no flag and meet no peer, so no schedule can change what they do.
-      const bool is_local = protocol->name == "fold_arrays" || protocol->name == "convert_array";
+      // These touch no flag and meet no peer, so no schedule can change what they do.
+      const bool is_local = protocol->name == "fold_arrays" || protocol->name == "convert_array" ||
+                            protocol->name == "norm_of_sums";
       if (is_local || tally.launches.at(protocol->index) != 0) continue;
       std::cout << protocol->name << " never ran; give it a step in tests/simulator/families\n";
       return not_covered;

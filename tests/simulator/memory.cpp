@@ -259,6 +259,12 @@ void Memory::fence_acquire() {
   self().view.join(self().pending);
 }
 
+void Memory::end_reads() {
+  self().fenced.reads = self().view.reads;
+  self().fenced_copy = 0;
+  advance(scheduler.current());
+}
+
 void Memory::fence() {
   fence_acquire();
   self().fenced = self().view;

@@ -69,6 +69,8 @@ class Memory {
 
   void fence();
   void fence_acquire();
+  /// Later stores show that this thread's reads so far are over.
+  void end_reads();
   void fence_alias();
 
   /// A barrier of a block, called by the last to arrive.

@@ -59,12 +59,12 @@ MISTAKES = (
         "(session.epoch() + calls_ahead) % kSlots",
         "0",
     ),
-    ("ll_mailbox.hpp", "reuse a half a call early", "(flag & 1)", "0"),
+    ("ll_mailbox.hpp", "reuse a half a call early", "(epoch & 1)", "0"),
     ("collective.hpp", "reuse staging a round early", "call.layout.staging_bytes / 2 - half", "0"),
     (
         "rms_norm/protocol.hpp",
-        "reuse the sums a row early",
-        "RowScratch::even_sums + RowScratch::odd_sums - sums",
+        "reuse the sums a round early",
+        "area - sums",
         "sums",
     ),
     (
@@ -107,42 +107,51 @@ MISTAKES = (
     (
         "ll_mailbox.hpp",
         "compare flags by order",
-        "packets[word].has(flag(session))",
-        "(packets[word].low >> 32 >= flag(session) && packets[word].high >> 32 >= flag(session))",
+        "form.has_arrived(packets[word])",
+        "(packets[word].low >> 32 >= form.epoch && packets[word].high >> 32 >= form.epoch)",
     ),
     (
-        "ll_mailbox.hpp",
-        "trust half a packet",
-        "(static_cast<std::uint32_t>(high >> 32) ^ flag)",
+        "device/packets.hpp",
+        "trust half a flagged packet",
+        "(static_cast<std::uint32_t>(packet.high >> 32) ^ epoch)",
         "0",
     ),
-    ("ll_fast_path.hpp", "compare no signatures", "words.values[rank] == word", "true"),
+    ("device/packets.hpp", "trust half a marked packet", "(fold(packet.high) != 0)", "true"),
+    ("device/packets.hpp", "send the marker as data", "~word == 0", "false"),
+    ("device/packets.hpp", "leave a slot full", "machine.store_packet(slot(i), {})", "void()"),
     (
-        "ll_fast_path.hpp",
-        "take packets of any call",
-        "packet.has(flag)",
-        "(packet.has(flag) || !listens)",
+        "ll_mailbox.hpp",
+        "mark the flagged slots",
+        "flagged + area_bytes(call.world_size, call.layout.payload_bytes)",
+        "flagged",
     ),
-    ("ll_fast_path.hpp", "publish after a failure", "!session.failed_before()", "true"),
-    ("ll_fast_path.hpp", "skip a scrub", "!LLMailbox::must_scrub(session)", "true"),
-    ("ll_mailbox.hpp", "never scrub", "(flag(session) + 2) % kScrubEvery < 2", "false"),
+    (
+        "ll_shards.hpp",
+        "send results to the inputs' slots",
+        "slots.own_slot(1, at)",
+        "slots.own_slot(0, at)",
+    ),
+    ("ll_shards.hpp", "publish after a failure", "session.failed_before()", "false"),
+    ("rms_norm/packets.hpp", "publish after a failure", "!session.failed_before()", "true"),
+    (
+        "rms_norm/packets.hpp",
+        "send sums that nobody takes",
+        "at >= static_cast<std::uint32_t>(call.bytes)",
+        "false",
+    ),
+    ("ll_mailbox.hpp", "never scrub", "(form.epoch + 2) % kScrubEvery < 2", "false"),
     (
         "ll_mailbox.hpp",
         "scrub only one half",
         "scrub_other_half(session)",
-        "flag(session) % 2 == 0 ? void() : scrub_other_half(session)",
+        "form.epoch % 2 == 0 ? void() : scrub_other_half(session)",
     ),
-    (
-        "session.hpp",
-        "compare flags by order",
-        "seen == flag_value(phase_)",
-        "seen >= flag_value(phase_)",
-    ),
+    ("epochs.hpp", "compare flags by order", "seen == epoch", "seen >= epoch"),
     (
         "session.hpp",
         "compare finished calls by order",
-        "static_cast<std::int64_t>(finished - (start_.epoch << kCallShift)) < 0",
-        "finished >> kCallShift < start_.epoch",
+        "static_cast<std::int64_t>(finished - (epoch << kCallShift)) < 0",
+        "finished >> kCallShift < epoch",
     ),
     ("session.hpp", "withdraw with a flag that a wrap can give", "~flag_value(phase_)", "0"),
     ("session.hpp", "work in place though plans differ", "agreed(heard_own_plan)", "agreed()"),
@@ -165,12 +174,12 @@ MISTAKES = (
         "false",
     ),
     ("session.hpp", "write before all agree", "ok && heard_agreement", "ok"),
-    ("session.hpp", "miss a peer that is ahead", "seen == flag_value(phase_ + 1)", "false"),
+    ("epochs.hpp", "miss a peer that is ahead", "seen == next", "false"),
     (
         "session.hpp",
         "publish after a failure",
-        "!device::detail::may_publish(machine, call.watch)",
-        "false",
+        "machine.load_nearby(&flags.fatal) | machine.load_nearby(&flags.has_unseen_expiry)",
+        "0",
     ),
     (
         "messages/protocol.hpp",
@@ -210,6 +219,10 @@ def end_of_call(text: str, start: int) -> int:
 
 
 def find_orderings(file: Path, text: str) -> list[Fault]:
+    # What only nvcc compiles is beyond the simulator.
+    text = re.sub(
+        r"#ifdef __CUDA_ARCH__.*?#e(?:lse|ndif)", lambda m: " " * len(m[0]), text, flags=re.S
+    )
     faults = []
     for match in ORDERING.finditer(text):
         name = match[1] or match[2] or match[3]

@@ -21,7 +21,7 @@ std::vector<Step> write_script(const Shape& shape, Random& random) {
 }
 
 detail::LaneLayout layout_for(const Shape& shape) {
-  constexpr std::size_t kPayloadBytes = 320;
+  constexpr std::size_t kPayloadBytes = 512;
   const std::size_t half = shape.on_gpu
                                ? detail::LLMailbox::half_bytes(shape.ranks, kPayloadBytes)
                                : detail::CacheLineMailbox::half_bytes(shape.ranks, kPayloadBytes);
@@ -144,11 +144,6 @@ Values Writer::sum(const std::vector<Values>& by_rank) {
 }
 
 Algorithm Writer::algorithm(std::initializer_list<Algorithm> choices, bool has_multicast_form) {
-  // Blocks this large are there for the LL fast path.
-  if (shape_.threads > detail::Signature::kWords && *choices.begin() == Algorithm::packet &&
-      !random_.one_in(4)) {
-    return options_.algorithm = Algorithm::packet;
-  }
   const bool uses_switch = has_multicast_form && shape_.on_gpu && random_.one_in(4);
   return options_.algorithm = uses_switch ? Algorithm::multicast : random_.pick(choices);
 }
@@ -176,11 +171,31 @@ detail::Geometry Writer::scaled(std::size_t staged_lines) const {
 }
 
 Plan Writer::unscaled(Plan plan) {
-  const auto unscale = [](std::size_t& bytes) {
-    bytes = detail::round_up(detail::divide_up(bytes, kScale), kLinePair);
+  const auto unscale = [](auto& any) {
+    const std::size_t unit =
+        any.algorithm == Algorithm::packet ? sizeof(detail::Packet) : kLinePair;
+    any.piece_bytes = detail::round_up(detail::divide_up(any.piece_bytes, kScale), unit);
   };
-  unscale(plan.piece_bytes);
-  if (plan.fallback) unscale(plan.fallback->piece_bytes);
+  unscale(plan);
+  if (plan.fallback) unscale(*plan.fallback);
+  return plan;
+}
+
+Plan Writer::in_two_shots(Plan plan, std::size_t bytes) const {
+  if (common_ != Algorithm::packet || !shape_.on_gpu) return plan;
+  (plan.fallback ? plan.fallback->piece_bytes : plan.piece_bytes) =
+      detail::round_up(detail::divide_up(bytes, ranks_), 2 * sizeof(detail::Packet));
+  return plan;
+}
+
+Plan Writer::unrolled(Plan plan, std::size_t bytes, bool is_shared) {
+  if (!shape_.on_gpu || bytes % sizeof(detail::Packet) != 0 || random_.one_in(3)) return plan;
+  const bool deals = !is_shared || plan.piece_bytes < bytes;
+  if (plan.protocol == &protocols::reduce_packet) {
+    plan.protocol = deals ? &protocols::sum_dealt_packet : &protocols::sum_shared_packet;
+  } else if (plan.protocol == &protocols::move_packet && !deals) {
+    plan.protocol = &protocols::move_shared_packet;
+  }
   return plan;
 }
 

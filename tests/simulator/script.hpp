@@ -20,6 +20,8 @@ struct Shape {
   int threads;
   /// The calls that the lane has behind it.
   std::uint64_t finished_calls;
+  /// Whether sums travel as those of floats do.
+  bool marks_sums = true;
 };
 
 /// A lane so small that a few lines go round it.
@@ -31,6 +33,7 @@ enum class Kernel : std::uint8_t {
   protocol,
   signal,
   window_barrier,
+  epoch_barrier,
   set_word,
   add_to_word,
   /// Waits for signals that nobody sends.

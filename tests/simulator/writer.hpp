@@ -73,6 +73,10 @@ class Writer {
   /// A scaled geometry whose staging area holds so many lines for each block.
   [[nodiscard]] detail::Geometry scaled(std::size_t staged_lines) const;
   static detail::Plan unscaled(detail::Plan plan);
+  /// The plan of a call among all, often with the protocol that has no loops, if there is one.
+  [[nodiscard]] detail::Plan unrolled(detail::Plan plan, std::size_t bytes, bool is_shared);
+  /// The plan, with a two-shot for its packets, which the planner keeps for larger sizes.
+  [[nodiscard]] detail::Plan in_two_shots(detail::Plan plan, std::size_t bytes) const;
 
   /// The offset of one of a rank's operands. Steps take them in different orders.
   [[nodiscard]] std::size_t buffer(int number) const;

@@ -28,15 +28,16 @@ SKIPPED = 77
 
 
 def extends(new, old):
-    """Whether `new` is `old` with optional parameters after its last."""
-    for closing in re.finditer(r"\)", old):
+    """Whether `new` is `old` with optional parameters after its last, or its last positional."""
+    for closing in re.finditer(r"\)|, \*,", old):
         before, after = old[: closing.start()], old[closing.start() :]
         if before.count("(") == before.count(")") + 1 and new.startswith(before):
             added = new.removeprefix(before).removesuffix(after)
             separator = "" if before.endswith("(") else ", "
             if new.endswith(after) and added.startswith(separator):
                 flat = re.sub(r"<[^=]*>|\([^=]*\)|\[[^=]*\]", "", added.removeprefix(separator))
-                return all("=" in it or it == "*" for it in flat.split(", "))
+                if all("=" in it or it == "*" for it in flat.split(", ")):
+                    return True
     return False
 
 

@@ -4,6 +4,16 @@
 
 #include <symmem/device/config.hpp>
 
+namespace symmem::device {
+
+/// Two words that travel in one instruction. Each arrives whole, but they may arrive apart.
+struct alignas(16) Packet {
+  std::uint64_t low;
+  std::uint64_t high;
+};
+
+}  // namespace symmem::device
+
 // Every ordered access that symmem makes, on 32- and 64-bit words. On a GPU all have system scope,
 // since the other side may be another device or the host.
 namespace symmem::device::detail {
@@ -71,6 +81,21 @@ __device__ __forceinline__ bool replace_acquire(std::uint32_t* word, std::uint32
   return before == from;
 }
 
+__device__ __forceinline__ void store_packet(Packet* to, Packet packet) {
+  asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(packet.low),
+               "l"(packet.high)
+               : "memory");
+}
+
+__device__ __forceinline__ Packet load_packet(const Packet* from) {
+  Packet packet;
+  asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+               : "=l"(packet.low), "=l"(packet.high)
+               : "l"(from)
+               : "memory");
+  return packet;
+}
+
 __device__ __forceinline__ void fence() {
   asm volatile("fence.sc.sys;" ::: "memory");
 }
@@ -111,6 +136,15 @@ bool replace_release(Word* word, Word from, Word to) {
 template <class Word>
 bool replace_acquire(Word* word, Word from, Word to) {
   return __atomic_compare_exchange_n(word, &from, to, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED);
+}
+// Release and acquire: they order one call's use of a slot before a later call's, as the ends of
+// kernels do on a GPU.
+inline void store_packet(Packet* to, Packet packet) {
+  store_release(&to->low, packet.low);
+  store_release(&to->high, packet.high);
+}
+inline Packet load_packet(const Packet* from) {
+  return {load_acquire(&from->low), load_acquire(&from->high)};
 }
 inline void fence() {
   __atomic_thread_fence(__ATOMIC_SEQ_CST);

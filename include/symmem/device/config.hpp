@@ -7,6 +7,14 @@
 #define SYMMEM_INLINE inline
 #endif
 
+/// Internal: marks a template that seldom runs. In a kernel it stays out of line, so that it takes
+/// neither room nor registers from the code around a call.
+#ifdef __CUDACC__
+#define SYMMEM_COLD __host__ __device__ __noinline__
+#else
+#define SYMMEM_COLD inline
+#endif
+
 /// Internal: unrolls the next loop in kernels, where an array indexed at run time leaves the
 /// registers.
 #ifdef __CUDA_ARCH__

@@ -156,6 +156,13 @@ struct ThisBlock {
                                      std::uint32_t to) const {
     return detail::replace_release(word, from, to);
   }
+  /// These order no other access. See packets.hpp.
+  SYMMEM_INLINE void store_packet(Packet* to, Packet packet) const {
+    detail::store_packet(to, packet);
+  }
+  SYMMEM_INLINE Packet load_packet(const Packet* from) const {
+    return detail::load_packet(from);
+  }
   /// Orders all of this thread's earlier accesses before all later ones.
   SYMMEM_INLINE void fence() const {
     detail::fence();

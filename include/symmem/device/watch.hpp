@@ -63,6 +63,10 @@ struct FaultFlags {
   std::uint32_t expired_signal;
   /// Set by an expiry in queued work, until the host has raised it and nothing is queued any more.
   std::uint32_t has_unseen_expiry;
+  /// The period of the GPU's clock in which a waiting thread last renewed `health`.
+  std::uint32_t renewed;
+  /// A copy of what the host writes to Health, for the GPU's other waiting threads.
+  Health health;
 };
 
 struct Watch {

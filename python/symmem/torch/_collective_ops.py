@@ -1,5 +1,6 @@
 """torch.ops.symmem: reductions, gathers and all-to-alls."""
 
+import math
 from itertools import pairwise
 from typing import Any
 
@@ -311,3 +312,70 @@ def _norm(
         call.group, input, out, weight, epsilon, residual, total, weight_offset
     )
     return out, total
+
+
+def _fp8_outputs(
+    input: Tensor,
+    weight: Tensor,
+    epsilon: float,
+    group_name: str,
+    residual: Tensor | None = None,
+    weight_offset: float = 0,
+    scale: Tensor | None = None,
+    scale_layout: str = "per_row",
+    power_of_two: bool = False,
+    row_align: int = 1,
+) -> tuple[Tensor, Tensor, Tensor]:
+    rows = math.prod(input.shape[:-1])
+    groups = 1 if scale_layout == "per_row" else input.shape[-1] // 128
+    if scale is not None:
+        scales = input.new_empty(0, dtype=torch.float32)
+    elif scale_layout == "groups_by_column":
+        padded = (rows + row_align - 1) // row_align * row_align
+        scales = input.new_empty(groups, padded, dtype=torch.float32).t()[:rows]
+    else:
+        scales = input.new_empty(rows, groups, dtype=torch.float32)
+    return input.new_empty(input.shape, dtype=torch.float8_e4m3fn), scales, _like_first(input)
+
+
+@operation(
+    f"all_reduce_rms_norm_fp8({_NORM}, Tensor? residual=None, float weight_offset=0,"
+    ' Tensor? scale=None, str scale_layout="per_row", bool power_of_two=False, int row_align=1)'
+    " -> (Tensor, Tensor, Tensor)",
+    fake=_fp8_outputs,
+)
+def _norm_fp8(
+    input: Tensor,
+    weight: Tensor,
+    epsilon: float,
+    group_name: str,
+    residual: Tensor | None = None,
+    weight_offset: float = 0,
+    scale: Tensor | None = None,
+    scale_layout: str = "per_row",
+    power_of_two: bool = False,
+    row_align: int = 1,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Gives the normalised sum in fp8, its scales unless one is given, and the sum."""
+    call = Collective(group_name, input)
+    call.require(row_align > 0, f"row_align is {row_align}; use a positive number")
+    with call.checks():
+        fp8, scales, total = _fp8_outputs(
+            input, weight, epsilon, group_name, None, 0, scale, scale_layout, False, row_align
+        )
+    _core.all_reduce_rms_norm(
+        call.group,
+        input,
+        None,
+        weight,
+        epsilon,
+        residual,
+        total,
+        weight_offset,
+        fp8,
+        scale,
+        scale_output=scales.as_strided([scales.untyped_storage().nbytes() // 4], [1]),
+        scale_layout=scale_layout,
+        power_of_two=power_of_two,
+    )
+    return fp8, scales, total

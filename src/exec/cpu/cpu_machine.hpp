@@ -12,6 +12,7 @@
 #include "bootstrap/yielder.hpp"
 #include "exec/cpu/simd/kernels.hpp"
 #include "protocol/cache_line_mailbox.hpp"
+#include "protocol/conversions.hpp"
 
 namespace symmem::detail {
 
@@ -40,6 +41,7 @@ class CpuMachine : public CpuWaiter {
   static constexpr bool kSyncEndsLoads = false;
   static constexpr bool kSplitsRows = false;
   static constexpr bool kMulticast = false;
+  static constexpr unsigned kWarp = 1;
 
   /// `cold_stores` are for data that is not read again soon.
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): a call fills the tables that it uses.
@@ -68,6 +70,21 @@ class CpuMachine : public CpuWaiter {
         {to.data(), static_cast<std::size_t>(destinations)}, bytes, stores(reuse));
   }
 
+  template <class Source, class Destination>
+  void sum_wide(Source source, int ranks, Destination destination, std::size_t count) const {
+    with_float([&]<class T>(T) {
+      for (std::size_t index = 0; index < count; ++index) {
+        float sum = -0.0F;
+        for (int rank = 0; rank < ranks; ++rank) {
+          sum += widen(reinterpret_cast<const T*>(source(rank))[index]);
+        }
+        for (int rank = 0; rank < ranks; ++rank) {
+          reinterpret_cast<float*>(destination(rank))[index] = sum;
+        }
+      }
+    });
+  }
+
   void copy(const std::byte* from, std::byte* to, std::size_t bytes, Reuse reuse) const {
     if (bytes != 0 && from != to) kernels_.copy(from, to, bytes, stores(reuse));
   }
@@ -82,6 +99,11 @@ class CpuMachine : public CpuWaiter {
   template <int kCount, bool kKnownWhole = false>
   void store(std::byte* to, const Words<kCount>& words, std::size_t left) const {
     copy_up_to<sizeof(words)>(&words, to, left);
+  }
+
+  template <class Word>
+  Word load_nearby(const Word* word) const {
+    return load_relaxed(word);
   }
 
   void count(std::uint64_t* counter, std::uint64_t amount) const { add_relaxed(counter, amount); }
@@ -112,8 +134,10 @@ class CpuMachine : public CpuWaiter {
     return read();
   }
 
-  [[nodiscard]] float sum(float value) const {
-    return value;
+  template <class Join>
+  [[nodiscard]] float across_row(float lower, float upper, Join join, int /*round*/,
+                                 int /*parts*/) const {
+    return join(lower, upper);
   }
 
   template <class Work>

@@ -10,7 +10,7 @@
 #include "exec/cuda/kernel_set.hpp"
 #include "exec/cuda/pinned_health.hpp"
 #include "exec/executor.hpp"
-#include "protocol/ll_fast_path.hpp"
+#include "protocol/ll_mailbox.hpp"
 #include "protocol/operations.hpp"
 #include "runtime/cuda/driver.hpp"
 #include "support/arithmetic.hpp"
@@ -65,15 +65,14 @@ class CudaExecutor final : public Executor {
     // The kernels know only scalars.
     arguments.call.type = scalar_type(call.type);
     arguments.call.op = scalar_operator(call.type, call.op);
-    arguments.call.uses_fast_path = protocol.threads == kPacketThreads &&
-                                    suits_fast_path(call, std::size_t{kPacketWorkers} * blocks);
     for (int rank = 0; rank < call.world_size; ++rank) {
       arguments.lanes[rank] = remote.lanes[rank];
       arguments.inputs[rank] = remote.inputs[rank];
       arguments.outputs[rank] = remote.outputs[rank];
     }
     Kernel kernel = kernels_->protocol(protocol, arguments.call);
-    if (call.parts > 1) kernel.threads = kernel.threads / call.parts + kListenerThreads;
+    if (call.workers == 0 || call.workers > kernel.threads) arguments.call.workers = kernel.threads;
+    kernel.threads = std::min(kernel.threads, arguments.call.workers + kListenerThreads);
     kernel.blocks_per_cluster = call.parts;
     // Messages keep an order of their own.
     const bool takes_turn = scope_of(call.operation) != Scope::pair;

@@ -7,7 +7,7 @@
 #include "exec/cuda/multicast_accesses.cuh"
 #include "exec/cuda/reducers.cuh"
 #include "exec/cuda/thread_group.cuh"
-#include "protocol/ll_mailbox.hpp"
+#include "protocol/ll_slots.hpp"
 
 namespace symmem::detail {
 
@@ -18,15 +18,18 @@ struct CudaMachine : MulticastAccesses {
   using Mailbox = LLMailbox;
   static constexpr bool kPushFlags = true;
   static constexpr bool kQueued = true;
-  static constexpr bool kSplitsRows = kThreads == kRowThreads;
+  static constexpr bool kSplitsRows = true;
   static constexpr bool kSyncEndsLoads = true;
 
-  __device__ explicit CudaMachine(const Call& call)
-      : reducer(call.type, call.op, call.world_size) {}
+  static constexpr int kUnrolledRanks = kAllUnrolledRanks;
+  static constexpr unsigned kWarp = 32;
 
-  /// A block of rows may be launched as a part of its full size, with a warp of listeners added.
-  SYMMEM_INLINE int threads() const { return kSplitsRows ? ThisBlock::threads() : kThreads; }
-  SYMMEM_INLINE int workers() const { return threads() & ~kListenerThreads; }
+  __device__ explicit CudaMachine(const Call& call)
+      : reducer(call.type, call.op, call.world_size), workers_(call.workers) {}
+
+  /// Blocks for packets and rows may be launched smaller, with a warp of listeners added. They then
+  /// have no inner loops.
+  SYMMEM_INLINE int workers() const { return workers_; }
 
   __device__ __forceinline__ std::byte** peer_table(int which) const {
     __shared__ std::byte* tables[2][kMaxRanks];
@@ -46,6 +49,12 @@ struct CudaMachine : MulticastAccesses {
   template <class... Arguments>
   __device__ __forceinline__ void reduce(Arguments... arguments) const {
     ThreadGroup<Reducer>{reducer, threadIdx.x, kThreads}.reduce(arguments...);
+  }
+
+  /// reduce() for a sum of `count` floats, which stays in float32.
+  template <class... Arguments>
+  __device__ __forceinline__ void sum_wide(Arguments... arguments) const {
+    ThreadGroup<Reducer>{reducer, threadIdx.x, kThreads}.sum_wide(arguments...);
   }
 
   __device__ __forceinline__ void copy(const std::byte* from, std::byte* to, std::size_t bytes,
@@ -89,26 +98,40 @@ struct CudaMachine : MulticastAccesses {
     return through - value;
   }
 
-  /// Of all threads' values, in an order that never changes.
-  __device__ __forceinline__ float sum(float value) const {
-    __shared__ float by_warp[kWarps];
-    value = sum_over_warp(value);
-    __syncthreads();
-    if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = value;
-    __syncthreads();
-    return sum_over_warp(threadIdx.x % kWarp < kWarps ? by_warp[threadIdx.x % kWarp] : 0);
-  }
-
-  /// Comes first in a block that is one of several parts.
+  /// Comes before across_row() in a block that is one of several parts.
   __device__ __forceinline__ void start_cluster() const {
     exchange().start();
   }
 
-  /// sum() as one whole block would take it, over the workers of all the parts. Once per kernel.
-  __device__ __forceinline__ float sum_over_parts(float value, unsigned parts) const {
-    const unsigned warp = ((blockIdx.x & (parts - 1)) * workers() + threadIdx.x) / kWarp;
-    const unsigned index = thread() < workers() ? warp : ClusterExchange::kValues;
-    return sum_over_warp(exchange().finish(index, sum_over_warp(value), parts));
+  /// `join` of the values of a row's kRowThreads, in an order that depends on nothing. A block with
+  /// the whole row gives those of their second half as `upper`. With several parts, a kernel makes
+  /// each of the rounds 0 and 1 at most once, in that order.
+  template <class Join>
+  __device__ __forceinline__ float across_row(float lower, float upper, Join join, int round,
+                                              unsigned parts) const {
+    if (parts > 1) {
+      const unsigned warp = ((blockIdx.x & (parts - 1)) * workers() + threadIdx.x) / kWarp;
+      const unsigned index = thread() < workers() ? warp : ClusterExchange::kValues;
+      lower = exchange().trade(round, index, across<kWarp>(lower, join), parts);
+      return across<kWarp>(lower, join);
+    }
+    __shared__ float by_warp[kWarps];
+    // The tree's first step joins the halves of the warps.
+    const float both = join(across<kWarp>(lower, join), across<kWarp>(upper, join));
+    __syncthreads();
+    if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = both;
+    __syncthreads();
+    return across<kWarps>(by_warp[threadIdx.x % kWarps], join);
+  }
+
+  /// The same for kSize neighbours in a warp.
+  template <unsigned kSize, class Join>
+  __device__ __forceinline__ static float across(float value, Join join) {
+    const unsigned members = kWholeWarp >> (kWarp - kSize) << (threadIdx.x % kWarp & -kSize);
+    for (int distance = kSize / 2; distance > 0; distance /= 2) {
+      value = join(value, __shfl_xor_sync(members, value, distance));
+    }
+    return value;
   }
 
   /// What `read()` gives in one thread, for all. Loads of one word by every warp of a grid would
@@ -127,10 +150,15 @@ struct CudaMachine : MulticastAccesses {
     return work(typename Reducer::Element{});
   }
 
+  /// Calls `work` with the form in which a reduction's packets travel.
+  template <class Work>
+  __device__ __forceinline__ bool with_form(Work work) const {
+    return work(typename Reducer::Form{});
+  }
+
   Reducer reducer;
 
  private:
-  static constexpr unsigned kWarp = 32;
   static constexpr unsigned kWarps = kThreads / kWarp;
   static constexpr unsigned kWholeWarp = ~0U;
 
@@ -139,12 +167,7 @@ struct CudaMachine : MulticastAccesses {
     return shared;
   }
 
-  __device__ __forceinline__ static float sum_over_warp(float value) {
-    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-      value += __shfl_xor_sync(kWholeWarp, value, distance);
-    }
-    return value;
-  }
+  int workers_;
 };
 
 }  // namespace symmem::detail

@@ -26,12 +26,6 @@ struct MulticastAccesses : ThreadAccesses {
     device::multimem::store_release(word, value);
   }
 
-  /// Word by word, since only those are atomic.
-  __device__ __forceinline__ void multicast_store_packet(Packet* to, Packet packet) const {
-    device::multimem::store_relaxed(&to->low, packet.low);
-    device::multimem::store_relaxed(&to->high, packet.high);
-  }
-
   /// `from` is multicast, and so is `to` if `to_all`.
   __device__ __forceinline__ void multicast_sum(DataType type, const std::byte* from, std::byte* to,
                                                 std::size_t bytes, bool to_all) const {

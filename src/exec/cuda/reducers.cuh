@@ -4,6 +4,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include <symmem/device/packets.hpp>
 #include <symmem/types.hpp>
 
 #include "protocol/conversions.hpp"
@@ -94,6 +95,7 @@ struct FloatSum {
   using Element = T;
   using Accumulator = Elements<T>;
   static constexpr bool kUnrolled = true;
+  using Form = device::Marked;
 
   __device__ FloatSum(DataType, ReduceOp, int) {}
   __device__ int element_bytes() const { return sizeof(T); }
@@ -111,6 +113,7 @@ class AnyReduction {
     std::uint64_t words[4];
   };
   static constexpr bool kUnrolled = false;
+  using Form = device::Flagged;
 
   __device__ AnyReduction(DataType type, ReduceOp op, int ranks)
       : type_(type), op_(op), ranks_(ranks) {}

@@ -6,27 +6,12 @@
 #include <symmem/device.hpp>
 
 #include "exec/cuda/thread_group.cuh"
-#include "protocol/ll_mailbox.hpp"
+#include "protocol/call.hpp"
 
 namespace symmem::detail {
 
 /// What one GPU thread loads and stores for the protocols.
 struct ThreadAccesses : device::ThisBlock {
-  __device__ __forceinline__ void store_packet(Packet* to, Packet packet) const {
-    asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(packet.low),
-                 "l"(packet.high)
-                 : "memory");
-  }
-
-  __device__ __forceinline__ Packet load_packet(const Packet* from) const {
-    Packet packet;
-    asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
-                 : "=l"(packet.low), "=l"(packet.high)
-                 : "l"(from)
-                 : "memory");
-    return packet;
-  }
-
   __device__ __forceinline__ Packet load_packet_acquire(const Packet* from) const {
     Packet packet;
     asm volatile("ld.acquire.sys.global.v2.u64 {%0, %1}, [%2];"
@@ -53,14 +38,7 @@ struct ThreadAccesses : device::ThisBlock {
       }
       return words;
     }
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-#pragma unroll 1
-      for (std::uint32_t at = 8 * i; at < 8 * i + 8 && at < left; ++at) {
-        words.values[i] |= load_element(from + at, 1) << (at % 8 * 8);
-      }
-    }
-    return words;
+    return load_bytes<kCount>(from, left);
   }
 
   template <int kCount, bool kKnownWhole = false>
@@ -74,13 +52,19 @@ struct ThreadAccesses : device::ThisBlock {
       }
       return;
     }
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-#pragma unroll 1
-      for (std::uint32_t at = 8 * i; at < 8 * i + 8 && at < left; ++at) {
-        store_element(to + at, words.values[i] >> (at % 8 * 8), 1);
-      }
-    }
+    store_bytes(to, words, left);
+  }
+
+  /// The SM's cache serves it. Every warp of a grid would queue for microseconds at the GPU's.
+  __device__ __forceinline__ std::uint32_t load_nearby(const std::uint32_t* word) const {
+    std::uint32_t value;
+    asm volatile("ld.relaxed.cta.global.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
+    return value;
+  }
+  __device__ __forceinline__ std::uint64_t load_nearby(const std::uint64_t* word) const {
+    std::uint64_t value;
+    asm volatile("ld.relaxed.cta.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+    return value;
   }
 
   using ThisBlock::add_relaxed;
@@ -100,6 +84,32 @@ struct ThreadAccesses : device::ThisBlock {
   }
 
  private:
+  // Out of line, since a kernel has dozens of loads and stores.
+  template <int kCount>
+  __device__ __noinline__ static Words<kCount> load_bytes(const std::byte* from, std::size_t left) {
+    Words<kCount> words{};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+#pragma unroll 1
+      for (std::uint32_t at = 8 * i; at < 8 * i + 8 && at < left; ++at) {
+        words.values[i] |= load_element(from + at, 1) << (at % 8 * 8);
+      }
+    }
+    return words;
+  }
+
+  template <int kCount>
+  __device__ __noinline__ static void store_bytes(std::byte* to, const Words<kCount> words,
+                                                  std::size_t left) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+#pragma unroll 1
+      for (std::uint32_t at = 8 * i; at < 8 * i + 8 && at < left; ++at) {
+        store_element(to + at, words.values[i] >> (at % 8 * 8), 1);
+      }
+    }
+  }
+
   /// The same address. One thread adds to a counter, but the assembler would pool its warp's
   /// additions, and wait for the answer at once, if it knew that they share the address.
   __device__ static std::uint64_t* unpooled(std::uint64_t* counter) {

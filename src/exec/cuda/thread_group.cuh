@@ -91,6 +91,39 @@ struct ThreadGroup {
         [&](int) { return from; }, 1, [&](int) { return to; }, 1, bytes, reuse);
   }
 
+  /// A thread takes four elements, so that a warp's stores are whole lines.
+  template <class Source, class Destination>
+  __device__ __forceinline__ void sum_wide(Source source, int ranks, Destination destination,
+                                           std::size_t count) const {
+    using T = typename Reducer::Element;
+    if constexpr (std::is_same_v<T, float>) {
+      reduce(source, ranks, destination, ranks, count * sizeof(T), Reuse::soon);
+    } else {
+      std::uintptr_t bits = 0;
+#pragma unroll 1
+      for (int i = 0; i < ranks; ++i) bits |= number_of(source(i));
+      const auto body =
+          static_cast<std::uint32_t>(bits % sizeof(std::uint64_t) == 0 ? count / 4 * 4 : 0);
+      if (ranks <= 4) {
+        wide_words<4, 4>(source, ranks, destination, body);
+      } else {
+        wide_words<8, 2>(source, ranks, destination, body);
+      }
+#pragma unroll 1
+      for (std::uint32_t index = body + member; index < count; index += size) {
+        Accumulator total{};
+#pragma unroll 1
+        for (int i = 0; i < ranks; ++i) {
+          total = accumulate(i, total, load_element(source(i) + index * sizeof(T), sizeof(T)));
+        }
+#pragma unroll 1
+        for (int i = 0; i < ranks; ++i) {
+          reinterpret_cast<float*>(destination(i))[index] = total.values[0];
+        }
+      }
+    }
+  }
+
  private:
   using Accumulator = typename Reducer::Accumulator;
 
@@ -141,6 +174,45 @@ struct ThreadGroup {
         for (int d = 0; d < kDepth; ++d) {
           if (d * stride >= left) break;
           __stcg(reinterpret_cast<ulonglong2*>(to + d * stride), results[d]);
+        }
+      }
+    }
+  }
+
+  /// As vectors() does, for words of four narrow floats.
+  template <int kBatch, int kDepth, class Source, class Destination>
+  __device__ __forceinline__ void wide_words(Source source, int ranks, Destination destination,
+                                             std::uint32_t count) const {
+    const std::uint32_t words = count / 4;
+#pragma unroll 1
+    for (std::uint32_t at = member; at < words; at += kDepth * size) {
+      Accumulator totals[kDepth] = {};
+#pragma unroll 1
+      for (int first = 0; first < (kBatch == 4 ? 1 : ranks); first += kBatch) {
+        unsigned long long loaded[kBatch][kDepth] = {};
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) {
+          if (first + i >= ranks) break;
+          const auto* from = reinterpret_cast<const unsigned long long*>(source(first + i)) + at;
+#pragma unroll
+          for (int d = 0; d < kDepth; ++d) {
+            if (at + d * size < words) loaded[i][d] = __ldcs(from + d * size);
+          }
+        }
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) {
+          if (first + i >= ranks) break;
+#pragma unroll
+          for (int d = 0; d < kDepth; ++d)
+            totals[d] = accumulate(first + i, totals[d], loaded[i][d]);
+        }
+      }
+#pragma unroll 1
+      for (int i = 0; i < ranks; ++i) {
+        float4* to = reinterpret_cast<float4*>(destination(i)) + at;
+#pragma unroll
+        for (int d = 0; d < kDepth; ++d) {
+          if (at + d * size < words) __stcg(to + d * size, bits_as<float4>(totals[d]));
         }
       }
     }

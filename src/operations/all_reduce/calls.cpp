@@ -33,29 +33,22 @@ using namespace detail;
     check_same_or_apart(from, "input", to, "output");
     if (call.spans_hosts()) return all_reduce_across_hosts(call, input, output, op);
 
-    const bool switch_can_sum = op == ReduceOp::sum && is_model_float(input.type);
+    const bool sums_floats = op == ReduceOp::sum && is_model_float(input.type);
     const Workload workload{.bytes = from.bytes,
                             .symmetric_input = from.is_symmetric,
                             .symmetric_output = to.is_symmetric,
-                            .multicast_input = switch_can_sum && from.suits_switch(from.bytes),
+                            .multicast_input = sums_floats && from.suits_switch(from.bytes),
                             .multicast_output = to.suits_switch(to.bytes),
-                            .overwrites_input = from.data == to.data};
+                            .overwrites_input = from.data == to.data,
+                            .sums_floats = sums_floats,
+                            .is_aligned_among_all = are_aligned_for_packets(from.data, to.data)};
     const Plan plan = plan_all_reduce(call.geometry(), workload, options);
     call.work.input = from.data;
     call.work.output = to.data;
     call.work.multicast_input = from.multicast;
     call.work.multicast_output = workload.multicast_output ? to.multicast : nullptr;
     call.work.bytes = from.bytes;
-    call.work.route = {.input_step = 0,
-                       .output_step = 0,
-                       .sender = kEveryRank,
-                       .receiver = kEveryRank,
-                       .receives = true,
-                       .is_shared = true,
-                       .overwrites_input = workload.overwrites_input,
-                       .row_bytes = from.bytes,
-                       .input_pitch = 0,
-                       .output_pitch = 0};
+    call.work.route = Route::among_all(from.bytes, workload.overwrites_input);
     const bool writes_peers = plan.algorithm == Algorithm::multicast
                                   ? workload.multicast_output
                                   : plan.algorithm == Algorithm::two_shot;

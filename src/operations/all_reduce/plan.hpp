@@ -2,20 +2,25 @@
 
 #include "exec/plan.hpp"
 #include "operations/all_reduce/protocol.hpp"
-#include "operations/routed/protocol.hpp"
+#include "operations/routed/plan.hpp"
 
 namespace symmem::detail {
 
-inline Algorithm choose_all_reduce(const Thresholds& row, const Workload& work) {
+inline Payload payload_of_all_reduce(const Workload& work) {
+  return {work.sums_floats, work.sums_floats ? 1U : 0U};
+}
+
+inline Algorithm choose_all_reduce(const Geometry& geometry, const Workload& work) {
+  const Thresholds& row = geometry.thresholds;
+  const auto suits = [&](std::size_t threshold) {
+    return suits_packets(geometry, work.bytes, threshold, payload_of_all_reduce(work));
+  };
+  if (work.symmetric_input && suits(row.packet_if_symmetric)) return Algorithm::packet;
   if (work.symmetric_input && work.symmetric_output) {
-    if (work.bytes <= row.packet_if_symmetric) return Algorithm::packet;
     return work.bytes <= row.one_shot_if_symmetric ? Algorithm::one_shot : Algorithm::two_shot;
   }
-  if (work.symmetric_input && work.bytes > row.packet_if_symmetric &&
-      work.bytes <= row.one_shot_otherwise) {
-    return Algorithm::one_shot;
-  }
-  return work.bytes <= row.packet_otherwise ? Algorithm::packet : Algorithm::staged;
+  if (work.symmetric_input && work.bytes <= row.one_shot_otherwise) return Algorithm::one_shot;
+  return suits(row.packet_otherwise) ? Algorithm::packet : Algorithm::staged;
 }
 
 inline Plan plan_all_reduce(const Geometry& geometry, const Workload& work,
@@ -26,23 +31,26 @@ inline Plan plan_all_reduce(const Geometry& geometry, const Workload& work,
     return spread({algorithm, protocol}, geometry, options, work.bytes, owners, round_bytes);
   };
   const std::size_t staging = geometry.layout.staging_bytes;
+  const Payload payload = payload_of_all_reduce(work);
   const auto packets = [&] {
-    return plan_packets(&protocols::reduce_packet, geometry, work.bytes, options);
+    return plan_routed_packets(geometry, work, true, true, payload, options);
   };
   const auto staged = [&] {
     return over(Algorithm::staged, &protocols::all_reduce_staged, ranks, staging);
   };
   const auto direct = [&](const Plan& plan) {
-    return plan.or_else(work.bytes <= geometry.thresholds.packet_otherwise ? packets() : staged());
+    const std::size_t threshold = geometry.thresholds.packet_otherwise;
+    return plan.or_else(suits_packets(geometry, work.bytes, threshold, payload) ? packets()
+                                                                                : staged());
   };
   if (options.algorithm == Algorithm::multicast && work.multicast_input) {
     return direct(over(Algorithm::multicast, &protocols::multicast_all_reduce,
                        work.multicast_output ? ranks : 1, kAlways));
   }
   const Algorithm algorithm =
-      is_open(options) ? choose_all_reduce(geometry.thresholds, work) : options.algorithm;
+      is_open(options) ? choose_all_reduce(geometry, work) : options.algorithm;
   switch (algorithm) {
-    case Algorithm::packet: require_fits_mailbox(geometry, work.bytes); return packets();
+    case Algorithm::packet: require_fits_mailbox(geometry, work.bytes, payload); return packets();
     case Algorithm::one_shot:
       require_symmetric(work.symmetric_input, algorithm, "input");
       return direct(over(algorithm, &protocols::all_reduce_one_shot, 1,

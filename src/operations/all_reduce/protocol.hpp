@@ -67,7 +67,8 @@ SYMMEM_INLINE bool all_reduce_staged(const M& machine, const Call& call, const R
 
 template <class M>
 SYMMEM_INLINE bool all_reduce_in_common(Session<M>& session) {
-  return fall_back_to_reduce(session, [](auto& own) { return all_reduce_through_staging(own); });
+  return fall_back_on_route<true>(session,
+                                  [](auto& own) { return all_reduce_through_staging(own); });
 }
 
 /// Every rank reduces all of the inputs.

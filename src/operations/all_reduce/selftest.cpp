@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/arithmetic.hpp"
+
 // The full product of type, operator, algorithm, placement, size and alignment is too large to run.
 // Each list below is exhaustive in two or three of them, and rotates through the others.
 namespace symmem::selftest {
@@ -90,6 +92,17 @@ void add_small_sizes(TestCases& cases) {
   }
 }
 
+/// Where a GPU's sums of floats go as packets in two shots: whole slices, and ragged ones.
+void add_middle_sizes(TestCases& cases) {
+  for (const std::size_t bytes : {262'144, 300'016, 400'004, 1'048'576}) {
+    const DataType type = rotate(detail::kModelFloats, cases.size());
+    AllReduceCase call =
+        sum_of(type, bytes / size_of(type), rotate(routes_of(Algorithm::automatic), cases.size()));
+    call.values = Values::special;
+    cases.push_back(call);
+  }
+}
+
 /// On every route and width, operands that are misaligned alike and differently.
 void add_alignments(TestCases& cases) {
   constexpr std::array<std::array<std::size_t, 2>, 4> kShiftPairs = {
@@ -154,6 +167,7 @@ TestCases quick_cases(const Setting& setting) {
   for (const DataType type : {DataType::float32, DataType::float16, DataType::bfloat16}) {
     cases.push_back(sum_of(type, 2048, {Algorithm::multicast, Placement::symmetric}));
   }
+  add_middle_sizes(cases);
   for (const std::size_t count : {0, 1, 1'000'003}) cases.push_back(AllReduceCase{.count = count});
   cases.push_back(staged_bytes(setting.staging + 1));
   return cases;
@@ -166,6 +180,7 @@ TestCases full_cases(const Setting& setting) {
     add_arithmetic(cases, routes_of(algorithm), Values::special);
   }
   add_small_sizes(cases);
+  add_middle_sizes(cases);
   add_alignments(cases);
   add_large_sizes(cases, setting.staging);
   if (setting.context.group().device().is_cuda()) add_block_limits(cases);
@@ -176,6 +191,7 @@ TestCases replayed_cases() {
   TestCases cases = {
       AllReduceCase{.type = DataType::int32, .count = 33},
       sum_of(DataType::float32, 257, {Algorithm::packet, Placement::ordinary}),
+      sum_of(DataType::bfloat16, 131'072, {Algorithm::automatic, Placement::ordinary}),
       sum_of(DataType::bfloat16, 20'001, {Algorithm::one_shot, Placement::symmetric}),
       sum_of(DataType::float32, 100'003, {Algorithm::two_shot, Placement::symmetric}),
       sum_of(DataType::float32, 100'003, {Algorithm::staged, Placement::ordinary})};

@@ -34,7 +34,7 @@ struct Splits {
   Source source;
   bool must_fill_output;
   /// Every rank gets the whole input, as in an all-gather.
-  bool repeats_input;
+  bool repeats_input = false;
 };
 
 /// A routing of tokens, each with `top_k` entries. An entry's position is its row among all, sorted

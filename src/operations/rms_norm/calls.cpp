@@ -1,5 +1,6 @@
 #include <symmem/norm.hpp>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 
@@ -46,6 +47,33 @@ void check_settings(const ConstArrayRef& input, const RmsNorm& norm) {
     reject("epsilon is ", norm.epsilon, " and weight_offset ", norm.weight_offset,
            "; use finite numbers, and no negative epsilon");
   }
+}
+
+/// How many scales there are to choose, and where they go.
+void lay_out_scales(const RmsNorm& given, Norm& norm) {
+  if (given.scale_output.count == 0) return;
+  if (given.fp8_output.count == 0 || given.scale.count != 0) {
+    reject(
+        "a scale output takes the place of the scale of an fp8 output; pass fp8_output, and no "
+        "scale");
+  }
+  if (given.scale_layout > ScaleLayout::groups_by_column ||
+      given.scale_rounding > ScaleRounding::power_of_two) {
+    reject("the scale layout or rounding is not one of their enumerators");
+  }
+  norm.rounds_scales = given.scale_rounding == ScaleRounding::power_of_two;
+  norm.scaling = given.scale_layout == ScaleLayout::per_row ? Scaling::per_row : Scaling::per_group;
+  if (norm.scaling == Scaling::per_group && norm.columns % kScaleGroup != 0) {
+    reject("rows of ", norm.columns, " are not whole groups of ", kScaleGroup,
+           "; use a scale for each row");
+  }
+  const std::size_t groups = norm.scaling == Scaling::per_row ? 1 : norm.columns / kScaleGroup;
+  const bool by_column = given.scale_layout == ScaleLayout::groups_by_column;
+  const std::size_t padded_rows = std::max(norm.rows, given.scale_output.count / groups);
+  check_count(given.scale_output.count, groups * (by_column ? padded_rows : norm.rows),
+              "scale output");
+  norm.scale_row_step = by_column ? 1 : groups;
+  norm.scale_group_step = by_column ? padded_rows : 1;
 }
 
 /// The sums stay in float32, and each rank then norms them alone.
@@ -104,6 +132,8 @@ Algorithm all_reduce_rms_norm(const Group& group, ConstArrayRef input, ArrayRef 
     const Named fp8 =
         locate_optional(call, norm.fp8_output, as_bytes ? DataType::uint8 : DataType::float8_e4m3,
                         count, "fp8 output");
+    const Named scales = locate_optional(call, norm.scale_output, DataType::float32,
+                                         norm.scale_output.count, "scale output");
     if (norm.fp8_output.count == 0) check_count(output.count, count, "output");
 
     for (const Named& written : {to, sums, fp8}) {
@@ -119,39 +149,44 @@ Algorithm all_reduce_rms_norm(const Group& group, ConstArrayRef input, ArrayRef 
       check_apart(other.operand, other.name, fp8.operand, fp8.name);
     }
 
+    for (const Named& other : {from, weight, residual, to, sums, fp8}) {
+      check_apart(other.operand, other.name, scales.operand, scales.name);
+    }
+
+    const std::byte* data = from.operand.data;
+    Norm work{
+        .weight = weight.operand.data,
+        .residual = residual.operand.data,
+        .residual_output = sums.operand.data,
+        .fp8_output = fp8.operand.data,
+        .scales = reinterpret_cast<float*>((norm.scale.count != 0 ? scale : scales).operand.data),
+        .rows = count / columns,
+        .columns = static_cast<std::uint32_t>(columns),
+        .epsilon = norm.epsilon,
+        .weight_offset = norm.weight_offset,
+        .per_column = 1.0F / static_cast<float>(columns),
+        .has_float_weight = has_float_weight,
+        .overwrites_input = count != 0 && (to.operand.data == data || sums.operand.data == data),
+        .is_simple = columns % FloatPack::kSize == 0 && columns / FloatPack::kSize <= kRowThreads};
+    for (const Named& array : {from, weight, residual, to, sums, fp8}) {
+      work.is_simple &= reinterpret_cast<std::uintptr_t>(array.operand.data) % sizeof(Packet) == 0;
+    }
+    if (count != 0) lay_out_scales(norm, work);
     if (call.spans_hosts()) return norm_across_hosts(call, input, output, norm);
 
-    const std::size_t rows = count / columns;
-    const std::byte* data = from.operand.data;
-    const bool overwrites_input =
-        count != 0 && (to.operand.data == data || sums.operand.data == data);
-    const std::size_t padded = rows * round_up(columns, FloatPack::kSize) * size_of(type);
-    const Plan plan =
-        plan_norm(call.geometry(), {padded, from.operand.is_symmetric}, rows, columns, options);
-    bool is_simple = columns % FloatPack::kSize == 0 && columns / FloatPack::kSize <= kRowThreads;
-    for (const Named& array : {from, weight, residual, to, sums, fp8}) {
-      is_simple = is_simple && reinterpret_cast<std::uintptr_t>(array.operand.data) % 16 == 0;
-    }
+    const auto [plan, rows_per_round] = plan_norm(call.geometry(), from.operand.is_symmetric,
+                                                  work.rows, work.columns, size_of(type), options);
+    work.rows_per_round = rows_per_round;
     call.work.input = data;
     call.work.output = to.operand.data;
-    call.work.set(Norm{.weight = weight.operand.data,
-                       .residual = residual.operand.data,
-                       .residual_output = sums.operand.data,
-                       .fp8_output = fp8.operand.data,
-                       .scale = reinterpret_cast<const float*>(scale.operand.data),
-                       .rows = rows,
-                       .columns = static_cast<std::uint32_t>(columns),
-                       .epsilon = norm.epsilon,
-                       .weight_offset = norm.weight_offset,
-                       .has_float_weight = has_float_weight,
-                       .overwrites_input = overwrites_input,
-                       .is_simple = is_simple,
-                       .per_column = 1.0F / static_cast<float>(columns)});
+    call.work.bytes = from.operand.bytes;
+    call.work.route = Route::among_all(from.operand.bytes, work.overwrites_input);
+    call.work.set(work);
     return call.launch(
         {.type = type,
          .count = count,
          .shape = digest_of(1, columns),
-         .overwrites_input = overwrites_input && plan.algorithm == Algorithm::one_shot,
+         .overwrites_input = work.overwrites_input && plan.algorithm == Algorithm::one_shot,
          .input = from.operand.location},
         plan);
   };

@@ -8,43 +8,82 @@
 
 namespace symmem::detail {
 
-inline Algorithm choose_norm(const Thresholds& row, const Workload& work) {
-  if (work.bytes <= (work.symmetric_input ? row.norm_packet : row.packet_otherwise))
-    return Algorithm::packet;
-  if (!work.symmetric_input) return Algorithm::staged;
-  return work.bytes <= row.norm_one_shot ? Algorithm::one_shot : Algorithm::two_shot;
+struct NormPlan {
+  Plan plan;
+  std::uint32_t rows_per_round;
+};
+
+/// The blocks that the staging area has room for.
+inline std::size_t most_norm_blocks(const Geometry& geometry, std::uint32_t columns) {
+  return geometry.layout.staging_bytes / RoundScratch::block_bytes(columns, 1, geometry.world_size);
 }
 
-/// The work's bytes count whole packs.
-inline Plan plan_norm(const Geometry& geometry, const Workload& work, std::size_t rows,
-                      std::size_t columns, const Options& options) {
-  const Algorithm algorithm =
-      is_open(options) ? choose_norm(geometry.thresholds, work) : options.algorithm;
-  const std::size_t with_scratch =
-      geometry.layout.staging_bytes / (RowScratch::kRows * RowScratch::row_bytes(columns));
+/// For `norm_of_sums`.
+inline Plan plan_norm_of_sums(const Geometry& geometry, std::size_t rows, std::uint32_t columns,
+                              const Options& options) {
+  return {Algorithm::staged, &protocols::norm_of_sums,
+          blocks_for(geometry, std::min(rows, most_norm_blocks(geometry, columns)), options)};
+}
+
+inline NormPlan plan_norm(const Geometry& geometry, bool has_symmetric_input, std::size_t rows,
+                          std::uint32_t columns, std::size_t element_bytes,
+                          const Options& options) {
+  const std::size_t bytes = rows * round_up(columns, FloatPack::kSize) * element_bytes;
+  const Payload payload{true, columns % FloatPack::kSize == 0 ? sizeof(float) / element_bytes : 0};
+  const Thresholds& row = geometry.thresholds;
+  const auto suits = [&](std::size_t threshold) {
+    return suits_packets(geometry, bytes, threshold, payload);
+  };
+  const auto choose = [&] {
+    if (suits(has_symmetric_input ? row.norm_packet : row.packet_otherwise))
+      return Algorithm::packet;
+    if (!has_symmetric_input) return Algorithm::staged;
+    return bytes <= row.norm_one_shot ? Algorithm::one_shot : Algorithm::two_shot;
+  };
+
+  const std::size_t with_scratch = most_norm_blocks(geometry, columns);
   const int blocks = blocks_for(geometry, std::min(rows, with_scratch), options);
+  // More rows between two barriers would push the sums out of the cache.
+  constexpr std::uint32_t kMostRowsPerRound = 4;
+  std::uint32_t rows_per_round = kMostRowsPerRound;
+  while (blocks * RoundScratch::block_bytes(columns, rows_per_round, geometry.world_size) >
+         geometry.layout.staging_bytes) {
+    --rows_per_round;
+  }
+
   // One SM is slow to move a row, so a few rows are spread over all that there are.
   const std::size_t spare =
       blocks_for(geometry, with_scratch, options) / std::max<std::size_t>(rows, 1);
   const int parts = rows == 0 ? 1
                               : static_cast<int>(std::bit_floor(
                                     std::clamp<std::size_t>(spare, 1, geometry.most_row_parts)));
-  const Plan packets{Algorithm::packet, &protocols::norm_packet, blocks * parts, 0, parts};
-  const Plan staged{Algorithm::staged, &protocols::norm_staged, blocks};
-  // A direct plan has the grid of the one that it falls back on, unless that sends packets.
-  const Plan& ordinary = work.bytes <= geometry.thresholds.packet_otherwise ? packets : staged;
-  switch (algorithm) {
-    case Algorithm::packet: require_fits_mailbox(geometry, work.bytes); return packets;
-    case Algorithm::one_shot:
-      require_symmetric(work.symmetric_input, algorithm, "input");
-      return Plan{algorithm, &protocols::norm_one_shot, ordinary.blocks, 0, ordinary.parts}.or_else(
-          ordinary);
-    case Algorithm::two_shot:
-      require_symmetric(work.symmetric_input, algorithm, "input");
-      return Plan{algorithm, &protocols::norm_two_shot, blocks}.or_else(ordinary);
-    case Algorithm::staged: return staged;
-    default: reject_algorithm(algorithm);
+  Plan packets = plan_packets(&protocols::norm_packet, geometry, bytes, options, payload);
+  if (geometry.on_gpu) {
+    packets.blocks = blocks * parts;
+    packets.parts = parts;
+    packets.workers = std::min(kRowThreads / parts, kBulkThreads);
   }
+  const Plan staged{Algorithm::staged, &protocols::norm_bulk, blocks};
+  const Plan& ordinary = suits(row.packet_otherwise) ? packets : staged;
+  const auto plan = [&](Algorithm algorithm) {
+    switch (algorithm) {
+      case Algorithm::packet: require_fits_mailbox(geometry, bytes, payload); return packets;
+      case Algorithm::one_shot: {
+        require_symmetric(has_symmetric_input, algorithm, "input");
+        // It has the grid of the plan that it falls back on.
+        Plan direct = ordinary;
+        direct.algorithm = algorithm;
+        direct.protocol = &protocols::norm_bulk;
+        return direct.or_else(ordinary);
+      }
+      case Algorithm::two_shot:
+        require_symmetric(has_symmetric_input, algorithm, "input");
+        return Plan{algorithm, &protocols::norm_bulk, blocks}.or_else(ordinary);
+      case Algorithm::staged: return staged;
+      default: reject_algorithm(algorithm);
+    }
+  };
+  return {plan(is_open(options) ? choose() : options.algorithm), rows_per_round};
 }
 
 }  // namespace symmem::detail

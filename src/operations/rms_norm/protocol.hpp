@@ -3,183 +3,191 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "operations/rms_norm/packets.hpp"
 #include "operations/rms_norm/rows.hpp"
 #include "protocol/collective.hpp"
 
-// All-reduce, residual and RMS norm. The protocols differ only in how a row's float32 sums reach
-// its block, so the bits are the same for all.
+// The all-reduces, with the norm of rows as their epilogue. They differ only in how a row's float32
+// sums reach its block, so the bits are the same for all.
 namespace symmem::detail {
 
-/// Every rank receives every row through the mailbox.
-template <class Rows>
-struct PacketRows {
-  using T = typename Rows::T;
-  const Rows& rows;
-
-  template <class M>
-  SYMMEM_INLINE void send(const Session<M>& session) const {
-    for (std::size_t row = rows.first_row(); row < rows.norm.rows;
-         row += session.machine.blocks()) {
-      rows.for_each_pack([&](std::uint32_t column) {
-        M::Mailbox::send(session, slot(row, column), own(row, column));
-      });
-    }
+/// The staging area: a row for each block to keep, then two areas for each block's rounds.
+struct RoundScratch {
+  /// Of a round's elements, what each rank sums: whole packs.
+  static SYMMEM_INLINE std::uint32_t slice(std::uint32_t elements, int world_size) {
+    const std::uint32_t unit = world_size * FloatPack::kSize;
+    return (elements + unit - 1) / unit * FloatPack::kSize;
   }
-
-  template <class M>
-  SYMMEM_INLINE bool receive(const Session<M>& session) const {
-    if (rows.norm.rows == 0) return session.agreed();
-    bool ok = session.heard_agreement;
-    for (std::size_t row = rows.first_row(); row < rows.norm.rows;
-         row += session.machine.blocks()) {
-      const auto sum_at = [&](std::uint32_t column, FloatPack& sum) {
-        ok = ok && M::Mailbox::receive(session, slot(row, column), own(row, column),
-                                       [&](int, const Words<sizeof(T)>& words) {
-                                         sum = sum + FloatPack::from<T>(words);
-                                       });
-        return ok;
-      };
-      const auto may_write = [&] { return session.agreed(ok); };
-      if (!rows.normalize(row, sum_at, may_write)) return false;
-    }
-    return true;
+  static SYMMEM_INLINE std::size_t area_bytes(std::uint32_t elements, int world_size) {
+    return wide_row_bytes(std::size_t{slice(elements, world_size)} * world_size);
   }
-
-  [[nodiscard]] SYMMEM_INLINE PayloadSlot slot(std::size_t row, std::uint32_t column) const {
-    const std::uint32_t padded = (rows.norm.columns + FloatPack::kSize - 1) & -FloatPack::kSize;
-    const std::uint32_t row_bytes = padded * sizeof(T);
-    return {static_cast<std::uint32_t>(row) * row_bytes + column, padded};
-  }
-
-  [[nodiscard]] SYMMEM_INLINE auto own(std::size_t row, std::uint32_t column) const {
-    return rows.load(rows.call.input + rows.offset_of(row), column);
+  static SYMMEM_INLINE std::size_t block_bytes(std::uint32_t columns, std::uint32_t rows,
+                                               int world_size) {
+    return wide_row_bytes(columns) + 2 * area_bytes(rows * columns, world_size);
   }
 };
 
-template <class M>
-SYMMEM_INLINE bool norm_packet(const M& machine, const Call& call, const Remote& remote) {
-  return with_rows(machine, call, [&]<class Rows>(const Rows& rows) {
-    const PacketRows<Rows> packets{rows};
-    return run_with_payload(
-        machine, call, remote, [&](auto& session) { packets.send(session); },
-        [&](auto& session) { return packets.receive(session); });
-  });
-}
-
-/// Every rank sums one slice of a row's columns for all: of the inputs where they lie, or staged.
-template <bool kStaged, class M, class Rows>
-SYMMEM_INLINE bool normalize_in_slices(Session<M>& session, const Rows& rows) {
+/// A two-shot, some rows at a time. Each rank sums its slice of them, from the inputs where they
+/// lie or from what the peers have staged here, and writes the sums to every rank.
+template <class M, class Rows>
+SYMMEM_INLINE bool normalize_in_rounds(Session<M>& session, const Rows& rows, bool is_staged) {
   using T = typename Rows::T;
   const M& machine = session.machine;
   const Call& call = session.call;
-  const std::uint32_t columns = rows.norm.columns;
-  const std::uint32_t unit = call.world_size * FloatPack::kSize;
-  const std::uint32_t slice = (columns + unit - 1) / unit * FloatPack::kSize;
-  const std::size_t staged = rows.scratch(RowScratch::staged_input);
-  // A peer may still read one row's sums while this rank writes the next's.
-  int sums = RowScratch::even_sums;
-  for (std::size_t row = machine.block(); row < rows.norm.rows; row += machine.blocks()) {
-    if constexpr (kStaged) {
-      rows.for_each_pack([&](std::uint32_t column) {
-        machine.template store<sizeof(T), true>(call.lane + staged + column * sizeof(T),
-                                                rows.load(call.input + rows.offset_of(row), column),
-                                                sizeof(FloatPack));
-      });
+  const Norm& norm = rows.norm;
+  const std::size_t blocks = is_staged ? call.common.blocks : machine.blocks();
+  const std::size_t area =
+      RoundScratch::area_bytes(norm.rows_per_round * norm.columns, call.world_size);
+  const std::size_t areas =
+      call.layout.staging + blocks * wide_row_bytes(norm.columns) + 2 * area * machine.block();
+  // Staged inputs and sums are each overwritten only after the other's barrier. With one barrier a
+  // round, a peer may still read one round's sums while this rank writes the next's.
+  std::size_t sums = 0;
+  const std::size_t end = norm.rows * (machine.block() + 1) / blocks;
+  for (std::size_t first = norm.rows * machine.block() / blocks; first < end;
+       first += norm.rows_per_round) {
+    const auto count = static_cast<std::uint32_t>(Piece(first, norm.rows_per_round, end).bytes);
+    const std::uint32_t slice = RoundScratch::slice(count * norm.columns, call.world_size);
+    const auto slice_of = [&](int owner) {
+      return Piece(std::size_t{slice} * owner, slice, std::size_t{count} * norm.columns);
+    };
+    const auto staged = [&](int owner, int sender) {
+      return session.lanes[owner] + areas + area + sender * slice * sizeof(T);
+    };
+    const std::size_t start = rows.offset_of(first);
+    if (is_staged) {
+      machine.share_out(
+          call.world_size - 1, slice * sizeof(T), [&](const auto& group, std::size_t step) {
+            const int owner = peer_at(call, static_cast<int>(step) + 1);
+            const Piece theirs = slice_of(owner);
+            group.copy(call.input + start + theirs.begin * sizeof(T), staged(owner, call.rank),
+                       theirs.bytes * sizeof(T), Reuse::soon);
+          });
       if (!session.barrier()) return false;
     }
-    const auto source = [&](int rank) {
-      return kStaged ? session.lanes[rank] + staged : session.inputs()[rank] + rows.offset_of(row);
-    };
-    const auto sum_of = [&](int owner, std::uint32_t column) {
-      return session.lanes[owner] + rows.scratch(sums) + column * sizeof(float);
-    };
-    const Piece own(std::size_t{slice} * call.rank, slice, columns);
-    for (auto column = static_cast<std::uint32_t>(own.begin) + rows.first_column();
-         column < own.begin + own.bytes; column += machine.threads() * FloatPack::kSize) {
-      machine.template store<4, true>(sum_of(call.rank, column),
-                                      bits_as<Words<4>>(rows.sum_over_ranks(source, column)),
-                                      sizeof(FloatPack));
-    }
-    if (!session.barrier()) return false;
-    const auto sum_at = [&](std::uint32_t column, FloatPack& sum) {
-      const std::byte* from = sum_of(static_cast<int>(column / slice), column);
-      sum = bits_as<FloatPack>(machine.template load<4, true>(from, sizeof(FloatPack)));
-      return true;
-    };
-    rows.normalize(row, sum_at, [] { return true; });
-    sums = RowScratch::even_sums + RowScratch::odd_sums - sums;
-  }
-  return kStaged || rows.norm.rows == 0 || session.nobody_withdrew();
-}
-
-template <class M>
-SYMMEM_INLINE bool norm_staged(const M& machine, const Call& call, const Remote& remote) {
-  return with_rows(machine, call, [&](const auto& rows) {
-    return run_collective(machine, call, remote,
-                          [&](auto& session) { return normalize_in_slices<true>(session, rows); });
-  });
-}
-
-/// Runs `direct(session, rows)`, or else falls back, in the rows' general form alone to save code.
-template <class M, class Direct>
-SYMMEM_INLINE bool run_direct_rows(const M& machine, const Call& call, const Remote& remote,
-                                   Direct direct) {
-  return machine.with_float([&]<class T>(T) {
-    using General = RowNormalizer<T, M, false>;
-    const General rows{machine, call};
-    const PacketRows<General> packets{rows};
-    start_rows(machine, call);
-    return run_direct<Exchange::inputs>(
-        machine, call, remote,
-        [&](auto& session) {
-          return with_started_rows<T>(machine, call,
-                                      [&](const auto& own) { return direct(session, own); });
+    const Piece own = slice_of(call.rank);
+    machine.sum_wide(
+        [&](int rank) -> const std::byte* {
+          if (is_staged && rank != call.rank) return staged(call.rank, rank);
+          return (is_staged ? call.input : session.inputs()[rank]) + start + own.begin * sizeof(T);
         },
-        [&](auto& session) {
-          return fall_back(
-              session, [&](auto& own) { packets.send(own); },
-              [&](auto& own) { return packets.receive(own); },
-              [&](auto& own) { return normalize_in_slices<true>(own, rows); });
-        });
-  });
+        call.world_size,
+        [&](int step) {
+          return session.lanes[peer_at(call, step)] + areas + sums + own.begin * sizeof(float);
+        },
+        own.bytes);
+    session.arrive(Announces::writes);
+    for (std::uint32_t row = 0; row < count && norm.residual != nullptr; ++row) {
+      rows.prefetch(norm.residual + rows.offset_of(first + row));
+    }
+    if (!session.await_peers()) return false;
+    for (std::uint32_t row = 0; row < count; ++row) {
+      const std::byte* from = call.lane + areas + sums + row * norm.columns * sizeof(float);
+      rows.template normalize_sum<float>(
+          first + row, [&](int) { return from; }, 1, [] { return true; });
+    }
+    if (!is_staged) sums = area - sums;
+  }
+  return is_staged || end == norm.rows * machine.block() / blocks || session.nobody_withdrew();
 }
 
 /// Every rank reads all inputs where they lie.
-template <class M>
-SYMMEM_INLINE bool norm_one_shot(const M& machine, const Call& call, const Remote& remote) {
-  return run_direct_rows(machine, call, remote, [&](Session<M>& session, const auto& rows) {
-    const Norm& norm = rows.norm;
-    if (norm.rows == 0) return true;
-    for (std::size_t row = rows.first_row(); row < norm.rows; row += machine.blocks()) {
-      const auto source = [&](int rank) { return session.inputs()[rank] + rows.offset_of(row); };
-      const auto sum_at = [&](std::uint32_t column, FloatPack& sum) {
-        sum = rows.sum_over_ranks(source, column);
-        return true;
-      };
-      const auto may_write = [&] {
-        if (norm.overwrites_input) return session.barrier(Announces::end_of_reads);
-        if (row + machine.blocks() >= norm.rows) session.arrive(Announces::end_of_reads);
-        return true;
-      };
-      if (!rows.normalize(row, sum_at, may_write)) return false;
+template <class M, class Rows>
+SYMMEM_INLINE bool normalize_from_inputs(Session<M>& session, const Rows& rows) {
+  const Norm& norm = rows.norm;
+  const int blocks = session.machine.blocks();
+  if (norm.rows == 0) return true;
+  for (std::size_t row = rows.first_row(); row < norm.rows; row += blocks) {
+    const auto source = [&](int rank) { return session.inputs()[rank] + rows.offset_of(row); };
+    const auto may_write = [&] {
+      if (norm.overwrites_input) return session.barrier(Announces::end_of_reads);
+      if (row + blocks >= norm.rows) session.arrive(Announces::end_of_reads);
+      return true;
+    };
+    if (!rows.template normalize_sum<typename Rows::T>(row, source, session.call.world_size,
+                                                       may_write)) {
+      return false;
     }
-    return norm.overwrites_input || session.await_peers();
-  });
+  }
+  return norm.overwrites_input || session.await_peers();
 }
 
 template <class M>
-SYMMEM_INLINE bool norm_two_shot(const M& machine, const Call& call, const Remote& remote) {
-  return run_direct_rows(machine, call, remote, [](Session<M>& session, const auto& rows) {
-    return normalize_in_slices<false>(session, rows);
+SYMMEM_INLINE bool norm_packet(const M& machine, const Call& call, const Remote& remote) {
+  using Simple = MailboxRows<M, RowNormalizer<float, M, true>>;
+  return machine.with_float([&]<class T>(T) {
+    return with_normalizer<T>(machine, call, Simple::suits_unrolling(machine, call),
+                              [&]<class Rows>(const Rows& rows) {
+                                const MailboxRows<M, Rows> packets{rows};
+                                return run_with_payload(
+                                    machine, call, remote,
+                                    [&](auto& session) {
+                                      start_rows(machine, call);
+                                      packets.send(session);
+                                    },
+                                    [&](auto& session) { return packets.receive(session); });
+                              });
+  });
+}
+
+/// `one_shot`, `two_shot` and `staged`. They are one protocol, since the first two hold the code of
+/// the third, to fall back on.
+template <class M>
+SYMMEM_INLINE bool norm_bulk(const M& machine, const Call& call, const Remote& remote) {
+  const auto body = [&]<class T>(Session<M>& session, T) {
+    Algorithm algorithm = call.algorithm;
+    if (!session.planned_alike()) [[unlikely]] {
+      using General = RowNormalizer<T, M, false>;
+      const General rows{machine, call};
+      const MailboxRows<M, General> packets{rows};
+      bool is_staged = false;
+      const bool ok = fall_back(
+          session, [&](auto& own) { packets.send(own); },
+          [&](auto& own) { return packets.receive(own); }, [&](auto&) { return is_staged = true; });
+      if (!is_staged) return ok;
+      algorithm = Algorithm::staged;
+    }
+    if (algorithm != Algorithm::one_shot) {
+      return with_normalizer<T>(machine, call, true, [&](const auto& rows) {
+        return normalize_in_rounds(session, rows, algorithm == Algorithm::staged);
+      });
+    }
+    std::uintptr_t bits = 0;
+    SYMMEM_NO_UNROLL
+    for (int rank = 0; rank < call.world_size; ++rank) {
+      bits |= reinterpret_cast<std::uintptr_t>(session.inputs()[rank]);
+    }
+    return with_normalizer<T>(machine, call, bits % sizeof(Packet) == 0, [&](const auto& rows) {
+      return normalize_from_inputs(session, rows);
+    });
+  };
+  return run_with_payload<Exchange::inputs>(
+      machine, call, remote, [&](Session<M>&) { start_rows(machine, call); },
+      [&](Session<M>& session) {
+        return machine.with_float([&](auto type) { return body(session, type); });
+      });
+}
+
+/// The epilogue alone, on float32 sums at Call::input. It meets no peer.
+template <class M>
+SYMMEM_INLINE bool norm_of_sums(const M& machine, const Call& call, const Remote&) {
+  if (machine.read_once([&] { return device::has_failed(machine, call.watch); })) return false;
+  return machine.with_float([&]<class T>(T) {
+    const RowNormalizer<T, M, false> rows{machine, call};
+    for (std::size_t row = machine.block(); row < rows.norm.rows; row += machine.blocks()) {
+      const std::byte* from = call.input + row * rows.norm.columns * sizeof(float);
+      rows.template normalize_sum<float>(
+          row, [&](int) { return from; }, 1, [] { return true; });
+    }
+    return true;
   });
 }
 
 // clang-format off
 #define SYMMEM_PROTOCOLS_rms_norm(X) \
-  X(norm_packet, kRowThreads, floating) \
-  X(norm_staged, kRowThreads, floating) \
-  X(norm_one_shot, kRowThreads, floating) \
-  X(norm_two_shot, kRowThreads, floating)
+  X(norm_packet, kBulkThreads, floating) \
+  X(norm_bulk, kBulkThreads, floating) \
+  X(norm_of_sums, kBulkThreads, floating)
 // clang-format on
 SYMMEM_PROTOCOLS_rms_norm(SYMMEM_DECLARE_PROTOCOL)
 

@@ -7,9 +7,13 @@
 #include "protocol/call.hpp"
 #include "protocol/float_pack.hpp"
 
-// The arithmetic of the residual and RMS norm. A block, or Call::parts of them as one, takes whole
-// rows.
+// The epilogue: the residual, the RMS norm and fp8, on a row of float32 sums. A block, or
+// Call::parts of them as one, takes whole rows.
 namespace symmem::detail {
+
+/// How the fp8 output is scaled: by Norm::scales[0], or by scales that are chosen and put there.
+enum class Scaling : std::uint8_t { given, per_row, per_group };
+inline constexpr std::uint32_t kScaleGroup = 128;
 
 /// See RmsNorm. An absent operand is null.
 struct Norm {
@@ -17,46 +21,68 @@ struct Norm {
   const std::byte* residual;
   std::byte* residual_output;
   std::byte* fp8_output;
-  const float* scale;
+  float* scales;
   std::size_t rows;
+  /// From one row's scale to the next row's, and from one group's to the next group's.
+  std::size_t scale_row_step = 0;
+  std::size_t scale_group_step = 0;
   std::uint32_t columns;
+  /// What a block sums between two barriers. The same on all ranks.
+  std::uint32_t rows_per_round = 1;
   float epsilon;
   float weight_offset;
-  bool has_float_weight;
-  bool overwrites_input;
-  /// Whether rows are whole, aligned packs, no more than a block has threads.
-  bool is_simple;
   /// 1 / columns.
   float per_column;
+  Scaling scaling = Scaling::given;
+  bool rounds_scales = false;
+  bool has_float_weight;
+  bool overwrites_input;
+  /// Whether rows are whole, aligned packs, no more than kRowThreads.
+  bool is_simple;
 };
 
-/// A block's part of the staging area, in rows of float32 that are padded to whole lines.
-struct RowScratch {
-  enum Row : std::uint8_t { kept, staged_input, even_sums, odd_sums };
-  static constexpr int kRows = odd_sums + 1;
+/// A row of float32, padded to whole lines.
+SYMMEM_INLINE std::size_t wide_row_bytes(std::size_t columns) {
+  return (columns * sizeof(float) + kLinePair - 1) / kLinePair * kLinePair;
+}
 
-  static SYMMEM_INLINE std::size_t row_bytes(std::size_t columns) {
-    return (columns * sizeof(float) + kLinePair - 1) / kLinePair * kLinePair;
-  }
-};
+/// The scale for values whose largest magnitude is that. The floors, for zeros, are vLLM's.
+SYMMEM_INLINE float choose_scale(const Norm& norm, float largest) {
+  constexpr float kLargestFp8 = 448;
+  const float scale = norm.scaling == Scaling::per_row
+                          ? fmaxf(largest / kLargestFp8, 1 / (kLargestFp8 * 512))
+                          : fmaxf(largest, 1e-10F) / kLargestFp8;
+  if (!norm.rounds_scales) return scale;
+  return bits_as<float>((bits_as<std::uint32_t>(scale) + 0x7FFFFF) & 0x7F800000);
+}
 
-/// With `kSimple`, a thread has at most one pack of a row, whole and aligned. The arithmetic is
+/// With `kSimple`, a thread has at most two packs of a row, whole and aligned. The arithmetic is
 /// the same, in far fewer instructions.
-template <class Type, class M, bool kSimple>
+template <class Type, class M, bool kIsSimple>
 struct RowNormalizer {
   using T = Type;
+  static constexpr bool kSimple = kIsSimple;
 
   const M& machine;
   const Call& call;
   const Norm& norm = call.as<Norm>();
 
+  /// The packs that a thread holds in registers.
+  static constexpr int kHeld = kSimple ? 2 : 1;
+
+  /// Calls `visit(column, index)` for this thread's packs.
   template <class Visit>
   SYMMEM_INLINE void for_each_pack(Visit visit) const {
-    SYMMEM_NO_UNROLL
-    for (std::uint32_t column = first_column(); column < norm.columns;
-         column += call.parts * machine.workers() * FloatPack::kSize) {
-      visit(column);
-      if constexpr (kSimple) break;
+    const std::uint32_t first = first_column();
+    const std::uint32_t step = call.parts * machine.workers() * FloatPack::kSize;
+    if constexpr (kSimple) {
+      if (first < norm.columns) visit(first, 0);
+      if (first + step < norm.columns) visit(first + step, 1);
+    } else {
+      SYMMEM_NO_UNROLL
+      for (int index = 0; first + index * step < norm.columns; ++index) {
+        visit(first + index * step, index);
+      }
     }
   }
 
@@ -66,15 +92,11 @@ struct RowNormalizer {
     return (part * machine.workers() + machine.thread()) * FloatPack::kSize;
   }
   /// With several parts it is the only row. A shift, since a GPU takes long to divide.
-  [[nodiscard]] SYMMEM_INLINE std::size_t first_row() const {
+  [[nodiscard]] SYMMEM_INLINE std::uint32_t first_row() const {
     return machine.block() >> ((call.parts > 1) + (call.parts > 2) + (call.parts > 4));
   }
   [[nodiscard]] SYMMEM_INLINE std::size_t offset_of(std::size_t row) const {
     return row * norm.columns * sizeof(T);
-  }
-  [[nodiscard]] SYMMEM_INLINE std::size_t scratch(int which) const {
-    return call.layout.staging +
-           (machine.block() * RowScratch::kRows + which) * RowScratch::row_bytes(norm.columns);
   }
 
   template <class U = T>
@@ -84,10 +106,10 @@ struct RowNormalizer {
                                                      (norm.columns - column) * sizeof(U));
   }
 
-  template <class U>
-  SYMMEM_INLINE void store(std::byte* row, std::uint32_t column, const FloatPack& pack) const {
-    machine.template store<sizeof(U), kSimple>(row + column * sizeof(U), pack.to<U>(),
-                                               (norm.columns - column) * sizeof(U));
+  SYMMEM_INLINE void prefetch(const std::byte* row) const {
+    if constexpr (kSimple) {
+      for_each_pack([&](std::uint32_t column, int) { machine.prefetch(row + column * sizeof(T)); });
+    }
   }
 
   /// What a sum starts from: adding to it changes no value, not even a zero's sign.
@@ -95,82 +117,177 @@ struct RowNormalizer {
     return FloatPack::of([](auto) { return -0.0F; });
   }
 
-  /// Of `source(rank)`'s packs, in rank order.
-  template <class Source>
-  SYMMEM_INLINE FloatPack sum_over_ranks(Source source, std::uint32_t column) const {
-    constexpr int kBatch = 8 / sizeof(T);
-    FloatPack sum = nothing();
-    SYMMEM_NO_UNROLL
-    for (int first = 0; first < call.world_size; first += kBatch) {
-      Words<sizeof(T)> loaded[kBatch] = {};
-      SYMMEM_UNROLL
-      for (int i = 0; i < kBatch; ++i) {
-        if (first + i < call.world_size) loaded[i] = load(source(first + i), column);
+  /// For a row whose sums are those of the rows of U at `source(0)` to `source(sources - 1)`.
+  template <class U, class Source, class MayWrite>
+  SYMMEM_INLINE bool normalize_sum(std::size_t row, Source source, int sources,
+                                   MayWrite may_write) const {
+    constexpr int kBatch = 8 / sizeof(U);
+    const auto sum_at = [&](std::uint32_t column, int, FloatPack& sum) {
+      SYMMEM_NO_UNROLL
+      for (int first = 0; first < sources; first += kBatch) {
+        Words<sizeof(U)> loaded[kBatch] = {};
+        SYMMEM_UNROLL
+        for (int i = 0; i < kBatch; ++i) {
+          if (first + i < sources) loaded[i] = load<U>(source(first + i), column);
+        }
+        SYMMEM_UNROLL
+        for (int i = 0; i < kBatch; ++i) {
+          if (first + i >= sources) break;
+          sum = sum + FloatPack::from<U>(loaded[i]);
+        }
       }
-      SYMMEM_UNROLL
-      for (int i = 0; i < kBatch; ++i) {
-        if (first + i >= call.world_size) break;
-        sum = sum + FloatPack::from<T>(loaded[i]);
-      }
-    }
-    return sum;
+      return true;
+    };
+    return normalize(row, sum_at, may_write);
   }
 
-  /// `sum_at(column, sum)` gives the ranks' sum, or false. The block calls `may_write()` between
-  /// its last read and its first write, so outputs can be the inputs. Even a part that has failed
-  /// calls this.
+  /// `sum_at(column, index, sum)` adds the ranks' values, or gives false. The block calls
+  /// `may_write()` between its last read and its first write, so outputs can be the inputs. Even a
+  /// part that has failed calls this.
   template <class SumAt, class MayWrite>
   SYMMEM_INLINE bool normalize(std::size_t row, SumAt sum_at, MayWrite may_write) const {
-    // A thread's first pack stays in registers.
-    auto* kept = reinterpret_cast<FloatPack*>(call.lane + scratch(RowScratch::kept));
-    FloatPack first{};
-    float squares = 0;
-    for_each_pack([&](std::uint32_t column) {
-      Words<sizeof(T)> residual{};
-      if (norm.residual != nullptr) residual = load(norm.residual + offset_of(row), column);
-      machine.prefetch(norm.weight + column * (norm.has_float_weight ? sizeof(float) : sizeof(T)));
+    // Packs that are not held go to the block's row of scratch.
+    auto* kept = reinterpret_cast<FloatPack*>(call.lane + call.layout.staging +
+                                              machine.block() * wide_row_bytes(norm.columns));
+    FloatPack held[kHeld] = {};
+    Words<sizeof(T)> residuals[kHeld] = {};
+    Words<sizeof(float)> weights[kHeld] = {};
+    const auto load_residual = [&](std::uint32_t column, int index) {
+      if (norm.residual != nullptr) residuals[index] = load(norm.residual + offset_of(row), column);
+    };
+    if constexpr (kSimple) {
+      // These are on their way while the sums are.
+      for_each_pack([&](std::uint32_t column, int index) {
+        load_residual(column, index);
+        weights[index] = load_weight(column);
+      });
+    }
+    bool has_sums = true;
+    const auto take = [&](std::uint32_t column, int index) {
       FloatPack x = nothing();
+      has_sums = has_sums && sum_at(column, index, x);
+      return x;
+    };
+    if constexpr (kSimple) {
+      for_each_pack([&](std::uint32_t column, int index) { held[index] = take(column, index); });
+    }
+    float lower = 0;
+    float upper = 0;
+    for_each_pack([&](std::uint32_t column, int index) {
+      if constexpr (!kSimple) load_residual(column, 0);
+      FloatPack x = kSimple ? held[index % kHeld] : take(column, index);
       // Without a word from every peer, one may still be reading the scratch for its last call.
-      if (!sum_at(column, x)) return;
-      if (norm.residual != nullptr) x = x + FloatPack::from<T>(residual);
-      squares += (x * x).total();
-      if (kSimple || column == first_column()) {
-        first = x;
+      if (!kSimple && !has_sums) return;
+      if (norm.residual != nullptr) x = x + FloatPack::from<T>(residuals[index % kHeld]);
+      const float squares = (x * x).total();
+      if (index % 2 != 0 && call.parts == 1) {
+        upper += squares;
+      } else {
+        lower += squares;
+      }
+      if (index < kHeld) {
+        held[index % kHeld] = x;
       } else {
         kept[column / FloatPack::kSize] = x;
       }
     });
-    if constexpr (M::kSplitsRows) {
-      if (call.parts > 1) squares = machine.sum_over_parts(squares, call.parts);
+    const float squares = machine.across_row(
+        lower, upper, [](float a, float b) { return a + b; }, 0, call.parts);
+    const float factor = 1.0F / sqrtf(squares * norm.per_column + norm.epsilon);
+    const auto x_at = [&](std::uint32_t column, int index) {
+      FloatPack x = held[index % kHeld];
+      if (index >= kHeld) x = kept[column / FloatPack::kSize];
+      return x;
+    };
+    const auto y_at = [&](std::uint32_t column, int index) {
+      return x_at(column, index) * factor *
+             weight_of(kSimple ? weights[index % kHeld] : load_weight(column));
+    };
+
+    float largest = 0;
+    if (norm.scaling == Scaling::per_row) [[unlikely]] {
+      for_each_pack([&](std::uint32_t column, int index) {
+        if (has_sums) largest = fmaxf(largest, y_at(column, index).largest_magnitude());
+      });
+      largest = machine.across_row(largest, 0, Larger{}, 1, call.parts);
     }
     if (!may_write()) return false;
-    if (call.parts == 1) squares = machine.sum(squares);
-    const float factor = 1.0F / sqrtf(squares * norm.per_column + norm.epsilon);
-    for_each_pack([&](std::uint32_t column) {
-      FloatPack x = first;
-      if (!kSimple && column != first_column()) x = kept[column / FloatPack::kSize];
-      write(row, column, x, factor);
+
+    for_each_pack([&](std::uint32_t column, int index) {
+      const FloatPack y = y_at(column, index);
+      if (call.output != nullptr) store<T>(call.output + offset_of(row), column, y);
+      if (norm.residual_output != nullptr) {
+        store<T>(norm.residual_output + offset_of(row), column, x_at(column, index));
+      }
+      if (norm.fp8_output == nullptr) [[likely]] {
+        return;
+      }
+      if (norm.scaling == Scaling::per_group)
+        largest = largest_in_group(column, index, largest, y_at);
+      store<Float8E4M3>(norm.fp8_output + row * norm.columns, column,
+                        y * (1.0F / scale_at(row, column, largest)));
     });
     return true;
   }
 
-  SYMMEM_INLINE void write(std::size_t row, std::uint32_t column, const FloatPack& x,
-                           float factor) const {
-    const FloatPack weight = norm.has_float_weight
-                                 ? FloatPack::from<float>(load<float>(norm.weight, column))
-                                 : FloatPack::from<T>(load(norm.weight, column));
-    const FloatPack y =
-        x * factor * (weight + FloatPack::of([&](auto) { return norm.weight_offset; }));
-    if (norm.residual_output != nullptr) store<T>(norm.residual_output + offset_of(row), column, x);
-    if (call.output != nullptr) store<T>(call.output + offset_of(row), column, y);
-    if (norm.fp8_output != nullptr) {
-      const float inverse = norm.scale == nullptr ? 1.0F : 1.0F / *norm.scale;
-      store<Float8E4M3>(norm.fp8_output + row * norm.columns, column, y * inverse);
+ private:
+  struct Larger {
+    SYMMEM_INLINE float operator()(float a, float b) const { return fmaxf(a, b); }
+  };
+
+  template <class U>
+  SYMMEM_INLINE void store(std::byte* row, std::uint32_t column, const FloatPack& pack) const {
+    machine.template store<sizeof(U), kSimple>(row + column * sizeof(U), pack.to<U>(),
+                                               (norm.columns - column) * sizeof(U));
+  }
+
+  /// As it is stored: a conversion would wait for the load.
+  [[nodiscard]] SYMMEM_INLINE Words<sizeof(float)> load_weight(std::uint32_t column) const {
+    if (norm.has_float_weight) return load<float>(norm.weight, column);
+    const Words<sizeof(T)> narrow_weight = load(norm.weight, column);
+    Words<sizeof(float)> words{};
+    memcpy(&words, &narrow_weight, sizeof(narrow_weight));
+    return words;
+  }
+
+  [[nodiscard]] SYMMEM_INLINE FloatPack weight_of(const Words<sizeof(float)>& words) const {
+    Words<sizeof(T)> narrow_weight;
+    memcpy(&narrow_weight, &words, sizeof(narrow_weight));
+    const FloatPack weight =
+        norm.has_float_weight ? FloatPack::from<float>(words) : FloatPack::from<T>(narrow_weight);
+    return weight + FloatPack::of([&](auto) { return norm.weight_offset; });
+  }
+
+  /// A group's packs are with neighbours in a warp, or else one thread has all of them in turn, and
+  /// `so_far` is what it found at the pack before.
+  template <class YAt>
+  SYMMEM_INLINE float largest_in_group(std::uint32_t column, int index, float so_far,
+                                       YAt y_at) const {
+    if constexpr (M::kWarp > 1) {
+      return machine.template across<kScaleGroup / FloatPack::kSize>(
+          y_at(column, index).largest_magnitude(), Larger{});
+    } else {
+      if (column % kScaleGroup != 0) return so_far;
+      float largest = 0;
+      for (std::uint32_t at = column; at < column + kScaleGroup; at += FloatPack::kSize) {
+        largest = fmaxf(largest, y_at(at, index++).largest_magnitude());
+      }
+      return largest;
     }
+  }
+
+  /// The thread with the first of the values that share a chosen scale also stores it.
+  SYMMEM_INLINE float scale_at(std::size_t row, std::uint32_t column, float largest) const {
+    if (norm.scaling == Scaling::given) return norm.scales == nullptr ? 1.0F : *norm.scales;
+    const float scale = choose_scale(norm, largest);
+    if ((norm.scaling == Scaling::per_row ? column : column % kScaleGroup) == 0) {
+      norm.scales[row * norm.scale_row_step + column / kScaleGroup * norm.scale_group_step] = scale;
+    }
+    return scale;
   }
 };
 
-/// Comes first in a kernel that normalises rows.
+/// Comes before the first row, best while loads are on their way.
 template <class M>
 SYMMEM_INLINE void start_rows(const M& machine, const Call& call) {
   if constexpr (M::kSplitsRows) {
@@ -178,20 +295,16 @@ SYMMEM_INLINE void start_rows(const M& machine, const Call& call) {
   }
 }
 
-/// Calls `work` with the RowNormalizer for the call.
+/// Calls `work` with a RowNormalizer, the simple one only if `may_be_simple`.
 template <class T, class M, class Work>
-SYMMEM_INLINE bool with_started_rows(const M& machine, const Call& call, Work work) {
+SYMMEM_INLINE bool with_normalizer(const M& machine, const Call& call, bool may_be_simple,
+                                   Work work) {
   if constexpr (M::kSplitsRows) {
-    if (call.as<Norm>().is_simple) return work(RowNormalizer<T, M, true>{machine, call});
+    if (call.as<Norm>().is_simple && may_be_simple) [[likely]] {
+      return work(RowNormalizer<T, M, true>{machine, call});
+    }
   }
   return work(RowNormalizer<T, M, false>{machine, call});
-}
-
-/// Both of those.
-template <class M, class Work>
-SYMMEM_INLINE bool with_rows(const M& machine, const Call& call, Work work) {
-  start_rows(machine, call);
-  return machine.with_float([&]<class T>(T) { return with_started_rows<T>(machine, call, work); });
 }
 
 }  // namespace symmem::detail

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "selftest/family.hpp"
 
@@ -8,7 +9,9 @@ namespace {
 
 /// What the output and the residual output overwrite.
 enum class Aliasing : std::uint8_t { nothing, input_and_residual, residual_and_input };
-enum class Fp8 : std::uint8_t { none, also, only };
+/// The last three have their scales chosen.
+enum class Fp8 : std::uint8_t { none, also, only, per_row, groups_by_row, groups_by_column };
+constexpr std::size_t kGroup = 128;
 
 struct NormCase {
   DataType type = DataType::bfloat16;
@@ -22,6 +25,14 @@ struct NormCase {
   bool has_outliers = false;
   float weight_offset = 0;
   std::size_t shift = 0;
+
+  [[nodiscard]] bool has_groups() const {
+    return fp8 == Fp8::groups_by_row || fp8 == Fp8::groups_by_column;
+  }
+  /// How many values share a chosen scale; 0 if none is chosen.
+  [[nodiscard]] std::size_t per_scale() const {
+    return has_groups() ? kGroup : fp8 == Fp8::per_row ? columns : 0;
+  }
 };
 
 constexpr float kEpsilon = 1e-5F;
@@ -45,8 +56,10 @@ struct NormReference {
   std::vector<double> errors;
 
   [[nodiscard]] Verdict compare_with(const std::vector<float>& actual, Precision precision,
-                                     double scale, double largest) const {
+                                     const std::function<double(std::size_t)>& scale_of,
+                                     double largest) const {
     for (std::size_t index = 0; index < values.size(); ++index) {
+      const double scale = scale_of(index);
       const double expected = std::clamp(values[index] / scale, -largest, largest);
       const double error = errors[index] / scale;
       const double tolerance =
@@ -55,6 +68,22 @@ struct NormReference {
       return concat("element ", index, " is ", actual[index], ", not ", expected);
     }
     return {};
+  }
+
+  /// Of the scale that is chosen for `count` values from `first`.
+  [[nodiscard]] Verdict compare_scale(double scale, std::size_t first, std::size_t count) const {
+    double least = 0;
+    double most = 0;
+    for (std::size_t index = first; index < first + count; ++index) {
+      least = std::max(least, std::abs(values[index]) - errors[index]);
+      most = std::max(most, std::abs(values[index]) + errors[index]);
+    }
+    // A scale has a floor, which lies below the last term.
+    if (scale * 448 >= least * (1 - 0x1p-22) &&
+        scale * 448 <= std::max(most * (1 + 0x1p-22), 0x1p-8)) {
+      return {};
+    }
+    return concat("that of element ", first, " is ", scale, ", not ", most / 448);
   }
 };
 
@@ -122,6 +151,12 @@ class NormModel {
     }
     if (fp8.is_judged) norm.fp8_output = fp8.array();
     if (call_.fp8 == Fp8::also) norm.scale = scale.array();
+    Operand& scales = data_.add("scale output", Memory::ordinary, DataType::float32,
+                                call_.per_scale() == 0 ? 0 : count_ / call_.per_scale());
+    scales.is_judged = true;
+    norm.scale_output = scales.array();
+    if (call_.fp8 == Fp8::groups_by_row) norm.scale_layout = ScaleLayout::groups_by_row;
+    if (call_.fp8 == Fp8::groups_by_column) norm.scale_layout = ScaleLayout::groups_by_column;
 
     data_.call = [=, &group = data_.group(), &input, &output, &lone_input,
                   &gathered](const Options& options) {
@@ -134,8 +169,10 @@ class NormModel {
       return used;
     };
     data_.judge = [reference = compute(to_floats(weight.before, weight_type)), call = call_,
-                   &output, &fp8,
-                   &gathered] { return judge(reference, call, output, fp8, gathered); };
+                   &output, &fp8, &scales, &gathered] {
+      const Verdict wrong = fp8.is_judged ? judge_fp8(reference, call, fp8, scales) : "";
+      return wrong.empty() ? judge(reference, call, output, gathered) : wrong;
+    };
   }
 
  private:
@@ -167,17 +204,30 @@ class NormModel {
     return reference;
   }
 
-  static Verdict judge(const NormReference& reference, const NormCase& call, const Operand& output,
-                       const Operand& fp8, const Operand& gathered) {
-    if (fp8.is_judged) {
-      const Verdict wrong =
-          reference.compare_with(to_floats(fp8.after, DataType::float8_e4m3), {0x1p-4, 0x1p-10},
-                                 call.fp8 == Fp8::also ? kFp8Scale : 1, 448);
-      if (!wrong.empty()) return "fp8 output: " + wrong;
+  static Verdict judge_fp8(const NormReference& reference, const NormCase& call, const Operand& fp8,
+                           const Operand& scale_output) {
+    const std::vector<float> scales = to_floats(scale_output.after, DataType::float32);
+    const auto scale_of = [&](std::size_t index) -> double {
+      if (call.per_scale() == 0) return call.fp8 == Fp8::also ? kFp8Scale : 1;
+      if (call.fp8 != Fp8::groups_by_column) return scales[index / call.per_scale()];
+      return scales[index % call.columns / kGroup * call.rows + index / call.columns];
+    };
+    for (std::size_t first = 0; first < scales.size() * call.per_scale();
+         first += call.per_scale()) {
+      const Verdict wrong = reference.compare_scale(scale_of(first), first, call.per_scale());
+      if (!wrong.empty()) return "scales: " + wrong;
     }
+    const Verdict wrong = reference.compare_with(to_floats(fp8.after, DataType::float8_e4m3),
+                                                 {0x1p-4, 0x1p-10}, scale_of, 448);
+    return wrong.empty() ? wrong : "fp8 output: " + wrong;
+  }
+
+  static Verdict judge(const NormReference& reference, const NormCase& call, const Operand& output,
+                       const Operand& gathered) {
     if (!output.is_judged || call.rows == 0) return {};
-    Verdict wrong = reference.compare_with(to_floats(output.after, call.type),
-                                           precision_of(call.type), 1, INFINITY);
+    Verdict wrong = reference.compare_with(
+        to_floats(output.after, call.type), precision_of(call.type),
+        [](std::size_t) { return 1.0; }, INFINITY);
     if (!wrong.empty()) return "output: " + wrong;
     const std::size_t bytes = call.columns * size_of(call.type);
     for (std::size_t at = 0; at < gathered.after.size(); at += bytes) {
@@ -210,12 +260,15 @@ TestCase norm_case(Algorithm algorithm, std::size_t rows, std::size_t columns, s
       .columns = columns,
       .memory = reads_in_place || (bits & 1) != 0 ? Memory::symmetric : Memory::ordinary,
       .aliasing = static_cast<Aliasing>(turn / 3 % 3),
-      .fp8 = rotate(std::array{Fp8::also, Fp8::none, Fp8::none, Fp8::only, Fp8::none}, turn),
+      .fp8 = rotate(std::array{Fp8::also, Fp8::none, Fp8::per_row, Fp8::only, Fp8::none,
+                               Fp8::groups_by_row, Fp8::groups_by_column},
+                    turn),
       .has_residual = (bits & 6) != 0,
       .has_float_weight = (bits & 8) != 0,
       .has_outliers = (bits & 48) == 0,
       .weight_offset = (bits & 64) != 0 ? 1.0F : 0.0F,
-      .shift = turn % 7 / 5};
+      .shift = turn % 11 / 8};
+  if (call.has_groups() && columns % kGroup != 0) call.fp8 = Fp8::none;
   if (algorithm == Algorithm::packet && !fits_packets(call, rows)) call.type = DataType::bfloat16;
   while (algorithm == Algorithm::packet && !fits_packets(call, call.rows)) --call.rows;
   const Algorithm other = algorithm != Algorithm::packet && fits_packets(call, 1)
@@ -236,9 +289,18 @@ Sections test_rms_norm(const Setting& setting) {
       cases.emplace_back(norm_case(algorithm, 3, 1030, 4 * cases.size())).is_replayed = is_replayed;
     }
   }
+  // Whole, aligned rows have code of their own on a GPU, and so have those of a two-shot of
+  // packets.
+  for (const std::size_t turn : {0, 2, 5, 6, 13, 16}) {
+    const std::size_t rows = turn % 2 == 0 ? 2 : 21;
+    cases.push_back(norm_case(turn < 6 ? Algorithm::automatic : rotate(kForcedAlgorithms, turn / 2),
+                              rows, 7168, turn));
+  }
   if (setting.is_quick) return {{"fused norm", cases}};
 
-  constexpr std::array<std::array<std::size_t, 2>, 13> kShapes = {{{0, 64},
+  constexpr std::array<std::array<std::size_t, 2>, 15> kShapes = {{{0, 64},
+                                                                   {17, 8192},
+                                                                   {40, 4224},
                                                                    {1, 1},
                                                                    {5, 7},
                                                                    {2, 8},

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <bit>
+#include <cstdint>
+
 #include "exec/limits.hpp"
 #include "exec/plan.hpp"
 #include "operations/barrier/protocol.hpp"
@@ -17,6 +20,31 @@ struct RouteKind {
   bool has_copy_engine_form;
 };
 
+inline Plan plan_routed_packets(const Geometry& geometry, const Workload& work, bool reduces,
+                                bool is_shared, Payload payload, const Options& options) {
+  Plan plan = plan_packets(reduces ? &protocols::reduce_packet : &protocols::move_packet, geometry,
+                           work.bytes, options, payload);
+  const auto ranks = static_cast<unsigned>(geometry.world_size);
+  const std::size_t data_bytes = payload.is_marked ? sizeof(Marked::Data) : sizeof(Flagged::Data);
+  const bool suits_unrolling = geometry.on_gpu && work.is_aligned_among_all &&
+                               work.bytes % data_bytes == 0 && std::has_single_bit(ranks) &&
+                               (ranks & kAllUnrolledRanks) != 0 &&
+                               plan.piece_bytes <= data_bytes * plan.blocks * plan.workers;
+  const bool deals = !is_shared || plan.piece_bytes < work.bytes;
+  if (suits_unrolling && work.sums_floats) {
+    plan.protocol = deals ? &protocols::sum_dealt_packet : &protocols::sum_shared_packet;
+  } else if (suits_unrolling && !reduces && !deals) {
+    plan.protocol = &protocols::move_shared_packet;
+  }
+  return plan;
+}
+
+inline bool are_aligned_for_packets(const std::byte* input, const std::byte* output) {
+  const auto bits =
+      reinterpret_cast<std::uintptr_t>(input) | reinterpret_cast<std::uintptr_t>(output);
+  return bits % sizeof(Packet) == 0;
+}
+
 /// For `copy_engine`, the plan is that of reducing what its area holds at a time.
 inline Plan plan_route(const Geometry& geometry, const Workload& work, RouteKind kind,
                        const Options& options) {
@@ -28,13 +56,13 @@ inline Plan plan_route(const Geometry& geometry, const Workload& work, RouteKind
   const auto ranks = static_cast<std::size_t>(geometry.world_size);
   const std::size_t slots = kind.is_shared ? 1 : ranks;
   const Thresholds& row = geometry.thresholds;
-  const auto suits_packets = [&](std::size_t threshold) {
-    return kind.is_flat && work.bytes <= threshold &&
-           work.bytes * slots <= geometry.layout.payload_bytes;
+  const Payload payload{work.sums_floats};
+  const auto suits = [&](std::size_t threshold) {
+    return kind.is_flat && suits_packets(geometry, work.bytes, threshold, payload) &&
+           work.bytes * slots <= most_packet_bytes(geometry, payload);
   };
   const auto packets = [&] {
-    return plan_packets(kind.reduces ? &protocols::reduce_packet : &protocols::move_packet,
-                        geometry, work.bytes, options);
+    return plan_routed_packets(geometry, work, kind.reduces, kind.is_shared, payload, options);
   };
   const auto staged = [&] {
     return over(Algorithm::staged, &protocols::reduce_staged, &protocols::move_staged,
@@ -42,7 +70,7 @@ inline Plan plan_route(const Geometry& geometry, const Workload& work, RouteKind
   };
   const auto direct = [&](Algorithm algorithm, const Protocol* reducing, const Protocol* moving) {
     return over(algorithm, reducing, moving, kAlways)
-        .or_else(suits_packets(row.packet_otherwise) ? packets() : staged());
+        .or_else(suits(row.packet_otherwise) ? packets() : staged());
   };
   if (options.algorithm == Algorithm::multicast &&
       (work.multicast_input || work.multicast_output)) {
@@ -51,15 +79,14 @@ inline Plan plan_route(const Geometry& geometry, const Workload& work, RouteKind
   Algorithm algorithm = options.algorithm;
   if (is_open(options)) {
     const bool can_pull = work.symmetric_input && !work.overwrites_input;
-    algorithm = suits_packets(can_pull ? row.packet_if_symmetric : row.packet_otherwise)
-                    ? Algorithm::packet
+    algorithm = suits(can_pull ? row.packet_if_symmetric : row.packet_otherwise) ? Algorithm::packet
                 : can_pull ? Algorithm::one_shot
                            : Algorithm::staged;
   }
   switch (algorithm) {
     case Algorithm::packet:
       if (!kind.is_flat) break;
-      require_fits_mailbox(geometry, work.bytes * slots);
+      require_fits_mailbox(geometry, work.bytes * slots, payload);
       return packets();
     case Algorithm::copy_engine:
       if (!kind.has_copy_engine_form) break;

@@ -2,10 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
 
+#include "operations/routed/packets.hpp"
 #include "protocol/collective.hpp"
-#include "protocol/ll_fast_path.hpp"
 #include "protocol/multicast.hpp"
 
 // The protocols of every collective that a Route describes. A receiver either reduces its shards or
@@ -50,80 +49,29 @@ SYMMEM_INLINE void for_each_fragment(const M& machine, const Call& call, const P
   });
 }
 
-SYMMEM_INLINE int sender_count(const Call& call) {
-  if (!call.route.receives) return 0;
-  return call.route.sender == kEveryRank ? call.world_size : 1;
-}
-
-SYMMEM_INLINE int sender_at(const Call& call, int step) {
-  return call.route.sender == kEveryRank ? peer_at(call, step) : call.route.sender;
-}
-
-SYMMEM_INLINE std::byte* output_for(const Call& call, int sender) {
-  return call.output + static_cast<std::size_t>(sender) * call.route.output_step;
-}
-
-/// Sends the route's shards through the mailbox, and has `body` take them. On the fast path,
-/// `use_words` may do that instead; see LLFastPath::run().
-template <class M, class UseWords, class Body>
-SYMMEM_INLINE bool run_packet_route(const M& machine, const Call& call, const Remote& remote,
-                                    UseWords use_words, Body body) {
-  if constexpr (std::is_same_v<typename M::Mailbox, LLMailbox>) {
-    const LLFastPath<M> fast_path(machine, call);
-    Session<M> session(machine, call, remote.lanes);
-    if (!fast_path.can_run(session)) {
-      LLMailbox::send_shards(session);
-      LLMailbox::post(session);
-      session.count_start();
-    } else if (fast_path.run(session, use_words)) {
-      return true;
-    }
-    return listen_and_run<Exchange::payload>(session, body);
-  } else {
-    return run_with_payload(
-        machine, call, remote, [](Session<M>& session) { M::Mailbox::send_shards(session); }, body);
-  }
-}
-
 template <class M>
 SYMMEM_INLINE bool reduce_packet(const M& machine, const Call& call, const Remote& remote) {
-  return run_packet_route(
-      machine, call, remote,
-      [&]<int kRanks>(const auto& on, std::uint32_t at, const Words<kRanks>& words) {
-        auto total = on.reducer.start(words.values[0]);
-        SYMMEM_UNROLL
-        for (int rank = 1; rank < kRanks; ++rank) {
-          if (rank < call.world_size) total = on.reducer.add(total, words.values[rank]);
-        }
-        on.template store<1, true>(call.output + at, {on.reducer.finish(total)}, sizeof(Words<1>));
-      },
-      [](Session<M>& session) { return M::Mailbox::reduce_shards(session); });
-}
-
-template <class M>
-SYMMEM_INLINE bool move_packets_out(const Session<M>& session) {
-  const Call& call = session.call;
-  bool ok = session.agreed();
-  for (int step = 0; ok && step < sender_count(call); ++step) {
-    const int sender = sender_at(call, step);
-    ok = M::Mailbox::move_shard(session, sender, output_for(call, sender));
-  }
-  return ok;
+  return run_packets<true>(machine, call, remote);
 }
 
 template <class M>
 SYMMEM_INLINE bool move_packet(const M& machine, const Call& call, const Remote& remote) {
-  return run_packet_route(
-      machine, call, remote,
-      [&]<int kRanks>(const auto& on, std::uint32_t at, const Words<kRanks>& words) {
-        SYMMEM_UNROLL
-        for (int rank = 0; rank < kRanks; ++rank) {
-          if (rank >= call.world_size) break;
-          on.template store<1, true>(output_for(call, rank) + at, {words.values[rank]},
-                                     sizeof(Words<1>));
-        }
-      },
-      [](Session<M>& session) { return move_packets_out(session); });
+  return run_packets<false>(machine, call, remote);
+}
+
+template <class M>
+SYMMEM_INLINE bool sum_shared_packet(const M& machine, const Call& call, const Remote& remote) {
+  return run_unrolled_packets<true, false>(machine, call, remote);
+}
+
+template <class M>
+SYMMEM_INLINE bool sum_dealt_packet(const M& machine, const Call& call, const Remote& remote) {
+  return run_unrolled_packets<true, true>(machine, call, remote);
+}
+
+template <class M>
+SYMMEM_INLINE bool move_shared_packet(const M& machine, const Call& call, const Remote& remote) {
+  return run_unrolled_packets<false, false>(machine, call, remote);
 }
 
 /// `unpack(group, stream, fragment, source)` gets `source(rank)`: the fragment from that rank.
@@ -194,26 +142,16 @@ SYMMEM_INLINE bool move_staged(const M& machine, const Call& call, const Remote&
                         [&](auto& session) { return move_through_staging(session, remote); });
 }
 
-/// fall_back() for a route that reduces, with that staged form.
-template <class M, class Staged>
-SYMMEM_INLINE bool fall_back_to_reduce(Session<M>& session, Staged staged) {
-  return fall_back(
-      session, [](auto& own) { M::Mailbox::send_shards(own); },
-      [](auto& own) { return M::Mailbox::reduce_shards(own); }, staged);
-}
-
 template <class M>
 SYMMEM_INLINE bool reduce_in_common(Session<M>& session, const Remote& remote) {
-  return fall_back_to_reduce(session,
-                             [&](auto& own) { return reduce_through_staging(own, remote); });
+  return fall_back_on_route<true>(session,
+                                  [&](auto& own) { return reduce_through_staging(own, remote); });
 }
 
 template <class M>
 SYMMEM_INLINE bool move_in_common(Session<M>& session, const Remote& remote) {
-  return fall_back(
-      session, [](auto& own) { M::Mailbox::send_shards(own); },
-      [](auto& own) { return move_packets_out(own); },
-      [&](auto& own) { return move_through_staging(own, remote); });
+  return fall_back_on_route<false>(session,
+                                   [&](auto& own) { return move_through_staging(own, remote); });
 }
 
 /// A result that replaces shared input waits in the staging area until the peers have read that.
@@ -256,9 +194,13 @@ template <class M>
 SYMMEM_INLINE bool move_direct(const M& machine, const Call& call, const Remote& remote) {
   const auto direct = [&](Session<M>& session) {
     const Piece piece(call, static_cast<std::size_t>(machine.block()) * call.piece_bytes);
+    // Where all read the same shards, the ranks' blocks of one number read the same bytes at the
+    // same time, and a cache serves all but the first. Different blocks use different links.
+    const bool in_step = M::kQueued && call.route.is_shared && machine.blocks() >= call.world_size;
+    const int turn = in_step ? machine.block() + call.world_size - call.rank : 0;
     for_each_fragment(machine, call, piece, sender_count(call),
                       [&](const auto& group, int step, const Fragment& at) {
-                        const int sender = sender_at(call, step);
+                        const int sender = sender_at(call, (step + turn) % call.world_size);
                         group.copy(session.inputs()[sender] + at.input,
                                    output_for(call, sender) + at.output, at.bytes, Reuse::later);
                       });
@@ -300,10 +242,13 @@ SYMMEM_INLINE bool multicast_gather(const M& machine, const Call& call, const Re
 
 // clang-format off
 #define SYMMEM_PROTOCOLS_routed(X) \
-  X(reduce_packet, kPacketThreads, reducing) \
+  X(reduce_packet, kBulkThreads, reducing) \
+  X(sum_shared_packet, kPacketThreads, floating) \
+  X(sum_dealt_packet, kPacketThreads, floating) \
   X(reduce_direct, kBulkThreads, reducing) \
   X(reduce_staged, kBulkThreads, reducing) \
-  X(move_packet, kPacketThreads, moving) \
+  X(move_packet, kBulkThreads, moving) \
+  X(move_shared_packet, kPacketThreads, moving) \
   X(move_direct, kBulkThreads, moving) \
   X(move_staged, kBulkThreads, moving) \
   X(multicast_reduce, kBulkThreads, floating) \

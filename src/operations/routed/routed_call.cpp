@@ -47,6 +47,9 @@ class RoutedCall {
                .count = shard.rows * shard.columns};
     workload_.bytes = fields_.count * size_of(type);
     row_bytes_ = shard.columns * size_of(type);
+    workload_.sums_floats = request_.op == ReduceOp::sum && is_model_float(type);
+    workload_.is_aligned_among_all =
+        !root && are_aligned_for_packets(input_.tile.data, output_.tile.data);
     workload_.symmetric_input = shares_input && input_.tile.is_symmetric;
     fields_.input = input_.tile.location;
     if (!request.is_flat) {
@@ -128,8 +131,7 @@ class RoutedCall {
 
   void offer_multicast() {
     if (!request_.is_flat) return;
-    workload_.multicast_input = request_.op == ReduceOp::sum && is_model_float(fields_.type) &&
-                                input_.tile.suits_switch(workload_.bytes);
+    workload_.multicast_input = workload_.sums_floats && input_.tile.suits_switch(workload_.bytes);
     workload_.multicast_output =
         request_.operation == Operation::all_gather && output_.tile.suits_switch(workload_.bytes);
   }

@@ -7,6 +7,7 @@
 #include "exec/cpu/cpu_machine.hpp"
 #include "fakes/bookkeeping.hpp"
 #include "protocol/ll_mailbox.hpp"
+#include "support/arithmetic.hpp"
 
 namespace symmem::fake {
 
@@ -50,11 +51,13 @@ class Block : public detail::CpuMachine {
   static constexpr bool kPushFlags = true;
   static constexpr bool kQueued = true;
   static constexpr bool kMulticast = true;
+  static constexpr int kUnrolledRanks = 0;
 
   Block(Position position, const detail::Call& call)
       : CpuMachine(*detail::simd::supported_levels().front(), call, detail::simd::Stores::cached),
         reducer{*this},
-        position_(position) {}
+        position_(position),
+        sums_floats_(call.op == ReduceOp::sum && detail::is_model_float(call.type)) {}
 
   // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): machines are not polymorphic.
   /// Nothing on the host interrupts a kernel.
@@ -70,15 +73,11 @@ class Block : public detail::CpuMachine {
     return values.data();
   }
 
-  // Release and acquire throughout: they stand in for the ordering that kernel boundaries give.
-  void store_packet(detail::Packet* to, detail::Packet packet) const {
-    demand(reinterpret_cast<std::uintptr_t>(to) % sizeof(packet) == 0, "packets are aligned");
-    store_release(&to->low, packet.low);
-    store_release(&to->high, packet.high);
+  template <class Work>
+  bool with_form(Work work) const {
+    return sums_floats_ ? work(detail::Marked{}) : work(detail::Flagged{});
   }
-  detail::Packet load_packet(const detail::Packet* from) const {
-    return {load_acquire(&from->low), load_acquire(&from->high)};
-  }
+
   detail::Packet load_packet_acquire(const detail::Packet* from) const { return load_packet(from); }
 
   void fence_alias() const { fence(); }
@@ -86,12 +85,6 @@ class Block : public detail::CpuMachine {
   void multicast_store_release(std::uint64_t* word, std::uint64_t value) const {
     for (std::byte* member : multicast_members(word)) {
       store_release(reinterpret_cast<std::uint64_t*>(member), value);
-    }
-  }
-
-  void multicast_store_packet(detail::Packet* to, detail::Packet packet) const {
-    for (std::byte* member : multicast_members(to)) {
-      store_packet(reinterpret_cast<detail::Packet*>(member), packet);
     }
   }
 
@@ -120,6 +113,7 @@ class Block : public detail::CpuMachine {
   }
 
   Position position_;
+  bool sums_floats_;
 };
 
 }  // namespace symmem::fake

@@ -5,8 +5,10 @@
 #include <fstream>
 #include <optional>
 #include <string>
+#include <thread>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "exec/cuda/kernel_abi.hpp"
 #include "fakes/cuda/block.hpp"
@@ -55,8 +57,17 @@ Body protocol_kernel(const Launch& launch) {
     Call whole = arguments.call;
     const int row_parts = std::exchange(whole.parts, 1);
     const int parts = scope_of(whole.operation) == Scope::pair ? at.blocks : row_parts;
-    if (at.block % parts != 0) return;
-    kRun(Block({at.block / parts, at.blocks / parts}, whole), whole, arguments.remote());
+    const auto run = [&](int block) {
+      kRun(Block({block, at.blocks / parts}, whole), whole, arguments.remote());
+    };
+    // A block that waits for packets may need any block of a peer, so these run side by side.
+    if (whole.common.algorithm != Algorithm::packet || whole.common.piece_bytes == 0) {
+      if (at.block % parts == 0) run(at.block / parts);
+    } else if (at.block == 0) {
+      std::vector<std::jthread> others;
+      for (int block = 1; block < at.blocks / parts; ++block) others.emplace_back(run, block);
+      run(0);
+    }
   };
 }
 

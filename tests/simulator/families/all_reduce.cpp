@@ -1,3 +1,7 @@
+
+#include <algorithm>
+#include <bit>
+
 #include "simulator/writer.hpp"
 
 namespace symmem::sim {
@@ -11,22 +15,28 @@ Step Writer::all_reduce() {
   const std::size_t bytes = count * sizeof(float);
   bool in_place = random_.one_in(2);
   const bool to_all = random_.one_in(2);
-  const std::vector<Values> inputs = values_by_rank(count);
+  const bool has_two_shots = shape_.marks_sums && random_.one_in(2);
+  std::vector<Values> inputs = values_by_rank(count);
+  // The word that means "not yet".
+  const bool has_marker = count >= 2 && random_.one_in(4);
+  if (has_marker) std::fill_n(inputs[random_.below(ranks_)].begin(), 2, std::bit_cast<float>(~0U));
   const Values total = sum(inputs);
   for (int rank = 0; rank < ranks_; ++rank) {
     const Algorithm own = own_algorithm(chosen, count);
     if (is_mixed_) in_place = random_.one_in(2);
     const bool writes_peers =
         own == Algorithm::two_shot || (own == Algorithm::multicast && (in_place || to_all));
-    const Plan plan = unscaled(detail::plan_all_reduce(
+    Plan plan = unscaled(detail::plan_all_reduce(
         scaled(owners), {bytes * kScale, true, true, true, writes_peers, in_place}, options_));
+    if (has_two_shots) plan = in_two_shots(plan, bytes);
+    plan = unrolled(plan, bytes, true);
     const std::size_t input = buffer(0, rank);
     const std::size_t output = buffer(in_place ? 0 : 1, rank);
     detail::Call& call = launch(step, rank, plan, input, output, bytes,
                                 {.overwrites_input = in_place && own == Algorithm::one_shot,
                                  .output = writes_peers ? location(rank, output) : 0})
                              .call;
-    call.route = {0, 0, kEveryRank, kEveryRank, true, true, in_place, bytes, 0, 0};
+    call.route = detail::Route::among_all(bytes, in_place);
     call.multicast_input = address(kMulticastRank, input);
     call.multicast_output = writes_peers ? address(kMulticastRank, output) : nullptr;
     step.turns[rank].operands = {contents(address(rank, input), inputs[rank])};

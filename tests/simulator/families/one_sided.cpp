@@ -4,8 +4,8 @@ namespace symmem::sim {
 
 Step Writer::one_sided() {
   Step step{"window"};
-  const Kernel kernel =
-      random_.pick({Kernel::signal, Kernel::window_barrier, Kernel::set_word, Kernel::add_to_word});
+  const Kernel kernel = random_.pick({Kernel::signal, Kernel::window_barrier, Kernel::epoch_barrier,
+                                      Kernel::set_word, Kernel::add_to_word});
   const int blocks = random_.between(1, shape_.most_blocks);
   const std::size_t count = random_.between(1, 6);
   const std::vector<Values> inputs = values_by_rank(blocks * count);

@@ -14,6 +14,9 @@ Step Writer::rms_norm() {
   const std::size_t columns =
       random_.one_in(2) ? 8 * random_.between(1, 3) : random_.between(1, is_small ? 24 : 48);
   bool in_place = random_.one_in(2);
+  const bool has_two_shots = columns % 8 == 0 && random_.one_in(2);
+  const auto rows_per_round = static_cast<std::uint32_t>(random_.between(1, 2));
+  const std::size_t bytes = rows * columns * sizeof(float);
   const bool has_residual = random_.one_in(2);
   const std::vector<Values> inputs = values_by_rank(rows * columns);
   const Values weight = values(columns);
@@ -31,28 +34,34 @@ Step Writer::rms_norm() {
   }
 
   for (int rank = 0; rank < ranks_; ++rank) {
-    const Algorithm own = own_algorithm(chosen, 1);
+    const Algorithm own = own_algorithm(chosen, rows);
     if (is_mixed_) in_place = random_.one_in(2);
-    const Plan plan = detail::plan_norm(geometry_, {1, true}, rows, columns, options_);
+    Plan plan = detail::plan_norm(geometry_, true, rows, static_cast<std::uint32_t>(columns),
+                                  sizeof(float), options_)
+                    .plan;
+    if (has_two_shots) plan = in_two_shots(plan, bytes);
     const std::size_t workers =
         plan.parts * (plan.parts > 1 ? std::max(shape_.threads - 1, 1) : shape_.threads);
     detail::Call& call = launch(step, rank, plan, buffer(0, rank), buffer(in_place ? 0 : 1, rank),
-                                0, {.overwrites_input = in_place && own == Algorithm::one_shot})
+                                bytes, {.overwrites_input = in_place && own == Algorithm::one_shot})
                              .call;
     std::byte* residual_at = has_residual ? address(rank, buffer(3)) : nullptr;
-    call.set(detail::Norm{.weight = address(rank, buffer(2)),
-                          .residual = residual_at,
-                          .residual_output = residual_at,
-                          .fp8_output = nullptr,
-                          .scale = nullptr,
-                          .rows = rows,
-                          .columns = static_cast<std::uint32_t>(columns),
-                          .epsilon = kEpsilon,
-                          .weight_offset = 0,
-                          .has_float_weight = true,
-                          .overwrites_input = in_place,
-                          .is_simple = columns % 8 == 0 && columns / 8 <= workers,
-                          .per_column = per_column});
+    call.set(detail::Norm{
+        .weight = address(rank, buffer(2)),
+        .residual = residual_at,
+        .residual_output = residual_at,
+        .fp8_output = nullptr,
+        .scales = nullptr,
+        .rows = rows,
+        .columns = static_cast<std::uint32_t>(columns),
+        .rows_per_round = rows_per_round,
+        .epsilon = kEpsilon,
+        .weight_offset = 0,
+        .per_column = per_column,
+        .has_float_weight = true,
+        .overwrites_input = in_place,
+        .is_simple = columns % 8 == 0 && columns / 8 <= (plan.parts > 1 ? 1 : 2) * workers});
+    call.route = detail::Route::among_all(bytes, in_place);
     Turn& turn = step.turns[rank];
     turn.operands = {contents(address(rank, buffer(0, rank)), inputs[rank]),
                      contents(address(rank, buffer(2)), weight)};

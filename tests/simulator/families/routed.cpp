@@ -50,10 +50,12 @@ Step Writer::routed() {
     const bool receives = !form.has_one_receiver || rank == root;
     const bool gathers_in_switch =
         own_algorithm(chosen, count) == Algorithm::multicast && !form.reduces;
-    const Plan plan = unscaled(detail::plan_route(
+    Plan plan = unscaled(detail::plan_route(
         scaled(2 * slots),
         {bytes * kScale, true, true, form.reduces, gathers_to_all, in_place && cuts_both},
         {form.reduces, !form.cuts_input, true, false}, options_));
+    if (!form.has_one_sender && !form.has_one_receiver)
+      plan = unrolled(plan, bytes, !form.cuts_input);
 
     Launch& run = launch(step, rank, plan, input_of(rank), output, bytes,
                          {.output = gathers_in_switch ? location(rank, output) : 0});

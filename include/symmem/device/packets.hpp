@@ -1,0 +1,147 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include <symmem/device/config.hpp>
+#include <symmem/device/machine.hpp>
+#include <symmem/device/wait.hpp>
+#include <symmem/device/window_view.hpp>
+
+// Data that proves its own arrival, so that it crosses a link once and needs no fence or barrier.
+// A sender stores `form.pack(data)` into a slot of the receiver's memory, with store_packet(), and
+// the receiver polls there. Slots start as zeros, and each serves one form alone.
+//
+// A slot may be sent to again once the sender has heard from its receiver in a later kernel. If all
+// hear from all in each kernel, two sets of slots that take turns are enough.
+namespace symmem::device {
+
+template <int kCount>
+struct Words {
+  std::uint64_t values[kCount];
+};
+
+/// Any eight bytes, with the call's epoch beside each half: NCCL's LL.
+struct Flagged {
+  using Data = Words<1>;
+
+  /// It must differ from the epoch of the slot's last use, and from 0 at first.
+  std::uint32_t epoch;
+
+  [[nodiscard]] SYMMEM_INLINE Packet pack(const Data& data) const {
+    const std::uint64_t flag = std::uint64_t{epoch} << 32;
+    return {flag | (data.values[0] & 0xFFFFFFFF), flag | data.values[0] >> 32};
+  }
+  [[nodiscard]] SYMMEM_INLINE bool has_arrived(const Packet& packet) const {
+    return ((static_cast<std::uint32_t>(packet.low >> 32) ^ epoch) |
+            (static_cast<std::uint32_t>(packet.high >> 32) ^ epoch)) == 0;
+  }
+  [[nodiscard]] SYMMEM_INLINE Data unpack(const Packet& packet) const {
+    return {(packet.low & 0xFFFFFFFF) | packet.high << 32};
+  }
+};
+
+/// Sixteen bytes of floats that are to be reduced, at full width. A word with all bits set, which
+/// is NaNs in every floating type, means "not yet"; as data it arrives with its top bit clear,
+/// which is NaNs too. Words travel inverted, so that an empty slot is zeros. Its receiver empties
+/// it.
+struct Marked {
+  using Data = Words<2>;
+
+  [[nodiscard]] SYMMEM_INLINE Packet pack(const Data& data) const {
+    const auto invert = [](std::uint64_t word) { return ~word | std::uint64_t{~word == 0} << 63; };
+    return {invert(data.values[0]), invert(data.values[1])};
+  }
+  [[nodiscard]] SYMMEM_INLINE bool has_arrived(const Packet& packet) const {
+    const auto fold = [](std::uint64_t word) {
+      return static_cast<std::uint32_t>(word) | static_cast<std::uint32_t>(word >> 32);
+    };
+    return (fold(packet.low) != 0) & (fold(packet.high) != 0);
+  }
+  [[nodiscard]] SYMMEM_INLINE Data unpack(const Packet& packet) const {
+    return {~packet.low, ~packet.high};
+  }
+};
+
+namespace detail {
+
+/// Fills each `data[i]` from `slot(i)` if `is_sent(i)`, with all loads in flight together, and else
+/// with `own`. After `spins` polls it waits for one at a time, in `wait(i)`, which is false if it
+/// gave up.
+template <int kCount, Machine M, class Form, class IsSent, class Slot, class Wait>
+SYMMEM_INLINE bool receive_packets(const M& machine, const Form& form, std::uint32_t spins,
+                                   IsSent is_sent, Slot slot, Wait wait,
+                                   const typename Form::Data& own,
+                                   typename Form::Data (&data)[kCount]) {
+  Packet packets[kCount];
+  bool ok = true;
+  for (;;) {
+    // Anew after a long wait, which can then have their registers.
+    SYMMEM_UNROLL
+    for (Packet& packet : packets) packet = form.pack(own);
+    bool has_all = true;
+    SYMMEM_NO_UNROLL
+    do {
+      SYMMEM_UNROLL
+      for (int i = 0; i < kCount; ++i) {
+        if (is_sent(i)) packets[i] = machine.load_packet(slot(i));
+      }
+      has_all = true;
+      SYMMEM_UNROLL
+      for (const Packet& packet : packets) has_all &= form.has_arrived(packet);
+    } while (!has_all && ok && spins-- != 0);
+    if (has_all || !ok) [[likely]] {
+      break;
+    }
+    SYMMEM_NO_UNROLL
+    for (int i = 0; ok && i < kCount; ++i) ok = !is_sent(i) || wait(i);
+  }
+  SYMMEM_UNROLL
+  for (int i = 0; i < kCount; ++i) {
+    data[i] = form.unpack(packets[i]);
+    if (std::is_same_v<Form, Marked> && ok && is_sent(i)) machine.store_packet(slot(i), {});
+  }
+  return ok;
+}
+
+template <Machine M, class Form>
+SYMMEM_COLD bool await_packet(const M& machine, const Watch watch, int sender, const Form form,
+                              const Packet* slot) {
+  return wait_until(machine, watch, sender,
+                    [&] { return form.has_arrived(machine.load_packet(slot)); });
+}
+
+}  // namespace detail
+
+/// Takes a packet from every other rank, in the calling thread alone, and calls `visit(rank, data)`
+/// for all ranks in order, with `own` for this one. Rank r's packet is at `slots[r * stride]`, in
+/// this rank's memory. kBatch loads are in flight at once. False if it gave up; Group::check() says
+/// why.
+template <int kBatch = 8, Machine M, class Form, class Visit>
+[[nodiscard]] SYMMEM_INLINE bool receive(const M& machine, const Signals& ranks, const Form& form,
+                                         Packet* slots, std::uint32_t stride,
+                                         const typename Form::Data& own, Visit visit) {
+  SYMMEM_NO_UNROLL
+  for (int first = 0; first < ranks.world_size; first += kBatch) {
+    const auto slot = [&](int i) { return slots + (first + i) * stride; };
+    typename Form::Data data[kBatch];
+    if (!detail::receive_packets(
+            machine, form, ranks.watch.spins,
+            [&](int i) { return (first + i < ranks.world_size) & (first + i != ranks.rank); }, slot,
+            [&](int i) {
+              return detail::await_packet(detail::for_cold_code(machine), ranks.watch, first + i,
+                                          form, slot(i));
+            },
+            own, data)) {
+      return false;
+    }
+    SYMMEM_UNROLL
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i < ranks.world_size) visit(first + i, data[i]);
+    }
+  }
+  return true;
+}
+
+}  // namespace symmem::device
