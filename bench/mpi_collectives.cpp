@@ -60,11 +60,13 @@ struct Operation {
   bool output_has_a_part_per_rank = false;
   /// The root's input is its output, and the others have none.
   bool has_one_buffer = false;
+  bool only_root_sends = false;
+  bool only_root_receives = false;
   void (*call)(const World& world, const float* input, float* output, int count);
   int (*expected)(const World& world, int index, int count);
 };
 
-const std::array<Operation, 5> kOperations = {{
+const std::array<Operation, 8> kOperations = {{
     {
         .name = "all_reduce",
         .call =
@@ -98,6 +100,7 @@ const std::array<Operation, 5> kOperations = {{
     {
         .name = "broadcast",
         .has_one_buffer = true,
+        .only_root_sends = true,
         .call = [](const World& world, const float*, float* data,
                    int count) { MPI_Bcast(data, count, MPI_FLOAT, kRoot, world.communicator); },
         .expected = [](const World&, int index, int) { return pattern(kRoot, index); },
@@ -114,6 +117,40 @@ const std::array<Operation, 5> kOperations = {{
             [](const World& world, int index, int count) {
               return pattern(index / count, world.rank * count + index % count);
             },
+    },
+    {
+        .name = "reduce",
+        .only_root_receives = true,
+        .call =
+            [](const World& world, const float* input, float* output, int count) {
+              MPI_Reduce(input, output, count, MPI_FLOAT, MPI_SUM, kRoot, world.communicator);
+            },
+        .expected = [](const World& world, int index,
+                       int) { return sum_of_patterns(world, index); },
+    },
+    {
+        .name = "gather",
+        .output_has_a_part_per_rank = true,
+        .only_root_receives = true,
+        .call =
+            [](const World& world, const float* input, float* output, int count) {
+              MPI_Gather(input, count, MPI_FLOAT, output, count, MPI_FLOAT, kRoot,
+                         world.communicator);
+            },
+        .expected = [](const World&, int index,
+                       int count) { return pattern(index / count, index % count); },
+    },
+    {
+        .name = "scatter",
+        .input_has_a_part_per_rank = true,
+        .only_root_sends = true,
+        .call =
+            [](const World& world, const float* input, float* output, int count) {
+              MPI_Scatter(input, count, MPI_FLOAT, output, count, MPI_FLOAT, kRoot,
+                          world.communicator);
+            },
+        .expected = [](const World& world, int index,
+                       int count) { return pattern(kRoot, world.rank * count + index); },
     },
 }};
 
@@ -167,9 +204,12 @@ void measure(const World& world, const Operation& operation, std::size_t bytes) 
   const std::size_t part = bytes / sizeof(float) / std::max(input_parts, output_parts);
   const auto input_memory = allocate(bytes);
   const auto output_memory = allocate(bytes);
-  const std::span output(output_memory.get(), part * output_parts);
+  const bool is_root = world.rank == kRoot;
+  const std::span output(output_memory.get(),
+                         is_root || !operation.only_root_receives ? part * output_parts : 0);
   std::span input(input_memory.get(), part * input_parts);
-  if (operation.has_one_buffer) input = output.first(world.rank == kRoot ? part : 0);
+  if (operation.has_one_buffer) input = output;
+  if (operation.only_root_sends && !is_root) input = input.first(0);
 
   const int count = static_cast<int>(part);
   const auto timing = symmem::bench::time_on_host(world, std::as_writable_bytes(input), [&] {

@@ -16,6 +16,8 @@ namespace {
 
 /// One fault tends to spoil hundreds of cases alike.
 constexpr std::size_t kWrongCasesShown = 5;
+/// Finer than pays, so that most cases use all of --cpu-threads.
+constexpr std::size_t kGrainBytes = 4096;
 
 void say_wrong_cases(int rank, const selftest::SectionResult& section) {
   for (std::size_t i = 0; i < std::min(section.wrong.size(), kWrongCasesShown); ++i) {
@@ -40,7 +42,9 @@ void print_summary(const CheckReport& report) {
 
 int check_on_rank(const Rank& rank, const Placement& planned, Format format) {
   const HostGroup host_group(rank);
-  const Group group = rank.join(rank.options());
+  GroupOptions options = rank.options();
+  options.cpu_threads.grain_bytes = kGrainBytes;
+  const Group group = rank.join(options);
   const Placement placement = planned.as_found_by(group);
   const bool prints_table = rank.number() == 0 && format == Format::table;
   const bool prints_json = rank.number() == 0 && format == Format::json;

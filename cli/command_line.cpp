@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <sstream>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,6 +12,7 @@
 
 #include "cli/bench/flags.hpp"
 #include "cli/bench/operations.hpp"
+#include "exec/limits.hpp"
 #include "exec/tuning_table.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
@@ -38,6 +40,7 @@ constexpr const char* kRunExamples = R"(Examples:
 constexpr const char* kCheckExamples = R"(Examples:
   symmem check
   symmem check -n 8 --backend cuda --threads
+  symmem check -n 2 --cpu-threads 8
   mpirun -n 4 symmem check)";
 
 constexpr const char* kBenchExamples = R"(Examples:
@@ -54,6 +57,7 @@ struct RanksFlags {
   Typed count;
   Typed backend;
   Typed timeout;
+  Typed cpu_threads;
   bool threads = false;
   bool processes = false;
 };
@@ -115,11 +119,22 @@ int parse_rank_count(const std::string& text) {
   return static_cast<int>(detail::parse_integer(text, "-n", 1, kMaxRanks));
 }
 
+std::vector<int> parse_thread_counts(const std::string& list) {
+  std::vector<int> counts;
+  std::istringstream items(list + ',');
+  for (std::string item; std::getline(items, item, ',');) {
+    counts.push_back(
+        static_cast<int>(detail::parse_integer(item, "--cpu-threads", 1, detail::kMostCpuThreads)));
+  }
+  return counts;
+}
+
 RanksRequest interpret(const RanksFlags& flags, const std::vector<std::string>& arguments) {
   RanksRequest request = {.arguments = arguments};
   if (flags.count) request.count = parse_rank_count(*flags.count);
   if (flags.backend) request.backend = detail::parse_backend(*flags.backend, "--backend");
   if (flags.timeout) request.timeout = detail::parse_duration(*flags.timeout, "--timeout");
+  if (flags.cpu_threads) request.cpu_threads = parse_thread_counts(*flags.cpu_threads);
   if (flags.threads) request.kind = RankKind::threads;
   if (flags.processes) request.kind = RankKind::processes;
   return request;
@@ -168,6 +183,10 @@ Request parse_command_line(int argc, const char* const* argv) {
   add_value(*run, "-n,--ranks", ranks.count, "N", "How many ranks");
   add_ranks_flags(*check, ranks);
   add_ranks_flags(*bench, ranks);
+  for (auto* command : {check, bench}) {
+    add_value(*command, "--cpu-threads", ranks.cpu_threads, "N",
+              "Threads for each rank on the host, or a list such as 1,3,8 (1)");
+  }
   add_bench_flags(*bench, bench_flags);
   add_ranks_flags(*tune, ranks);
   add_value(*tune, "-o,--output", output, "FILE",

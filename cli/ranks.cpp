@@ -122,6 +122,9 @@ std::string Placement::describe() const {
   }
   if (!engine.empty()) layout += ", joined by " + engine;
   const std::string where = gpus == 0 ? "" : concat(" (", gpus, gpus == 1 ? " GPU)" : " GPUs)");
+  std::string threads;
+  for (const int count : cpu_threads) threads += concat(threads.empty() ? "" : ",", count);
+  if (threads != "1") layout = concat(" with ", threads, " CPU threads", layout);
   return concat(ranks, ranks == 1 ? " rank" : " ranks", " as ", name_of(kind), " on ",
                 to_string(backend), where, layout);
 }
@@ -136,7 +139,9 @@ std::string Placement::shared_gpu_caveat() const {
 
 Placement place_ranks(const RanksRequest& request, RankKind when_sharing_a_gpu) {
   const Settings settings = read_settings();
-  Placement placement = {.launch = detail::detect_launcher(), .arguments = request.arguments};
+  Placement placement = {.launch = detail::detect_launcher(),
+                         .arguments = request.arguments,
+                         .cpu_threads = request.cpu_threads};
   if (placement.launch) reject_conflicts(request, *placement.launch);
   placement.ranks =
       placement.launch ? placement.launch->size : request.count.value_or(kDefaultRanks);
@@ -147,8 +152,14 @@ Placement place_ranks(const RanksRequest& request, RankKind when_sharing_a_gpu) 
   if (!placement.launch && request.kind != RankKind::processes) {
     ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
   }
-  placement.backend =
-      choose_backend(request.backend == Backend::automatic ? settings.backend : request.backend);
+  Backend wanted = request.backend == Backend::automatic ? settings.backend : request.backend;
+  if (std::ranges::max(request.cpu_threads) > 1) {
+    if (wanted != Backend::automatic && wanted != Backend::host) {
+      reject("--cpu-threads contradicts the ", to_string(wanted), " backend; use --backend host");
+    }
+    wanted = Backend::host;
+  }
+  placement.backend = choose_backend(wanted);
   require_available(placement.backend);
   if (placement.backend != Backend::host) {
     placement.gpus = std::min(device_count(), placement.ranks);
@@ -170,7 +181,9 @@ Placement place_ranks(const RanksRequest& request, RankKind when_sharing_a_gpu) 
 Rank::Rank(const Placement& placement, int number, int local_number, Join join)
     : number_(number),
       is_launched_(placement.launch.has_value()),
-      options_{.backend = placement.backend, .timeout = placement.timeout},
+      options_{.backend = placement.backend,
+               .timeout = placement.timeout,
+               .cpu_threads = {.count = placement.cpu_threads_of(number)}},
       join_(std::move(join)) {
   if (placement.gpus > 0) options_.device = Device::cuda(local_number % placement.gpus);
 }
@@ -181,7 +194,7 @@ Group Rank::join_unsplit(const GroupOptions& options) const {
 
 void pin_for_timing(const Rank& rank, const Placement& placement) {
   if (placement.gpus == 0 && !(placement.launch && launcher_has_pinned_us())) {
-    bench::pin_rank(rank.number(), placement.ranks);
+    bench::pin_rank(rank.number(), placement.ranks, std::ranges::max(placement.cpu_threads));
   }
 }
 

@@ -24,6 +24,8 @@ struct Placement {
   /// Set if this process is already one of the ranks.
   std::optional<detail::Launch> launch = std::nullopt;
   std::vector<std::string> arguments = {};
+  /// As in RanksRequest.
+  std::vector<int> cpu_threads = {1};
 
   /// A guess until the group has formed: a launcher may show each rank only its own GPU.
   bool is_gpu_shared = false;
@@ -32,6 +34,9 @@ struct Placement {
   std::string engine = {};
 
   [[nodiscard]] Placement as_found_by(const Group& group) const;
+  [[nodiscard]] int cpu_threads_of(int rank) const {
+    return cpu_threads[rank % cpu_threads.size()];
+  }
   [[nodiscard]] bool shares_a_gpu() const { return is_gpu_shared; }
   [[nodiscard]] bool is_time_sliced() const {
     return shares_a_gpu() && kind == RankKind::processes;
@@ -53,7 +58,7 @@ class Rank {
   Rank(const Placement& placement, int number, int local_number, Join join);
 
   [[nodiscard]] int number() const { return number_; }
-  /// The backend, device and timeout that were asked for.
+  /// The backend, device, timeout and threads that were asked for.
   [[nodiscard]] const GroupOptions& options() const { return options_; }
   /// Collective.
   [[nodiscard]] Group join(const GroupOptions& options) const { return join_(options); }
@@ -67,8 +72,8 @@ class Rank {
   Join join_;
 };
 
-/// Gives a CPU rank a CPU of its own. Call it before the group forms, so that its pages are first
-/// touched from where the rank will stay.
+/// Gives a CPU rank a CPU for each of its threads. Call it before the group forms, so that its
+/// pages are first touched from where the rank will stay.
 void pin_for_timing(const Rank& rank, const Placement& placement);
 
 /// Runs `body` on every rank, and returns a failing status if any has one. To start processes it

@@ -24,6 +24,8 @@ struct RanksRequest {
   Backend backend = Backend::automatic;
   std::optional<RankKind> kind = std::nullopt;
   std::optional<Duration> timeout = std::nullopt;
+  /// Of each rank in turn, starting over at the end.
+  std::vector<int> cpu_threads = {1};
   /// This process's own arguments, for starting copies of it.
   std::vector<std::string> arguments = {};
 };

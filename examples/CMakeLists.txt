@@ -6,6 +6,13 @@ foreach(name hello first mismatch ring own_all_reduce packet_all_reduce jacobi r
   add_dependencies(examples example_${name})
 endforeach()
 
+find_package(OpenMP COMPONENTS CXX)
+if(OpenMP_CXX_FOUND)
+  add_executable(example_openmp openmp.cpp)
+  target_link_libraries(example_openmp PRIVATE symmem::symmem OpenMP::OpenMP_CXX)
+  add_dependencies(examples example_openmp)
+endif()
+
 # The same sources as CUDA programs.
 if(SYMMEM_NVCC)
   set(library_folder ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})

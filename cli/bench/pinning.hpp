@@ -37,13 +37,14 @@ inline std::vector<int> allowed_cpus() {
   return cpus;
 }
 
-/// Gives the calling thread a CPU of its own, if there is one for every rank.
-inline void pin_rank(int rank, int ranks) {
+/// Gives the calling thread `threads` CPUs of its own, if there are that many for every rank.
+inline void pin_rank(int rank, int ranks, int threads = 1) {
   const std::vector<int> cpus = allowed_cpus();
-  if (std::cmp_less(cpus.size(), ranks)) return;
+  if (std::cmp_less(cpus.size(), ranks * threads)) return;
   cpu_set_t own;
   CPU_ZERO(&own);
-  CPU_SET(cpus[static_cast<std::size_t>(rank)], &own);
+  for (int index = rank * threads; index < (rank + 1) * threads; ++index)
+    CPU_SET(cpus[index], &own);
   // A refusal leaves the rank where it was, which only makes the timing noisier.
   sched_setaffinity(0, sizeof(own), &own);
 }

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include <symmem/buffer.hpp>
+#include <symmem/cpu_threads.hpp>
 #include <symmem/error.hpp>
 #include <symmem/export.hpp>
 #include <symmem/pool.hpp>
@@ -40,6 +41,8 @@ struct GroupOptions {
   /// An ncclComm_t of the same ranks, for the nccl backend to use in place of making its own.
   /// Call close() before destroying it.
   void* nccl_communicator = nullptr;
+  /// For a group on the host.
+  CpuThreads cpu_threads = {};
 };
 
 /// Where threads of one process meet, each as one rank. Copies refer to the same place.

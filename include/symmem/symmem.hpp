@@ -4,6 +4,7 @@
 #include <symmem/backend.hpp>
 #include <symmem/buffer.hpp>
 #include <symmem/collectives.hpp>
+#include <symmem/cpu_threads.hpp>
 #include <symmem/error.hpp>
 #include <symmem/experts.hpp>
 #include <symmem/group.hpp>

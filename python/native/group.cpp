@@ -47,6 +47,13 @@ class PythonStore final : public Store, public detail::EngineSource {
     return open_python_engine(store_, job, rank, size, timeout);
   }
 
+  /// The pool that symmem.torch's stores lend; null for any other.
+  [[nodiscard]] const CpuThreads* lent_threads() const {
+    const Locked lock;
+    const nb::object lent = nb::getattr(store_, "_symmem_threads", nb::none());
+    return lent.is_none() ? nullptr : static_cast<CpuThreads*>(nb::cast<nb::capsule>(lent).data());
+  }
+
   /// A group that has all the ranks already, and their numbers in it. symmem.torch's stores tell.
   [[nodiscard]] auto parent() const {
     const Locked lock;
@@ -118,7 +125,7 @@ void define_factory(nb::class_<Group>& type, const char* name, Form form, const 
   const auto method = [form](Arguments... values, DeviceLike device, std::string_view backend,
                              Timeout timeout, int lanes, std::size_t signal_pad_bytes,
                              std::string group_name, std::uintptr_t nccl_communicator,
-                             std::optional<FailureCallback> on_failure) {
+                             std::optional<FailureCallback> on_failure, int cpu_threads) {
     const GroupOptions options{.device = read_device(device),
                                .backend = detail::parse_backend(backend, "backend"),
                                .timeout = read_timeout(timeout),
@@ -126,13 +133,14 @@ void define_factory(nb::class_<Group>& type, const char* name, Form form, const 
                                .signal_pad_bytes = signal_pad_bytes,
                                .name = std::move(group_name),
                                .on_failure = call_on_new_thread(std::move(on_failure)),
-                               .nccl_communicator = reinterpret_cast<void*>(nccl_communicator)};
+                               .nccl_communicator = reinterpret_cast<void*>(nccl_communicator),
+                               .cpu_threads = {.count = cpu_threads}};
     return close_at_exit(wait([&] { return form(values..., options); }));
   };
   type.def_static(name, method, arguments..., nb::kw_only(), "device"_a = "cpu",
                   "backend"_a = "auto", "timeout"_a = nb::none(), "lanes"_a = 1,
                   "signal_pad_bytes"_a = GroupOptions().signal_pad_bytes, "name"_a = "",
-                  "nccl_communicator"_a = 0, "on_failure"_a = nb::none(), doc);
+                  "nccl_communicator"_a = 0, "on_failure"_a = nb::none(), "cpu_threads"_a = 1, doc);
 }
 
 /// Anything but this rank's own buffer fails the step, so that the peers raise too.
@@ -200,8 +208,9 @@ void bind_group(nb::module_& module) {
                    "The ranks of `symmem run`, torchrun, mpirun or srun; one without a launcher.");
   define_factory<nb::handle, int, int>(
       type, "from_store",
-      [](nb::handle store, int rank, int size, const GroupOptions& options) {
+      [](nb::handle store, int rank, int size, GroupOptions options) {
         PythonStore adapter(store);
+        if (const CpuThreads* lent = adapter.lent_threads()) options.cpu_threads = *lent;
         if (const auto parent = adapter.parent()) {
           const auto& [group, ranks] = *parent;
           return detail::from_store_within(group, ranks, adapter, rank, options);

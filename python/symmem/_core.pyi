@@ -286,6 +286,7 @@ class Group:
         name: str = "",
         nccl_communicator: int = 0,
         on_failure: Callable[[Any], object] | None = None,
+        cpu_threads: int = 1,
     ) -> Group:
         """
         The ranks of `symmem run`, torchrun, mpirun or srun; one without a launcher.
@@ -305,6 +306,7 @@ class Group:
         name: str = "",
         nccl_communicator: int = 0,
         on_failure: Callable[[Any], object] | None = None,
+        cpu_threads: int = 1,
     ) -> Group:
         """
         Ranks that share a store: `set(key, text)`, and `get(key)`, which gives None at once if unset.
@@ -323,6 +325,7 @@ class Group:
         name: str = "",
         nccl_communicator: int = 0,
         on_failure: Callable[[Any], object] | None = None,
+        cpu_threads: int = 1,
     ) -> Group:
         """Threads that share a ThreadWorld."""
 

@@ -59,6 +59,9 @@ struct Abi {
   SYMMEM_TORCH_FUNCTION(aoti_torch_zero_, Handle);  // NOLINT(readability-identifier-naming)
   SYMMEM_TORCH_FUNCTION(aoti_torch_empty_strided, std::int64_t, const std::int64_t*,
                         const std::int64_t*, std::int32_t, std::int32_t, std::int32_t, Handle*);
+  SYMMEM_TORCH_FUNCTION(torch_get_num_threads, std::uint32_t*);
+  SYMMEM_TORCH_FUNCTION(torch_parallel_for, std::int64_t, std::int64_t, std::int64_t,
+                        void (*)(std::int64_t, std::int64_t, void*), void*);
   bool (*is_grad_enabled)() = look_up<bool()>("aoti_torch_grad_mode_is_enabled");
 
   // What the stable ABI lacks.
@@ -195,6 +198,24 @@ void Tensor::bump_version() const {
 
 void Tensor::touch() const {
   abi().equal(handle_.get(), handle_.get());
+}
+
+CpuThreads intra_op_threads(int most) {
+  const Abi& torch = abi();
+  const auto parallel_for = [&torch](int tasks, const CpuThreads::Task& task) {
+    const auto run_range = [](std::int64_t begin, std::int64_t end, void* context) {
+      for (auto index = static_cast<int>(begin); index < end; ++index) {
+        (*static_cast<const CpuThreads::Task*>(context))(index);
+      }
+    };
+    check(torch.torch_parallel_for(0, tasks, 1, run_range, const_cast<CpuThreads::Task*>(&task)));
+  };
+  const auto available = [&torch] {
+    std::uint32_t threads = 1;
+    torch.torch_get_num_threads(&threads);
+    return static_cast<int>(threads);
+  };
+  return {.count = most, .parallel_for = parallel_for, .available = available};
 }
 
 Stream current_stream(Device device) {

@@ -9,6 +9,7 @@
 #include <nanobind/nanobind.h>
 
 #include <symmem/array_ref.hpp>
+#include <symmem/cpu_threads.hpp>
 
 // What the native kernels need of torch: its stable C ABI, and a few C++ functions that take
 // nothing but a tensor. All are looked up in the torch that is loaded, so building needs no torch,
@@ -64,5 +65,8 @@ class Tensor {
 };
 
 Stream current_stream(Device device);
+
+/// The threads of torch's own operations, of which there may come to be `most`.
+CpuThreads intra_op_threads(int most);
 
 }  // namespace symmem::torch

@@ -198,6 +198,13 @@ void add_exchange(const std::string& group_name, nb::handle exchange, std::size_
                     held.exchange);
 }
 
+/// For a store's `_symmem_threads`.
+nb::capsule lend_threads(int most, std::size_t grain_bytes) {
+  auto* threads = new CpuThreads(intra_op_threads(most));
+  threads->grain_bytes = grain_bytes;
+  return {threads, [](void* held) noexcept { delete static_cast<CpuThreads*>(held); }};
+}
+
 }  // namespace
 }  // namespace symmem::torch
 
@@ -208,5 +215,6 @@ NB_MODULE(_torch_ops, module) {
              "python_kernel"_a, "types"_a, "written"_a, "returned"_a.none(), "is_ordered"_a);
   module.def("remember_exchange", add_exchange, "group_name"_a, "exchange"_a, "experts"_a,
              "top_k"_a, "hidden"_a, "max_tokens"_a, "like"_a, "major_align"_a);
+  module.def("lend_threads", lend_threads, "most"_a, "grain_bytes"_a);
   module.def("forget_group", forget_group, "name"_a);
 }

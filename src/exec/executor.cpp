@@ -11,7 +11,9 @@
 namespace symmem::detail {
 
 LaneLayout lay_out_lane(Device device, int world_size, int most_blocks,
-                        std::size_t mailbox_half_bytes, std::size_t payload_bytes) {
+                        std::size_t mailbox_half_bytes, std::size_t payload_bytes,
+                        int cpu_threads) {
+  constexpr std::size_t kStagingOfThread = 256 * kKiB;
   const std::uint32_t fifo_depth = device.is_cuda() ? 1024 : 64;
   const auto fifo_count = static_cast<std::size_t>(std::min(most_blocks, kMostFifos));
   const std::size_t fifos = fifo_count * world_size;
@@ -24,7 +26,8 @@ LaneLayout lay_out_lane(Device device, int world_size, int most_blocks,
   };
   return {.mailbox_half_bytes = static_cast<std::uint32_t>(mailbox_half),
           .payload_bytes = static_cast<std::uint32_t>(payload_bytes),
-          .flags = append(sizeof(std::uint64_t) * world_size * most_blocks),
+          .flags = append(
+              std::max(sizeof(std::uint64_t) * world_size * most_blocks, kLinePair * cpu_threads)),
           .fifos = append(device.is_cuda() ? StripeLayout(world_size, fifo_depth).stripe(fifo_count)
                                            : fifos * ring_bytes(fifo_depth)),
           .fifo_count = static_cast<std::uint32_t>(fifo_count),
@@ -34,7 +37,8 @@ LaneLayout lay_out_lane(Device device, int world_size, int most_blocks,
           .tables = append(kTableBytes),
           .copy_engine_area = append(device.is_cuda() ? kCopyEngineBytes : 0),
           .staging = append(0),
-          .staging_bytes = static_cast<std::uint32_t>(staging_bytes(device))};
+          .staging_bytes = static_cast<std::uint32_t>(
+              std::max(staging_bytes(device), kStagingOfThread * cpu_threads))};
 }
 
 void Executor::copy(const std::byte* source, std::byte* destination, std::size_t bytes,
@@ -55,8 +59,10 @@ void Executor::adopt(const Thresholds& thresholds) noexcept {
   }
 }
 
-std::unique_ptr<Executor> Executor::make(Step& step, int ranks, Device device, int lanes) {
-  return device.is_cuda() ? make_gpu_executor(step, ranks, device, lanes) : make_cpu_executor(step);
+std::unique_ptr<Executor> Executor::make(Step& step, int ranks, Device device, int lanes,
+                                         const CpuThreads& threads) {
+  return device.is_cuda() ? make_gpu_executor(step, ranks, device, lanes)
+                          : make_cpu_executor(step, threads);
 }
 
 }  // namespace symmem::detail

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include <symmem/cpu_threads.hpp>
 #include <symmem/device/watch.hpp>
 #include <symmem/types.hpp>
 
@@ -27,6 +28,10 @@ struct Geometry {
   int most_row_parts = 1;
   bool has_too_few_cores = false;
   Thresholds thresholds = {};
+  /// On the CPU, the threads that every rank has at present: up to `most_blocks`.
+  int cpu_threads = 1;
+  /// The most work that is left to one of those.
+  std::size_t grain_bytes = 1;
 };
 
 /// With a lane's address, the QueuedWork::Key of its messages. Its collectives have 0.
@@ -34,13 +39,15 @@ inline constexpr int kMessageSequence = 1;
 
 /// Lays out a lane whose mailbox halves have that size.
 LaneLayout lay_out_lane(Device device, int world_size, int most_blocks,
-                        std::size_t mailbox_half_bytes, std::size_t payload_bytes);
+                        std::size_t mailbox_half_bytes, std::size_t payload_bytes,
+                        int cpu_threads = 1);
 
 /// Runs the protocols for one rank of one group: at once on the CPU, in stream order on a GPU.
 class Executor {
  public:
   /// Collective.
-  static std::unique_ptr<Executor> make(Step& step, int ranks, Device device, int lanes);
+  static std::unique_ptr<Executor> make(Step& step, int ranks, Device device, int lanes,
+                                        const CpuThreads& threads);
 
   virtual ~Executor() = default;
 
@@ -53,6 +60,8 @@ class Executor {
   [[nodiscard]] virtual bool run(const PadCall& call, Stream stream) = 0;
   /// Takes the rejected call's place in the lane's order.
   virtual void count_rejection(const LaneHeader* lane, std::uint32_t* counter, Stream stream) = 0;
+  /// The threads that this rank has for a call now; 0 if the calling thread cannot tell.
+  [[nodiscard]] virtual int available_threads() const { return 1; }
   /// The Runtime's, counted among the queued calls.
   void copy(const std::byte* source, std::byte* destination, std::size_t bytes, Stream stream);
   void write_value(std::uint32_t* word, std::uint32_t value, Stream stream);
@@ -79,7 +88,7 @@ class Executor {
   std::shared_ptr<QueuedWork> queued_;
 };
 
-std::unique_ptr<Executor> make_cpu_executor(Step& step);
+std::unique_ptr<Executor> make_cpu_executor(Step& step, const CpuThreads& threads);
 /// Defined by the vendor's folder that the build takes.
 std::unique_ptr<Executor> make_gpu_executor(Step& step, int ranks, Device device, int lanes);
 

@@ -9,6 +9,8 @@
 namespace symmem::detail {
 
 inline constexpr int kMostLanes = 64;
+/// The blocks of one call on the CPU.
+inline constexpr int kMostCpuThreads = 64;
 /// The scratch for one row of a norm fits the smallest staging area.
 inline constexpr std::size_t kMostNormColumns = 32768;
 

@@ -22,6 +22,10 @@ Plan spread(Plan plan, const Geometry& geometry, const Options& options, std::si
   constexpr std::size_t kLeastBlockBytes = std::size_t{kBulkThreads} * 16;
   if (geometry.on_gpu) {
     plan.blocks = blocks_for(geometry, divide_up(bytes, owners * kLeastBlockBytes), options);
+  } else if (geometry.most_blocks > 1) {
+    plan.blocks = blocks_for(geometry, kAlways, bytes, options);
+    // A thread keeps to its own part of the staging area, which stays in its cache.
+    if (round_bytes != kAlways) round_bytes = round_bytes / geometry.most_blocks * plan.blocks;
   }
   const std::size_t pieces = owners * plan.blocks;
   std::size_t rounds = 1;
@@ -86,6 +90,16 @@ Plan plan_packets(const Protocol* protocol, const Geometry& geometry, std::size_
 }
 
 int blocks_for(const Geometry& geometry, std::size_t items, const Options& options) {
+  return blocks_for(geometry, items, 0, options);
+}
+
+int blocks_for(const Geometry& geometry, std::size_t items, std::size_t bytes,
+               const Options& options) {
+  if (!geometry.on_gpu) {
+    if (geometry.cpu_threads == 1 || bytes <= geometry.thresholds.packet_otherwise) return 1;
+    items = std::min({items, divide_up(bytes, geometry.grain_bytes),
+                      static_cast<std::size_t>(geometry.cpu_threads)});
+  }
   const int most = options.max_blocks == 0 ? geometry.most_blocks
                                            : std::min(options.max_blocks, geometry.most_blocks);
   return static_cast<int>(std::clamp<std::size_t>(items, 1, most));

@@ -111,7 +111,11 @@ void require_fits_mailbox(const Geometry& geometry, std::size_t bytes, Payload p
 void check_algorithm(Algorithm algorithm);
 [[noreturn]] void reject_algorithm(Algorithm algorithm);
 
-/// Enough for that many independent items, within the call's limit.
+/// Enough for that many independent items, within the call's limit. On the CPU, one.
 int blocks_for(const Geometry& geometry, std::size_t items, const Options& options);
+/// The same, but on the CPU as many of its threads as work of that size is worth. For a call that
+/// meets the peers, `bytes` must be the same on all. Sizes that may go as packets get one.
+int blocks_for(const Geometry& geometry, std::size_t items, std::size_t bytes,
+               const Options& options);
 
 }  // namespace symmem::detail

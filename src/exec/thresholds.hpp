@@ -46,7 +46,7 @@ inline constexpr std::size_t kAlways = ~std::size_t{0};
 inline constexpr std::array<BuiltInRow, 4> kOnHost{{
   //          packet                    one_shot                  norm
   // ranks    symmetric    otherwise    symmetric    otherwise    packet       one_shot
-  {2,         2 * kKiB,    32 * kKiB,   0,           8 * kKiB,    256,         kAlways},
+  {2,         2 * kKiB,    16 * kKiB,   0,           8 * kKiB,    256,         kAlways},
   {4,         1 * kKiB,    8 * kKiB,    0,           16 * kKiB,   8 * kKiB,    16 * kKiB},
   {8,         512,         4 * kKiB,    0,           8 * kKiB,    4 * kKiB,    8 * kKiB},
   {kMaxRanks, 256,         1 * kKiB,    0,           2 * kKiB,    1 * kKiB,    2 * kKiB},

@@ -5,6 +5,5 @@ symmem_add_layer(symmem_group
           failure/supervisor.cpp
           hosts/comparison.cpp hosts/flows.cpp hosts/forming.cpp hosts/hierarchical.cpp
           hosts/hosts_call.cpp
-          requests/fiber.cpp requests/progress.cpp requests/side_streams.cpp
-          requests/started_calls.cpp
+          requests/progress.cpp requests/side_streams.cpp requests/started_calls.cpp
   USES symmem_exec symmem_memory symmem_network)

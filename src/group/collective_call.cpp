@@ -2,6 +2,7 @@
 
 #include "group/collective_call.hpp"
 
+#include <algorithm>
 #include <string>
 #include <thread>
 
@@ -22,6 +23,29 @@ std::string describe_device(Device device) {
 }
 
 }  // namespace
+
+/// Ranks must plan alike before they hear from each other, so each call settles how many threads
+/// the next one has. The signatures order the accesses, and a word is written again only two calls
+/// later, when every peer has read it.
+Algorithm CollectiveCall::launch_and_count_threads(const Plan& plan) {
+  const device::ThisBlock thread;
+  const auto word_of = [&, turn = lane_->turn](int rank) {
+    return &reinterpret_cast<LaneHeader*>(lane_->peers[rank])->cpu_threads[turn];
+  };
+  if (const int threads = group_.executor->available_threads()) lane_->own_threads = threads;
+  auto fewest = static_cast<std::uint32_t>(lane_->own_threads);
+  // Unless it changes, the line stays in the peers' caches.
+  if (thread.load_relaxed(word_of(work.rank)) != fewest) {
+    thread.store_relaxed(word_of(work.rank), fewest);
+  }
+  const Algorithm ran = launch_unsigned(plan);
+  for (int peer = 0; peer < group_.size; ++peer) {
+    fewest = std::min(fewest, thread.load_relaxed(word_of(peer)));
+  }
+  lane_->geometry.cpu_threads = static_cast<int>(fewest);
+  lane_->turn ^= 1;
+  return ran;
+}
 
 void CollectiveCall::check_group() const {
   const std::string_view action = name_of(work.operation);

@@ -45,7 +45,7 @@ class CollectiveCall {
     if (lane_ != nullptr) lane_->is_busy.store(false, std::memory_order_release);
   }
 
-  [[nodiscard]] const Geometry& geometry() const noexcept { return group_.executor->geometry(); }
+  [[nodiscard]] const Geometry& geometry() const noexcept { return lane_->geometry; }
   [[nodiscard]] const Options& options() const noexcept { return options_; }
   [[nodiscard]] int rank() const noexcept { return group_.world_rank; }
   [[nodiscard]] std::size_t ranks() const noexcept {
@@ -95,6 +95,7 @@ class CollectiveCall {
     work.op = fields.op;
     lane_->record->note_collective(work.signature);
     if (group_.log.wants(LogLevel::debug)) log_call(group_, options_.lane, work, plan, fields);
+    if (!geometry().on_gpu && geometry().most_blocks > 1) return launch_and_count_threads(plan);
     return launch_unsigned(plan);
   }
 
@@ -199,6 +200,7 @@ class CollectiveCall {
     if (region->multicast != nullptr) operand.multicast = region->multicast + offset;
   }
 
+  [[gnu::noinline]] Algorithm launch_and_count_threads(const Plan& plan);
   void check_group() const;
   void check_reachable(const Operand& operand, const char* name) const;
   void fail_group(const Error& error) const;

@@ -25,6 +25,12 @@ void check_options(const GroupOptions& options, int ranks) {
       options.backend != Backend::nccl) {
     reject("only the nccl backend takes an NCCL communicator; choose it, or pass none");
   }
+  if (options.cpu_threads.count < 1) {
+    reject("cpu_threads is ", options.cpu_threads.count, "; use 1 for the calling thread, or more");
+  }
+  if (options.cpu_threads.count > 1 && options.device.is_cuda()) {
+    reject("a group on a GPU has no use for cpu_threads; leave it at 1");
+  }
   constexpr std::size_t kLargestPad = 1024 * kMiB;
   const std::size_t one_channel = sizeof(std::uint32_t) * ranks;
   const std::size_t pad = options.signal_pad_bytes;
@@ -107,11 +113,11 @@ void GroupState::build(Step& step, const BackendChoice& choice) {
   allocator = choice.entry->make_allocator(device);
   pool = std::make_shared<PoolState>(*choice.entry, device, PoolOptions().limit);
 
-  executor = Executor::make(step, size, device, options.lanes);
+  executor = Executor::make(step, size, device, options.lanes, options.cpu_threads);
   site = agree_on_site(step, device);
   executor->adopt(tuning.thresholds_for(site, executor->geometry()));
-  lanes = std::make_unique<Lanes>(step, *team, *allocator, *mapper, device,
-                                  executor->geometry().layout, options.lanes);
+  lanes = std::make_unique<Lanes>(step, *team, *allocator, *mapper, device, executor->geometry(),
+                                  options.lanes);
   pads = std::make_unique<PadArena>(*allocator, *mapper, *team, device, options.signal_pad_bytes);
   space = std::make_shared<SymmetricSpace>(*team, *mapper, *allocator, runtime(),
                                            executor->queued(), space_guards());

@@ -9,8 +9,9 @@
 namespace symmem::detail {
 
 Lanes::Lanes(Step& step, const Team& team, const Allocator& allocator, Mapper& mapper,
-             Device device, const LaneLayout& layout, int count)
+             Device device, const Geometry& geometry, int count)
     : lanes_(static_cast<std::size_t>(count)), message_lanes_(lanes_.size()) {
+  const LaneLayout& layout = geometry.layout;
   constexpr std::size_t kFaultFlagsBytes = round_up(sizeof(device::detail::FaultFlags), kLinePair);
   const std::size_t lane_bytes = std::size_t{layout.staging} + layout.staging_bytes;
   const std::shared_ptr<Segment> segment = allocator.allocate(
@@ -28,6 +29,8 @@ Lanes::Lanes(Step& step, const Team& team, const Allocator& allocator, Mapper& m
     offset += lane_bytes;
     Lane& twin = message_lanes_[&lane - lanes_.data()];
     twin.record = lane.record;
+    twin.geometry = lane.geometry = geometry;
+    lane.own_threads = geometry.cpu_threads;
     twin.own = lane.own;
     twin.peers = lane.peers;
   }

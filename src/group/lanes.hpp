@@ -9,6 +9,7 @@
 #include <symmem/device/watch.hpp>
 
 #include "backend/backend.hpp"
+#include "exec/executor.hpp"
 #include "group/failure/flight_record.hpp"
 #include "memory/address_map.hpp"
 #include "protocol/call.hpp"
@@ -34,6 +35,11 @@ struct alignas(kLinePair) Lane {
   Peers peers = {};
   std::byte* multicast = nullptr;
   AddressMap::Cache addresses;
+  /// The executor's, but for `cpu_threads`, which the lane's calls renew.
+  Geometry geometry = {};
+  /// Which of LaneHeader::cpu_threads the next call uses, and what this rank last put there.
+  int turn = 0;
+  int own_threads = 1;
 
   [[nodiscard]] LaneHeader* header() const noexcept { return reinterpret_cast<LaneHeader*>(own); }
 };
@@ -43,7 +49,7 @@ class Lanes {
  public:
   /// Collective.
   Lanes(Step& step, const Team& team, const Allocator& allocator, Mapper& mapper, Device device,
-        const LaneLayout& layout, int count);
+        const Geometry& geometry, int count);
 
   [[nodiscard]] int count() const noexcept { return static_cast<int>(lanes_.size()); }
   [[nodiscard]] Lane& operator[](int index) noexcept { return lanes_[index]; }

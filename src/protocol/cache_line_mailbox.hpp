@@ -7,9 +7,10 @@
 
 namespace symmem::detail {
 
-/// The mailbox for coherent caches and one thread per rank. A rank writes its signature and payload
-/// once, into its own lane, and every peer reads them there. A tiny payload shares the flag's line,
-/// so that the whole call costs one line transfer.
+/// The mailbox for coherent caches and blocks of one thread. A rank writes its signature and
+/// payload once, into its own lane, and every peer reads them there. A tiny payload shares the
+/// flag's line, so that the whole call costs one line transfer. The first block posts and all
+/// listen, so a call with a payload has one block.
 ///
 /// Calls go round a ring of slots. A peer's post for one call shows that it has finished the call
 /// before, so no closing barrier is needed. Two slots would do; with four, a rank can take a line
@@ -32,6 +33,7 @@ struct CacheLineMailbox {
   /// Posts the signature, which announces whatever was sent before.
   template <class M>
   static void post(const Session<M>& session) {
+    if (session.machine.block() != 0) return;
     Line* own = line(session, session.call.rank);
     for (int index = 0; index < Signature::kWords; ++index) {
       own->signature.words[index] = session.signature_word(index);
@@ -62,7 +64,8 @@ struct CacheLineMailbox {
       session.template keep_places<kExchange>(peer, guess);
       if (!agrees && mismatched < 0) mismatched = peer;
     }
-    session.machine.prefetch_for_writing(line(session, call.rank, 2));
+    if (session.machine.block() == 0)
+      session.machine.prefetch_for_writing(line(session, call.rank, 2));
     if (mismatched < 0) return true;
     session.report_mismatch(mismatched, line(session, mismatched)->signature);
     return false;

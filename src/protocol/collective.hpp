@@ -90,6 +90,17 @@ struct Piece {
   std::size_t bytes;
 };
 
+/// Where a block's stretch of `bytes` starts, in the round that follows `done` of `total` bytes.
+/// Blocks with caches of their own keep to one part of the whole, as the threads that wrote it did.
+template <class M>
+SYMMEM_INLINE std::size_t stretch_start(const M& machine, std::size_t blocks, std::size_t bytes,
+                                        std::size_t done, std::size_t total) {
+  const auto block = static_cast<std::size_t>(machine.block());
+  if (!M::kPrivateCaches || blocks == 1) return done + block * bytes;
+  const std::size_t rounds = (total + blocks * bytes - 1) / (blocks * bytes);
+  return block * rounds * bytes + done / blocks;
+}
+
 /// The rank `step` places on, so that ranks start with different peers.
 SYMMEM_INLINE int peer_at(const Call& call, int step) {
   const int peer = call.rank + step;
@@ -111,7 +122,8 @@ SYMMEM_INLINE bool stream_through_staging(Session<M>& session, std::size_t total
   const auto blocks = static_cast<std::size_t>(call.common.blocks);
   std::size_t half = 0;
   for (std::size_t round = 0; round < total; round += blocks * piece_bytes) {
-    const Piece piece(round + block * piece_bytes, piece_bytes, total);
+    const Piece piece(stretch_start(session.machine, blocks, piece_bytes, round, total),
+                      piece_bytes, total);
     const auto slot = [&](int number) {
       return call.layout.staging + half + (number * blocks + block) * piece_bytes;
     };

@@ -35,6 +35,8 @@ struct alignas(kLinePair) LaneHeader {
   std::uint32_t rejected;
   /// Apart, so that no block's reading of the epoch queues behind the other blocks' additions.
   alignas(kLinePair) std::uint64_t started;
+  /// On the CPU, which counts no starts: the threads that the rank had at even and at odd calls.
+  std::uint32_t cpu_threads[2] = {};
 
   // Sends and receives, which not all ranks make, are counted apart from collectives.
   alignas(kLinePair) std::uint64_t messages_finished = 0;

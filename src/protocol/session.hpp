@@ -64,6 +64,7 @@ SYMMEM_COLD void report_signatures(const M& machine, const Call& call, int peer,
 ///   kPushFlags   whether a sender writes a flag to each receiver, or one that all read
 ///   kQueued      whether calls run after the host has returned, where it cannot keep two apart
 ///   kSyncEndsLoads  whether sync() waits for the values of the block's loads
+///   kPrivateCaches  whether a block has a cache of its own, which holds its part of the operands
 ///   kSplitsRows  whether Call::parts can exceed one, with start_cluster()
 ///   kMulticast   whether it has the multicast_* operations and fence_alias()
 ///   reduce(), sum_wide(), copy(), load(), store(), count()     the inner loops
@@ -274,6 +275,9 @@ class Session {
     return flag_in(lanes[M::kPushFlags ? receiver : sender] + call.layout.flags, sender);
   }
   [[nodiscard]] SYMMEM_INLINE std::uint64_t* flag_in(std::byte* flags, int sender) const {
+    // A flag that is not pushed lies in its sender's lane, in lines of its own.
+    if (!M::kPushFlags)
+      return reinterpret_cast<std::uint64_t*>(flags + machine.block() * kLinePair);
     return reinterpret_cast<std::uint64_t*>(flags) + (machine.block() * call.world_size + sender);
   }
 

@@ -4,7 +4,8 @@ target_compile_options(symmem_test_fixture PRIVATE ${SYMMEM_TEST_OPTIMIZATION})
 
 symmem_add_test(symmem_api_tests
   SOURCES aftermath_test.cpp all_reduce_test.cpp allocator_test.cpp bad_input_test.cpp
-          conformance_test.cpp device_test.cpp diagnosis_test.cpp experts_test.cpp failure_test.cpp
+          conformance_test.cpp cpu_threads_test.cpp device_test.cpp diagnosis_test.cpp
+          experts_test.cpp failure_test.cpp
           float_mode_test.cpp fork_test.cpp free_list_test.cpp process_test.cpp
           graph_test.cpp group_test.cpp lifetime_test.cpp limits_test.cpp
           packets_test.cpp placement_test.cpp pool_test.cpp

@@ -13,6 +13,16 @@ class Check(CommandTest):
                 self.assertGreater(cases["all-reduce"], 0)
                 self.assertEqual(report["cases"], sum(cases.values()))
 
+    def test_it_passes_with_more_cpu_threads_than_cores_and_unequal_numbers(self):
+        [report] = json_lines(self.symmem("check", "--cpu-threads", "8,3", "--json"))
+        self.assert_has(report, backend="host", cpu_threads=3, ok=True, wrong=0)
+
+    def test_bad_cpu_threads_are_misuse(self):
+        for flags in [["0"], ["2,"], ["65"], ["2", "--backend", "cuda"]]:
+            with self.subTest(flags):
+                result = self.symmem("check", "--cpu-threads", *flags, status=2)
+                self.assertIn("--cpu-threads", result.stderr)
+
     def test_it_fails_if_one_bit_is_wrong_on_one_rank(self):
         result = self.call(FAULTY_SYMMEM, "check", status=1)
         self.assertRegex(result.stdout, r"WRONG .* all-reduce")

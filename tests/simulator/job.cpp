@@ -53,9 +53,9 @@ int caller_of(int rank) {
   return monitor_of(rank) + 1;
 }
 
-/// A grid has at most this many threads. On the CPU they are the caller's.
+/// A grid has at most this many threads. On the CPU a block is one thread.
 int grid_threads(const Shape& shape) {
-  return shape.on_gpu ? shape.most_blocks * shape.threads : 2;
+  return shape.on_gpu ? shape.most_blocks * shape.threads : std::max(shape.most_blocks, 2);
 }
 
 void wake_monitors() {
@@ -244,10 +244,8 @@ Shape choose_shape(Random& random) {
   shape.marks_sums = !random.one_in(4);
   do {
     shape.ranks = random.pick({2, 2, 2, 3, 3, 3, 4, kMostRanks});
-    if (shape.on_gpu) {
-      shape.most_blocks = random.pick({1, 1, 2, 2, 3});
-      shape.threads = random.pick({1, 1, 2, 2, 2, 2, 3, 3});
-    }
+    shape.most_blocks = random.pick({1, 1, 2, 2, 3});
+    if (shape.on_gpu) shape.threads = random.pick({1, 1, 2, 2, 2, 2, 3, 3});
   } while (shape.ranks * (1 + grid_threads(shape)) > kMostThreads);
   // The mailbox's scrub, a packet's flag, and the lane's counters. Scrubs are slow to simulate.
   if (random.one_in(shape.on_gpu ? 16 : 8)) {
@@ -267,7 +265,7 @@ void age_lane(const Shape& shape, int rank) {
   }
   const detail::LaneLayout layout = layout_for(shape);
   auto* flags = address<std::uint64_t>(rank, kLaneAt + layout.flags);
-  for (int flag = 0; flag < shape.ranks * shape.most_blocks; ++flag) {
+  for (std::size_t flag = 0; flag < (layout.fifos - layout.flags) / sizeof(*flags); ++flag) {
     memory.unchecked(flags + flag) = count;
   }
   if (!shape.on_gpu) return;

@@ -236,6 +236,7 @@ struct Machine : ThreadMachine {
   static constexpr bool kPushFlags = kOnGpu;
   static constexpr bool kQueued = kOnGpu;
   static constexpr bool kSyncEndsLoads = kOnGpu;
+  static constexpr bool kPrivateCaches = !kOnGpu;
   static constexpr bool kSplitsRows = kOnGpu;
   static constexpr bool kMulticast = kOnGpu;
   static constexpr int kUnrolledRanks = 2;

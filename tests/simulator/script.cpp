@@ -26,7 +26,8 @@ detail::LaneLayout layout_for(const Shape& shape) {
                                ? detail::LLMailbox::half_bytes(shape.ranks, kPayloadBytes)
                                : detail::CacheLineMailbox::half_bytes(shape.ranks, kPayloadBytes);
   detail::LaneLayout layout =
-      detail::lay_out_lane(Device::host(), shape.ranks, shape.most_blocks, half, kPayloadBytes);
+      detail::lay_out_lane(Device::host(), shape.ranks, shape.on_gpu ? shape.most_blocks : 1, half,
+                           kPayloadBytes, shape.on_gpu ? 1 : shape.most_blocks);
   layout.fifo_depth = shape.on_gpu ? 8 : 4;
   layout.fifo_half_bytes = kLinePair;
   layout.staging_bytes = 16 * detail::kKiB;
@@ -38,7 +39,9 @@ Writer::Writer(const Shape& shape, Random& random)
       random_(random),
       ranks_(shape.ranks),
       geometry_{shape.on_gpu, shape.ranks, shape.most_blocks, layout_for(shape),
-                shape.on_gpu ? detail::kMostRowParts : 1} {}
+                shape.on_gpu ? detail::kMostRowParts : 1} {
+  geometry_.cpu_threads = shape.most_blocks;
+}
 
 Step Writer::any_step() {
   first_buffer_ = random_.below(2);

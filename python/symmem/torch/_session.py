@@ -24,6 +24,8 @@ GroupLike = dist.ProcessGroup | str
 
 # On the CPU the process-group backend has a lane of its own.
 CPU_LANES = 2
+# A call takes one of torch's threads for each so many bytes; 0 leaves it to the library.
+CPU_GRAIN_BYTES = 0
 
 
 class Store:
@@ -35,6 +37,8 @@ class Store:
         self._symmem_parent: tuple[_core.Group, list[int]] | None = None
         #: Called once the ranks have met on one host; gives an ncclComm_t, or 0.
         self._symmem_lend_communicator: Callable[[], int] | None = None
+        #: The pool for a group on the CPU.
+        self._symmem_threads: object = None
 
     def set(self, key: str, value: str) -> None:
         self._store.set(key, value)
@@ -141,6 +145,10 @@ class Session:
                     store._symmem_lend_communicator = functools.partial(
                         self._borrow_communicator, device
                     )
+                if device.type == "cpu":
+                    # Room for a later torch.set_num_threads(), up to the rank's share of the CPUs.
+                    most = max(torch.get_num_threads(), (os.cpu_count() or 1) // self.size)
+                    store._symmem_threads = _torch_ops.lend_threads(most, CPU_GRAIN_BYTES)
                 self._groups[device] = _core.Group.from_store(
                     store,
                     self.rank,

@@ -16,42 +16,61 @@
 
 namespace symmem::detail {
 
+enum class Interruptible : bool { no, yes };
+
 /// The calling thread, whose InterruptScope can end its waits.
 class CpuWaiter : public device::ThisBlock {
  public:
-  explicit CpuWaiter(const device::Watch& watch) noexcept : health_(*watch.health) {}
+  explicit CpuWaiter(const device::Watch& watch,
+                     Interruptible interruptible = Interruptible::yes) noexcept
+      : health_(*watch.health), interruptible_(interruptible) {}
 
   void rest(std::uint64_t waited_ns) const {
-    // Relaxed: this thread's own wait is the one that must see it.
-    if (waited_ns > kLongWaitNs && is_interrupted()) store_relaxed(&health_.stopped, 1);
+    if (waited_ns > kLongWaitNs && interruptible_ == Interruptible::yes && is_interrupted()) {
+      store_relaxed(&health_.stopped, 1);  // Relaxed: it announces no data.
+    }
     rest_or_yield(waited_ns);
   }
 
  private:
   device::detail::Health& health_;
+  Interruptible interruptible_;
 };
 
-/// The protocols' machine on the host: the calling thread. See CudaMachine for what each part means
-/// where there are several.
+/// Which of a call's blocks a thread runs. See Grid.
+struct BlockPlace {
+  int block = 0;
+  int blocks = 1;
+  Interruptible interruptible = Interruptible::yes;
+};
+
+/// The protocols' machine on the host: a block of one thread. See CudaMachine for what each part
+/// means where there are several.
 class CpuMachine : public CpuWaiter {
  public:
   using Mailbox = CacheLineMailbox;
   static constexpr bool kPushFlags = false;
   static constexpr bool kQueued = false;
   static constexpr bool kSyncEndsLoads = false;
+  static constexpr bool kPrivateCaches = true;
   static constexpr bool kSplitsRows = false;
   static constexpr bool kMulticast = false;
   static constexpr unsigned kWarp = 1;
 
   /// `cold_stores` are for data that is not read again soon.
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): a call fills the tables that it uses.
-  CpuMachine(const simd::Kernels& kernels, const Call& call, simd::Stores cold_stores) noexcept
-      : CpuWaiter(call.watch),
+  CpuMachine(const simd::Kernels& kernels, const Call& call, simd::Stores cold_stores,
+             BlockPlace place = {}) noexcept
+      : CpuWaiter(call.watch, place.interruptible),
         kernels_(kernels),
+        block_(place.block),
+        blocks_(place.blocks),
         type_(call.type),
         op_(call.op),
         cold_stores_(cold_stores) {}
 
+  [[nodiscard]] int block() const { return block_; }
+  [[nodiscard]] int blocks() const { return blocks_; }
   [[nodiscard]] int workers() const { return 1; }
   [[nodiscard]] std::byte** peer_table(int which) const { return peer_tables_[which].data(); }
   void note_fallback() const { has_fallen_back_ = true; }
@@ -163,6 +182,8 @@ class CpuMachine : public CpuWaiter {
   }
 
   const simd::Kernels& kernels_;
+  int block_;
+  int blocks_;
   DataType type_;
   ReduceOp op_;
   simd::Stores cold_stores_;

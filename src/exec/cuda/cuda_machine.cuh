@@ -18,6 +18,7 @@ struct CudaMachine : MulticastAccesses {
   using Mailbox = LLMailbox;
   static constexpr bool kPushFlags = true;
   static constexpr bool kQueued = true;
+  static constexpr bool kPrivateCaches = false;
   static constexpr bool kSplitsRows = true;
   static constexpr bool kSyncEndsLoads = true;
 

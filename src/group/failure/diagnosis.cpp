@@ -137,7 +137,8 @@ void log_choices(const GroupState& group) {
     group.log.info("CUDA device ", options.device.index(), "; at most ", geometry.most_blocks,
                    " blocks a call; ", reason.empty() ? "multicast" : "no multicast: ", reason);
   } else {
-    group.log.info("SIMD ", simd::select_level().name, "; waits ",
+    group.log.info("SIMD ", simd::select_level().name, "; ", geometry.cpu_threads, " of at most ",
+                   geometry.most_blocks, " threads a call; waits ",
                    group.executor->spins() == 0 ? "yield at once, as ranks outnumber cores"
                                                 : "spin before they yield");
   }
@@ -153,7 +154,9 @@ void log_call(const GroupState& group, int lane, const Call& call, const Plan& p
   group.log.write(concat(
       "lane ", lane, ": ", FlightRecord::of(*group.team, group.rank, lane).describe(), ": ",
       to_string(plan.algorithm),
-      group.options.device.is_cuda() ? concat(", blocks ", plan.blocks) : "",
+      group.options.device.is_cuda() ? concat(", blocks ", plan.blocks)
+      : plan.blocks > 1              ? concat(", threads ", plan.blocks)
+                                     : "",
       has_operands ? concat(", ", kind(fields.input), " input, ", kind(fields.output), " output")
                    : ""));
 }

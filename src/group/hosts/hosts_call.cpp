@@ -221,7 +221,8 @@ void HostsCall::launch(const Protocol& protocol, Call work,
   if (work.bytes == 0) return;
   constexpr std::size_t kLeastBlockBytes = 16 * kKiB;
   const Geometry& geometry = group_.executor->geometry();
-  const int blocks = blocks_for(geometry, divide_up(work.bytes, kLeastBlockBytes), options_);
+  const int blocks =
+      blocks_for(geometry, divide_up(work.bytes, kLeastBlockBytes), work.bytes, options_);
   work.lane = (*group_.lanes)[options_.lane].own;
   work.layout = geometry.layout;
   work.watch = group_.watch(options_);

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <optional>
 
-#include "group/requests/fiber.hpp"
+#include "exec/cpu/fiber.hpp"
 #include "group/requests/progress.hpp"
 
 namespace symmem::detail {

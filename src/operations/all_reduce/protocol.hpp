@@ -14,22 +14,23 @@ namespace symmem::detail {
 /// Two-shot for memory that peers cannot reach, a chunk at a time. A rank's staging area mirrors
 /// the chunk: the peers' slices hold its input, and its own slice its result. Each is overwritten
 /// only after a barrier that its readers reach once they are done, so one area is enough.
+///
+/// Between private caches the result replaces the peers' inputs instead. A line then changes hands
+/// twice a round, and no writer has to take it from its readers first, which halves the time.
 template <class M>
 SYMMEM_INLINE bool all_reduce_through_staging(Session<M>& session) {
   const M& machine = session.machine;
   const Call& call = session.call;
   const CommonPlan& plan = call.common;
-  const auto position = [&](int owner) {
-    return static_cast<std::size_t>(owner * plan.blocks + machine.block()) * plan.piece_bytes;
-  };
+  const std::size_t stretch = call.world_size * plan.piece_bytes;
   const auto staged = [&](int rank, int owner) {
-    return session.lanes[rank] + call.layout.staging + position(owner);
+    return session.lanes[rank] + call.layout.staging + machine.block() * stretch +
+           owner * plan.piece_bytes;
   };
-  const std::size_t round_bytes =
-      static_cast<std::size_t>(call.world_size * plan.blocks) * plan.piece_bytes;
-  for (std::size_t round = 0; round < call.bytes; round += round_bytes) {
+  for (std::size_t round = 0; round < call.bytes; round += plan.blocks * stretch) {
+    const std::size_t start = stretch_start(machine, plan.blocks, stretch, round, call.bytes);
     const auto piece_of = [&](int owner) {
-      return Piece(round + position(owner), plan.piece_bytes, call.bytes);
+      return Piece(start + owner * plan.piece_bytes, plan.piece_bytes, call.bytes);
     };
     for (int step = 1; step < call.world_size; ++step) {
       const int owner = peer_at(call, step);
@@ -45,15 +46,17 @@ SYMMEM_INLINE bool all_reduce_through_staging(Session<M>& session) {
         },
         call.world_size,
         [&](int which) {
-          return which == 0 ? staged(call.rank, call.rank) : call.output + own.begin;
+          if (which == (M::kPrivateCaches ? call.rank : 1)) return call.output + own.begin;
+          return staged(M::kPrivateCaches ? which : call.rank, call.rank);
         },
-        2, own.bytes, Reuse::soon);
+        M::kPrivateCaches ? call.world_size : 2, own.bytes, Reuse::soon);
     if (!session.barrier()) return false;
 
     for (int step = 1; step < call.world_size; ++step) {
       const int owner = peer_at(call, step);
       const Piece piece = piece_of(owner);
-      machine.copy(staged(owner, owner), call.output + piece.begin, piece.bytes, Reuse::later);
+      machine.copy(staged(M::kPrivateCaches ? call.rank : owner, owner), call.output + piece.begin,
+                   piece.bytes, call.input == call.output ? Reuse::soon : Reuse::later);
     }
   }
   return true;
@@ -84,7 +87,7 @@ SYMMEM_INLINE bool all_reduce_one_shot(const M& machine, const Call& call, const
 template <class M>
 SYMMEM_INLINE bool all_reduce_two_shot(const M& machine, const Call& call, const Remote& remote) {
   const auto direct = [&](Session<M>& session) {
-    const Piece piece(call, (call.rank * machine.blocks() + machine.block()) * call.piece_bytes);
+    const Piece piece(call, (machine.block() * call.world_size + call.rank) * call.piece_bytes);
     machine.reduce(
         [&](int rank) -> const std::byte* { return session.inputs()[rank] + piece.begin; },
         call.world_size, [&](int rank) { return session.outputs()[rank] + piece.begin; },

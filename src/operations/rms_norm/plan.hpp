@@ -22,7 +22,7 @@ inline std::size_t most_norm_blocks(const Geometry& geometry, std::uint32_t colu
 inline Plan plan_norm_of_sums(const Geometry& geometry, std::size_t rows, std::uint32_t columns,
                               const Options& options) {
   return {Algorithm::staged, &protocols::norm_of_sums,
-          blocks_for(geometry, std::min(rows, most_norm_blocks(geometry, columns)), options)};
+          blocks_for(geometry, std::min(rows, most_norm_blocks(geometry, columns)), rows * columns * sizeof(float), options)};
 }
 
 inline NormPlan plan_norm(const Geometry& geometry, bool has_symmetric_input, std::size_t rows,
@@ -42,7 +42,7 @@ inline NormPlan plan_norm(const Geometry& geometry, bool has_symmetric_input, st
   };
 
   const std::size_t with_scratch = most_norm_blocks(geometry, columns);
-  const int blocks = blocks_for(geometry, std::min(rows, with_scratch), options);
+  const int blocks = blocks_for(geometry, std::min(rows, with_scratch), bytes, options);
   // More rows between two barriers would push the sums out of the cache.
   constexpr std::uint32_t kMostRowsPerRound = 4;
   std::uint32_t rows_per_round = kMostRowsPerRound;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 
@@ -18,6 +19,8 @@ struct RouteKind {
   /// Whether shards are contiguous and adjacent on every rank.
   bool is_flat;
   bool has_copy_engine_form;
+  /// Whether one rank alone sends, or receives.
+  bool is_rooted = false;
 };
 
 inline Plan plan_routed_packets(const Geometry& geometry, const Workload& work, bool reduces,
@@ -56,6 +59,9 @@ inline Plan plan_route(const Geometry& geometry, const Workload& work, RouteKind
   const auto ranks = static_cast<std::size_t>(geometry.world_size);
   const std::size_t slots = kind.is_shared ? 1 : ranks;
   const Thresholds& row = geometry.thresholds;
+  // Senders and receivers are then different cores, and work at the same time only if the data
+  // comes in several rounds, or in packets, which no barrier follows.
+  const bool is_one_way = kind.is_rooted && !geometry.on_gpu;
   const Payload payload{work.sums_floats};
   const auto suits = [&](std::size_t threshold) {
     return kind.is_flat && suits_packets(geometry, work.bytes, threshold, payload) &&
@@ -65,8 +71,12 @@ inline Plan plan_route(const Geometry& geometry, const Workload& work, RouteKind
     return plan_routed_packets(geometry, work, kind.reduces, kind.is_shared, payload, options);
   };
   const auto staged = [&] {
-    return over(Algorithm::staged, &protocols::reduce_staged, &protocols::move_staged,
-                geometry.layout.staging_bytes / 2 / slots);
+    std::size_t round_bytes = geometry.layout.staging_bytes / 2 / slots;
+    if (is_one_way) {
+      const std::size_t of_thread = std::max(32 * kKiB, work.bytes / 8 / geometry.cpu_threads);
+      round_bytes = std::min(round_bytes, of_thread * geometry.most_blocks);
+    }
+    return over(Algorithm::staged, &protocols::reduce_staged, &protocols::move_staged, round_bytes);
   };
   const auto direct = [&](Algorithm algorithm, const Protocol* reducing, const Protocol* moving) {
     return over(algorithm, reducing, moving, kAlways)
@@ -79,7 +89,7 @@ inline Plan plan_route(const Geometry& geometry, const Workload& work, RouteKind
   Algorithm algorithm = options.algorithm;
   if (is_open(options)) {
     const bool can_pull = work.symmetric_input && !work.overwrites_input;
-    algorithm = suits(can_pull ? row.packet_if_symmetric : row.packet_otherwise) ? Algorithm::packet
+    algorithm = suits(can_pull && !is_one_way ? row.packet_if_symmetric : row.packet_otherwise) ? Algorithm::packet
                 : can_pull ? Algorithm::one_shot
                            : Algorithm::staged;
   }

@@ -72,7 +72,8 @@ class RoutedCall {
                                  {.reduces = request_.op.has_value(),
                                   .is_shared = !request_.input_axis,
                                   .is_flat = request_.is_flat,
-                                  .has_copy_engine_form = has_copy_engine_form},
+                                  .has_copy_engine_form = has_copy_engine_form,
+                                  .is_rooted = request_.only_sender || request_.only_receiver},
                                  call_.options());
     describe_route();
     if (plan.algorithm == Algorithm::copy_engine) {

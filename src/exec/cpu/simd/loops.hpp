@@ -80,10 +80,18 @@ template <std::size_t Count>
 /// Prefetching this far ahead keeps as many on their way as a plain sum does.
 constexpr std::size_t kPrefetchBytes = 1024;
 
-template <class Fold, class Sources>
-[[gnu::always_inline]] inline void prefetch(const Sources& sources, std::size_t offset,
-                                            std::size_t bytes) {
-  if constexpr (sizeof(typename Fold::Total) > kVectorBytes) {
+/// A copy often overwrites lines that other cores have read, which its stores would take from them
+/// one at a time. A sum mostly writes what it has just read.
+template <class Fold, class Sources, class Destinations>
+[[gnu::always_inline]] inline void prefetch(const Sources& sources,
+                                            const Destinations& destinations, std::size_t offset,
+                                            std::size_t bytes, Stores stores) {
+  if constexpr (std::is_same_v<Sources, std::array<const std::byte*, 1>>) {
+    for (std::size_t at = offset; at < offset + bytes; at += kLineBytes) {
+      __builtin_prefetch(sources[0] + at);
+      if (stores == Stores::cached) prefetch_for_writing(destinations[0] + at);
+    }
+  } else if constexpr (sizeof(typename Fold::Total) > kVectorBytes) {
     for (const std::byte* source : sources) {
       for (std::size_t at = 0; at < bytes; at += kLineBytes)
         __builtin_prefetch(source + offset + at);
@@ -97,10 +105,11 @@ template <class Fold, std::size_t Count, class Sources, class Destinations>
 [[gnu::always_inline]] inline void run_steps(Sources sources, Destinations destinations,
                                              std::size_t offset, std::size_t end, Stores stores) {
   static_assert(Count % kVectorsPerLine == 0);
-  prefetch<Fold>(sources, offset, end - offset < kPrefetchBytes ? end - offset : kPrefetchBytes);
+  prefetch<Fold>(sources, destinations, offset,
+                 end - offset < kPrefetchBytes ? end - offset : kPrefetchBytes, stores);
   for (; offset < end; offset += Count * kVectorBytes) {
     if (offset + kPrefetchBytes < end) {
-      prefetch<Fold>(sources, offset + kPrefetchBytes, Count * kVectorBytes);
+      prefetch<Fold>(sources, destinations, offset + kPrefetchBytes, Count * kVectorBytes, stores);
     }
     Raw results[Count];
     fold_vectors<Fold, Count>(sources, offset, ReadWhole{}, results);

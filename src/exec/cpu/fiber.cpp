@@ -1,4 +1,4 @@
-#include "group/requests/fiber.hpp"
+#include "exec/cpu/fiber.hpp"
 
 #include <sys/mman.h>
 
@@ -27,7 +27,7 @@ Fiber::Fiber(std::function<void()> body)
     : body_(std::move(body)),
       memory_(::mmap(nullptr, kGuardBytes + kStackBytes, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0)) {
-  if (memory_ == MAP_FAILED) fail_with_errno("map a stack for started collectives");
+  if (memory_ == MAP_FAILED) fail_with_errno("map a stack for a fiber");
   ::mprotect(memory_, kGuardBytes, PROT_NONE);
   ::getcontext(&inside_.registers);
   inside_.stack = inside_.registers.uc_stack.ss_sp = static_cast<std::byte*>(memory_) + kGuardBytes;
