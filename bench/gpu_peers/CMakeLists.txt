@@ -26,19 +26,26 @@ foreach(peer sglang vllm flashinfer_norm flashinfer_experts)
   list(APPEND objects ${object})
 endforeach()
 
-# nvcc links it, and so finds the CUDA runtime that the peers launch with.
+# nvcc links it, with a CUDA runtime of its own.
 set(library ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libgpu_peers.so)
 add_custom_command(
   OUTPUT ${library}
-  COMMAND ${SYMMEM_NVCC} -arch=sm_90 -shared -Xlinker=-soname,libgpu_peers.so -o ${library} ${objects}
+  COMMAND ${SYMMEM_NVCC} -arch=sm_90 -shared -Xlinker=-Bsymbolic,-soname,libgpu_peers.so
+          -o ${library} ${objects}
   DEPENDS ${objects}
   VERBATIM)
 add_custom_target(gpu_peers DEPENDS ${library})
 
+# Apart from the peers, since it changes with symmem's headers.
+set(example ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libgpu_example.so)
+symmem_compile_cuda(${example} ${CMAKE_CURRENT_SOURCE_DIR}/example.cu -arch=sm_90 -shared
+                    -Xcompiler=-fPIC -Xlinker=-Bsymbolic,-soname,libgpu_example.so)
+add_custom_target(gpu_example DEPENDS ${example})
+
 add_executable(bench_gpu_peers EXCLUDE_FROM_ALL main.cpp race.cpp)
-add_dependencies(bench_gpu_peers gpu_peers)
+add_dependencies(bench_gpu_peers gpu_peers gpu_example)
 target_link_libraries(bench_gpu_peers
-  PRIVATE ${library} symmem_cli_workloads symmem_runtime nlohmann_json::nlohmann_json)
+  PRIVATE ${library} ${example} symmem_cli_workloads symmem_runtime nlohmann_json::nlohmann_json)
 # Only graph replays are timed.
 target_compile_options(bench_gpu_peers PRIVATE -O0)
 if(EXISTS ${wheels}/requirements.txt)

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "bench/gpu_peers/example.hpp"
 #include "bench/gpu_peers/race.hpp"
 #include "bench/program.hpp"
 #include "cli/bench/shard_workload.hpp"
@@ -47,6 +48,12 @@ Json race_all_reduce(Race& race, const Track& track, int tokens) {
     race.enter("SGLang", each, each.is_in_place ? in_place : apart);
   }
   for (const auto& each : peers::vllm_all_reduce(race.rank(), job)) race.enter("vLLM", each, apart);
+  const auto make_slots = [&](std::size_t packets) {
+    return race.make_window(packets * sizeof(device::Packet)).as<device::Packet>().view();
+  };
+  for (const auto& each : peers::example_all_reduce(race.rank(), job, make_slots)) {
+    race.enter("example", each, apart);
+  }
   Json line = race.run(track.timer);
   line["algorithm"] = to_string(algorithm.value());
   return line;

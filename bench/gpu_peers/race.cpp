@@ -109,14 +109,18 @@ nlohmann::ordered_json Race::run(cli::GraphTimer& timer) const {
   return line;
 }
 
-peers::Addresses Race::allocate(std::size_t bytes, const std::vector<std::byte>& contents) {
+Window<std::byte> Race::make_window(std::size_t bytes, const std::vector<std::byte>& contents) {
   const Group& group = context_.group();
   const auto buffer = group.allocate<std::byte>(std::max(bytes, contents.size()));
   context_.fill(buffer.data(), buffer.size(), std::byte{0});
   context_.upload(buffer.data(), contents);
-  const auto& window = windows_.emplace_back(group.rendezvous(buffer, context_.options()));
+  return windows_.emplace_back(group.rendezvous(buffer, context_.options()));
+}
+
+peers::Addresses Race::allocate(std::size_t bytes, const std::vector<std::byte>& contents) {
+  const Window<std::byte> window = make_window(bytes, contents);
   peers::Addresses addresses;
-  for (int peer = 0; peer < group.size(); ++peer) addresses.push_back(window.peer(peer).data());
+  for (int peer = 0; peer < rank_.ranks; ++peer) addresses.push_back(window.peer(peer).data());
   return addresses;
 }
 

@@ -22,6 +22,10 @@ class Race {
 
   [[nodiscard]] const peers::Rank& rank() const { return rank_; }
 
+  /// Holds `contents` and then zeros, and lives as long as the race.
+  [[nodiscard]] Window<std::byte> make_window(std::size_t bytes,
+                                              const std::vector<std::byte>& contents = {});
+
   /// Operands of bfloat16 whose sums are exact, since the peers add in other orders and widths.
   [[nodiscard]] cli::Trial make_trial(const char* operation, int tokens, int hidden,
                                       std::byte* input, std::byte* output);
