@@ -82,11 +82,14 @@ Variants flashinfer_round_trip(const Rank& rank, const RoundTrip& job) {
     there.enable_pdl = back.enable_pdl = overlaps;
     // Its fastest form has experts that write into its workspace. Here its copy stands in for them.
     const auto copying = [&](int copied_rows) {
-      back.prepare_num_tokens = copied_rows;
-      return [there, back] {
+      auto staging = back;
+      staging.prepare_num_tokens = copied_rows;
+      // A block for each row, let in early, would leave no room for the peers' dispatch.
+      if (copied_rows > 0) staging.enable_pdl = false;
+      return [there, staging, back] {
         moe::moe_a2a_prepare_dispatch_launch(there);
         moe::moe_a2a_dispatch_launch(there);
-        moe::moe_a2a_prepare_combine_launch(back);
+        moe::moe_a2a_prepare_combine_launch(staging);
         moe::moe_a2a_combine_launch(back);
       };
     };
