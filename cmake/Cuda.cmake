@@ -38,9 +38,12 @@ execute_process(COMMAND ${SYMMEM_NVCC} --list-gpu-code OUTPUT_VARIABLE known_arc
 set(SYMMEM_NVCC_ARCHITECTURE_FLAGS "")
 foreach(architecture IN LISTS SYMMEM_CUDA_ARCHITECTURES)
   if(known_architectures MATCHES "sm_${architecture}\n")
-    list(APPEND SYMMEM_NVCC_ARCHITECTURE_FLAGS
-         -gencode=arch=compute_${architecture},code=sm_${architecture})
+    # The kernels use nothing newer than sm_90, so later GPUs share its PTX, which saves a pass.
     set(newest ${architecture})
+    if(architecture GREATER 90)
+      set(newest 90)
+    endif()
+    list(APPEND SYMMEM_NVCC_ARCHITECTURE_FLAGS -gencode=arch=compute_${newest},code=sm_${architecture})
   endif()
 endforeach()
 if(NOT SYMMEM_NVCC_ARCHITECTURE_FLAGS)

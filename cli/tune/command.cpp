@@ -23,8 +23,8 @@
 namespace symmem::cli {
 namespace {
 
+using detail::Threshold;
 using detail::Thresholds;
-using Threshold = std::size_t Thresholds::*;
 
 /// The thresholds that divide the sizes among some candidates.
 struct Sweep {

@@ -59,12 +59,15 @@ void reject_algorithm(Algorithm algorithm) {
   reject(to_string(algorithm), " cannot do this operation on these operands; use staged or auto");
 }
 
-bool suits_packets(const Geometry& geometry, std::size_t bytes, std::size_t threshold,
+bool suits_packets(const Geometry& geometry, std::size_t bytes, Threshold threshold,
                    Payload payload) {
-  // The thresholds are those of sums that have a two-shot. Other packets lose sooner.
-  const bool loses_sooner = geometry.on_gpu && payload.results == 0;
-  return bytes <= threshold &&
-         bytes <= most_packet_bytes(geometry, payload) / (loses_sooner ? 2 : 1);
+  // The thresholds are those of sums that have a two-shot. Other packets lose sooner, and sooner
+  // still to a form that reads in place.
+  const std::size_t share = !geometry.on_gpu || payload.results != 0     ? 1
+                            : threshold == &Thresholds::packet_otherwise ? 2
+                                                                         : 4;
+  return bytes <= geometry.thresholds.*threshold &&
+         bytes <= most_packet_bytes(geometry, payload) / share;
 }
 
 Plan plan_packets(const Protocol* protocol, const Geometry& geometry, std::size_t bytes,
@@ -76,8 +79,11 @@ Plan plan_packets(const Protocol* protocol, const Geometry& geometry, std::size_
   constexpr std::size_t kLeastWorkers = 128;
   constexpr std::size_t kWarp = 32;
   const auto ranks = static_cast<std::size_t>(geometry.world_size);
+  // It is also quicker than a second packet for each thread.
+  const std::size_t at_once = sizeof(Packet) * kBulkThreads * geometry.most_blocks;
   const bool is_two_shot =
       payload.results != 0 && (ranks * bytes > (1 + payload.results) * bytes + kCrossingBytes ||
+                               bytes > (payload.results == 1 ? at_once : kAlways) ||
                                bytes > most_packet_bytes(geometry, {true, 0}));
   const std::size_t piece = is_two_shot ? divide_up(bytes, ranks) : bytes;
   plan.piece_bytes = round_up(piece, is_two_shot ? kLinePair : sizeof(Packet));
@@ -85,7 +91,7 @@ Plan plan_packets(const Protocol* protocol, const Geometry& geometry, std::size_
   plan.blocks = blocks_for(geometry, divide_up(packets, kLeastWorkers), options);
   const std::size_t each = divide_up(packets, static_cast<std::size_t>(plan.blocks));
   plan.workers =
-      static_cast<int>(std::clamp<std::size_t>(round_up(each, kWarp), kWarp, kPacketThreads));
+      static_cast<int>(std::clamp<std::size_t>(round_up(each, kWarp), kWarp, kBulkThreads));
   return plan;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <optional>
 
@@ -53,7 +54,7 @@ struct Plan {
 inline void follow(const Plan& plan, Call& call) {
   call.algorithm = plan.algorithm;
   call.piece_bytes = plan.piece_bytes;
-  call.parts = plan.parts;
+  call.part_shift = std::countr_zero(static_cast<unsigned>(plan.parts));
   call.workers = plan.workers;
   call.common = plan.common();
 }
@@ -98,7 +99,7 @@ inline std::size_t most_packet_bytes(const Geometry& geometry, Payload payload =
 }
 
 /// Whether the library chooses packets for `bytes` from one rank to another, under that threshold.
-bool suits_packets(const Geometry& geometry, std::size_t bytes, std::size_t threshold,
+bool suits_packets(const Geometry& geometry, std::size_t bytes, Threshold threshold,
                    Payload payload);
 Plan plan_packets(const Protocol* protocol, const Geometry& geometry, std::size_t bytes,
                   const Options& options, Payload payload = {});

@@ -31,6 +31,8 @@ struct Thresholds {
   bool operator==(const Thresholds&) const = default;
 };
 
+using Threshold = std::size_t Thresholds::*;
+
 struct BuiltInRow {
   template <class... Sizes>
   constexpr BuiltInRow(int ranks, Sizes... sizes)
@@ -53,9 +55,9 @@ inline constexpr std::array<BuiltInRow, 4> kOnHost{{
 }};
 
 inline constexpr std::array<BuiltInRow, 4> kOnSharedGpu{{
-  {2,         512 * kKiB,  1 * kMiB,    2 * kMiB,    kAlways,     1 * kMiB,    2 * kMiB},
-  {4,         512 * kKiB,  1 * kMiB,    1 * kMiB,    kAlways,     512 * kKiB,  1 * kMiB},
-  {8,         512 * kKiB,  1 * kMiB,    256 * kKiB,  512 * kKiB,  512 * kKiB,  512 * kKiB},
+  {2,         1 * kMiB,    2 * kMiB,    2 * kMiB,    kAlways,     1 * kMiB,    4 * kMiB},
+  {4,         1 * kMiB,    2 * kMiB,    1 * kMiB,    kAlways,     512 * kKiB,  2 * kMiB},
+  {8,         512 * kKiB,  1 * kMiB,    256 * kKiB,  512 * kKiB,  256 * kKiB,  1 * kMiB},
   {kMaxRanks, 8 * kKiB,    16 * kKiB,   16 * kKiB,   32 * kKiB,   16 * kKiB,   32 * kKiB},
 }};
 
@@ -63,13 +65,11 @@ inline constexpr std::array<BuiltInRow, 4> kOnSharedGpu{{
 // - one_shot: vLLM's custom all-reduce leaves it at 512 KiB on 4 ranks and 256 KiB on 8, and
 //   PyTorch's IntraNodeComm at 256 KiB. On 2 ranks it moves no more bytes than two_shot. The figure
 //   is doubled where the alternative costs more: staged copies, and the norm trades float32 sums.
-// - packet: FlashInfer's fused all-reduce pushes up to 1 MiB / ranks. Flags double our bytes, so
-//   half of that, unless the alternative is staged. MSCCL++ stops at 16 KiB, but for packets in two
-//   phases, which we do not have.
+// - packet: MSCCL++ sends packets in two shots up to 1 MiB; half of that where a direct form exists.
 inline constexpr std::array<BuiltInRow, 4> kOnSeparateGpus{{
-  {2,         256 * kKiB,  512 * kKiB,  2 * kMiB,    kAlways,     256 * kKiB,  kAlways},
-  {4,         128 * kKiB,  256 * kKiB,  512 * kKiB,  1 * kMiB,    128 * kKiB,  1 * kMiB},
-  {8,         64 * kKiB,   128 * kKiB,  256 * kKiB,  512 * kKiB,  64 * kKiB,   512 * kKiB},
+  {2,         512 * kKiB,  1 * kMiB,    2 * kMiB,    kAlways,     512 * kKiB,  kAlways},
+  {4,         512 * kKiB,  1 * kMiB,    512 * kKiB,  1 * kMiB,    512 * kKiB,  1 * kMiB},
+  {8,         512 * kKiB,  1 * kMiB,    256 * kKiB,  512 * kKiB,  256 * kKiB,  512 * kKiB},
   {kMaxRanks, 8 * kKiB,    16 * kKiB,   16 * kKiB,   32 * kKiB,   16 * kKiB,   32 * kKiB},
 }};
 // clang-format on

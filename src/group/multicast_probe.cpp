@@ -35,7 +35,6 @@ std::string probe_multicast(Step& step, GroupState& group) {
   };
   const auto sum = [&] {
     Call call{};
-    call.parts = 1;
     call.type = DataType::float32;
     call.multicast_input = lane.multicast + staging;
     call.multicast_output = lane.multicast + staging + (1 + group.rank) * sizeof(Values);

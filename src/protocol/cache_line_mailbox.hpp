@@ -30,6 +30,11 @@ struct CacheLineMailbox {
     return kSlots / 2 * (kLinePair + payload_bytes);
   }
 
+  template <class M>
+  static bool needs_thread(const Session<M>&) {
+    return true;
+  }
+
   /// Posts the signature, which announces whatever was sent before.
   template <class M>
   static void post(const Session<M>& session) {

@@ -74,8 +74,8 @@ struct Call {
   std::byte* multicast_output;
   int rank;
   int world_size;
-  /// How many blocks share the work of one block of the protocol's full size; a power of two.
-  int parts;
+  /// 1 << part_shift blocks, the parts, share a row.
+  int part_shift;
   /// The threads of a GPU's block that have data to look after; 0 for all that the protocol names.
   int workers;
   Operation operation;

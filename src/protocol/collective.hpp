@@ -10,11 +10,20 @@
 // has then been told why.
 namespace symmem::detail {
 
-/// What follows a rank's post. `body` must have the word of Session::agreed() before it touches the
-/// caller's memory.
-template <Exchange kExchange, class M, class Body>
-SYMMEM_INLINE bool listen_and_run(Session<M>& session, Body body) {
-  session.heard_agreement = M::Mailbox::template listen<kExchange>(session) && session.owns_lane();
+/// All ranks `send` any payload, post their signature and compare. The exchange doubles as the
+/// opening barrier, so the check costs no round trip. `body` must have the word of
+/// Session::agreed() before it touches the caller's memory.
+template <Exchange kExchange = Exchange::payload, class M, class Send, class Body>
+SYMMEM_INLINE bool run_with_payload(const M& machine, const Call& call, const Remote& remote,
+                                    Send send, Body body) {
+  Session<M> session(machine, call, remote.lanes);
+  send(session);
+  session.heard_agreement = true;
+  if (M::Mailbox::needs_thread(session)) {
+    M::Mailbox::post(session);
+    session.heard_agreement =
+        M::Mailbox::template listen<kExchange>(session) && session.owns_lane();
+  }
   if constexpr (kExchange == Exchange::payload && !M::Mailbox::kFlagsPayloads) {
     // A rank that planned otherwise sends its payload only now: see fall_back().
     if (session.heard_agreement && !session.heard_own_plan) [[unlikely]] {
@@ -24,17 +33,6 @@ SYMMEM_INLINE bool listen_and_run(Session<M>& session, Body body) {
   if (!body(session)) return false;
   session.finish();
   return true;
-}
-
-/// All ranks `send` any payload, post their signature and compare. The exchange doubles as the
-/// opening barrier, so the check costs no round trip.
-template <Exchange kExchange = Exchange::payload, class M, class Send, class Body>
-SYMMEM_INLINE bool run_with_payload(const M& machine, const Call& call, const Remote& remote,
-                                    Send send, Body body) {
-  Session<M> session(machine, call, remote.lanes);
-  send(session);
-  M::Mailbox::post(session);
-  return listen_and_run<kExchange>(session, body);
 }
 
 /// `body` runs once all ranks have agreed.

@@ -46,6 +46,13 @@ struct LLMailbox {
     return {static_cast<std::uint32_t>(session.epoch())};
   }
 
+  /// Whether post() or listen() has work for this thread. The others pass both in one branch.
+  template <class M>
+  static SYMMEM_INLINE bool needs_thread(const Session<M>& session) {
+    return (listener(session.machine) < session.call.world_size) | session.failed_before() |
+           must_scrub(flagged_form(session));
+  }
+
   /// Relaxed: the caller's earlier writes were made visible when their kernels ended.
   template <class M>
   static SYMMEM_INLINE void post(const Session<M>& session) {
@@ -53,7 +60,7 @@ struct LLMailbox {
     const Call& call = session.call;
     const Flagged form = flagged_form(session);
     if (machine.block() != 0) return;
-    if ((form.epoch + 2) % kScrubEvery < 2) [[unlikely]] {
+    if (must_scrub(form)) [[unlikely]] {
       scrub_other_half(session);
     }
     if (session.failed_before()) return;
@@ -90,13 +97,11 @@ struct LLMailbox {
         // Acquire: the peer's buffers, which its earlier work filled, are read after this.
         packets[0] = kExchange != Exchange::payload ? machine.load_packet_acquire(from)
                                                     : machine.load_packet(from);
-        bool has_all = true;
         SYMMEM_UNROLL
         for (int word = 0; word < Signature::kWords; ++word) {
-          has_all &= form.has_arrived(packets[word]);
           theirs.words[word] = form.unpack(packets[word]).values[0];
         }
-        return has_all;
+        return form.have_arrived(packets);
       };
       if (peer != call.rank) {
         SYMMEM_NO_UNROLL
@@ -125,6 +130,9 @@ struct LLMailbox {
   /// A flag is the epoch's low 32 bits, so a slot left alone for 2^32 calls would match again.
   static constexpr std::uint32_t kScrubEvery = std::uint32_t{1} << 30;
 
+  static SYMMEM_INLINE bool must_scrub(const Flagged& form) {
+    return (form.epoch + 2) % kScrubEvery < 2;
+  }
   template <class M>
   static SYMMEM_INLINE int listener(const M& machine) {
     return machine.threads() - 1 - machine.thread();

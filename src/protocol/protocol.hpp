@@ -23,10 +23,11 @@ inline constexpr int kBulkThreads = 512;
 /// stands in for two with each of its threads, which leaves them enough registers.
 inline constexpr int kRowThreads = 2 * kBulkThreads;
 inline constexpr int kMostRowParts = 8;
-/// The most for packets without loops. A plan says how many a block gets.
-inline constexpr int kPacketThreads = 1024;
 /// The last warp of a block exchanges signatures. Where there is room, it has no data to look
 /// after.
 inline constexpr int kListenerThreads = 32;
+
+/// The most for packets without loops. A plan says how many of them have data.
+inline constexpr int kPacketThreads = kBulkThreads + kListenerThreads;
 
 }  // namespace symmem::detail

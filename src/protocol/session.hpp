@@ -46,7 +46,7 @@ SYMMEM_COLD bool await_packet_in_call(const M& machine, const Call& call, const 
                                       std::uint64_t epoch, int sender, const Form form,
                                       const Packet* slot) {
   return wait_in_call(machine, call, lanes, epoch, sender,
-                      [&] { return form.has_arrived(machine.load_packet(slot)); });
+                      [&] { return form.have_arrived({machine.load_packet(slot)}); });
 }
 
 template <device::Machine M>
@@ -65,7 +65,7 @@ SYMMEM_COLD void report_signatures(const M& machine, const Call& call, int peer,
 ///   kQueued      whether calls run after the host has returned, where it cannot keep two apart
 ///   kSyncEndsLoads  whether sync() waits for the values of the block's loads
 ///   kPrivateCaches  whether a block has a cache of its own, which holds its part of the operands
-///   kSplitsRows  whether Call::parts can exceed one, with start_cluster()
+///   kSplitsRows  whether a row can have several parts, with start_cluster() and load_if()
 ///   kMulticast   whether it has the multicast_* operations and fence_alias()
 ///   reduce(), sum_wide(), copy(), load(), store(), count()     the inner loops
 ///   load_nearby()  a relaxed load, which may miss stores made since the kernel began
@@ -188,7 +188,7 @@ class Session {
   [[nodiscard]] SYMMEM_INLINE bool is_alone_on_lane() const {
     // In this form the compiler leaves all use of the ticket, and so the wait for it, until now.
     return !M::kQueued || !keeps_counters() ||
-           ticket_ - ((start_.epoch - 1) << kCallShift) <= kPhaseMask;
+           (ticket_ ^ (start_.epoch - 1) << kCallShift) <= kPhaseMask;
   }
 
   /// Reports it if the call may not run.

@@ -201,7 +201,7 @@ void launch_alone(const RankContext& context, const detail::Protocol& protocol, 
   work.layout = state.executor->geometry().layout;
   work.watch = state.watch(context.options());
   work.world_size = static_cast<int>(sources.size());
-  work.parts = 1;
+  work.part_shift = 0;
   work.piece_bytes = detail::round_up(work.bytes / kBlocks + 1, detail::kLinePair);
   const std::vector lanes(sources.size(), work.lane);
   const detail::Remote remote{{lanes.data(), 0}, {sources.data(), 0}, {lanes.data(), 0}};

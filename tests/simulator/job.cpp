@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "exec/program.hpp"
-#include "operations/rms_norm/protocol.hpp"
 #include "protocol/common.hpp"
 #include "simulator/machine.hpp"
 #include "simulator/script.hpp"
@@ -112,8 +111,8 @@ void run_grid_thread() {
   const int threads = job.shape.threads;
   const bool sends_packets = launch.kernel == Kernel::protocol &&
                              launch.protocol->name.ends_with("_packet") &&
-                             launch.protocol != &protocols::norm_packet;
-  const int listeners = threads > 1 && (sends_packets || launch.call.parts > 1) ? 1 : 0;
+                             !launch.protocol->name.starts_with("norm");
+  const int listeners = threads > 1 && (sends_packets || launch.call.part_shift != 0) ? 1 : 0;
   if (job.shape.on_gpu) launch.call.watch.spins = (own_rank() + rank.step) % 2;
   const Place place{.thread = index % threads,
                     .threads = threads,

@@ -139,6 +139,10 @@ class ThreadMachine {
     read(from, &words, kKnownWhole ? sizeof(words) : std::min(left, sizeof(words)));
     return words;
   }
+  template <int kCount>
+  detail::Words<kCount> load_if(bool is_wanted, const std::byte* base, std::size_t at) const {
+    return is_wanted ? load<kCount, true>(base + at, 0) : detail::Words<kCount>{};
+  }
   template <int kCount, bool kKnownWhole = false>
   void store(std::byte* to, const detail::Words<kCount>& words, std::size_t left) const {
     write(&words, to, kKnownWhole ? sizeof(words) : std::min(left, sizeof(words)));

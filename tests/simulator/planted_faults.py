@@ -107,16 +107,16 @@ MISTAKES = (
     (
         "ll_mailbox.hpp",
         "compare flags by order",
-        "form.has_arrived(packets[word])",
-        "(packets[word].low >> 32 >= form.epoch && packets[word].high >> 32 >= form.epoch)",
+        "form.have_arrived(packets)",
+        "(packets[0].low >> 32 >= form.epoch && packets[4].high >> 32 >= form.epoch)",
     ),
     (
         "device/packets.hpp",
         "trust half a flagged packet",
-        "(static_cast<std::uint32_t>(packet.high >> 32) ^ epoch)",
+        "static_cast<std::uint32_t>(packets[i].high >> 32) ^ epoch",
         "0",
     ),
-    ("device/packets.hpp", "trust half a marked packet", "(fold(packet.high) != 0)", "true"),
+    ("device/packets.hpp", "trust half a marked packet", "look_at(packets[i].high)", "void()"),
     ("device/packets.hpp", "send the marker as data", "~word == 0", "false"),
     ("device/packets.hpp", "leave a slot full", "machine.store_packet(slot(i), {})", "void()"),
     (

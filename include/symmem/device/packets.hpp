@@ -33,9 +33,15 @@ struct Flagged {
     const std::uint64_t flag = std::uint64_t{epoch} << 32;
     return {flag | (data.values[0] & 0xFFFFFFFF), flag | data.values[0] >> 32};
   }
-  [[nodiscard]] SYMMEM_INLINE bool has_arrived(const Packet& packet) const {
-    return ((static_cast<std::uint32_t>(packet.low >> 32) ^ epoch) |
-            (static_cast<std::uint32_t>(packet.high >> 32) ^ epoch)) == 0;
+  template <int kCount>
+  [[nodiscard]] SYMMEM_INLINE bool have_arrived(const Packet (&packets)[kCount]) const {
+    std::uint32_t wrong = 0;
+    SYMMEM_UNROLL
+    for (int i = kCount - 1; i >= 0; --i) {
+      wrong |= static_cast<std::uint32_t>(packets[i].low >> 32) ^ epoch;
+      wrong |= static_cast<std::uint32_t>(packets[i].high >> 32) ^ epoch;
+    }
+    return wrong == 0;
   }
   [[nodiscard]] SYMMEM_INLINE Data unpack(const Packet& packet) const {
     return {(packet.low & 0xFFFFFFFF) | packet.high << 32};
@@ -53,11 +59,21 @@ struct Marked {
     const auto invert = [](std::uint64_t word) { return ~word | std::uint64_t{~word == 0} << 63; };
     return {invert(data.values[0]), invert(data.values[1])};
   }
-  [[nodiscard]] SYMMEM_INLINE bool has_arrived(const Packet& packet) const {
-    const auto fold = [](std::uint64_t word) {
-      return static_cast<std::uint32_t>(word) | static_cast<std::uint32_t>(word >> 32);
+  /// Without comparisons: a GPU has few registers for their results, and would take the loads in
+  /// turns.
+  template <int kCount>
+  [[nodiscard]] SYMMEM_INLINE bool have_arrived(const Packet (&packets)[kCount]) const {
+    std::uint32_t least = ~0U;
+    const auto look_at = [&](std::uint64_t word) {
+      const auto folded = static_cast<std::uint32_t>(word) | static_cast<std::uint32_t>(word >> 32);
+      least = folded < least ? folded : least;
     };
-    return (fold(packet.low) != 0) & (fold(packet.high) != 0);
+    SYMMEM_UNROLL
+    for (int i = kCount - 1; i >= 0; --i) {
+      look_at(packets[i].low);
+      look_at(packets[i].high);
+    }
+    return least != 0;
   }
   [[nodiscard]] SYMMEM_INLINE Data unpack(const Packet& packet) const {
     return {~packet.low, ~packet.high};
@@ -87,9 +103,7 @@ SYMMEM_INLINE bool receive_packets(const M& machine, const Form& form, std::uint
       for (int i = 0; i < kCount; ++i) {
         if (is_sent(i)) packets[i] = machine.load_packet(slot(i));
       }
-      has_all = true;
-      SYMMEM_UNROLL
-      for (const Packet& packet : packets) has_all &= form.has_arrived(packet);
+      has_all = form.have_arrived(packets);
     } while (!has_all && ok && spins-- != 0);
     if (has_all || !ok) [[likely]] {
       break;
@@ -109,7 +123,7 @@ template <Machine M, class Form>
 SYMMEM_COLD bool await_packet(const M& machine, const Watch watch, int sender, const Form form,
                               const Packet* slot) {
   return wait_until(machine, watch, sender,
-                    [&] { return form.has_arrived(machine.load_packet(slot)); });
+                    [&] { return form.have_arrived({machine.load_packet(slot)}); });
 }
 
 }  // namespace detail

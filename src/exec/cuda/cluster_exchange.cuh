@@ -11,18 +11,21 @@ struct ClusterExchange {
   static constexpr unsigned kValues = 32;
   static constexpr unsigned kRounds = 2;
 
-  /// Makes every block ready. It takes no longer than a load that is already on its way.
+  /// Early, so that trade() finds every block ready.
   __device__ __forceinline__ void start() {
 #if __CUDA_ARCH__ >= 900
-    if (threadIdx.x < kRounds) {
-      asm volatile(
-          "mbarrier.init.shared::cta.b64 [%0], 1;\n"
-          "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;\n"
-          "fence.mbarrier_init.release.cluster;" ::"r"(address_of(&arrivals[threadIdx.x])),
-          "n"(sizeof(values[0]))
-          : "memory");
+    if (threadIdx.x == 0) {
+#pragma unroll
+      for (std::uint64_t& counter : arrivals) {
+        asm volatile(
+            "mbarrier.init.shared::cta.b64 [%0], 1;\n"
+            "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address_of(&counter)),
+            "n"(sizeof(values[0]))
+            : "memory");
+      }
+      asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
-    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+    asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 #endif
   }
 
@@ -31,6 +34,7 @@ struct ClusterExchange {
   __device__ __forceinline__ float trade(int round, unsigned index, float value, unsigned blocks) {
     const unsigned place = threadIdx.x % kValues;
 #if __CUDA_ARCH__ >= 900
+    if (round == 0) asm volatile("barrier.cluster.wait;" ::: "memory");
     if (index < kValues && place < blocks) {
       // The store counts itself in on arrival, so no fence waits for this block's other stores.
       asm volatile(

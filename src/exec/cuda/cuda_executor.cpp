@@ -71,9 +71,13 @@ class CudaExecutor final : public Executor {
       arguments.outputs[rank] = remote.outputs[rank];
     }
     Kernel kernel = kernels_->protocol(protocol, arguments.call);
-    if (call.workers == 0 || call.workers > kernel.threads) arguments.call.workers = kernel.threads;
-    kernel.threads = std::min(kernel.threads, arguments.call.workers + kListenerThreads);
-    kernel.blocks_per_cluster = call.parts;
+    if (call.workers == 0) arguments.call.workers = kernel.threads;
+    // Two bulk blocks of half the size fit on an SM, as clusters need them to, only without
+    // listeners.
+    const int listeners =
+        protocol.threads == kBulkThreads && call.part_shift != 0 ? 0 : kListenerThreads;
+    kernel.threads = std::min(kernel.threads, arguments.call.workers + listeners);
+    kernel.blocks_per_cluster = 1 << call.part_shift;
     // Messages keep an order of their own.
     const bool takes_turn = scope_of(call.operation) != Scope::pair;
     launch(takes_turn ? QueuedWork::Key{call.lane, 0} : QueuedWork::Key{gpu_.identify(stream), -1},

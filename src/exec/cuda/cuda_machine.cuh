@@ -99,7 +99,7 @@ struct CudaMachine : MulticastAccesses {
     return through - value;
   }
 
-  /// Comes before across_row() in a block that is one of several parts.
+  /// Comes first in a block that is one of several parts.
   __device__ __forceinline__ void start_cluster() const {
     exchange().start();
   }
@@ -110,7 +110,7 @@ struct CudaMachine : MulticastAccesses {
   template <class Join>
   __device__ __forceinline__ float across_row(float lower, float upper, Join join, int round,
                                               unsigned parts) const {
-    if (parts > 1) {
+    if (kThreads == kPacketThreads || parts > 1) {
       const unsigned warp = ((blockIdx.x & (parts - 1)) * workers() + threadIdx.x) / kWarp;
       const unsigned index = thread() < workers() ? warp : ClusterExchange::kValues;
       lower = exchange().trade(round, index, across<kWarp>(lower, join), parts);
@@ -122,17 +122,14 @@ struct CudaMachine : MulticastAccesses {
     __syncthreads();
     if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = both;
     __syncthreads();
-    return across<kWarps>(by_warp[threadIdx.x % kWarps], join);
+    return across<kRowThreads / 2 / kWarp>(by_warp[threadIdx.x % (kRowThreads / 2 / kWarp)], join);
   }
 
-  /// The same for kSize neighbours in a warp.
+  /// The same for kSize neighbours in a warp, while the rest of it may be elsewhere.
   template <unsigned kSize, class Join>
-  __device__ __forceinline__ static float across(float value, Join join) {
-    const unsigned members = kWholeWarp >> (kWarp - kSize) << (threadIdx.x % kWarp & -kSize);
-    for (int distance = kSize / 2; distance > 0; distance /= 2) {
-      value = join(value, __shfl_xor_sync(members, value, distance));
-    }
-    return value;
+  __device__ __forceinline__ static float across_neighbours(float value, Join join) {
+    return across<kSize>(value, join,
+                         kWholeWarp >> (kWarp - kSize) << (threadIdx.x % kWarp & -kSize));
   }
 
   /// What `read()` gives in one thread, for all. Loads of one word by every warp of a grid would
@@ -166,6 +163,15 @@ struct CudaMachine : MulticastAccesses {
   __device__ __forceinline__ static ClusterExchange& exchange() {
     __shared__ ClusterExchange shared;
     return shared;
+  }
+
+  template <unsigned kSize, class Join>
+  __device__ __forceinline__ static float across(float value, Join join,
+                                                 unsigned members = kWholeWarp) {
+    for (int distance = kSize / 2; distance > 0; distance /= 2) {
+      value = join(value, __shfl_xor_sync(members, value, distance));
+    }
+    return value;
   }
 
   int workers_;

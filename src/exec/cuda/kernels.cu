@@ -7,18 +7,11 @@
 namespace symmem::detail {
 
 /// Programmatic dependent launch (PDL): the GPU may set a kernel up while the one before it drains.
-/// This comes before any access to memory, and returns when that one is complete.
+/// This comes before any access to memory, and returns when that one is complete. Our kernels never
+/// release their successors early: one that was resident could take the SM of a peer's block.
 __device__ __forceinline__ void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
-/// Lets the next kernel be set up while this one's last stores drain. It comes at the very end: a
-/// successor that was resident sooner could take the SM of a peer's block that this one waits for.
-__device__ __forceinline__ void pdl_release() {
-#if __CUDA_ARCH__ >= 900
-  if (threadIdx.x == 0) asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 
@@ -28,7 +21,6 @@ __device__ __forceinline__ void pdl_release() {
       symmem_##protocol##_##variant(const __grid_constant__ KernelArguments arguments) {         \
     pdl_wait();                                                                                  \
     protocol(CudaMachine<Reducer, threads>(arguments.call), arguments.call, arguments.remote()); \
-    pdl_release();                                                                               \
   }
 
 #define SYMMEM_KERNELS_moving(protocol, threads) SYMMEM_KERNEL(protocol, threads, any, Passthrough)

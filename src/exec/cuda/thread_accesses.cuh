@@ -41,6 +41,24 @@ struct ThreadAccesses : device::ThisBlock {
     return load_bytes<kCount>(from, left);
   }
 
+  /// Whole, aligned vectors, or anything at all unless `is_wanted`. There is no branch, and no
+  /// value to merge with, so nothing waits for the load before its first use.
+  template <int kCount>
+  __device__ __forceinline__ Words<kCount> load_if(bool is_wanted, const std::byte* base,
+                                                   std::uint32_t at) const {
+    Words<kCount> words;
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) {
+      asm volatile(
+          "{ .reg .pred wanted; setp.ne.u32 wanted, %3, 0;\n"
+          "@wanted ld.global.v2.u64 {%0, %1}, [%2]; }"
+          : "=l"(words.values[i]), "=l"(words.values[i + 1])
+          : "l"(base + at + i * sizeof(std::uint64_t)), "r"(static_cast<unsigned>(is_wanted))
+          : "memory");
+    }
+    return words;
+  }
+
   template <int kCount, bool kKnownWhole = false>
   __device__ __forceinline__ void store(std::byte* to, const Words<kCount>& words,
                                         std::size_t left) const {

@@ -227,7 +227,7 @@ void HostsCall::launch(const Protocol& protocol, Call work,
   work.layout = geometry.layout;
   work.watch = group_.watch(options_);
   work.world_size = static_cast<int>(sources.size());
-  work.parts = 1;
+  work.part_shift = 0;
   work.piece_bytes = round_up(divide_up(work.bytes, blocks), kLinePair);
   std::array<std::byte*, kMaxRanks> lanes{};
   lanes.fill(work.lane);

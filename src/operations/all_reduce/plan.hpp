@@ -12,15 +12,15 @@ inline Payload payload_of_all_reduce(const Workload& work) {
 
 inline Algorithm choose_all_reduce(const Geometry& geometry, const Workload& work) {
   const Thresholds& row = geometry.thresholds;
-  const auto suits = [&](std::size_t threshold) {
+  const auto suits = [&](Threshold threshold) {
     return suits_packets(geometry, work.bytes, threshold, payload_of_all_reduce(work));
   };
-  if (work.symmetric_input && suits(row.packet_if_symmetric)) return Algorithm::packet;
+  if (work.symmetric_input && suits(&Thresholds::packet_if_symmetric)) return Algorithm::packet;
   if (work.symmetric_input && work.symmetric_output) {
     return work.bytes <= row.one_shot_if_symmetric ? Algorithm::one_shot : Algorithm::two_shot;
   }
   if (work.symmetric_input && work.bytes <= row.one_shot_otherwise) return Algorithm::one_shot;
-  return suits(row.packet_otherwise) ? Algorithm::packet : Algorithm::staged;
+  return suits(&Thresholds::packet_otherwise) ? Algorithm::packet : Algorithm::staged;
 }
 
 inline Plan plan_all_reduce(const Geometry& geometry, const Workload& work,
@@ -39,7 +39,7 @@ inline Plan plan_all_reduce(const Geometry& geometry, const Workload& work,
     return over(Algorithm::staged, &protocols::all_reduce_staged, ranks, staging);
   };
   const auto direct = [&](const Plan& plan) {
-    const std::size_t threshold = geometry.thresholds.packet_otherwise;
+    const Threshold threshold = &Thresholds::packet_otherwise;
     return plan.or_else(suits_packets(geometry, work.bytes, threshold, payload) ? packets()
                                                                                 : staged());
   };

@@ -33,30 +33,36 @@ struct LineRows {
   }
 };
 
+enum class Shots : std::uint8_t { as_planned, one, two };
+
 /// In a one-shot, the thread that normalises a pack also sends and sums it, and rows are padded to
 /// whole packs. A two-shot has such rows anyway. It is the all-reduce's, but that the sums stay in
 /// float32, and go to this rank too.
-template <class M, class Rows>
+///
+/// With kShots given, a block has one row, and the code is for kRanks alone.
+template <class M, class Rows, Shots kShots = Shots::as_planned, int kRanks = kAnyRanks>
 class PacketRows {
  public:
   /// Whether Rows may be the simple form, in which a thread sends only its packs of one row in a
   /// one-shot.
   static SYMMEM_INLINE bool suits_unrolling(const M& machine, const Call& call) {
     const auto rows = static_cast<int>(call.as<Norm>().rows);
-    return is_two_shot(call) | (rows * call.parts == machine.blocks());
+    return is_two_shot(call) | ((rows << call.part_shift) == machine.blocks());
   }
 
   /// Comes before the Session, as LLShards does.
-  SYMMEM_INLINE explicit PacketRows(const Rows& rows) : rows_(rows), call_(rows.call) {
-    if (kSimple && !is_two_shot(call_)) {
-      rows.for_each_pack([&](std::uint32_t column, int index) {
-        first_[index % Rows::kHeld] = load(rows.first_row(), column);
+  SYMMEM_INLINE explicit PacketRows(const Rows& rows)
+      : rows_(rows), call_(rows.call), slices_(rows.machine, rows.call) {
+    if (kSimple && !has_two_shots()) {
+      rows.for_each_held([&](std::uint32_t column, int index) {
+        first_[index % Rows::kHeld] = load(rows.first_row, column);
       });
     }
+    if (kHasOneRow) operands_ = rows.load_operands(rows.first_row);
   }
 
   SYMMEM_INLINE void send(const Session<M>& session) const {
-    if (is_two_shot(call_)) {
+    if (has_two_shots()) {
       with_slices([&](const auto& slices) { return slices.send(session), true; });
     } else if (!session.failed_before()) {
       with_slots(session, [&](const auto& slots) { return send_rows(slots), true; });
@@ -67,22 +73,25 @@ class PacketRows {
     bool ok = session.heard_agreement;
     const auto normalize = [&](std::uint32_t row, bool has_sums) {
       const auto sum_at = [&](std::uint32_t column, int index, FloatPack& sum) {
-        return ok =
-                   ok && (has_sums ? take_sums(session, row, column, sum)
-                                   : add_ranks(session, row, column, own(row, column, index), sum));
+        if (ok && rows_.has_pack(index)) {
+          ok = has_sums ? take_sums(session, row, column, sum)
+                        : add_ranks(session, row, column, own(row, column, index), sum);
+        }
+        return ok;
       };
-      return rows_.normalize(row, sum_at, [&] { return session.agreed(ok); });
+      return rows_.normalize(row, kHasOneRow ? operands_ : rows_.load_operands(row), sum_at,
+                             [&] { return session.agreed(ok); });
     };
-    if (is_two_shot(call_)) {
+    if (has_two_shots()) {
       ok = with_slices(
           [&](const auto& slices) { return slices.sum(session, [&] { return WideSum{call_}; }); });
-    } else if (kSimple) {
-      return normalize(rows_.first_row(), false);
-    } else if (rows_.norm.rows == 0) {
+    } else if (!kSimple && rows_.norm.rows == 0) {
       return session.agreed();
     }
+    if (kHasOneRow || (kSimple && !has_two_shots()))
+      return normalize(rows_.first_row, kShots == Shots::two);
     return for_each_row(
-        [&](std::uint32_t row) { return normalize(row, kSimple || is_two_shot(call_)); });
+        [&](std::uint32_t row) { return normalize(row, kSimple || has_two_shots()); });
   }
 
  private:
@@ -92,6 +101,14 @@ class PacketRows {
   static constexpr int kPerPacket = sizeof(Data) / sizeof(T);
   /// Of a pack of T.
   static constexpr int kPackets = FloatPack::kSize / kPerPacket;
+
+  static constexpr bool kHasOneRow = kShots != Shots::as_planned;
+  /// Only these load their input early.
+  using EarlySlices = LLShards<M, Marked, kShots == Shots::two ? kRanks : kAnyRanks>;
+
+  [[nodiscard]] SYMMEM_INLINE bool has_two_shots() const {
+    return kHasOneRow ? kShots == Shots::two : is_two_shot(call_);
+  }
 
   struct Pack {
     Data packets[kPackets];
@@ -172,25 +189,34 @@ class PacketRows {
 
   template <class Work>
   SYMMEM_INLINE bool with_slots(const Session<M>& session, Work work) const {
-    return with_ranks<M>(call_, kSimple, [&]<int kRanks>(Ranks<kRanks>) {
-      return work(LLSlots < M, Marked, kSimple ? kRanks : kAnyRanks > (session));
-    });
+    if constexpr (kHasOneRow || !kSimple) {
+      return work(LLSlots<M, Marked, kRanks>(session));
+    } else {
+      return with_ranks<M>(call_, true, [&]<int kCount>(Ranks<kCount>) {
+        return work(LLSlots<M, Marked, kCount>(session));
+      });
+    }
   }
 
   /// Two ranks gain nothing from a two-shot.
   template <class Work>
   SYMMEM_INLINE bool with_slices(Work work) const {
-    const bool may_unroll =
-        kSimple && call_.world_size > 2 && LLShards<M, Marked>::covers_shard(rows_.machine, call_);
-    return with_ranks<M>(call_, may_unroll, [&]<int kRanks>(Ranks<kRanks>) {
-      return work(LLShards < M, Marked, kSimple ? kRanks : kAnyRanks > (rows_.machine, call_));
-    });
+    if constexpr (kHasOneRow || !kSimple) {
+      return work(slices_);
+    } else {
+      const bool may_unroll =
+          call_.world_size > 2 && LLShards<M, Marked>::covers_shard(rows_.machine, call_);
+      return with_ranks<M>(call_, may_unroll, [&]<int kCount>(Ranks<kCount>) {
+        return work(LLShards<M, Marked, kCount>(rows_.machine, call_));
+      });
+    }
   }
 
   template <class Visit>
   SYMMEM_INLINE bool for_each_row(Visit visit) const {
     SYMMEM_NO_UNROLL
-    for (std::uint32_t row = rows_.first_row(); row < static_cast<std::uint32_t>(rows_.norm.rows);
+    for (std::uint32_t row = rows_.first_row;
+         kHasOneRow || row < static_cast<std::uint32_t>(rows_.norm.rows);
          row += rows_.machine.blocks()) {
       if (!visit(row)) return false;
     }
@@ -215,6 +241,8 @@ class PacketRows {
 
   const Rows& rows_;
   const Call& call_;
+  EarlySlices slices_;
+  typename Rows::Operands operands_ = {};
   Pack first_[Rows::kHeld] = {};
 };
 

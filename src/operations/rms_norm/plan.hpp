@@ -5,6 +5,7 @@
 
 #include "exec/plan.hpp"
 #include "operations/rms_norm/protocol.hpp"
+#include "operations/routed/plan.hpp"
 
 namespace symmem::detail {
 
@@ -22,20 +23,21 @@ inline std::size_t most_norm_blocks(const Geometry& geometry, std::uint32_t colu
 inline Plan plan_norm_of_sums(const Geometry& geometry, std::size_t rows, std::uint32_t columns,
                               const Options& options) {
   return {Algorithm::staged, &protocols::norm_of_sums,
-          blocks_for(geometry, std::min(rows, most_norm_blocks(geometry, columns)), rows * columns * sizeof(float), options)};
+          blocks_for(geometry, std::min(rows, most_norm_blocks(geometry, columns)),
+                     rows * columns * sizeof(float), options)};
 }
 
-inline NormPlan plan_norm(const Geometry& geometry, bool has_symmetric_input, std::size_t rows,
-                          std::uint32_t columns, std::size_t element_bytes,
+inline NormPlan plan_norm(const Geometry& geometry, bool has_symmetric_input, bool is_simple,
+                          std::size_t rows, std::uint32_t columns, std::size_t element_bytes,
                           const Options& options) {
   const std::size_t bytes = rows * round_up(columns, FloatPack::kSize) * element_bytes;
   const Payload payload{true, columns % FloatPack::kSize == 0 ? sizeof(float) / element_bytes : 0};
   const Thresholds& row = geometry.thresholds;
-  const auto suits = [&](std::size_t threshold) {
+  const auto suits = [&](Threshold threshold) {
     return suits_packets(geometry, bytes, threshold, payload);
   };
   const auto choose = [&] {
-    if (suits(has_symmetric_input ? row.norm_packet : row.packet_otherwise))
+    if (suits(has_symmetric_input ? &Thresholds::norm_packet : &Thresholds::packet_otherwise))
       return Algorithm::packet;
     if (!has_symmetric_input) return Algorithm::staged;
     return bytes <= row.norm_one_shot ? Algorithm::one_shot : Algorithm::two_shot;
@@ -63,8 +65,12 @@ inline NormPlan plan_norm(const Geometry& geometry, bool has_symmetric_input, st
     packets.parts = parts;
     packets.workers = std::min(kRowThreads / parts, kBulkThreads);
   }
+  if (is_simple && parts > 1 && has_unrolled_size(geometry)) {
+    const bool is_two_shot = packets.piece_bytes < bytes;
+    packets.protocol = is_two_shot ? &protocols::norm_dealt_packet : &protocols::norm_shared_packet;
+  }
   const Plan staged{Algorithm::staged, &protocols::norm_bulk, blocks};
-  const Plan& ordinary = suits(row.packet_otherwise) ? packets : staged;
+  const Plan& ordinary = suits(&Thresholds::packet_otherwise) ? packets : staged;
   const auto plan = [&](Algorithm algorithm) {
     switch (algorithm) {
       case Algorithm::packet: require_fits_mailbox(geometry, bytes, payload); return packets;

@@ -97,7 +97,7 @@ SYMMEM_INLINE bool normalize_from_inputs(Session<M>& session, const Rows& rows) 
   const Norm& norm = rows.norm;
   const int blocks = session.machine.blocks();
   if (norm.rows == 0) return true;
-  for (std::size_t row = rows.first_row(); row < norm.rows; row += blocks) {
+  for (std::size_t row = rows.first_row; row < norm.rows; row += blocks) {
     const auto source = [&](int rank) { return session.inputs()[rank] + rows.offset_of(row); };
     const auto may_write = [&] {
       if (norm.overwrites_input) return session.barrier(Announces::end_of_reads);
@@ -112,32 +112,64 @@ SYMMEM_INLINE bool normalize_from_inputs(Session<M>& session, const Rows& rows) 
   return norm.overwrites_input || session.await_peers();
 }
 
+template <class Packets, class M, class Rows>
+SYMMEM_INLINE bool run_packet_rows(const M& machine, const Call& call, const Remote& remote,
+                                   const Rows& rows) {
+  start_rows(machine, call);
+  const Packets packets{rows};
+  return run_with_payload(
+      machine, call, remote, [&](const Session<M>& session) { packets.send(session); },
+      [&](const Session<M>& session) { return packets.receive(session); });
+}
+
 template <class M>
 SYMMEM_INLINE bool norm_packet(const M& machine, const Call& call, const Remote& remote) {
-  using Simple = MailboxRows<M, RowNormalizer<float, M, true>>;
+  using Simple = MailboxRows<M, RowNormalizer<float, M, 2>>;
   return machine.with_float([&]<class T>(T) {
-    return with_normalizer<T>(machine, call, Simple::suits_unrolling(machine, call),
-                              [&]<class Rows>(const Rows& rows) {
-                                const MailboxRows<M, Rows> packets{rows};
-                                return run_with_payload(
-                                    machine, call, remote,
-                                    [&](auto& session) {
-                                      start_rows(machine, call);
-                                      packets.send(session);
-                                    },
-                                    [&](auto& session) { return packets.receive(session); });
-                              });
+    return with_normalizer<T>(
+        machine, call, Simple::suits_unrolling(machine, call), [&]<class Rows>(const Rows& rows) {
+          return run_packet_rows<MailboxRows<M, Rows>>(machine, call, remote, rows);
+        });
   });
+}
+
+/// The same without loops, for simple rows that each have a cluster: see plan_norm().
+template <Shots kShots, class M>
+SYMMEM_INLINE bool run_unrolled_rows(const M& machine, const Call& call, const Remote& remote) {
+  if constexpr (!M::kSplitsRows) {
+    return norm_packet(machine, call, remote);
+  } else {
+    return machine.with_float([&]<class T>(T) {
+      using Rows = RowNormalizer<T, M, 1>;
+      const bool may_unroll =
+          kShots == Shots::one || LLShards<M, Marked>::covers_shard(machine, call);
+      return with_ranks<M, true>(call, may_unroll, [&]<int kRanks>(Ranks<kRanks>) {
+        return run_packet_rows<PacketRows<M, Rows, kShots, kRanks>>(machine, call, remote,
+                                                                    Rows{machine, call});
+      });
+    });
+  }
+}
+
+template <class M>
+SYMMEM_INLINE bool norm_shared_packet(const M& machine, const Call& call, const Remote& remote) {
+  return run_unrolled_rows<Shots::one>(machine, call, remote);
+}
+
+template <class M>
+SYMMEM_INLINE bool norm_dealt_packet(const M& machine, const Call& call, const Remote& remote) {
+  return run_unrolled_rows<Shots::two>(machine, call, remote);
 }
 
 /// `one_shot`, `two_shot` and `staged`. They are one protocol, since the first two hold the code of
 /// the third, to fall back on.
 template <class M>
 SYMMEM_INLINE bool norm_bulk(const M& machine, const Call& call, const Remote& remote) {
+  start_rows(machine, call);
   const auto body = [&]<class T>(Session<M>& session, T) {
     Algorithm algorithm = call.algorithm;
     if (!session.planned_alike()) [[unlikely]] {
-      using General = RowNormalizer<T, M, false>;
+      using General = RowNormalizer<T, M, kAnyPacks>;
       const General rows{machine, call};
       const MailboxRows<M, General> packets{rows};
       bool is_staged = false;
@@ -162,7 +194,7 @@ SYMMEM_INLINE bool norm_bulk(const M& machine, const Call& call, const Remote& r
     });
   };
   return run_with_payload<Exchange::inputs>(
-      machine, call, remote, [&](Session<M>&) { start_rows(machine, call); },
+      machine, call, remote, [](Session<M>&) {},
       [&](Session<M>& session) {
         return machine.with_float([&](auto type) { return body(session, type); });
       });
@@ -173,7 +205,7 @@ template <class M>
 SYMMEM_INLINE bool norm_of_sums(const M& machine, const Call& call, const Remote&) {
   if (machine.read_once([&] { return device::has_failed(machine, call.watch); })) return false;
   return machine.with_float([&]<class T>(T) {
-    const RowNormalizer<T, M, false> rows{machine, call};
+    const RowNormalizer<T, M, kAnyPacks> rows{machine, call};
     for (std::size_t row = machine.block(); row < rows.norm.rows; row += machine.blocks()) {
       const std::byte* from = call.input + row * rows.norm.columns * sizeof(float);
       rows.template normalize_sum<float>(
@@ -186,6 +218,8 @@ SYMMEM_INLINE bool norm_of_sums(const M& machine, const Call& call, const Remote
 // clang-format off
 #define SYMMEM_PROTOCOLS_rms_norm(X) \
   X(norm_packet, kBulkThreads, floating) \
+  X(norm_shared_packet, kPacketThreads, floating) \
+  X(norm_dealt_packet, kPacketThreads, floating) \
   X(norm_bulk, kBulkThreads, floating) \
   X(norm_of_sums, kBulkThreads, floating)
 // clang-format on

@@ -46,6 +46,8 @@ SYMMEM_INLINE std::size_t wide_row_bytes(std::size_t columns) {
   return (columns * sizeof(float) + kLinePair - 1) / kLinePair * kLinePair;
 }
 
+inline constexpr int kAnyPacks = 0;
+
 /// The scale for values whose largest magnitude is that. The floors, for zeros, are vLLM's.
 SYMMEM_INLINE float choose_scale(const Norm& norm, float largest) {
   constexpr float kLargestFp8 = 448;
@@ -56,54 +58,79 @@ SYMMEM_INLINE float choose_scale(const Norm& norm, float largest) {
   return bits_as<float>((bits_as<std::uint32_t>(scale) + 0x7FFFFF) & 0x7F800000);
 }
 
-/// With `kSimple`, a thread has at most two packs of a row, whole and aligned. The arithmetic is
-/// the same, in far fewer instructions.
-template <class Type, class M, bool kIsSimple>
+/// Unless kPacks is kAnyPacks, a thread has at most so many packs of a row, whole and aligned: one
+/// in a block that is one of several parts, else two. The arithmetic is the same, in far fewer
+/// instructions.
+template <class Type, class M, int kPacks>
 struct RowNormalizer {
   using T = Type;
-  static constexpr bool kSimple = kIsSimple;
+  static constexpr bool kSimple = kPacks != kAnyPacks;
 
   const M& machine;
   const Call& call;
   const Norm& norm = call.as<Norm>();
 
   /// The packs that a thread holds in registers.
-  static constexpr int kHeld = kSimple ? 2 : 1;
+  static constexpr int kHeld = kSimple ? kPacks : 1;
+
+  /// With several parts it is the block's only row.
+  std::uint32_t first_row = machine.block() >> call.part_shift;
+  /// Past the row's end for a thread that only listens.
+  std::uint32_t first_column =
+      machine.thread() >= machine.workers()
+          ? norm.columns
+          : ((machine.block() - (first_row << call.part_shift)) * machine.workers() +
+             machine.thread()) *
+                FloatPack::kSize;
+
+  [[nodiscard]] SYMMEM_INLINE std::uint32_t column_of(int index) const {
+    return first_column + index * (machine.workers() * FloatPack::kSize << call.part_shift);
+  }
+  [[nodiscard]] SYMMEM_INLINE bool has_pack(int index) const {
+    return column_of(index) < norm.columns;
+  }
 
   /// Calls `visit(column, index)` for this thread's packs.
   template <class Visit>
   SYMMEM_INLINE void for_each_pack(Visit visit) const {
-    const std::uint32_t first = first_column();
-    const std::uint32_t step = call.parts * machine.workers() * FloatPack::kSize;
     if constexpr (kSimple) {
-      if (first < norm.columns) visit(first, 0);
-      if (first + step < norm.columns) visit(first + step, 1);
+      for_each_held([&](std::uint32_t column, int index) {
+        if (has_pack(index)) visit(column, index);
+      });
     } else {
       SYMMEM_NO_UNROLL
-      for (int index = 0; first + index * step < norm.columns; ++index) {
-        visit(first + index * step, index);
-      }
+      for (int index = 0; has_pack(index); ++index) visit(column_of(index), index);
     }
   }
 
-  [[nodiscard]] SYMMEM_INLINE std::uint32_t first_column() const {
-    if (machine.thread() >= machine.workers()) return norm.columns;
-    const int part = machine.block() & (call.parts - 1);
-    return (part * machine.workers() + machine.thread()) * FloatPack::kSize;
+  /// The same, but the simple form also visits the packs that this thread lacks. A load in a branch
+  /// is waited for at the branch's end, so such code has none.
+  template <class Visit>
+  SYMMEM_INLINE void for_each_held(Visit visit) const {
+    if constexpr (kSimple) {
+      visit(column_of(0), 0);
+      if constexpr (kPacks == 2) visit(column_of(1), 1);
+    } else {
+      for_each_pack(visit);
+    }
   }
-  /// With several parts it is the only row. A shift, since a GPU takes long to divide.
-  [[nodiscard]] SYMMEM_INLINE std::uint32_t first_row() const {
-    return machine.block() >> ((call.parts > 1) + (call.parts > 2) + (call.parts > 4));
-  }
+
   [[nodiscard]] SYMMEM_INLINE std::size_t offset_of(std::size_t row) const {
     return row * norm.columns * sizeof(T);
   }
 
+  /// Anything at all for a pack that is past the row's end, or not wanted.
   template <class U = T>
-  [[nodiscard]] SYMMEM_INLINE Words<sizeof(U)> load(const std::byte* row,
-                                                    std::uint32_t column) const {
-    return machine.template load<sizeof(U), kSimple>(row + column * sizeof(U),
-                                                     (norm.columns - column) * sizeof(U));
+  [[nodiscard]] SYMMEM_INLINE Words<sizeof(U)> load(const std::byte* row, std::uint32_t column,
+                                                    bool is_wanted = true) const {
+    if constexpr (kSimple) {
+      return machine.template load_if<sizeof(U)>(is_wanted & (column < norm.columns), row,
+                                                 column * sizeof(U));
+    } else {
+      if (!is_wanted) return {};
+      return machine.template load<sizeof(U)>(row + column * sizeof(U),
+                                              (norm.columns - column) * sizeof(U));
+    }
   }
 
   SYMMEM_INLINE void prefetch(const std::byte* row) const {
@@ -125,10 +152,11 @@ struct RowNormalizer {
     const auto sum_at = [&](std::uint32_t column, int, FloatPack& sum) {
       SYMMEM_NO_UNROLL
       for (int first = 0; first < sources; first += kBatch) {
-        Words<sizeof(U)> loaded[kBatch] = {};
+        Words<sizeof(U)> loaded[kBatch];
         SYMMEM_UNROLL
         for (int i = 0; i < kBatch; ++i) {
-          if (first + i < sources) loaded[i] = load<U>(source(first + i), column);
+          const bool exists = first + i < sources;
+          loaded[i] = load<U>(source(exists ? first + i : first), column, exists);
         }
         SYMMEM_UNROLL
         for (int i = 0; i < kBatch; ++i) {
@@ -138,30 +166,37 @@ struct RowNormalizer {
       }
       return true;
     };
-    return normalize(row, sum_at, may_write);
+    return normalize(row, load_operands(row), sum_at, may_write);
   }
 
-  /// `sum_at(column, index, sum)` adds the ranks' values, or gives false. The block calls
-  /// `may_write()` between its last read and its first write, so outputs can be the inputs. Even a
-  /// part that has failed calls this.
+  /// This thread's packs of the residual and the weight.
+  struct Operands {
+    Words<sizeof(T)> residuals[kHeld];
+    Words<sizeof(float)> weights[kHeld];
+  };
+
+  /// Early, so that they are on their way while the sums are. Only the simple form does.
+  [[nodiscard]] SYMMEM_INLINE Operands load_operands(std::size_t row) const {
+    Operands operands{};
+    if constexpr (kSimple) {
+      for_each_held([&](std::uint32_t column, int index) {
+        operands.residuals[index] = load_residual(row, column);
+        operands.weights[index] = load_weight(column);
+      });
+    }
+    return operands;
+  }
+
+  /// `sum_at(column, index, sum)` adds the ranks' values, or gives false; see for_each_held(). The
+  /// block calls `may_write()` between its last read and its first write, so outputs can be the
+  /// inputs. Even a part that has failed calls this.
   template <class SumAt, class MayWrite>
-  SYMMEM_INLINE bool normalize(std::size_t row, SumAt sum_at, MayWrite may_write) const {
+  SYMMEM_INLINE bool normalize(std::size_t row, const Operands& operands, SumAt sum_at,
+                               MayWrite may_write) const {
     // Packs that are not held go to the block's row of scratch.
     auto* kept = reinterpret_cast<FloatPack*>(call.lane + call.layout.staging +
                                               machine.block() * wide_row_bytes(norm.columns));
     FloatPack held[kHeld] = {};
-    Words<sizeof(T)> residuals[kHeld] = {};
-    Words<sizeof(float)> weights[kHeld] = {};
-    const auto load_residual = [&](std::uint32_t column, int index) {
-      if (norm.residual != nullptr) residuals[index] = load(norm.residual + offset_of(row), column);
-    };
-    if constexpr (kSimple) {
-      // These are on their way while the sums are.
-      for_each_pack([&](std::uint32_t column, int index) {
-        load_residual(column, index);
-        weights[index] = load_weight(column);
-      });
-    }
     bool has_sums = true;
     const auto take = [&](std::uint32_t column, int index) {
       FloatPack x = nothing();
@@ -169,18 +204,19 @@ struct RowNormalizer {
       return x;
     };
     if constexpr (kSimple) {
-      for_each_pack([&](std::uint32_t column, int index) { held[index] = take(column, index); });
+      for_each_held([&](std::uint32_t column, int index) { held[index] = take(column, index); });
     }
     float lower = 0;
     float upper = 0;
-    for_each_pack([&](std::uint32_t column, int index) {
-      if constexpr (!kSimple) load_residual(column, 0);
+    for_each_held([&](std::uint32_t column, int index) {
+      const auto residual =
+          kSimple ? operands.residuals[index % kHeld] : load_residual(row, column);
       FloatPack x = kSimple ? held[index % kHeld] : take(column, index);
       // Without a word from every peer, one may still be reading the scratch for its last call.
       if (!kSimple && !has_sums) return;
-      if (norm.residual != nullptr) x = x + FloatPack::from<T>(residuals[index % kHeld]);
-      const float squares = (x * x).total();
-      if (index % 2 != 0 && call.parts == 1) {
+      if (norm.residual != nullptr) x = x + FloatPack::from<T>(residual);
+      const float squares = has_pack(index) ? (x * x).total() : 0;
+      if (index % 2 != 0 && parts() == 1) {
         upper += squares;
       } else {
         lower += squares;
@@ -192,7 +228,7 @@ struct RowNormalizer {
       }
     });
     const float squares = machine.across_row(
-        lower, upper, [](float a, float b) { return a + b; }, 0, call.parts);
+        lower, upper, [](float a, float b) { return a + b; }, 0, parts());
     const float factor = 1.0F / sqrtf(squares * norm.per_column + norm.epsilon);
     const auto x_at = [&](std::uint32_t column, int index) {
       FloatPack x = held[index % kHeld];
@@ -201,7 +237,7 @@ struct RowNormalizer {
     };
     const auto y_at = [&](std::uint32_t column, int index) {
       return x_at(column, index) * factor *
-             weight_of(kSimple ? weights[index % kHeld] : load_weight(column));
+             weight_of(kSimple ? operands.weights[index % kHeld] : load_weight(column));
     };
 
     float largest = 0;
@@ -209,7 +245,7 @@ struct RowNormalizer {
       for_each_pack([&](std::uint32_t column, int index) {
         if (has_sums) largest = fmaxf(largest, y_at(column, index).largest_magnitude());
       });
-      largest = machine.across_row(largest, 0, Larger{}, 1, call.parts);
+      largest = machine.across_row(largest, 0, Larger{}, 1, parts());
     }
     if (!may_write()) return false;
 
@@ -231,6 +267,8 @@ struct RowNormalizer {
   }
 
  private:
+  [[nodiscard]] SYMMEM_INLINE unsigned parts() const { return 1U << call.part_shift; }
+
   struct Larger {
     SYMMEM_INLINE float operator()(float a, float b) const { return fmaxf(a, b); }
   };
@@ -241,9 +279,24 @@ struct RowNormalizer {
                                                (norm.columns - column) * sizeof(U));
   }
 
+  [[nodiscard]] SYMMEM_INLINE Words<sizeof(T)> load_residual(std::size_t row,
+                                                             std::uint32_t column) const {
+    const bool exists = norm.residual != nullptr;
+    return load(norm.residual + (exists ? offset_of(row) : 0), column, exists);
+  }
+
   /// As it is stored: a conversion would wait for the load.
   [[nodiscard]] SYMMEM_INLINE Words<sizeof(float)> load_weight(std::uint32_t column) const {
-    if (norm.has_float_weight) return load<float>(norm.weight, column);
+    if constexpr (kSimple && sizeof(T) == 2) {
+      const std::uint32_t at = column * (norm.has_float_weight ? sizeof(float) : sizeof(T));
+      const bool exists = column < norm.columns;
+      const Words<2> halves[] = {machine.template load_if<2>(exists, norm.weight, at),
+                                 machine.template load_if<2>(exists & norm.has_float_weight,
+                                                             norm.weight, at + sizeof(Words<2>))};
+      return bits_as<Words<sizeof(float)>>(halves);
+    }
+    if (sizeof(T) == sizeof(float) || norm.has_float_weight)
+      return load<float>(norm.weight, column);
     const Words<sizeof(T)> narrow_weight = load(norm.weight, column);
     Words<sizeof(float)> words{};
     memcpy(&words, &narrow_weight, sizeof(narrow_weight));
@@ -264,7 +317,7 @@ struct RowNormalizer {
   SYMMEM_INLINE float largest_in_group(std::uint32_t column, int index, float so_far,
                                        YAt y_at) const {
     if constexpr (M::kWarp > 1) {
-      return machine.template across<kScaleGroup / FloatPack::kSize>(
+      return machine.template across_neighbours<kScaleGroup / FloatPack::kSize>(
           y_at(column, index).largest_magnitude(), Larger{});
     } else {
       if (column % kScaleGroup != 0) return so_far;
@@ -287,11 +340,11 @@ struct RowNormalizer {
   }
 };
 
-/// Comes before the first row, best while loads are on their way.
+/// Comes first in a kernel that normalises rows.
 template <class M>
 SYMMEM_INLINE void start_rows(const M& machine, const Call& call) {
   if constexpr (M::kSplitsRows) {
-    if (call.parts > 1) machine.start_cluster();
+    if (call.part_shift != 0) machine.start_cluster();
   }
 }
 
@@ -301,10 +354,10 @@ SYMMEM_INLINE bool with_normalizer(const M& machine, const Call& call, bool may_
                                    Work work) {
   if constexpr (M::kSplitsRows) {
     if (call.as<Norm>().is_simple && may_be_simple) [[likely]] {
-      return work(RowNormalizer<T, M, true>{machine, call});
+      return work(RowNormalizer<T, M, 2>{machine, call});
     }
   }
-  return work(RowNormalizer<T, M, false>{machine, call});
+  return work(RowNormalizer<T, M, kAnyPacks>{machine, call});
 }
 
 }  // namespace symmem::detail

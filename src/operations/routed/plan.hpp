@@ -23,15 +23,19 @@ struct RouteKind {
   bool is_rooted = false;
 };
 
+inline bool has_unrolled_size(const Geometry& geometry) {
+  const auto ranks = static_cast<unsigned>(geometry.world_size);
+  return std::has_single_bit(ranks) && (ranks & kAllUnrolledRanks) != 0;
+}
+
 inline Plan plan_routed_packets(const Geometry& geometry, const Workload& work, bool reduces,
                                 bool is_shared, Payload payload, const Options& options) {
   Plan plan = plan_packets(reduces ? &protocols::reduce_packet : &protocols::move_packet, geometry,
                            work.bytes, options, payload);
-  const auto ranks = static_cast<unsigned>(geometry.world_size);
   const std::size_t data_bytes = payload.is_marked ? sizeof(Marked::Data) : sizeof(Flagged::Data);
   const bool suits_unrolling = geometry.on_gpu && work.is_aligned_among_all &&
-                               work.bytes % data_bytes == 0 && std::has_single_bit(ranks) &&
-                               (ranks & kAllUnrolledRanks) != 0 &&
+                               work.bytes % data_bytes == 0 && has_unrolled_size(geometry) &&
+
                                plan.piece_bytes <= data_bytes * plan.blocks * plan.workers;
   const bool deals = !is_shared || plan.piece_bytes < work.bytes;
   if (suits_unrolling && work.sums_floats) {
@@ -58,12 +62,11 @@ inline Plan plan_route(const Geometry& geometry, const Workload& work, RouteKind
   };
   const auto ranks = static_cast<std::size_t>(geometry.world_size);
   const std::size_t slots = kind.is_shared ? 1 : ranks;
-  const Thresholds& row = geometry.thresholds;
   // Senders and receivers are then different cores, and work at the same time only if the data
   // comes in several rounds, or in packets, which no barrier follows.
   const bool is_one_way = kind.is_rooted && !geometry.on_gpu;
   const Payload payload{work.sums_floats};
-  const auto suits = [&](std::size_t threshold) {
+  const auto suits = [&](Threshold threshold) {
     return kind.is_flat && suits_packets(geometry, work.bytes, threshold, payload) &&
            work.bytes * slots <= most_packet_bytes(geometry, payload);
   };
@@ -80,7 +83,7 @@ inline Plan plan_route(const Geometry& geometry, const Workload& work, RouteKind
   };
   const auto direct = [&](Algorithm algorithm, const Protocol* reducing, const Protocol* moving) {
     return over(algorithm, reducing, moving, kAlways)
-        .or_else(suits(row.packet_otherwise) ? packets() : staged());
+        .or_else(suits(&Thresholds::packet_otherwise) ? packets() : staged());
   };
   if (options.algorithm == Algorithm::multicast &&
       (work.multicast_input || work.multicast_output)) {
@@ -89,7 +92,9 @@ inline Plan plan_route(const Geometry& geometry, const Workload& work, RouteKind
   Algorithm algorithm = options.algorithm;
   if (is_open(options)) {
     const bool can_pull = work.symmetric_input && !work.overwrites_input;
-    algorithm = suits(can_pull && !is_one_way ? row.packet_if_symmetric : row.packet_otherwise) ? Algorithm::packet
+    algorithm = suits(can_pull && !is_one_way ? &Thresholds::packet_if_symmetric
+                                              : &Thresholds::packet_otherwise)
+                    ? Algorithm::packet
                 : can_pull ? Algorithm::one_shot
                            : Algorithm::staged;
   }

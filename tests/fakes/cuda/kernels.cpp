@@ -55,7 +55,7 @@ Body protocol_kernel(const Launch& launch) {
   // The same goes for messages, whose blocks must all advance while one of them waits.
   return [arguments](Position at) {
     Call whole = arguments.call;
-    const int row_parts = std::exchange(whole.parts, 1);
+    const int row_parts = 1 << std::exchange(whole.part_shift, 0);
     const int parts = scope_of(whole.operation) == Scope::pair ? at.blocks : row_parts;
     const auto run = [&](int block) {
       kRun(Block({block, at.blocks / parts}, whole), whole, arguments.remote());

@@ -10,9 +10,12 @@ Step Writer::rms_norm() {
   const Algorithm chosen = algorithm(
       {Algorithm::packet, Algorithm::one_shot, Algorithm::two_shot, Algorithm::staged}, false);
   const bool is_small = choose_common() == Algorithm::packet;
-  const std::size_t rows = random_.below(is_small ? 4 : 6);
-  const std::size_t columns =
-      random_.one_in(2) ? 8 * random_.between(1, 3) : random_.between(1, is_small ? 24 : 48);
+  // A lone short row is what a cluster takes.
+  const bool is_lone = is_small && random_.one_in(3);
+  const std::size_t rows = is_lone ? 1 : random_.below(is_small ? 4 : 6);
+  const std::size_t columns = is_lone             ? 16
+                              : random_.one_in(2) ? 8 * random_.between(1, 3)
+                                                  : random_.between(1, is_small ? 24 : 48);
   bool in_place = random_.one_in(2);
   const bool has_two_shots = columns % 8 == 0 && random_.one_in(2);
   const auto rows_per_round = static_cast<std::uint32_t>(random_.between(1, 2));
@@ -36,31 +39,37 @@ Step Writer::rms_norm() {
   for (int rank = 0; rank < ranks_; ++rank) {
     const Algorithm own = own_algorithm(chosen, rows);
     if (is_mixed_) in_place = random_.one_in(2);
-    Plan plan = detail::plan_norm(geometry_, true, rows, static_cast<std::uint32_t>(columns),
+    Plan plan = detail::plan_norm(geometry_, true, false, rows, static_cast<std::uint32_t>(columns),
                                   sizeof(float), options_)
                     .plan;
     if (has_two_shots) plan = in_two_shots(plan, bytes);
     const std::size_t workers =
         plan.parts * (plan.parts > 1 ? std::max(shape_.threads - 1, 1) : shape_.threads);
+    const bool is_simple = columns % 8 == 0 && columns / 8 <= (plan.parts > 1 ? 1 : 2) * workers;
+    // The planner takes a GPU's threads for granted.
+    if (is_simple && plan.parts > 1 && plan.protocol == &protocols::norm_packet &&
+        !random_.one_in(3)) {
+      plan.protocol =
+          plan.piece_bytes < bytes ? &protocols::norm_dealt_packet : &protocols::norm_shared_packet;
+    }
     detail::Call& call = launch(step, rank, plan, buffer(0, rank), buffer(in_place ? 0 : 1, rank),
                                 bytes, {.overwrites_input = in_place && own == Algorithm::one_shot})
                              .call;
     std::byte* residual_at = has_residual ? address(rank, buffer(3)) : nullptr;
-    call.set(detail::Norm{
-        .weight = address(rank, buffer(2)),
-        .residual = residual_at,
-        .residual_output = residual_at,
-        .fp8_output = nullptr,
-        .scales = nullptr,
-        .rows = rows,
-        .columns = static_cast<std::uint32_t>(columns),
-        .rows_per_round = rows_per_round,
-        .epsilon = kEpsilon,
-        .weight_offset = 0,
-        .per_column = per_column,
-        .has_float_weight = true,
-        .overwrites_input = in_place,
-        .is_simple = columns % 8 == 0 && columns / 8 <= (plan.parts > 1 ? 1 : 2) * workers});
+    call.set(detail::Norm{.weight = address(rank, buffer(2)),
+                          .residual = residual_at,
+                          .residual_output = residual_at,
+                          .fp8_output = nullptr,
+                          .scales = nullptr,
+                          .rows = rows,
+                          .columns = static_cast<std::uint32_t>(columns),
+                          .rows_per_round = rows_per_round,
+                          .epsilon = kEpsilon,
+                          .weight_offset = 0,
+                          .per_column = per_column,
+                          .has_float_weight = true,
+                          .overwrites_input = in_place,
+                          .is_simple = is_simple});
     call.route = detail::Route::among_all(bytes, in_place);
     Turn& turn = step.turns[rank];
     turn.operands = {contents(address(rank, buffer(0, rank)), inputs[rank]),
