@@ -161,7 +161,8 @@ bool run_launch(Rank& rank, const Launch& launch) {
   run_grid_thread();
   while (rank.running != 0) scheduler.sleep();
   memory.join(others);
-  if (job.shape.on_gpu) memory.fence();
+  // As Grid::run() does, after a failure on several threads.
+  if (job.shape.on_gpu || (rank.refused != 0 && launch.blocks > 1)) memory.fence();
   if (rank.refused != 0) {
     check_failure(rank);
   } else if (launch.kernel == Kernel::protocol) {

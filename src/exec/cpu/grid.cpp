@@ -136,7 +136,11 @@ std::optional<Algorithm> Grid::run(const CpuThreads* threads) {
     return false;
   };
   if (any_is(State::unclaimed) || any_is(State::running)) finish();
-  if (any_is(State::failed)) return std::nullopt;
+  if (any_is(State::failed)) {
+    // Another thread may have withdrawn its flag, which must precede the caller's next writes.
+    device::ThisBlock{}.fence();
+    return std::nullopt;
+  }
   return any_is(State::fell_back) ? call_.common.algorithm : call_.algorithm;
 }
 
