@@ -67,7 +67,7 @@ def test_a_plain_group_starts_threads_on_request(world):
     with pytest.raises(ValueError, match="cpu_threads is 0"):
         symmem.Group.from_environment(cpu_threads=0)
     with symmem.Group.from_environment(cpu_threads=3 + world.rank) as group:
-        inputs = world.inputs(4 * COUNT)
+        inputs = world.inputs(8 * COUNT)
         values = inputs[world.rank].clone()
         symmem.all_reduce(group, values)
         assert_equal(values, rank_order_sum(inputs))

@@ -38,7 +38,7 @@ std::size_t last_level_cache_bytes() {
 /// The first is torch's own for 16-bit types, so each thread gets the part that it wrote. Our own
 /// threads must be woken.
 constexpr std::size_t kLentGrainBytes = 64 * kKiB;
-constexpr std::size_t kOwnGrainBytes = 256 * kKiB;
+constexpr std::size_t kOwnGrainBytes = 1 * kMiB;
 
 /// What a rank tells the others when the group forms.
 struct Means {

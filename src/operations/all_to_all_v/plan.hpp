@@ -5,16 +5,17 @@
 
 namespace symmem::detail {
 
-/// The half that moves the rows. It knows no sizes.
-inline Plan plan_split_moves(const Geometry& geometry, bool symmetric_input,
-                             const Options& options) {
+/// The half that moves the rows. A GPU's host knows no sizes; the CPU's threads go by `bytes`.
+inline Plan plan_split_moves(const Geometry& geometry, bool symmetric_input, const Options& options,
+                             std::size_t bytes = 0) {
   const Algorithm algorithm = !is_open(options) ? options.algorithm
                               : symmetric_input ? Algorithm::one_shot
                                                 : Algorithm::staged;
-  const int blocks = blocks_for(geometry, kAlways, options);
+  const int blocks = blocks_for(geometry, kAlways, bytes, options);
+  const int sharers = geometry.on_gpu ? blocks : geometry.most_blocks;
   const Plan staged{
       Algorithm::staged, &protocols::move_splits_staged, blocks,
-      round_down_to_lines(geometry.layout.staging_bytes / 2 / geometry.world_size / blocks)};
+      round_down_to_lines(geometry.layout.staging_bytes / 2 / geometry.world_size / sharers)};
   if (algorithm == Algorithm::staged) return staged;
   if (algorithm != Algorithm::one_shot) reject_algorithm(algorithm);
   require_symmetric(symmetric_input, algorithm, "input");

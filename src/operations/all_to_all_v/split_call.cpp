@@ -86,7 +86,11 @@ Algorithm SplitCall::launch_moves() const {
   call_.work.input = input_.data;
   call_.work.output = output_.data;
   call_.work.bytes = output_.bytes / call_.ranks();
-  return call_.launch(fields_, moves_);
+  if (call_.geometry().cpu_threads == 1) return call_.launch(fields_, moves_);
+  // Planning has ended, and has left the longest stream of any rank in the tables.
+  const std::size_t bytes = tables_in(call_.work, call_.work.lane).longest * splits().row_bytes;
+  return call_.launch(fields_, plan_split_moves(call_.geometry(), input_.is_symmetric,
+                                                call_.options(), bytes * call_.ranks()));
 }
 
 }  // namespace symmem::detail

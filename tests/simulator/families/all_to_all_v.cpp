@@ -12,7 +12,8 @@ Plan Writer::plan_moves(bool symmetric_input) {
   detail::Geometry geometry = geometry_;
   geometry.layout.staging_bytes = 2 * kLinePair * ranks_ * shape_.most_blocks;
   options_.algorithm = Algorithm::automatic;
-  return detail::plan_split_moves(geometry, symmetric_input, options_);
+  geometry.thresholds.packet_otherwise = 0;
+  return detail::plan_split_moves(geometry, symmetric_input, options_, shape_.most_blocks);
 }
 
 /// all_to_all_vdev, now and then with negative splits.
