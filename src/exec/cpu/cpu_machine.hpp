@@ -91,17 +91,18 @@ class CpuMachine : public CpuWaiter {
 
   template <class Source, class Destination>
   void sum_wide(Source source, int ranks, Destination destination, std::size_t count) const {
-    with_float([&]<class T>(T) {
-      for (std::size_t index = 0; index < count; ++index) {
-        float sum = -0.0F;
-        for (int rank = 0; rank < ranks; ++rank) {
-          sum += widen(reinterpret_cast<const T*>(source(rank))[index]);
-        }
-        for (int rank = 0; rank < ranks; ++rank) {
-          reinterpret_cast<float*>(destination(rank))[index] = sum;
-        }
-      }
-    });
+    std::array<const std::byte*, kMaxRanks> from;
+    std::array<std::byte*, kMaxRanks> to;
+    for (int rank = 0; rank < ranks; ++rank) {
+      from[rank] = source(rank);
+      to[rank] = destination(rank);
+    }
+    const auto size = static_cast<std::size_t>(ranks);
+    row_loops().sum_wide({from.data(), size}, {to.data(), size}, count);
+  }
+
+  [[nodiscard]] const simd::RowLoops& row_loops() const {
+    return kernels_.rows[static_cast<std::size_t>(type_)];
   }
 
   void copy(const std::byte* from, std::byte* to, std::size_t bytes, Reuse reuse) const {
@@ -151,12 +152,6 @@ class CpuMachine : public CpuWaiter {
   template <class Read>
   auto read_once(Read read) const {
     return read();
-  }
-
-  template <class Join>
-  [[nodiscard]] float across_row(float lower, float upper, Join join, int /*round*/,
-                                 int /*parts*/) const {
-    return join(lower, upper);
   }
 
   template <class Work>

@@ -175,8 +175,7 @@ Algorithm all_reduce_rms_norm(const Group& group, ConstArrayRef input, ArrayRef 
     if (call.spans_hosts()) return norm_across_hosts(call, input, output, norm);
 
     const auto [plan, rows_per_round] =
-        plan_norm(call.geometry(), from.operand.is_symmetric, work.is_simple, work.rows,
-                  work.columns, size_of(type), options);
+        plan_norm(call.geometry(), from.operand.is_symmetric, work, size_of(type), options);
     work.rows_per_round = rows_per_round;
     call.work.input = data;
     call.work.output = to.operand.data;

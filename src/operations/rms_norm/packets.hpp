@@ -27,7 +27,7 @@ struct LineRows {
         return M::Mailbox::shard_from(session, rank) + rows.offset_of(row);
       };
       rows.template normalize_sum<typename Rows::T>(row, source, session.call.world_size,
-                                                    [] { return true; });
+                                                    [] { return true; }, {0, rows.norm.rows});
     }
     return true;
   }

@@ -27,9 +27,10 @@ inline Plan plan_norm_of_sums(const Geometry& geometry, std::size_t rows, std::u
                      rows * columns * sizeof(float), options)};
 }
 
-inline NormPlan plan_norm(const Geometry& geometry, bool has_symmetric_input, bool is_simple,
-                          std::size_t rows, std::uint32_t columns, std::size_t element_bytes,
-                          const Options& options) {
+inline NormPlan plan_norm(const Geometry& geometry, bool has_symmetric_input, const Norm& norm,
+                          std::size_t element_bytes, const Options& options) {
+  const std::size_t rows = norm.rows;
+  const std::uint32_t columns = norm.columns;
   const std::size_t bytes = rows * round_up(columns, FloatPack::kSize) * element_bytes;
   const Payload payload{true, columns % FloatPack::kSize == 0 ? sizeof(float) / element_bytes : 0};
   const Thresholds& row = geometry.thresholds;
@@ -37,9 +38,13 @@ inline NormPlan plan_norm(const Geometry& geometry, bool has_symmetric_input, bo
     return suits_packets(geometry, bytes, threshold, payload);
   };
   const auto choose = [&] {
-    if (suits(has_symmetric_input ? &Thresholds::norm_packet : &Thresholds::packet_otherwise))
+    // On the CPU a copy costs less than taking each row's lines back from their readers.
+    const bool reads_in_place =
+        has_symmetric_input && (geometry.on_gpu || !norm.overwrites_input ||
+                                geometry.world_size > kMostRanksForStagedRows);
+    if (suits(reads_in_place ? &Thresholds::norm_packet : &Thresholds::packet_otherwise))
       return Algorithm::packet;
-    if (!has_symmetric_input) return Algorithm::staged;
+    if (!reads_in_place) return Algorithm::staged;
     return bytes <= row.norm_one_shot ? Algorithm::one_shot : Algorithm::two_shot;
   };
 
@@ -65,7 +70,7 @@ inline NormPlan plan_norm(const Geometry& geometry, bool has_symmetric_input, bo
     packets.parts = parts;
     packets.workers = std::min(kRowThreads / parts, kBulkThreads);
   }
-  if (is_simple && parts > 1 && has_unrolled_size(geometry)) {
+  if (norm.is_simple && parts > 1 && has_unrolled_size(geometry)) {
     const bool is_two_shot = packets.piece_bytes < bytes;
     packets.protocol = is_two_shot ? &protocols::norm_dealt_packet : &protocols::norm_shared_packet;
   }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "operations/rms_norm/cpu_rows.hpp"
 #include "operations/rms_norm/packets.hpp"
 #include "operations/rms_norm/rows.hpp"
 #include "protocol/collective.hpp"
@@ -13,6 +14,16 @@ namespace symmem::detail {
 
 /// The staging area: a row for each block to keep, then two areas for each block's rounds.
 struct RoundScratch {
+  SYMMEM_INLINE RoundScratch(const Call& call, std::size_t block, std::size_t blocks) {
+    const Norm& norm = call.as<Norm>();
+    area = area_bytes(norm.rows_per_round * norm.columns, call.world_size);
+    areas = call.layout.staging + blocks * wide_row_bytes(norm.columns) + 2 * area * block;
+  }
+
+  /// The size of an area, and the offset in a lane of the block's first.
+  std::size_t area;
+  std::size_t areas;
+
   /// Of a round's elements, what each rank sums: whole packs.
   static SYMMEM_INLINE std::uint32_t slice(std::uint32_t elements, int world_size) {
     const std::uint32_t unit = world_size * FloatPack::kSize;
@@ -27,6 +38,53 @@ struct RoundScratch {
   }
 };
 
+SYMMEM_INLINE RowRun rows_of_block(std::size_t block, std::size_t blocks, const Norm& norm) {
+  return {norm.rows * block / blocks, norm.rows * (block + 1) / blocks};
+}
+
+/// Up to this many ranks with private caches, reading every rank's rows costs less than a two-shot,
+/// whose sums are twice as wide.
+inline constexpr int kMostRanksForStagedRows = 4;
+
+/// A one-shot through the staging area, some rows at a time. Rounds alternate between two places,
+/// and a rank passes a round's barrier only when all have read the round before.
+///
+/// Two ranks swap places instead: each stages its next rows where it has read the other's. It owns
+/// those lines by then, so a line changes hands once a round and not twice.
+template <class M, class Rows>
+SYMMEM_INLINE bool normalize_staged_rows(Session<M>& session, const Rows& rows) {
+  using T = typename Rows::T;
+  const Call& call = session.call;
+  const Norm& norm = rows.norm;
+  const RoundScratch scratch(call, session.machine.block(), call.common.blocks);
+  const bool swaps = call.world_size == 2;
+  const std::size_t most = norm.rows_per_round * sizeof(float) / sizeof(T);
+  const RowRun own = rows_of_block(session.machine.block(), call.common.blocks, norm);
+  // Like calls go on where the last one stopped.
+  std::uint64_t round = session.epoch() * ((own.end - own.first + most - 1) / most);
+  const auto staged = [&](int rank) {
+    const auto side = static_cast<int>(round % 2);
+    return swaps ? session.lanes[rank ^ side] + scratch.areas
+                 : session.lanes[rank] + scratch.areas + side * scratch.area;
+  };
+  for (std::size_t first = own.first; first < own.end; first += most, ++round) {
+    const RowRun run{first, first + Piece(first, most, own.end).bytes, swaps};
+    const std::byte* input = call.input + rows.offset_of(first);
+    if (call.world_size > 1) {
+      session.machine.copy(input, staged(call.rank), rows.offset_of(run.end - first), Reuse::soon);
+    }
+    if (!session.barrier()) return false;
+    for (std::size_t row = first; row < run.end; ++row) {
+      const auto source = [&](int rank) -> const std::byte* {
+        return (rank == call.rank ? input : staged(rank)) + rows.offset_of(row - first);
+      };
+      rows.template normalize_sum<T>(
+          row, source, call.world_size, [] { return true; }, run);
+    }
+  }
+  return true;
+}
+
 /// A two-shot, some rows at a time. Each rank sums its slice of them, from the inputs where they
 /// lie or from what the peers have staged here, and writes the sums to every rank.
 template <class M, class Rows>
@@ -36,17 +94,15 @@ SYMMEM_INLINE bool normalize_in_rounds(Session<M>& session, const Rows& rows, bo
   const Call& call = session.call;
   const Norm& norm = rows.norm;
   const std::size_t blocks = is_staged ? call.common.blocks : machine.blocks();
-  const std::size_t area =
-      RoundScratch::area_bytes(norm.rows_per_round * norm.columns, call.world_size);
-  const std::size_t areas =
-      call.layout.staging + blocks * wide_row_bytes(norm.columns) + 2 * area * machine.block();
+  const RoundScratch scratch(call, machine.block(), blocks);
+  const std::size_t area = scratch.area;
+  const std::size_t areas = scratch.areas;
   // Staged inputs and sums are each overwritten only after the other's barrier. With one barrier a
   // round, a peer may still read one round's sums while this rank writes the next's.
   std::size_t sums = 0;
-  const std::size_t end = norm.rows * (machine.block() + 1) / blocks;
-  for (std::size_t first = norm.rows * machine.block() / blocks; first < end;
-       first += norm.rows_per_round) {
-    const auto count = static_cast<std::uint32_t>(Piece(first, norm.rows_per_round, end).bytes);
+  const RowRun run = rows_of_block(machine.block(), blocks, norm);
+  for (std::size_t first = run.first; first < run.end; first += norm.rows_per_round) {
+    const auto count = static_cast<std::uint32_t>(Piece(first, norm.rows_per_round, run.end).bytes);
     const std::uint32_t slice = RoundScratch::slice(count * norm.columns, call.world_size);
     const auto slice_of = [&](int owner) {
       return Piece(std::size_t{slice} * owner, slice, std::size_t{count} * norm.columns);
@@ -84,11 +140,11 @@ SYMMEM_INLINE bool normalize_in_rounds(Session<M>& session, const Rows& rows, bo
     for (std::uint32_t row = 0; row < count; ++row) {
       const std::byte* from = call.lane + areas + sums + row * norm.columns * sizeof(float);
       rows.template normalize_sum<float>(
-          first + row, [&](int) { return from; }, 1, [] { return true; });
+          first + row, [&](int) { return from; }, 1, [] { return true; }, {first, first + count});
     }
     if (!is_staged) sums = area - sums;
   }
-  return is_staged || end == norm.rows * machine.block() / blocks || session.nobody_withdrew();
+  return is_staged || run.first == run.end || session.nobody_withdrew();
 }
 
 /// Every rank reads all inputs where they lie.
@@ -97,15 +153,19 @@ SYMMEM_INLINE bool normalize_from_inputs(Session<M>& session, const Rows& rows) 
   const Norm& norm = rows.norm;
   const int blocks = session.machine.blocks();
   if (norm.rows == 0) return true;
-  for (std::size_t row = rows.first_row; row < norm.rows; row += blocks) {
+  // A block with a cache of its own keeps to the rows that its thread is likely to have written.
+  const RowRun run = M::kPrivateCaches ? rows_of_block(session.machine.block(), blocks, norm)
+                                       : RowRun{rows.first_row, norm.rows};
+  const int step = M::kPrivateCaches ? 1 : blocks;
+  for (std::size_t row = run.first; row < run.end; row += step) {
     const auto source = [&](int rank) { return session.inputs()[rank] + rows.offset_of(row); };
     const auto may_write = [&] {
       if (norm.overwrites_input) return session.barrier(Announces::end_of_reads);
-      if (row + blocks >= norm.rows) session.arrive(Announces::end_of_reads);
+      if (row + step >= run.end) session.arrive(Announces::end_of_reads);
       return true;
     };
     if (!rows.template normalize_sum<typename Rows::T>(row, source, session.call.world_size,
-                                                       may_write)) {
+                                                       may_write, run)) {
       return false;
     }
   }
@@ -181,6 +241,11 @@ SYMMEM_INLINE bool norm_bulk(const M& machine, const Call& call, const Remote& r
     }
     if (algorithm != Algorithm::one_shot) {
       return with_normalizer<T>(machine, call, true, [&](const auto& rows) {
+        if constexpr (M::kPrivateCaches) {
+          if (algorithm == Algorithm::staged && call.world_size <= kMostRanksForStagedRows) {
+            return normalize_staged_rows(session, rows);
+          }
+        }
         return normalize_in_rounds(session, rows, algorithm == Algorithm::staged);
       });
     }
@@ -206,10 +271,11 @@ SYMMEM_INLINE bool norm_of_sums(const M& machine, const Call& call, const Remote
   if (machine.read_once([&] { return device::has_failed(machine, call.watch); })) return false;
   return machine.with_float([&]<class T>(T) {
     const RowNormalizer<T, M, kAnyPacks> rows{machine, call};
-    for (std::size_t row = machine.block(); row < rows.norm.rows; row += machine.blocks()) {
+    const RowRun own = rows_of_block(machine.block(), machine.blocks(), rows.norm);
+    for (std::size_t row = own.first; row < own.end; ++row) {
       const std::byte* from = call.input + row * rows.norm.columns * sizeof(float);
       rows.template normalize_sum<float>(
-          row, [&](int) { return from; }, 1, [] { return true; });
+          row, [&](int) { return from; }, 1, [] { return true; }, own);
     }
     return true;
   });

@@ -58,6 +58,19 @@ SYMMEM_INLINE float choose_scale(const Norm& norm, float largest) {
   return bits_as<float>((bits_as<std::uint32_t>(scale) + 0x7FFFFF) & 0x7F800000);
 }
 
+/// Rows that a block normalises one after another, and whose sources follow each other too.
+struct RowRun {
+  std::size_t first;
+  std::size_t end;
+  /// Whether the block will be the next to write where they lie.
+  bool is_rewritten = false;
+};
+
+/// For a machine with row_loops(); see cpu_rows.hpp.
+template <class U, class Rows, class Source, class MayWrite>
+bool normalize_in_loops(const Rows& rows, std::size_t row, Source source, int sources,
+                        MayWrite may_write, const RowRun& run);
+
 /// Unless kPacks is kAnyPacks, a thread has at most so many packs of a row, whole and aligned: one
 /// in a block that is one of several parts, else two. The arithmetic is the same, in far fewer
 /// instructions.
@@ -119,6 +132,10 @@ struct RowNormalizer {
     return row * norm.columns * sizeof(T);
   }
 
+  [[nodiscard]] SYMMEM_INLINE std::byte* kept_row() const {
+    return call.lane + call.layout.staging + machine.block() * wide_row_bytes(norm.columns);
+  }
+
   /// Anything at all for a pack that is past the row's end, or not wanted.
   template <class U = T>
   [[nodiscard]] SYMMEM_INLINE Words<sizeof(U)> load(const std::byte* row, std::uint32_t column,
@@ -146,8 +163,8 @@ struct RowNormalizer {
 
   /// For a row whose sums are those of the rows of U at `source(0)` to `source(sources - 1)`.
   template <class U, class Source, class MayWrite>
-  SYMMEM_INLINE bool normalize_sum(std::size_t row, Source source, int sources,
-                                   MayWrite may_write) const {
+  SYMMEM_INLINE bool normalize_sum(std::size_t row, Source source, int sources, MayWrite may_write,
+                                   [[maybe_unused]] const RowRun& run) const {
     constexpr int kBatch = 8 / sizeof(U);
     const auto sum_at = [&](std::uint32_t column, int, FloatPack& sum) {
       SYMMEM_NO_UNROLL
@@ -166,7 +183,11 @@ struct RowNormalizer {
       }
       return true;
     };
-    return normalize(row, load_operands(row), sum_at, may_write);
+    if constexpr (requires { machine.row_loops(); }) {
+      return normalize_in_loops<U>(*this, row, source, sources, may_write, run);
+    } else {
+      return normalize(row, load_operands(row), sum_at, may_write);
+    }
   }
 
   /// This thread's packs of the residual and the weight.
@@ -194,8 +215,7 @@ struct RowNormalizer {
   SYMMEM_INLINE bool normalize(std::size_t row, const Operands& operands, SumAt sum_at,
                                MayWrite may_write) const {
     // Packs that are not held go to the block's row of scratch.
-    auto* kept = reinterpret_cast<FloatPack*>(call.lane + call.layout.staging +
-                                              machine.block() * wide_row_bytes(norm.columns));
+    auto* kept = reinterpret_cast<FloatPack*>(kept_row());
     FloatPack held[kHeld] = {};
     bool has_sums = true;
     const auto take = [&](std::uint32_t column, int index) {

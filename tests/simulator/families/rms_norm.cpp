@@ -39,9 +39,10 @@ Step Writer::rms_norm() {
   for (int rank = 0; rank < ranks_; ++rank) {
     const Algorithm own = own_algorithm(chosen, rows);
     if (is_mixed_) in_place = random_.one_in(2);
-    Plan plan = detail::plan_norm(geometry_, true, false, rows, static_cast<std::uint32_t>(columns),
-                                  sizeof(float), options_)
-                    .plan;
+    detail::Norm shape{};
+    shape.rows = rows;
+    shape.columns = static_cast<std::uint32_t>(columns);
+    Plan plan = detail::plan_norm(geometry_, true, shape, sizeof(float), options_).plan;
     if (has_two_shots) plan = in_two_shots(plan, bytes);
     const std::size_t workers =
         plan.parts * (plan.parts > 1 ? std::max(shape_.threads - 1, 1) : shape_.threads);
