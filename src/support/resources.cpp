@@ -140,16 +140,20 @@ std::size_t available_memory(const path& root) {
   return left;
 }
 
+int cpu_quota(const path& root) {
+  std::size_t cores = std::numeric_limits<int>::max();
+  for (const path& group : control_groups(root, "cpu")) {
+    cores = std::min(cores, cores_in_quota(group));
+  }
+  return std::max(static_cast<int>(cores), 1);
+}
+
 int usable_cores(const path& root) {
   // OpenMP may have bound each thread, the calling one too, to a single CPU.
   std::set<int> cpus = cpus_of(0);
   for (const int thread : numbered_entries(root / "proc/self/task", ""))
     cpus.merge(cpus_of(thread));
-  std::size_t cores = cpus.size();
-  for (const path& group : control_groups(root, "cpu")) {
-    cores = std::min(cores, cores_in_quota(group));
-  }
-  return std::max(static_cast<int>(cores), 1);
+  return std::clamp(static_cast<int>(cpus.size()), 1, cpu_quota(root));
 }
 
 std::set<int> allowed_nodes(const path& root) {

@@ -12,6 +12,9 @@ namespace symmem::detail {
 /// what the machine and its control groups have left. The largest size_t if none says.
 std::size_t available_memory(const std::filesystem::path& root = "/");
 
+/// The whole CPUs of the tightest quota, but at least 1. The largest int if there is none.
+int cpu_quota(const std::filesystem::path& root = "/");
+
 /// How many threads can run at once and unthrottled: the CPUs that any of this process's threads
 /// may run on, or the whole CPUs of its quota if those are fewer. At least 1.
 int usable_cores(const std::filesystem::path& root = "/");

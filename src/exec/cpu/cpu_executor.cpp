@@ -20,6 +20,7 @@
 #include "exec/program.hpp"
 #include "support/errors.hpp"
 #include "support/float_mode.hpp"
+#include "support/resources.hpp"
 #include "support/rounding.hpp"
 #include "support/wire.hpp"
 
@@ -57,6 +58,9 @@ class CpuExecutor final : public Executor {
                              : is_lent                 ? kLentGrainBytes
                                                        : kOwnGrainBytes,
               .threads = std::min(threads_.count, kMostCpuThreads)};
+    shuns_crowding_ = is_lent && threads_.grain_bytes == 0;
+    // Pools count the machine's CPUs. Threads beyond a quota would spend it on waiting for peers.
+    if (shuns_crowding_) all.threads = std::min<std::int64_t>(all.threads, cpu_quota());
     if (::sched_getaffinity(0, sizeof(all.cores), &all.cores) != 0)
       std::memset(&all.cores, 0xFF, sizeof(all.cores));
     const std::vector<Message> everyones = step.gather({encode(all)});
@@ -80,7 +84,6 @@ class CpuExecutor final : public Executor {
     geometry_.grain_bytes = all.grain_bytes;
     // Ranks that share no core have been placed, and a pool may have bound this thread to one.
     if (cores_claimed > cores) cores_each_ = cores / ranks;
-    shuns_crowding_ = is_lent && threads_.grain_bytes == 0;
     // The rank that is waited for may need this very core.
     spins_ = geometry_.has_too_few_cores ? 0 : 2000;
     health_ = std::make_shared<device::detail::Health>();
