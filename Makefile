@@ -5,6 +5,7 @@ CMAKE_FLAGS ?=
 JOBS ?= $(shell nproc)
 PYTEST_FLAGS ?= -n $(JOBS) --maxprocesses 2
 BENCH_FLAGS ?=
+ENGINES ?= vllm sglang
 PREFIX ?= /usr/local
 # The version of Python on the machine that will run build/gpu-smoke; empty leaves Python out.
 SMOKE_PYTHON ?= 3.12
@@ -27,7 +28,7 @@ SLOW_TESTS := ^(Surface.torch|Command.(compare|hosts|tune)|Install.A|MulticastKe
 SLOW_TESTS := $(SLOW_TESTS)|Simulator.Catches|HugeBuffers|Conformance|Soak|(Faults|Stall)OnFakes
 SLOW_TESTS := $(SLOW_TESTS)|BackendOnFakes.Returns|OnFakeGpu.(Multicast|Stress|.*/n(ccl|vshmem)_))
 
-.PHONY: build run bench test test-quick gpu-smoke wheel surface simulate test-aarch64 sanitize fuzz \
+.PHONY: build run bench test test-quick test-engines gpu-smoke wheel surface simulate test-aarch64 sanitize fuzz \
   lint install clean help
 # The targets share a build folder; Ninja and CTest supply the parallelism.
 .NOTPARALLEL:
@@ -66,6 +67,13 @@ test-quick: ## Run the tests that are quick and need no torch: do so before each
 	@$(CMAKE) --build "$(BUILD_DIR)"
 	@$(WITH_TOOLS) ctest --test-dir "$(BUILD_DIR)" --output-on-failure --no-tests=error --progress \
 	  -E '$(SLOW_TESTS)'
+
+test-engines: ## Test the plugins in real vLLM and SGLang, on the CPU; ENGINES chooses
+	@scripts/setup.sh build python $(ENGINES)
+	@$(CONFIGURE) $(PYTHON_FLAGS) --no-warn-unused-cli
+	@$(CMAKE) --build "$(BUILD_DIR)" --target _core _torch_ops symmem_cli
+	@PYTHONPATH="$(abspath $(BUILD_DIR))/python" $(WITH_TOOLS) "$(PYTHON)" -m pytest -q \
+	  $(ENGINES:%=tests/engines/test_%.py)
 
 gpu-smoke: ## Build the folder build/gpu-smoke, whose script run tests every kernel on a GPU
 	@scripts/setup.sh build $(if $(SMOKE_PYTHON),python python$(SMOKE_PYTHON))

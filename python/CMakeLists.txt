@@ -18,6 +18,8 @@ foreach(path IN LISTS sources ITEMS ${PROJECT_SOURCE_DIR}/include ${CMAKE_RUNTIM
   cmake_path(GET path FILENAME name)
   file(CREATE_LINK ${path} ${package}/${name} SYMBOLIC)
 endforeach()
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/symmem_engines
+     ${CMAKE_CURRENT_BINARY_DIR}/symmem_engines SYMBOLIC)
 
 function(symmem_add_extension name)
   nanobind_add_module(${name} STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN symmem ${ARGN})

@@ -23,6 +23,11 @@ unset PYTHONPATH
 pip install --quiet --disable-pip-version-check "$package" numpy
 
 symmem check
+# The engines find their plugins, which do nothing without their variables.
+python -c '
+import importlib.metadata
+for group in ("vllm.general_plugins", "sglang.srt.plugins"):
+    importlib.metadata.entry_points(group=group)["symmem"].load()()'
 awk '/^```/ { inside = $0 == "```python"; next } inside' "$source_dir/README.md" >hello.py
 symmem run -n 4 -- python hello.py
 

@@ -6,7 +6,7 @@ set -euo pipefail
 scripts="$(dirname "$0")"
 source "$scripts/environment.sh"
 
-groups="build mpi bench python python3.N aarch64 lint fuzz vendors ccache debootstrap pkg-config"
+groups="build mpi bench python python3.N aarch64 lint fuzz vendors vllm sglang ccache debootstrap pkg-config"
 
 say() {
   echo "setup: $*" >&2
@@ -129,6 +129,19 @@ install_python_packages() {
   cp "$wanted" "$installed"
 }
 
+# install_engine NAME: into an environment of its own, since each engine pins another torch. The
+# tests run its CUDA wheel on the CPU, so it comes without the packages of GPU kernels.
+install_engine() {
+  local wanted="$scripts/$1-requirements.txt" home="$tools/$1"
+  cmp -s "$wanted" "$home/requirements.txt" && return
+  say "installing $1 into $home (about 6 GB)"
+  python3 -m venv --clear "$home"
+  "$home/bin/pip" install --quiet --disable-pip-version-check uv
+  "$home/bin/uv" pip install --quiet --python "$home" --excludes "$scripts/engine-excludes.txt" \
+    -r "$wanted"
+  cp "$wanted" "$home/requirements.txt"
+}
+
 # offer_wheels FOLDER WHAT PIP_ARGUMENT...: packages that are wanted for their headers and libraries.
 offer_wheels() {
   say "installing $2 into $tools/$1"
@@ -229,6 +242,7 @@ for group in "$@"; do
     python3.*) offer_python "${group#python}" ;;
     build) require build; offer_nvtx ;;
     vendors) offer_vendor_libraries ;;
+    vllm | sglang) require python; install_engine "$group" ;;
     bench) offer_bench_tools ;;
     *) require "$group" ;;
   esac
