@@ -32,7 +32,7 @@ class LLShards {
       : machine_(machine),
         call_(call),
         is_two_shot_(kDeals && is_two_shot(call)),
-        size_(static_cast<std::uint32_t>(is_two_shot_ ? call.common.piece_bytes : call.bytes)),
+        size_(kDeals ? shard_bytes(call) : static_cast<std::uint32_t>(call.bytes)),
         step_(!kDeals        ? 0
               : is_two_shot_ ? size_
                              : static_cast<std::uint32_t>(call.route.input_step)),
@@ -156,6 +156,13 @@ class LLShards {
       if (!of_results && sends(call_.rank)) store(call_.rank * step, at, own_data);
       if (kIsUnrolled) return true;
     }
+  }
+
+  /// Narrowed before the choice: ptxas 12.9 and 13.0 keep only 16 bits of one that is narrowed after.
+  static SYMMEM_INLINE std::uint32_t shard_bytes(const Call& call) {
+    const auto piece = static_cast<std::uint32_t>(call.common.piece_bytes);
+    const auto whole = static_cast<std::uint32_t>(call.bytes);
+    return piece < whole ? piece : whole;
   }
 
   /// Warps are dealt out to the blocks in turn. Past any shard for a thread that only listens.
