@@ -152,7 +152,10 @@ struct RowNormalizer {
 
   SYMMEM_INLINE void prefetch(const std::byte* row) const {
     if constexpr (kSimple) {
-      for_each_pack([&](std::uint32_t column, int) { machine.prefetch(row + column * sizeof(T)); });
+      for_each_pack([&](std::uint32_t column, int) {
+        // One thread asks for each line.
+        if (column * sizeof(T) % kLinePair == 0) machine.prefetch(row + column * sizeof(T));
+      });
     }
   }
 
