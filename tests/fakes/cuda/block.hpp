@@ -50,6 +50,7 @@ class Block : public detail::CpuMachine {
   using Mailbox = detail::LLMailbox;
   static constexpr bool kPushFlags = true;
   static constexpr bool kQueued = true;
+  static constexpr bool kPrivateCaches = false;
   static constexpr bool kMulticast = true;
   static constexpr int kUnrolledRanks = 0;
 
@@ -65,7 +66,15 @@ class Block : public detail::CpuMachine {
 
   [[nodiscard]] int block() const { return position_.block; }
   [[nodiscard]] int blocks() const { return position_.blocks; }
+  /// A kernel has none, and its packets would add their squares in another order.
+  void row_loops() const = delete;
   // NOLINTEND(bugprone-derived-method-shadowing-base-method)
+
+  template <class Join>
+  [[nodiscard]] float across_row(float lower, float upper, Join join, int /*round*/,
+                                 int /*parts*/) const {
+    return join(lower, upper);
+  }
 
   template <class T, int kCount>
   [[nodiscard]] T* shared() const {
