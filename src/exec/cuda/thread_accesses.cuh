@@ -98,7 +98,7 @@ struct ThreadAccesses : device::ThisBlock {
   }
 
   __device__ __forceinline__ void prefetch(const std::byte* address) const {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
   }
 
  private:
