@@ -10,7 +10,7 @@ import pytest
 import symmem
 import torch
 import torch.distributed as dist
-from ranks import assert_equal, fresh, ops, rank_order_sum, ranks
+from ranks import fresh, ops, rank_order_sum, ranks
 from symmem.torch import _session
 
 COUNT = 100_003
@@ -38,10 +38,10 @@ def test_collectives_follow_set_num_threads(world):
         torch.set_num_threads(counts[world.rank])
         for _ in range(2):
             summed = ops.all_reduce_(inputs[world.rank].clone(), "sum", world.name)
-            assert_equal(summed, rank_order_sum(inputs))
+            assert torch.equal(summed, rank_order_sum(inputs))
             gathered = torch.empty_like(inputs)
             dist.all_gather_into_tensor(gathered.view(-1), inputs[world.rank])
-            assert_equal(gathered, inputs)
+            assert torch.equal(gathered, inputs)
         threads = re.findall(r"staged(?:, threads (\d+))?", log.read_text())[-2:]
         assert [int(count or 1) for count in threads] == [min(counts)] * 2
 
@@ -70,5 +70,5 @@ def test_a_plain_group_starts_threads_on_request(world):
         inputs = world.inputs(8 * COUNT)
         values = inputs[world.rank].clone()
         symmem.all_reduce(group, values)
-        assert_equal(values, rank_order_sum(inputs))
+        assert torch.equal(values, rank_order_sum(inputs))
         assert workers() == 2
