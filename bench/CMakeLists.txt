@@ -28,3 +28,7 @@ endif()
 if(SYMMEM_NVCC)
   add_subdirectory(gpu_peers)
 endif()
+add_executable(bench_host_time_across_hosts host_time_across_hosts.cpp
+               ${PROJECT_SOURCE_DIR}/src/backend/nccl/nccl_api.cpp)
+target_link_libraries(bench_host_time_across_hosts PRIVATE symmem::symmem symmem_runtime)
+target_compile_options(bench_host_time_across_hosts PRIVATE -O0)

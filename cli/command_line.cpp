@@ -106,7 +106,8 @@ void add_bench_flags(CLI::App& command, BenchFlags& flags) {
       ->excludes(sizes);
   add_value(command, "--buffers", flags.buffers, "KIND", "symmetric or ordinary (symmetric)");
   add_value(command, "--algorithm", flags.algorithm, "NAME",
-            "packet, one_shot, two_shot, staged, multicast or copy_engine (the library's choice)");
+            "packet, one_shot, two_shot, staged, multicast, copy_engine or engine (the library's "
+            "choice)");
   add_switch(command, "--in-place", flags.in_place, "Write the result over the input");
   add_value(command, "--max-blocks", flags.max_blocks, "N", "The most thread blocks per kernel");
   add_value(command, "--hidden", flags.hidden, "N",

@@ -20,6 +20,8 @@ struct TestCase {
   int max_blocks = 0;
   /// Whether a GPU also replays it as a graph.
   bool is_replayed = false;
+  /// Whether the CPU reads its sizes across hosts, where it then cannot be captured.
+  bool has_counts = false;
   Arrangement arrangement = Arrangement::alike;
 };
 

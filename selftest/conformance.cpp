@@ -17,6 +17,7 @@ SectionResult run_section(const Setting& setting, CaseRunner& runner, const Sect
   std::vector<std::pair<const TestCase*, Graph>> graphs;
   for (const TestCase& test : section.cases) {
     if (!test.is_replayed || !has_graphs(setting.context.group())) continue;
+    if (test.has_counts && spans_hosts(setting.context.group())) continue;
     graphs.emplace_back(&test, runner.capture(test));
   }
   setting.context.meet_on_host();

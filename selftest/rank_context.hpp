@@ -19,7 +19,7 @@ inline bool spans_hosts(const Group& group) noexcept {
 }
 
 inline bool has_graphs(const Group& group) noexcept {
-  return group.device().is_cuda() && !spans_hosts(group);
+  return group.device().is_cuda();
 }
 
 /// The ranks whose memory this rank can reach, in order.

@@ -50,7 +50,6 @@ Measurement Benchmark::measure(std::size_t bytes) {
   } else if (graph_timer_) {
     result.timing = graph_timer_->time(call);
   } else {
-    // Across hosts a GPU's call, too, is complete when it returns.
     result.timing = bench::time_on_host(host_group_, rewritten, call);
   }
   result.algorithm = algorithm ? to_string(*algorithm) : "none";

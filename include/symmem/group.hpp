@@ -63,6 +63,10 @@ class SYMMEM_API Group {
   /// The ranks started by `symmem run`, torchrun, mpirun or srun; one rank without a launcher.
   static Group from_environment(const GroupOptions& options = {});
   static Group from_store(Store& store, int rank, int size, const GroupOptions& options = {});
+  /// The same. A group across hosts keeps the store, and uses it from a thread of its own too: to
+  /// hear of a failure on another host, and to shrink().
+  static Group from_store(const std::shared_ptr<Store>& store, int rank, int size,
+                          const GroupOptions& options = {});
   static Group from_threads(const ThreadWorld& world, int rank, const GroupOptions& options = {});
 
   Group(const Group&) = default;

@@ -7,8 +7,8 @@
 
 namespace symmem {
 
-/// A key-value store that all ranks can reach, such as torch's. Ranks use it once, to find each
-/// other; no data passes through it.
+/// A key-value store that all ranks can reach, such as torch's. Ranks use it to find each other;
+/// no data passes through it.
 class SYMMEM_API Store {
  public:
   virtual ~Store() = default;

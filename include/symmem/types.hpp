@@ -63,7 +63,7 @@ enum class DataType : std::uint8_t {
 
 enum class ReduceOp : std::uint8_t { sum, avg, product, min, max, bit_and, bit_or, bit_xor };
 
-/// How a collective moves its data. Every choice but `multicast` gives the same bits.
+/// How a collective moves its data. Every choice but `multicast` and `engine` gives the same bits.
 enum class Algorithm : std::uint8_t {
   automatic,
   packet,    ///< Data travels beside its flag: NCCL's LL. Any memory, small sizes.
@@ -74,6 +74,8 @@ enum class Algorithm : std::uint8_t {
   multicast,
   /// all_gather and reduce_scatter by the GPU's copy engines. Needs a symmetric input.
   copy_engine,
+  /// Across hosts, NCCL's own all-reduce, which sums in its own order. Elsewhere `automatic`.
+  engine,
 };
 
 /// How a word is tested: `word < value`, and so on.

@@ -24,7 +24,17 @@ using namespace nb::literals;
 
 class PythonStore final : public Store, public detail::EngineSource {
  public:
-  explicit PythonStore(nb::handle store) : store_(store) {}
+  explicit PythonStore(nb::handle store) : store_(store) {
+    const Locked lock;
+    store_.inc_ref();
+  }
+  PythonStore(const PythonStore&) = delete;
+  PythonStore& operator=(const PythonStore&) = delete;
+  ~PythonStore() override {
+    if (!nb::is_alive()) return;
+    const Locked lock;
+    store_.dec_ref();
+  }
 
   void set(const std::string& key, const std::string& value) override {
     const Locked lock;
@@ -52,6 +62,11 @@ class PythonStore final : public Store, public detail::EngineSource {
     const Locked lock;
     const nb::object lent = nb::getattr(store_, "_symmem_threads", nb::none());
     return lent.is_none() ? nullptr : static_cast<CpuThreads*>(nb::cast<nb::capsule>(lent).data());
+  }
+
+  std::optional<int> world_rank() override {
+    const Locked lock;
+    return nb::cast<std::optional<int>>(nb::getattr(store_, "_symmem_world_rank", nb::none()));
   }
 
   /// A group that has all the ranks already, and their numbers in it. symmem.torch's stores tell.
@@ -209,9 +224,9 @@ void bind_group(nb::module_& module) {
   define_factory<nb::handle, int, int>(
       type, "from_store",
       [](nb::handle store, int rank, int size, GroupOptions options) {
-        PythonStore adapter(store);
-        if (const CpuThreads* lent = adapter.lent_threads()) options.cpu_threads = *lent;
-        if (const auto parent = adapter.parent()) {
+        const auto adapter = std::make_shared<PythonStore>(store);
+        if (const CpuThreads* lent = adapter->lent_threads()) options.cpu_threads = *lent;
+        if (const auto parent = adapter->parent()) {
           const auto& [group, ranks] = *parent;
           return detail::from_store_within(group, ranks, adapter, rank, options);
         }

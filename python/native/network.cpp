@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 
 #include <chrono>
+#include <condition_variable>
 #include <mutex>
 #include <utility>
 
@@ -17,6 +18,7 @@ namespace {
 /// Python reports here, so that polling needs no interpreter's lock.
 struct SharedProgress {
   std::mutex mutex;
+  std::condition_variable has_ended;
   detail::BatchState state;
 };
 
@@ -35,12 +37,25 @@ class PythonBatch final : public detail::Batch {
     return progress_->state;
   }
 
+  /// Sleeps, since Python's thread and gloo's may need this very core.
+  void rest(std::uint64_t waited_ns) override {
+    if (detail::Yielder::current != nullptr) return Batch::rest(waited_ns);
+    std::unique_lock lock(progress_->mutex);
+    progress_->has_ended.wait_for(lock, std::chrono::milliseconds(5), [&] {
+      return progress_->state.finished == size_ || !progress_->state.failure.empty();
+    });
+  }
+
   /// `report(finished, failure)`, for any thread.
   [[nodiscard]] nb::object reporter() const {
-    return nb::cpp_function([progress = progress_](std::size_t finished, std::string failure) {
-      const std::scoped_lock lock(progress->mutex);
-      progress->state = {finished, std::move(failure)};
-    });
+    return nb::cpp_function(
+        [progress = progress_, size = size_](std::size_t finished, std::string failure) {
+          const bool has_ended = finished == size || !failure.empty();
+          std::unique_lock lock(progress->mutex);
+          progress->state = {finished, std::move(failure)};
+          lock.unlock();
+          if (has_ended) progress->has_ended.notify_one();
+        });
   }
 
  private:
@@ -66,8 +81,7 @@ auto call_python(ErrorCode code, const Work& work) {
 
 class PythonEngine final : public detail::Engine {
  public:
-  PythonEngine(nb::object engine, int rank)
-      : Engine({"gloo", rank}, 0), engine_(std::move(engine)) {}
+  PythonEngine(nb::object engine, int rank) : Engine("gloo", rank, 0), engine_(std::move(engine)) {}
   PythonEngine(const PythonEngine&) = delete;
   PythonEngine& operator=(const PythonEngine&) = delete;
 

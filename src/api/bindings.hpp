@@ -27,8 +27,9 @@ class SYMMEM_API WeakGroup {
 
 /// Group::from_store for the `ranks` of `parent`, in that order. It ends at once if the parent
 /// knows that one of them is lost.
-SYMMEM_API Group from_store_within(const Group& parent, std::span<const int> ranks, Store& store,
-                                   int rank, const GroupOptions& options);
+SYMMEM_API Group from_store_within(const Group& parent, std::span<const int> ranks,
+                                   const std::shared_ptr<Store>& store, int rank,
+                                   const GroupOptions& options);
 
 /// Local: whether the address lies in an allocation that has had its rendezvous in the group.
 SYMMEM_API bool has_window(const Group& group, const void* address);

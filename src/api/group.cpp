@@ -60,11 +60,11 @@ std::shared_ptr<GroupState> form(const GroupOptions& options, Join join) {
   return GroupState::form(join({detail::resolve_timeout(resolved), options.name}), resolved);
 }
 
-std::shared_ptr<GroupState> form_through(Store& store, int rank, int size,
+std::shared_ptr<GroupState> form_through(const std::shared_ptr<Store>& store, int rank, int size,
                                          const GroupOptions& options,
                                          std::function<void()> while_waiting) {
   const auto join = [&](const detail::JoinOptions& terms) {
-    return Team::from_store(store, rank, size, terms);
+    return Team::from_store(*store, rank, size, terms);
   };
   return detail::form_from_store(store, rank, size, with_timeout(options, join),
                                  std::move(while_waiting));
@@ -91,11 +91,19 @@ Group detail::GroupAccess::from_environment_unsplit(const GroupOptions& options)
 }
 
 Group Group::from_store(Store& store, int rank, int size, const GroupOptions& options) {
+  // The pointer owns nothing, so the group does not keep it.
+  return from_store({std::shared_ptr<Store>(), &store}, rank, size, options);
+}
+
+Group Group::from_store(const std::shared_ptr<Store>& store, int rank, int size,
+                        const GroupOptions& options) {
+  if (store == nullptr) detail::reject("from_store: the store is null");
   return Group(form_through(store, rank, size, options, nullptr));
 }
 
-Group detail::from_store_within(const Group& parent, std::span<const int> ranks, Store& store,
-                                int rank, const GroupOptions& options) {
+Group detail::from_store_within(const Group& parent, std::span<const int> ranks,
+                                const std::shared_ptr<Store>& store, int rank,
+                                const GroupOptions& options) {
   const GroupState& state = GroupAccess::state(parent);
   for (const int member : ranks) check_member(member, parent.size());
   return GroupAccess::group_of(

@@ -9,6 +9,7 @@
 #include "bootstrap/shm/membership.hpp"
 #include "group/failure/fault_text.hpp"
 #include "group/group_state.hpp"
+#include "group/hosts/forming.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
@@ -21,10 +22,9 @@ Group Group::shrink(std::optional<Duration> patience) const {
     detail::GroupState& state = *state_;
     const detail::nvtx::Range range(state.profiler, "shrink");
     const Duration timeout = *state.options.timeout;
-    if (state.hosts) {
-      detail::fail(ErrorCode::unavailable,
-                   "a group across hosts cannot shrink, as its engine does ",
-                   "not survive a lost rank; go on with local_team(), or form a new group");
+    if (state.hosts && !state.hosts->board) {
+      detail::fail(ErrorCode::unavailable, "survivors on several hosts meet through the store, ",
+                   "which this group may not keep; give from_store() a shared_ptr to it");
     }
     if (patience && patience->count() <= 0) {
       detail::reject("the patience must be positive; leave it unset to use the group's timeout");
@@ -37,6 +37,9 @@ Group Group::shrink(std::optional<Duration> patience) const {
     // NVSHMEM's collective calls would wait for the ranks that are lost.
     if (options.backend == Backend::nvshmem) options.backend = Backend::cuda;
 
+    if (state.hosts) {
+      return Group(detail::form_of_survivors(state, options, patience.value_or(timeout)));
+    }
     std::vector<int> members =
         state.team->agree_on_members(true, patience.value_or(timeout)).present;
     while (true) {

@@ -10,7 +10,8 @@
 namespace symmem::detail {
 
 bool is_open(const Options& options) {
-  return options.algorithm == Algorithm::automatic || options.algorithm == Algorithm::multicast;
+  return options.algorithm == Algorithm::automatic || options.algorithm == Algorithm::multicast ||
+         options.algorithm == Algorithm::engine;
 }
 
 std::size_t round_down_to_lines(std::size_t bytes) {

@@ -85,39 +85,43 @@ void CollectiveCall::copy(const std::byte* source, std::byte* destination,
   }
 }
 
-void CollectiveCall::refuse_capture() const {
+void CollectiveCall::refuse_capture(const char* what, const char* remedy) const {
   if (group_.runtime().capture_of(options_.stream) == 0) return;
-  reject(
-      "a call across hosts cannot be captured in a graph; end the capture first, or capture "
-      "calls on local_team() alone");
+  reject("across hosts, ", what, " cannot be captured in a graph; end the capture first, or ",
+         remedy);
 }
 
-Algorithm CollectiveCall::across_hosts(const std::function<void(HostsCall&)>& body) {
+Algorithm CollectiveCall::across_hosts(SignatureFields fields,
+                                       const std::function<void(HostsCall&)>& body,
+                                       const SmallCall* small) {
   check_algorithm(options_.algorithm);
-  refuse_capture();
+  const Algorithm algorithm =
+      fields.algorithm == Algorithm::engine ? fields.algorithm : Algorithm::staged;
+  // A signature's root has the bits for one host. Operands' places do not matter, and make room.
+  constexpr int kRoots = 256;
+  work.signature = pack({.operation = work.operation,
+                         .type = fields.type,
+                         .op = fields.op,
+                         .algorithm = algorithm,
+                         .root = fields.root % kRoots,
+                         .count = fields.count,
+                         .shape = fields.shape + fields.root / kRoots,
+                         .own_algorithm = algorithm,
+                         .own_blocks = 1,
+                         .input = static_cast<Location>(fields.root)});
+  const std::unique_lock no_set_up_step = group_.hosts->take_turn(options_.lane);
   has_launched_ = true;
+  lane_->record->note_collective(work.signature);
   try {
-    HostsCall call(group_, options_);
+    HostsCall call(group_, options_, work);
+    call.trade_letters(small);
     body(call);
-    call.drain();
-    return Algorithm::staged;
+    call.finish();
+    return algorithm;
   } catch (const Error& error) {
     group_.supervisor->fail(prefixed(name_of(work.operation), error));
   }
   throw_failure();
-}
-
-Algorithm CollectiveCall::across_hosts(SignatureFields fields,
-                                       const std::function<void(HostsCall&)>& body) {
-  fields.operation = work.operation;
-  return across_hosts([&](HostsCall& call) {
-    lane_->record->note_collective(pack({.operation = fields.operation,
-                                         .type = fields.type,
-                                         .op = fields.op,
-                                         .count = fields.count}));
-    call.agree(fields);
-    body(call);
-  });
 }
 
 /// Nobody can tell any more whether the lane's calls pair up.

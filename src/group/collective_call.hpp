@@ -18,6 +18,7 @@
 namespace symmem::detail {
 
 class HostsCall;
+struct SmallCall;
 
 /// One rank's side of one collective: it holds the lane, looks operands up, and launches protocols.
 /// What every call runs is inlined by force: left to the compiler, it costs nanoseconds.
@@ -122,12 +123,12 @@ class CollectiveCall {
     throw_failure();
   }
 
-  /// For a call that crosses hosts.
-  void refuse_capture() const;
-  /// Completes `body`, and fails the group if it throws. Returns the algorithm.
-  Algorithm across_hosts(const std::function<void(HostsCall&)>& body);
-  /// The same, once all ranks have agreed on the fields.
-  Algorithm across_hosts(SignatureFields fields, const std::function<void(HostsCall&)>& body);
+  /// For the few calls across hosts that need the CPU.
+  void refuse_capture(const char* what, const char* remedy) const;
+  /// Has all hosts compare the fields, and make the `small` call if there is one. Then it takes the
+  /// steps of `body`, and fails the group if that throws. Returns the algorithm.
+  Algorithm across_hosts(SignatureFields fields, const std::function<void(HostsCall&)>& body,
+                         const SmallCall* small = nullptr);
 
   /// A copy between two launches.
   void copy(const std::byte* source, std::byte* destination, std::size_t bytes) const;

@@ -8,6 +8,7 @@
 #include "exec/limits.hpp"
 #include "group/failure/diagnosis.hpp"
 #include "group/group_state.hpp"
+#include "group/hosts/lookout.hpp"
 #include "group/multicast_probe.hpp"
 #include "group/requests/side_streams.hpp"
 #include "group/requests/started_calls.hpp"
@@ -75,6 +76,7 @@ std::shared_ptr<GroupState> GroupState::form(std::unique_ptr<Team> members, Grou
     }
   }
   state->team->watch([group = state.get()] {
+    if (Lookout* lookout = group->lookout) lookout->tick();
     group->supervisor->tick();
     // A vendor's windows are undone only in set-up steps, which sweep first.
     if (group->space->registry() == nullptr) group->space->sweep_in_background();
@@ -132,6 +134,7 @@ void GroupState::build(Step& step, const BackendChoice& choice) {
           .contain =
               [this](const Error& cause) {
                 space->quarantine();
+                if (Lookout* other_hosts = lookout) other_hosts->spread(cause);
                 log.info("the group has failed: ", cause.what());
               },
           .notify = options.on_failure,

@@ -7,7 +7,6 @@
 #include "bootstrap/interruption.hpp"
 #include "group/failure/diagnosis.hpp"
 #include "group/failure/fault_text.hpp"
-#include "group/hosts/hosts_call.hpp"
 #include "group/operand.hpp"
 #include "group/requests/started_calls.hpp"
 #include "support/errors.hpp"
@@ -66,6 +65,7 @@ void GroupState::destroy(GroupState* state) noexcept {
   // As in close(): the kernels of requests that nothing waits for give up after all others.
   const auto stop_the_rest = [queued](GroupState* last) {
     last->supervisor->close();
+    if (last->hosts) last->hosts->close(kFlushTime);
     queued->release_after(std::unique_ptr<GroupState>(last));
   };
   queued->foreground()->release_after(std::shared_ptr<GroupState>(owner.release(), stop_the_rest));
@@ -142,11 +142,10 @@ void GroupState::set_up(std::string_view action, const Options& call,
   }
   if (hosts) {
     naming_errors(action, [&] {
-      conclude_across_hosts(*this, step_options.timeout,
-                            terms.bytes
-                                ? concat(action, " of ", *terms.bytes, " bytes")
-                                : concat(action, terms.text.empty() ? "" : " of ", terms.text),
-                            failure);
+      hosts->conclude(step_options,
+                      terms.bytes ? concat(action, " of ", *terms.bytes, " bytes")
+                                  : concat(action, terms.text.empty() ? "" : " of ", terms.text),
+                      failure);
     });
   }
   if (failure) throw Error(*failure);
@@ -177,9 +176,7 @@ void GroupState::count_rejection(Scope scope, const Options& call) {
             {.lane = index});
         continue;
       }
-      if (hosts)
-        ++(is_message ? hosts->lanes[index].messages_rejected : hosts->lanes[index].rejected);
-      if (hosts && !is_message) continue;
+      if (hosts && is_message) ++hosts->lanes[index].messages_rejected;
       LaneHeader* header = lane.header();
       executor->count_rejection(header, is_message ? &header->messages_rejected : &header->rejected,
                                 call.stream);
@@ -238,6 +235,7 @@ void GroupState::close() {
   supervisor->close();
   team->leave();
   // The kernels of requests that nothing waits for give up now.
+  if (hosts) hosts->close(timeout_);
   if (queued) finish(*queued);
   // A signal handler or a request has called: what runs below it holds a lane or the lock, and ends
   // now.
@@ -251,7 +249,7 @@ void GroupState::close() {
     }
   }
   const std::scoped_lock lock(set_up_mutex_);
-  if (hosts) {
+  if (hosts && !queued) {
     const std::scoped_lock no_subgroup_forms(hosts->lanes.front().mutex);
     hosts->engine.reset();
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -125,6 +126,8 @@ class GroupState {
   SideStreams* side_streams = nullptr;
   /// Null on one host.
   std::unique_ptr<Hosts> hosts;
+  /// Set once that is complete, for the threads that run by then.
+  std::atomic<Lookout*> lookout = nullptr;
   Tuning tuning;
   Site site = Site::host;
 

@@ -1,12 +1,15 @@
 #include "network/directory.hpp"
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
-#include <array>
-#include <optional>
+#include <map>
+#include <mutex>
 #include <thread>
 #include <utility>
 
-#include "bootstrap/deadline.hpp"
 #include "bootstrap/meeting.hpp"
 #include "network/polling.hpp"
 #include "support/errors.hpp"
@@ -16,136 +19,137 @@
 namespace symmem::detail {
 namespace {
 
-/// Not every store takes arbitrary bytes.
-std::string to_letters(std::string_view bytes) {
-  std::string text;
-  for (const unsigned char byte : bytes) {
-    text += {static_cast<char>('a' + byte / 16), static_cast<char>('a' + byte % 16)};
+/// Not every store takes arbitrary bytes, so each is two letters.
+struct StoreBoard final : Board {
+  void post(const std::string& key, const std::string& note, std::span<const int>) override {
+    std::string text;
+    for (const unsigned char byte : note) {
+      text += {static_cast<char>('a' + byte / 16), static_cast<char>('a' + byte % 16)};
+    }
+    store->set("symmem/" + key, text);
   }
-  return text;
-}
-
-std::string from_letters(std::string_view text) {
-  std::string bytes;
-  for (std::size_t at = 0; at + 1 < text.size(); at += 2) {
-    bytes += static_cast<char>((text[at] - 'a') * 16 + (text[at + 1] - 'a'));
+  std::optional<std::string> read(const std::string& key) override {
+    const std::optional<std::string> text = store->get("symmem/" + key);
+    if (!text) return std::nullopt;
+    std::string note;
+    for (std::size_t at = 0; at + 1 < text->size(); at += 2) {
+      note += static_cast<char>(((*text)[at] - 'a') * 16 + ((*text)[at + 1] - 'a'));
+    }
+    return note;
   }
-  return bytes;
-}
 
-Error silence_of(int rank, Duration timeout) {
-  return {ErrorCode::timeout,
-          concat(kJoinStep, ": rank ", rank, " did not answer within ", format_duration(timeout),
-                 "; check that its host is up, and that it forms the same group"),
-          rank};
-}
+  std::shared_ptr<Store> store;
+};
 
-std::string await_key(Store& store, const StoreJob& job, const std::string& key, int writer,
-                      Duration timeout) {
-  for (const Deadline deadline(timeout);; std::this_thread::sleep_for(kPollInterval)) {
-    if (const std::optional<std::string> text = store.get(key)) return from_letters(*text);
-    if (deadline.has_passed()) throw silence_of(writer, timeout);
-    throw_if_interrupted();
-    job.while_waiting();
+/// A file in memory that all ranks append to.
+struct TeamBoard final : Board {
+  void post(const std::string& key, const std::string& note, std::span<const int>) override {
+    const std::string entry = encode(encode(key, note));
+    if (::write(file->get(), entry.data(), entry.size()) < 0) fail_with_errno("write a note");
   }
-}
+  std::optional<std::string> read(const std::string& key) override {
+    const std::scoped_lock lock(mutex);
+    for (std::uint64_t bytes = 0; ::pread(file->get(), &bytes, 8, end) == 8;) {
+      std::string entry(bytes, '\0');
+      if (::pread(file->get(), entry.data(), bytes, end + 8) != std::ssize(entry)) break;
+      end += 8 + std::ssize(entry);
+      std::pair<std::string, std::string> next;
+      decode(entry, next.first, next.second);
+      notes[next.first] = next.second;
+    }
+    return notes.contains(key) ? std::optional(notes[key]) : std::nullopt;
+  }
+  [[nodiscard]] bool has_died(int rank) const override { return team->has_died(rank); }
+
+  std::unique_ptr<Team> team;
+  std::shared_ptr<const UniqueFd> file;
+  std::mutex mutex;
+  off_t end = 0;
+  std::map<std::string, std::string> notes;
+};
 
 }  // namespace
 
-// Rank 0 collects the records and publishes them, so that the store sees 3 W calls and not W * W.
-Directory Directory::in_store(Store& store, const StoreJob& job, int rank, int size,
-                              Duration timeout) {
-  const auto gather = [=, &store, round = 0](const std::string& own) mutable {
-    const std::string prefix = concat("symmem/", job.id, '/', round++, '/');
+std::shared_ptr<Board> Board::in_store(std::shared_ptr<Store> store) {
+  auto board = std::make_shared<StoreBoard>();
+  board->store = std::move(store);
+  return board;
+}
+
+std::shared_ptr<Board> Board::in_team(std::unique_ptr<Team> team, Duration timeout) {
+  auto board = std::make_shared<TeamBoard>();
+  team->run_step(kJoinStep, {.timeout = timeout}, [&](Step& step) {
+    UniqueFd own = UniqueFd::opened_by([] { return ::memfd_create("symmem", MFD_CLOEXEC); });
+    if (!own || ::fcntl(own.get(), F_SETFL, O_APPEND) != 0) fail_with_errno("make a file of notes");
+    board->file =
+        step.gather({.descriptor = std::make_shared<UniqueFd>(std::move(own))}).front().descriptor;
+  });
+  board->team = std::move(team);
+  return board;
+}
+
+// Rank 0 collects the records and publishes them, so that the board sees 3 W calls and not W * W.
+Directory Directory::on_board(std::shared_ptr<Board> board, const std::string& name,
+                              std::vector<int> members, int rank, Duration timeout,
+                              std::function<void()> while_waiting) {
+  const auto size = static_cast<int>(members.size());
+  const auto gather = [=, board = std::move(board), members = std::move(members),
+                       round = 0](const std::string& own) mutable {
+    const auto key = [&, prefix = concat(name, '/', round++, '/')](int writer) {
+      return concat(prefix, writer);
+    };
+    const auto await = [&](int writer) {
+      std::optional<std::string> note;
+      const auto rest = [&](std::uint64_t waited_ns) {
+        if (while_waiting) while_waiting();
+        std::this_thread::sleep_for(std::min<Duration>(Duration(waited_ns / 4), kPollInterval));
+      };
+      if (poll_until(
+              timeout, [&] { return (note = board->read(key(writer))).has_value(); }, rest)) {
+        return *note;
+      }
+      throw Error(ErrorCode::timeout,
+                  concat("rank ", writer, " did not answer within ", format_duration(timeout),
+                         "; check that its host is up, and that it forms the same group"),
+                  writer);
+    };
     std::vector<std::string> records{own};
     if (rank != 0) {
-      store.set(concat(prefix, rank), to_letters(encode(own)));
-      decode(await_key(store, job, concat(prefix, 0), 0, timeout), records);
+      board->post(key(rank), own, std::span(members).first(1));
+      decode(await(0), records);
       return records;
     }
-    for (int peer = 1; peer < size; ++peer) {
-      decode(await_key(store, job, concat(prefix, peer), peer, timeout), records.emplace_back());
-    }
-    store.set(concat(prefix, 0), to_letters(encode(records)));
+    for (int peer = 1; peer < size; ++peer) records.push_back(await(peer));
+    board->post(key(0), encode(records), members);
     return records;
   };
-  return {rank, size, gather, job.while_waiting};
+  return {rank, size, timeout, gather, std::move(while_waiting)};
 }
 
-Directory Directory::in_team(const std::shared_ptr<Team>& team, Duration timeout) {
-  const auto gather = [team, timeout](const std::string& own) {
-    std::vector<std::string> records;
-    team->run_step(kJoinStep, {.timeout = timeout}, [&](Step& step) {
-      for (const Message& message : step.gather({own})) records.push_back(message.bytes);
-    });
+Directory Directory::by_transfers(Transferer transfer_all, int rank, int size, Duration timeout) {
+  const auto gather = [=, transfer_all = std::move(transfer_all)](const std::string& own) {
+    std::string table(kSlotBytes * size, '\0');
+    auto* slots = reinterpret_cast<std::byte*>(table.data());
+    encode(own).copy(&table[kSlotBytes * rank], kSlotBytes);
+    const Direction inward = rank == 0 ? Direction::receive : Direction::send;
+    const Direction outward = rank == 0 ? Direction::send : Direction::receive;
+    std::vector<Transfer> to_first;
+    std::vector<Transfer> from_first;
+    for (int other = 1; other < size; ++other) {
+      if (rank != 0 && rank != other) continue;
+      const int peer = rank == 0 ? other : 0;
+      to_first.push_back({inward, peer, slots + kSlotBytes * other, kSlotBytes});
+      from_first.push_back({outward, peer, slots, table.size()});
+    }
+    transfer_all(table, std::move(to_first));
+    transfer_all(table, std::move(from_first));
+    std::vector<std::string> records(size);
+    for (int peer = 0; peer < size; ++peer) {
+      decode(std::string_view(table).substr(kSlotBytes * peer), records[peer]);
+    }
     return records;
   };
-  const auto check_ranks = [team] {
-    for (int peer = 0; peer < team->size(); ++peer) {
-      if (team->has_died(peer)) throw death_error(peer);
-    }
-  };
-  return {team->rank(), team->size(), gather, check_ranks};
-}
-
-Directory Directory::by_transfers(Transferer transfer_all, int rank, int size) {
-  return {rank, size, [=, transfer_all = std::move(transfer_all)](const std::string& own) {
-            constexpr std::size_t kSlot = kRecordBytes + sizeof(std::uint64_t);
-            std::string table(kSlot * size, '\0');
-            auto* slots = reinterpret_cast<std::byte*>(table.data());
-            encode(own).copy(&table[kSlot * rank], kSlot);
-            const Direction inward = rank == 0 ? Direction::receive : Direction::send;
-            const Direction outward = rank == 0 ? Direction::send : Direction::receive;
-            std::vector<Transfer> to_first;
-            std::vector<Transfer> from_first;
-            for (int other = 1; other < size; ++other) {
-              if (rank != 0 && rank != other) continue;
-              const int peer = rank == 0 ? other : 0;
-              to_first.push_back({inward, peer, slots + kSlot * other, kSlot});
-              from_first.push_back({outward, peer, slots, table.size()});
-            }
-            transfer_all(to_first);
-            transfer_all(from_first);
-            std::vector<std::string> records(size);
-            for (int peer = 0; peer < size; ++peer) {
-              decode(std::string_view(table).substr(kSlot * peer, kSlot), records[peer]);
-            }
-            return records;
-          }};
-}
-
-Directory Directory::on_engine(const std::shared_ptr<Engine>& engine, int size, int tag,
-                               Duration timeout) {
-  const auto transfer_all = [=](std::span<const Transfer> wanted) {
-    if (wanted.empty()) return;
-    // Through a copy, which the engine may keep. The sends all have one source.
-    const bool sends = wanted.front().direction == Direction::send;
-    const std::size_t bytes = wanted.front().bytes;
-    const auto copy =
-        std::make_shared<std::vector<std::byte>>(sends ? bytes : bytes * wanted.size());
-    if (sends) std::copy_n(wanted.front().data, bytes, copy->data());
-    std::vector<Transfer> transfers;
-    for (const Transfer& transfer : wanted) {
-      std::byte* data = copy->data() + (sends ? 0 : bytes * transfers.size());
-      transfers.push_back({transfer.direction, transfer.peer, data, bytes, tag});
-    }
-    const std::unique_ptr<Batch> batch = engine->start(tag, transfers, copy);
-    BatchState state;
-    const bool has_ended = poll_until(timeout, [&] {
-      state = batch->poll();
-      return state.finished == transfers.size() || !state.failure.empty();
-    });
-    if (!has_ended) throw silence_of(transfers[state.finished].peer, timeout);
-    if (!state.failure.empty()) {
-      const int peer = transfers[state.finished].peer;
-      throw Error(ErrorCode::peer_lost,
-                  concat(kJoinStep, ": rank ", peer, " cannot be reached: ", state.failure), peer);
-    }
-    for (std::size_t index = 0; !sends && index < wanted.size(); ++index) {
-      std::copy_n(transfers[index].data, bytes, wanted[index].data);
-    }
-  };
-  return by_transfers(transfer_all, engine->traits.address, size);
+  return {rank, size, timeout, gather};
 }
 
 void Directory::together(const std::function<void()>& action) const {
@@ -153,19 +157,25 @@ void Directory::together(const std::function<void()>& action) const {
   try {
     action();
   } catch (const Error& error) {
-    own =
-        encode(error.code(), error.rank(), std::string(error.what()).substr(0, kRecordBytes - 32));
+    own = encode_error({error.code(), concat("on rank ", rank, ", ", error.what()),
+                        error.rank() == Error::kNoRank ? rank : error.rank()});
   }
-  const std::vector<std::string> outcomes = gather(own);
-  for (int peer = 0; peer < size; ++peer) {
-    if (outcomes[peer].empty()) continue;
-    ErrorCode code{};
-    int blamed = 0;
-    std::string message;
-    decode(outcomes[peer], code, blamed, message);
-    throw Error(code, concat("on rank ", peer, ", ", message),
-                blamed == Error::kNoRank ? peer : blamed);
+  for (const std::string& outcome : gather(own)) {
+    if (!outcome.empty()) throw decode_error(outcome);
   }
+}
+
+std::string encode_error(const Error& error) {
+  return encode(error.code(), error.rank(),
+                std::string(error.what()).substr(0, Directory::kRecordBytes - 256));
+}
+
+Error decode_error(std::string_view record) {
+  ErrorCode code{};
+  int blamed = 0;
+  std::string message;
+  decode(record, code, blamed, message);
+  return {code, message, blamed};
 }
 
 }  // namespace symmem::detail

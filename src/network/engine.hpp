@@ -2,7 +2,9 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,8 +12,10 @@
 #include <symmem/export.hpp>
 #include <symmem/types.hpp>
 
-// All that symmem asks of a network: to move bytes between two ranks without blocking. Sums,
-// deadlines and checks stay on our side.
+#include "bootstrap/yielder.hpp"
+
+// All that symmem asks of a network: to enqueue batches of sends and receives. Sums, deadlines and
+// checks stay on our side.
 namespace symmem::detail {
 
 enum class Direction : bool { receive, send };
@@ -39,22 +43,15 @@ class SYMMEM_API Batch {
   virtual ~Batch() = default;
   /// Makes progress, without waiting.
   virtual BatchState poll() = 0;
+  /// Between two polls.
+  virtual void rest(std::uint64_t waited_ns) { rest_or_yield(waited_ns); }
 };
 
 class SYMMEM_API Engine {
  public:
-  struct Traits {
-    std::string_view name;
-    /// What the others give as Transfer::peer for this rank.
-    int address = 0;
-    /// If not, a batch finishes all at once, and cannot tell which peer holds it up.
-    bool follows_each_transfer = true;
-    /// If not, both ends of a transfer use one queue, whose batches run one after the other.
-    bool has_tags = true;
-  };
-
-  Engine(Traits engine_traits, int first_tag) noexcept
-      : traits(engine_traits), next_tag_(first_tag) {}
+  /// `own_address` is what the others give as Transfer::peer for this rank.
+  Engine(std::string_view engine_name, int own_address, int first_tag) noexcept
+      : name(engine_name), address(own_address), next_tag_(first_tag) {}
   virtual ~Engine() = default;
 
   /// `queue` is the tag of this rank's receives; one thread at a time uses it. `memory` owns what
@@ -65,7 +62,8 @@ class SYMMEM_API Engine {
   /// The first of `count` tags that this rank has not used.
   int reserve_tags(int count) noexcept { return next_tag_.fetch_add(count); }
 
-  const Traits traits;
+  const std::string_view name;
+  const int address;
 
  private:
   std::atomic<int> next_tag_;
@@ -82,6 +80,8 @@ class SYMMEM_API EngineSource {
   /// after all.
   virtual std::shared_ptr<Engine> open_engine(const std::string& job, int rank, int size,
                                               Duration timeout) = 0;
+  /// This process's rank in the framework's whole job, if it says.
+  virtual std::optional<int> world_rank() = 0;
 };
 
 /// For memory that an engine may still write to.

@@ -1,21 +1,22 @@
 #include "network/mpi_engine.hpp"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <unistd.h>
 
 #include <array>
 #include <cstdint>
 #include <cstdlib>
-#include <functional>
+#include <list>
 #include <map>
 #include <mutex>
 #include <utility>
 #include <vector>
 
 #include "network/polling.hpp"
-#include "support/digest.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
+#include "support/wire.hpp"
 
 namespace symmem::detail::mpi {
 namespace {
@@ -26,15 +27,20 @@ using Handle = std::uintptr_t;
 /// Larger than either's MPI_Status.
 using StatusSpace = std::array<std::uint64_t, 8>;
 
-constexpr int kThreadSerialized = 2;
-/// The tags below are for directories.
-constexpr int kFirstGroupTag = 4096;
+using OnCopy = int (*)(Handle, int, void*, void*, void*, int*);
+using OnDelete = int (*)(Handle, int, void*, void*);
+
+constexpr int kThreadMultiple = 3;
+constexpr int kBoardTag = 0;
 
 // clang-format off
 #define SYMMEM_MPI_FUNCTIONS(X)                                      \
   X(MPI_Initialized, int*)                                           \
   X(MPI_Finalized, int*)                                             \
   X(MPI_Init_thread, int*, char***, int, int*)                       \
+  X(MPI_Query_thread, int*)                                          \
+  X(MPI_Comm_create_keyval, OnCopy, OnDelete, int*, void*)           \
+  X(MPI_Comm_set_attr, Handle, int, void*)                           \
   X(MPI_Finalize, void)                                              \
   X(MPI_Comm_rank, Handle, int*)                                     \
   X(MPI_Comm_size, Handle, int*)                                     \
@@ -47,18 +53,33 @@ constexpr int kFirstGroupTag = 4096;
   X(MPI_Error_string, int, char*, int*)
 // clang-format on
 
+/// Two MPIs in one process take each other's symbols, so one that is loaded is the only choice.
 void* open_library(const Launch& launch) {
+  std::string loaded;
+  const auto note_mpi = [](dl_phdr_info* object, std::size_t, void* found) {
+    const std::string_view path = object->dlpi_name;
+    const std::string_view file = path.substr(path.rfind('/') + 1);
+    const bool is_mpi = file.starts_with("libmpi.") || file.starts_with("libmpich.");
+    if (is_mpi) *static_cast<std::string*>(found) = path;
+    return is_mpi ? 1 : 0;
+  };
+  ::dl_iterate_phdr(note_mpi, &loaded);
   std::vector<const char*> files;
   if (launch.launcher != "PMI") files.push_back("libmpi.so.40");
   if (launch.launcher != "Open MPI") files.insert(files.end(), {"libmpi.so.12", "libmpich.so.12"});
+  const bool has_one = !loaded.empty() || ::dlsym(RTLD_DEFAULT, "MPI_Init") != nullptr;
   std::string problems;
-  // The program's own copy comes first. Global: an MPI's plug-ins look for its symbols.
-  for (const int flags : {RTLD_NOLOAD, 0}) {
-    for (const char* file : files) {
-      if (void* library = ::dlopen(file, RTLD_NOW | RTLD_GLOBAL | flags)) return library;
-      const char* problem = ::dlerror();  // NOLINT(concurrency-mt-unsafe): it is by thread.
-      if (flags == 0) problems += concat(problem != nullptr ? problem : file, "; ");
-    }
+  for (const char* file : files) {
+    // Global: an MPI's plug-ins look for its symbols.
+    void* library = ::dlopen(file, RTLD_NOW | RTLD_GLOBAL | (has_one ? RTLD_NOLOAD : 0));
+    if (library != nullptr) return library;
+    const char* problem = ::dlerror();  // NOLINT(concurrency-mt-unsafe): it is by thread.
+    problems += concat(problem != nullptr ? problem : file, "; ");
+  }
+  if (has_one) {
+    fail(ErrorCode::unavailable, "the process has loaded an MPI", loaded.empty() ? "" : ", ",
+         loaded, ", but its launcher needs ", files.front(),
+         ", and two cannot work together; start it with the launcher of its own MPI");
   }
   fail(ErrorCode::unavailable, "ranks on several hosts need MPI, which does not load: ", problems,
        "put the library of the launcher's MPI on LD_LIBRARY_PATH");
@@ -83,6 +104,8 @@ struct Library {
       return reinterpret_cast<Handle>(copy != nullptr ? copy : find(name));
     };
     world = object("ompi_mpi_comm_world");
+    self = object("ompi_mpi_comm_self");
+    any_source = -1;
     byte = object("ompi_mpi_byte");
     errors_return = object("ompi_mpi_errors_return");
   }
@@ -94,25 +117,24 @@ struct Library {
     return text.data();
   }
 
-  [[nodiscard]] bool has_ended() const {
-    int flag = 0;
-    MPI_Finalized(&flag);
-    return flag != 0;
-  }
-
 #define SYMMEM_DECLARE_MPI(name, ...) int (*name)(__VA_ARGS__) = nullptr;
   SYMMEM_MPI_FUNCTIONS(SYMMEM_DECLARE_MPI)
 #undef SYMMEM_DECLARE_MPI
   // MPICH's values.
   Handle world = 0x44000000;
+  Handle self = 0x44000001;
+  int any_source = -2;
   Handle byte = 0x4c00010d;
   Handle errors_return = 0x54000001;
 
   /// Our own, so that no message of the program's can match one of ours.
   Handle communicator = 0;
   /// Around every call, and for the rest of these members.
-  std::mutex mutex;
+  std::recursive_mutex mutex;
   bool has_given_up = false;
+  bool has_ended = false;
+  /// The board's receive for its next note.
+  std::unique_ptr<Batch> listening;
   pid_t process = ::getpid();
 };
 
@@ -122,7 +144,16 @@ void finalize_at_exit(int status, void* argument) {
   auto& library = *static_cast<Library*>(argument);
   if (status != 0 || library.process != ::getpid()) return;
   const std::scoped_lock lock(library.mutex);
-  if (!library.has_given_up && !library.has_ended()) library.MPI_Finalize();
+  if (!library.has_given_up && !library.has_ended) library.MPI_Finalize();
+}
+
+/// MPI_Finalize begins with this, whoever calls it.
+int note_finalize(Handle, int, void*, void* argument) {
+  auto& library = *static_cast<Library*>(argument);
+  const std::scoped_lock lock(library.mutex);
+  library.listening.reset();
+  library.has_ended = true;
+  return 0;
 }
 
 class MpiBatch final : public Batch {
@@ -134,7 +165,7 @@ class MpiBatch final : public Batch {
         requests_(transfers.size()),
         is_one_receive_(transfers.size() == 1 && transfers[0].direction == Direction::receive) {
     const std::scoped_lock lock(library.mutex);
-    if (library.has_ended()) state_.failure = "the program has called MPI_Finalize";
+    if (library.has_ended) state_.failure = "the program has called MPI_Finalize";
     for (std::size_t index = 0; index < transfers.size() && state_.failure.empty(); ++index) {
       const auto& [direction, peer, data, bytes, tag] = transfers[index];
       const auto count = static_cast<int>(bytes);
@@ -159,7 +190,7 @@ class MpiBatch final : public Batch {
 
   BatchState poll() override {
     const std::scoped_lock lock(library_.mutex);
-    while (state_.finished < requests_.size() && state_.failure.empty()) {
+    while (state_.finished < requests_.size() && state_.failure.empty() && !library_.has_ended) {
       int is_done = 0;
       StatusSpace status{};
       note(library_.MPI_Test(&requests_[state_.finished], &is_done, &status));
@@ -172,7 +203,7 @@ class MpiBatch final : public Batch {
  private:
   bool cancel() {
     const std::scoped_lock lock(library_.mutex);
-    return !library_.has_ended() && library_.MPI_Cancel(requests_.data()) == 0;
+    return !library_.has_ended && library_.MPI_Cancel(requests_.data()) == 0;
   }
 
   void note(int result) {
@@ -186,31 +217,82 @@ class MpiBatch final : public Batch {
   BatchState state_;
 };
 
-class MpiEngine final : public Engine {
+/// As a board, it sends each note to its readers, who keep it.
+class MpiEngine final : public Engine, public Board {
  public:
-  MpiEngine(Library& library, int rank)
-      : Engine({"mpi", rank}, kFirstGroupTag), library_(library) {}
+  MpiEngine(Library& library, int rank, int size, int thread_level)
+      : Engine("mpi", rank, kBoardTag + 1),
+        library_(library),
+        inbox_(Directory::kSlotBytes * (size + 2), '\0') {
+    is_thread_safe = thread_level == kThreadMultiple;
+    outlives_ranks = false;
+  }
 
   std::unique_ptr<Batch> start(int /*queue*/, std::span<const Transfer> transfers,
                                std::shared_ptr<const void> memory) override {
     return std::make_unique<MpiBatch>(library_, transfers, std::move(memory));
   }
 
+  void post(const std::string& key, const std::string& note,
+            std::span<const int> readers) override {
+    const auto entry = std::make_shared<std::string>(encode(key, note));
+    std::vector<Transfer> sends;
+    for (const int reader : readers) {
+      if (reader != address) sends.push_back(transfer_of(Direction::send, reader, *entry));
+    }
+    std::unique_lock lock(library_.mutex);
+    notes_[key] = note;
+    sending_.emplace_back(start(kBoardTag, sends, entry), sends.size());
+    lock.unlock();
+    // They move only within MPI's calls. Later reads see to those that take longer.
+    std::ignore = poll_until(kFlushTime / 2, [&] { return advance(); });
+  }
+
+  std::optional<std::string> read(const std::string& key) override {
+    advance();
+    const std::scoped_lock lock(library_.mutex);
+    return notes_.contains(key) ? std::optional(notes_[key]) : std::nullopt;
+  }
+
  private:
+  static Transfer transfer_of(Direction direction, int peer, std::string& bytes) {
+    return {direction, peer, reinterpret_cast<std::byte*>(bytes.data()), bytes.size(), kBoardTag};
+  }
+
+  /// Takes in the notes that have come. True if all of this rank's have left.
+  bool advance() {
+    const std::scoped_lock lock(library_.mutex);
+    for (std::unique_ptr<Batch>& batch = library_.listening; !library_.has_ended; batch.reset()) {
+      const Transfer receive = transfer_of(Direction::receive, library_.any_source, inbox_);
+      if (!batch) batch = start(kBoardTag, {&receive, 1}, nullptr);
+      if (batch->poll().finished == 0) break;
+      std::pair<std::string, std::string> next;
+      decode(inbox_, next.first, next.second);
+      notes_[next.first] = next.second;
+    }
+    sending_.remove_if(
+        [](const auto& sends) { return sends.first->poll().finished == sends.second; });
+    return sending_.empty();
+  }
+
   Library& library_;
+  std::string inbox_;
+  std::map<std::string, std::string> notes_;
+  std::list<std::pair<std::unique_ptr<Batch>, std::size_t>> sending_;
 };
 
-std::shared_ptr<Engine> start_engine(Library& library, const Launch& launch, Duration timeout) {
+std::shared_ptr<MpiEngine> start_engine(Library& library, const Launch& launch, Duration timeout) {
   const std::scoped_lock lock(library.mutex);
   const auto check = [&](int result) {
     if (result != 0) fail(ErrorCode::system, "MPI does not start: ", library.describe(result));
   };
-  if (library.has_ended()) reject("MPI has been finalized; form groups across hosts before that");
-  if (library.has_given_up) fail(ErrorCode::unavailable, "MPI has failed to start once already");
   int flag = 0;
+  library.MPI_Finalized(&flag);
+  if (flag != 0) reject("MPI has been finalized; form groups across hosts before that");
+  if (library.has_given_up) fail(ErrorCode::unavailable, "MPI has failed to start once already");
   library.MPI_Initialized(&flag);
   if (flag == 0) {
-    check(library.MPI_Init_thread(nullptr, nullptr, kThreadSerialized, &flag));
+    check(library.MPI_Init_thread(nullptr, nullptr, kThreadMultiple, &flag));
     ::on_exit(finalize_at_exit, &library);
   }
   int rank = 0;
@@ -236,7 +318,21 @@ std::shared_ptr<Engine> start_engine(Library& library, const Launch& launch, Dur
   }
   library.has_given_up = false;
   check(library.MPI_Comm_set_errhandler(library.communicator, library.errors_return));
-  return std::make_shared<MpiEngine>(library, rank);
+  int key = 0;
+  const OnCopy skip = [](Handle, int, void*, void*, void*, int* is_copied) {
+    return *is_copied = 0;
+  };
+  check(library.MPI_Comm_create_keyval(skip, note_finalize, &key, &library));
+  check(library.MPI_Comm_set_attr(library.self, key, nullptr));
+  library.MPI_Query_thread(&flag);
+  return std::make_shared<MpiEngine>(library, rank, size, flag);
+}
+
+std::shared_ptr<MpiEngine> instance(const Launch& launch, Duration timeout) {
+  // After a throw, the next call tries again.
+  static auto& library = *new Library(launch);
+  static const auto& started = *new std::shared_ptr(start_engine(library, launch, timeout));
+  return started;
 }
 
 }  // namespace
@@ -246,22 +342,11 @@ bool suits(const Launch& launch) {
 }
 
 std::shared_ptr<Engine> engine(const Launch& launch, Duration timeout) {
-  // After a throw, the next call tries again.
-  static auto& library = *new Library(launch);
-  static const auto& instance = *new std::shared_ptr(start_engine(library, launch, timeout));
-  return instance;
+  return instance(launch, timeout);
 }
 
-Directory directory(const Launch& launch, const std::string& name, Duration timeout) {
-  static std::mutex mutex;
-  static auto& formed = *new std::map<std::string, std::uint64_t>;
-  std::unique_lock lock(mutex);
-  // With the count, what a failed attempt has left behind is not taken for the next one's.
-  std::uint64_t digest = formed[name]++;
-  lock.unlock();
-  for (const char letter : name) digest = digest_of(digest, letter);
-  return Directory::on_engine(engine(launch, timeout), launch.size,
-                              static_cast<int>(digest % kFirstGroupTag), timeout);
+std::shared_ptr<Board> board(const Launch& launch, Duration timeout) {
+  return instance(launch, timeout);
 }
 
 }  // namespace symmem::detail::mpi

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "bootstrap/launch/launcher.hpp"
 #include "network/directory.hpp"
@@ -17,7 +16,7 @@ bool suits(const Launch& launch);
 /// and starts MPI unless the program has.
 std::shared_ptr<Engine> engine(const Launch& launch, Duration timeout);
 
-/// Collective. Of all ranks of the job, for forming the group with that name.
-Directory directory(const Launch& launch, const std::string& name, Duration timeout);
+/// The same for the job's board.
+std::shared_ptr<Board> board(const Launch& launch, Duration timeout);
 
 }  // namespace symmem::detail::mpi

@@ -1,12 +1,12 @@
 #include "network/nccl_engine.hpp"
 
-#include <unistd.h>
-
+#include <algorithm>
 #include <chrono>
-#include <deque>
+#include <future>
+#include <mutex>
+#include <shared_mutex>
 #include <thread>
 #include <utility>
-#include <vector>
 
 #include "backend/nccl/nccl_api.hpp"
 #include "network/polling.hpp"
@@ -16,191 +16,217 @@
 #include "support/text.hpp"
 #include "support/wire.hpp"
 
-namespace symmem::detail::nccl {
+namespace symmem::detail {
 namespace {
 
-/// NCCL has no tags, so each queue is a non-blocking communicator with a stream of its own.
-/// Such a communicator takes one call at a time, and batches therefore queue here.
-class Queue {
- public:
-  explicit Queue(const cu::Gpu& gpu) noexcept : gpu_(gpu) {}
-  Queue(const Queue&) = delete;
-  Queue& operator=(const Queue&) = delete;
+using namespace std::chrono_literals;
 
-  ~Queue() {
-    if (::getpid() != process_) return;  // A forked child has none of NCCL's threads.
-    // A send is complete once NCCL's proxy thread has the data, and an abort would drop that.
-    // ncclCommDestroy would flush it, but may wait for a peer.
-    constexpr std::chrono::milliseconds kFlushTime{200};
-    if (comm_ != nullptr) std::this_thread::sleep_until(last_finish_ + kFlushTime);
-    abort();
-    const cu::ContextScope scope(gpu_);
-    if (event_ != nullptr) cu::loaded_driver().cuEventDestroy(event_);
-    if (stream_ != nullptr) cu::loaded_driver().cuStreamDestroy(stream_);
+/// NCCL's set-up and its ending have no deadline, so they run on threads that can be left behind.
+template <class Work>
+std::future<void> run_apart(Work work) {
+  std::packaged_task<void()> task(std::move(work));
+  std::future<void> done = task.get_future();
+  std::thread(std::move(task)).detach();
+  return done;
+}
+
+/// A blocking communicator: a non-blocking one starts a thread for each batch, and its kernel is
+/// not in the stream when the call returns.
+struct Communicator : std::enable_shared_from_this<Communicator> {
+  Communicator(const cu::Gpu& device, std::shared_ptr<const void> scratch)
+      : gpu(device), memory(std::move(scratch)) {}
+
+  template <class Call>
+  void use(Stream on, Call call) {
+    const cu::ContextScope scope(gpu);
+    const std::shared_lock lock(mutex);
+    if (is_ending) fail(ErrorCode::aborted, "an earlier transfer was given up");
+    if (gpu.capture_of(on) != 0) is_in_graph = true;
+    call();
   }
 
-  void open(const UniqueId& id, int rank, int size, Duration timeout) {
-    const cu::ContextScope scope(gpu_);
-    SYMMEM_CU(cuStreamCreate, &stream_, cu::kStreamNonBlocking);
-    SYMMEM_CU(cuEventCreate, &event_, cu::kEventDisableTiming);
-    Config non_blocking;
-    begin(api().ncclCommInitRankConfig(&comm_, size, id, rank, &non_blocking),
-          "ncclCommInitRankConfig");
-    if (poll_until(timeout, [&] { return !is_in_call(); })) return;
-    fail(ErrorCode::timeout, "NCCL did not connect the hosts within ", format_duration(timeout),
-         "; check NCCL_SOCKET_IFNAME, and see what NCCL_DEBUG=WARN says");
-  }
-
-  /// Returns the batch's number, counted from 1.
-  std::uint64_t submit(std::span<const Transfer> transfers) {
-    queue_.emplace_back(transfers.begin(), transfers.end());
-    advance();
-    return finished_ + queue_.size();
-  }
-
-  void advance() {
-    if (!failure_.empty()) return;
-    const cu::ContextScope scope(gpu_);
-    try {
-      while (!queue_.empty() && step()) {
+  void enqueue(std::span<const Transfer> transfers, Stream on) {
+    use(on, [&] {
+      SYMMEM_NCCL(ncclGroupStart);
+      nccl::Result refusal = nccl::kSuccess;
+      for (const auto& [direction, peer, data, bytes, tag] : transfers) {
+        if (refusal != nccl::kSuccess) break;
+        refusal = direction == Direction::send
+                      ? nccl::api().ncclSend(data, bytes, nccl::kUint8, peer, comm, on)
+                      : nccl::api().ncclRecv(data, bytes, nccl::kUint8, peer, comm, on);
       }
-    } catch (const Error& error) {
-      failure_ = error.what();
-    }
+      // Also after a refusal, or the group stays open.
+      const nccl::Result ending = nccl::api().ncclGroupEnd();
+      nccl::check(refusal, "ncclSend or ncclRecv");
+      nccl::check(ending, "ncclGroupEnd");
+    });
   }
 
-  /// Ends NCCL's kernels, so that none touches memory afterwards.
-  void abort() noexcept {
-    if (comm_ == nullptr) return;
-    const cu::ContextScope scope(gpu_);
-    api().ncclCommAbort(std::exchange(comm_, nullptr));
-    if (failure_.empty()) failure_ = "an earlier transfer was given up";
+  [[nodiscard]] bool is_idle() const noexcept {
+    const cu::ContextScope scope(gpu);
+    return cu::loaded_driver().cuStreamQuery(stream.get()) == 0;
   }
 
-  [[nodiscard]] std::uint64_t finished() const noexcept { return finished_; }
-  [[nodiscard]] const std::string& failure() const noexcept { return failure_; }
-
- private:
-  enum class Stage : std::uint8_t { waiting, launching, running };
-
-  static void begin(Result result, const char* function) {
-    if (result != kInProgress) check(result, function);
+  /// A send's kernel ends once NCCL's proxy thread has the data. ncclCommDestroy sends that, and
+  /// ncclCommAbort drops it. Both last until the graphs that hold the communicator are destroyed,
+  /// and until other communicators' kernels end, so each has a thread.
+  void end(bool aborts) noexcept {
+    const std::scoped_lock only_one(end_mutex);
+    if (is_ending.exchange(true)) return;
+    ended = run_apart([self = shared_from_this(), aborts] {
+      // A caller who stays inside NCCL is held up by a full stream, which only the abort can drain.
+      const std::unique_lock lock(self->mutex, 200ms);
+      const cu::ContextScope scope(self->gpu);
+      if (self->comm == nullptr) return;
+      (aborts ? nccl::api().ncclCommAbort : nccl::api().ncclCommDestroy)(self->comm);
+    });
   }
 
-  /// Throws if the communicator has failed.
-  [[nodiscard]] bool is_in_call() const {
-    Result state = kSuccess;
-    SYMMEM_NCCL(ncclCommGetAsyncError, comm_, &state);
-    begin(state, "NCCL");
-    return state == kInProgress;
-  }
-
-  /// Takes the first batch to its next stage, if it is ready for that.
-  bool step() {
-    if (is_in_call()) return false;
-    if (stage_ == Stage::waiting) {
-      launch(queue_.front());
-      stage_ = Stage::launching;
-    } else if (stage_ == Stage::launching) {
-      // Only now that the call has ended are its kernels in the stream.
-      SYMMEM_CU(cuEventRecord, event_, stream_);
-      stage_ = Stage::running;
-    } else {
-      const cu::Result result = cu::driver().cuEventQuery(event_);
-      if (result == cu::kNotReady) return false;
-      if (result != 0) cu::fail_with_result(result, "cuEventQuery");
-      // A kernel also ends when the network fails under it.
-      if (is_in_call()) return false;
-      queue_.pop_front();
-      ++finished_;
-      last_finish_ = std::chrono::steady_clock::now();
-      stage_ = Stage::waiting;
-    }
-    return true;
-  }
-
-  void launch(const std::vector<Transfer>& transfers) const {
-    SYMMEM_NCCL(ncclGroupStart);
-    Result refusal = kSuccess;
-    for (const auto& [direction, peer, data, bytes, tag] : transfers) {
-      const Result result = direction == Direction::send
-                                ? api().ncclSend(data, bytes, kUint8, peer, comm_, stream_)
-                                : api().ncclRecv(data, bytes, kUint8, peer, comm_, stream_);
-      if (result != kSuccess && result != kInProgress) refusal = result;
-    }
-    const Result ending = api().ncclGroupEnd();  // Also after a refusal, or the group stays open.
-    check(refusal, "ncclSend or ncclRecv");
-    begin(ending, "ncclGroupEnd");
-  }
-
-  const cu::Gpu& gpu_;
-  pid_t process_ = ::getpid();
-  Comm comm_ = nullptr;
-  Stream stream_ = nullptr;
-  cu::Event event_ = nullptr;
-  std::deque<std::vector<Transfer>> queue_;
-  Stage stage_ = Stage::waiting;
-  std::uint64_t finished_ = 0;
-  std::chrono::steady_clock::time_point last_finish_;
-  std::string failure_;
+  const cu::Gpu& gpu;
+  const std::shared_ptr<const void> memory;
+  const std::shared_ptr<CUstream_st> stream = gpu.make_urgent_stream();
+  std::atomic<nccl::Comm> comm = nullptr;
+  std::shared_timed_mutex mutex;
+  std::atomic<bool> is_in_graph = false;
+  std::atomic<bool> is_ending = false;
+  std::mutex end_mutex;
+  std::future<void> ended;
 };
 
 class NcclBatch final : public Batch {
  public:
-  NcclBatch(Queue& queue, std::span<const Transfer> transfers)
-      : queue_(queue), size_(transfers.size()), number_(queue.submit(transfers)) {}
+  NcclBatch(Communicator& queue, std::span<const Transfer> transfers)
+      : queue_(queue), size_(transfers.size()), end_(queue.gpu.make_event(Runtime::Timing::off)) {
+    queue.enqueue(transfers, queue.stream.get());
+    end_->record(queue.stream.get());
+  }
   NcclBatch(const NcclBatch&) = delete;
   NcclBatch& operator=(const NcclBatch&) = delete;
   ~NcclBatch() override {
-    if (queue_.finished() < number_) queue_.abort();
+    if (!end_->is_reached()) queue_.end(true);
   }
 
-  BatchState poll() override {
-    queue_.advance();
-    return queue_.finished() >= number_ ? BatchState{size_} : BatchState{0, queue_.failure()};
-  }
+  /// A kernel also ends when it is aborted, and then the group has failed or is closed.
+  BatchState poll() override { return {end_->is_reached() && !queue_.is_ending ? size_ : 0}; }
 
  private:
-  Queue& queue_;
+  Communicator& queue_;
   std::size_t size_;
-  std::uint64_t number_;
+  std::unique_ptr<Event> end_;
 };
 
-struct NcclEngine final : Engine {
-  explicit NcclEngine(int rank) : Engine({"nccl", rank, false, false}, 0) {}
+struct NcclEngine final : StreamEngine {
+  explicit NcclEngine(int rank) : StreamEngine("nccl", rank, 0) {}
+  NcclEngine(const NcclEngine&) = delete;
+  NcclEngine& operator=(const NcclEngine&) = delete;
+  ~NcclEngine() override { close(kFlushTime); }
 
   std::unique_ptr<Batch> start(int queue, std::span<const Transfer> transfers,
                                std::shared_ptr<const void> /*memory*/) override {
-    return std::make_unique<NcclBatch>(queues[queue], transfers);
+    return std::make_unique<NcclBatch>(*queues[queue], transfers);
+  }
+  void enqueue(int queue, std::span<const Transfer> transfers, Stream stream) override {
+    queues[queue]->enqueue(transfers, stream);
+  }
+  void enqueue_sum(int queue, std::span<float> values, Stream stream) override {
+    queues[queue]->use(stream, [&] {
+      SYMMEM_NCCL(ncclAllReduce, values.data(), values.data(), values.size(), nccl::kFloat32,
+                  nccl::kSum, queues[queue]->comm, stream);
+    });
+  }
+  [[nodiscard]] Stream stream_of(int queue) const override { return queues[queue]->stream.get(); }
+  [[nodiscard]] std::uint32_t* word_of(int queue) const override { return words + queue; }
+
+  std::string failure() override {
+    for (const auto& queue : queues) {
+      const std::shared_lock lock(queue->mutex, std::try_to_lock);
+      nccl::Result state = nccl::kSuccess;
+      if (lock && !queue->is_ending) nccl::api().ncclCommGetAsyncError(queue->comm, &state);
+      if (state != nccl::kSuccess && state != nccl::kInProgress) {
+        return nccl::api().ncclGetErrorString(state);
+      }
+    }
+    return {};
   }
 
-  std::deque<Queue> queues;
+  void abort() noexcept override {
+    for (const auto& queue : queues) queue->end(true);
+  }
+
+  void close(Duration patience) noexcept override {
+    if (is_closed.exchange(true)) return;
+    for (const auto& queue : queues) queue->end(!queue->is_idle());
+    const Deadline deadline(patience);
+    const Deadline with_graphs(kFlushTime);
+    for (const auto& queue : queues) {
+      while (queue->ended.wait_for(kPollInterval) != std::future_status::ready &&
+             !deadline.has_passed() && !(queue->is_in_graph && with_graphs.has_passed())) {
+      }
+    }
+  }
+
+  std::vector<std::shared_ptr<Communicator>> queues;
+  std::uint32_t* words = nullptr;
+  std::atomic<bool> is_closed = false;
 };
 
 }  // namespace
 
-std::shared_ptr<Engine> make_engine(const Directory& directory, Device device, int queues,
-                                    Duration timeout) {
+std::shared_ptr<StreamEngine> StreamEngine::open(
+    const Directory& directory, Device device, int queues, std::shared_ptr<const void> memory,
+    const std::function<std::vector<Transfer>(int queue)>& connect) {
   const auto engine = std::make_shared<NcclEngine>(directory.rank);
   const cu::Gpu& gpu = cu::Gpu::get(device.index());
-  for (int queue = 0; queue < queues; ++queue) {
-    UniqueId id{};
+  const cu::ContextScope scope(gpu);
+  for (int number = 0; number < queues; ++number) {
+    nccl::UniqueId id{};
     // NCCL would wait in vain for a rank that lacks the library.
     directory.together([&] {
       try {
-        api();
+        nccl::api();
       } catch (const Error& error) {
         fail(error.code(), "GPUs on several hosts need NCCL: ", error.what());
       }
-      const cu::ContextScope scope(gpu);
       if (directory.rank == 0) SYMMEM_NCCL(ncclGetUniqueId, &id);
     });
     decode(directory.gather(encode(id)).front(), id);
     directory.together([&] {
-      engine->queues.emplace_back(gpu).open(id, directory.rank, directory.size, timeout);
+      const auto queue = std::make_shared<Communicator>(gpu, memory);
+      std::future<void> ready = run_apart(
+          [queue, id, rank = directory.rank, size = directory.size, transfers = connect(number)] {
+            const cu::ContextScope on_this_thread(queue->gpu);
+            nccl::Config config{.blocking = 1};
+            nccl::Comm made = nullptr;
+            SYMMEM_NCCL(ncclCommInitRankConfig, &made, size, id, rank, &config);
+            queue->comm = made;
+            queue->enqueue(transfers, queue->stream.get());
+            queue->gpu.synchronize(queue->stream.get());
+          });
+      try {
+        const bool is_ready = poll_until(directory.timeout, [&] {
+          if (directory.while_waiting) directory.while_waiting();
+          return ready.wait_for(kPollInterval) == std::future_status::ready;
+        });
+        if (!is_ready) {
+          fail(ErrorCode::timeout, "NCCL did not connect the hosts within ",
+               format_duration(directory.timeout),
+               "; check NCCL_SOCKET_IFNAME, and see what NCCL_DEBUG=WARN says");
+        }
+        ready.get();
+      } catch (const Error&) {
+        queue->end(true);
+        throw;
+      }
+      engine->queues.push_back(queue);
     });
   }
+  directory.together([&] {
+    void* words = nullptr;
+    SYMMEM_CU(cuMemHostAlloc, &words, queues * sizeof(std::uint32_t),
+              cu::kHostPortable | cu::kHostDeviceMap);
+    std::fill_n(engine->words = static_cast<std::uint32_t*>(words), queues, 0);
+  });
   return engine;
 }
 
-}  // namespace symmem::detail::nccl
+}  // namespace symmem::detail

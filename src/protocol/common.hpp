@@ -4,10 +4,9 @@
 #include <cstdint>
 
 #include "protocol/collective.hpp"
-#include "protocol/conversions.hpp"
-#include "support/arithmetic.hpp"
+#include "protocol/letters.hpp"
 
-// The protocols that belong to no operation. None of them meets a peer.
+// The protocols that belong to no operation. Only pass_letters meets a peer.
 namespace symmem::detail {
 
 /// Combines the Call::world_size arrays of Remote::inputs, in order, into the output.
@@ -22,51 +21,22 @@ SYMMEM_INLINE bool fold_arrays(const M& machine, const Call& call, const Remote&
   return true;
 }
 
-/// What convert_array makes of each element.
-struct Conversion {
-  DataType type;
-  std::int64_t divisor;
-};
-
-template <class From, class To, class M, class Convert>
-SYMMEM_INLINE void convert_each(const M& machine, const Call& call, Convert convert) {
-  const auto* from = reinterpret_cast<const From*>(call.input);
-  auto* to = reinterpret_cast<To*>(call.output);
-  const std::size_t count = call.bytes / sizeof(From);
-  const auto threads = static_cast<std::size_t>(machine.threads());
-  const std::size_t step = threads * machine.blocks();
-  for (std::size_t at = threads * machine.block() + machine.thread(); at < count; at += step) {
-    to[at] = convert(from[at]);
-  }
-}
-
-/// Widens narrow floats to float32. Any other type it divides, and float32 it then rounds to
-/// Conversion::type.
+/// Applies a Conversion to several runs. Run i goes from input 2i up
+/// to input 2i + 1 of the Remote, and to its output 2i. Blocks take their pieces in turn.
 template <class M>
-SYMMEM_INLINE bool convert_array(const M& machine, const Call& call, const Remote&) {
-  const auto [to, divisor] = call.as<Conversion>();
-  visit_scalar(call.type == DataType::float32 ? to : call.type, [&, divisor = divisor]<class T>(T) {
-    if constexpr (std::is_integral_v<T>) {
-      using Wide = std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>;
-      convert_each<T, T>(machine, call, [&](T value) {
-        return static_cast<T>(value / static_cast<Wide>(divisor));
-      });
-    } else if constexpr (std::is_same_v<T, double>) {
-      convert_each<T, T>(machine, call, [&](T value) {
-        // A GPU's division need not keep a NaN's bits.
-        const bool is_nan = bits_as<std::uint64_t>(value) << 1 > 0x7FFULL << 53;
-        return is_nan ? value : value / static_cast<T>(divisor);
-      });
-    } else if (NarrowFloat<T> && call.type != DataType::float32) {
-      convert_each<T, float>(machine, call, [](T value) { return widen(value); });
-    } else {
-      convert_each<float, T>(machine, call, [&](float value) {
-        T pair[2];
-        narrow(value / static_cast<float>(divisor), 0, pair);
-        return pair[0];
-      });
+SYMMEM_INLINE bool convert_array(const M& machine, const Call& call, const Remote& remote) {
+  if (device::has_failed(machine, call.watch)) return false;
+  int turn = 0;
+  for (int run = 0; run < call.world_size; run += 2) {
+    const std::byte* from = remote.inputs[run];
+    const auto bytes = static_cast<std::size_t>(remote.inputs[run + 1] - from);
+    for (std::size_t start = 0; start < bytes; start += call.piece_bytes) {
+      if (turn++ % machine.blocks() != machine.block()) continue;
+      const Conversion& conversion = call.as<Conversion>();
+      conversion.apply(machine, from + start, remote.outputs[run] + conversion.bytes_for(start),
+                       Piece(start, call.piece_bytes, bytes).bytes);
     }
-  });
+  }
   return true;
 }
 
@@ -86,6 +56,7 @@ SYMMEM_INLINE bool multicast_probe(const M& machine, const Call& call, const Rem
 #define SYMMEM_PROTOCOLS_common(X)            \
   X(fold_arrays, kBulkThreads, reducing)      \
   X(convert_array, kBulkThreads, moving)      \
+  X(pass_letters, kBulkThreads, reducing)     \
   X(multicast_probe, kBulkThreads, moving)
 // clang-format on
 SYMMEM_PROTOCOLS_common(SYMMEM_DECLARE_PROTOCOL)

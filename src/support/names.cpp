@@ -45,6 +45,7 @@ constexpr Name<Algorithm> kAlgorithms[] = {
     {Algorithm::staged, "staged"},
     {Algorithm::multicast, "multicast multimem nvls"},
     {Algorithm::copy_engine, "copy_engine"},
+    {Algorithm::engine, "engine"},
 };
 
 constexpr Name<Backend> kBackends[] = {

@@ -7,7 +7,7 @@ symmem_add_test(symmem_api_tests
           conformance_test.cpp cpu_threads_test.cpp device_test.cpp diagnosis_test.cpp
           experts_test.cpp failure_test.cpp
           float_mode_test.cpp fork_test.cpp free_list_test.cpp process_test.cpp
-          graph_test.cpp group_test.cpp lifetime_test.cpp limits_test.cpp
+          graph_test.cpp group_test.cpp hosts_test.cpp lifetime_test.cpp limits_test.cpp
           packets_test.cpp placement_test.cpp pool_test.cpp
           registration_test.cpp shrink_test.cpp stress_test.cpp tuning_test.cpp types_test.cpp
           request_test.cpp request_ending_test.cpp request_gpu_test.cpp request_host_test.cpp

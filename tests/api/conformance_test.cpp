@@ -194,7 +194,7 @@ TEST_P(Smoke, EveryOperationRuns) {
 
 /// Runs a protocol that meets no peer, as calls across hosts do. One GPU may not allow those.
 void launch_alone(const RankContext& context, const detail::Protocol& protocol, detail::Call work,
-                  std::span<std::byte* const> sources) {
+                  std::span<std::byte* const> sources, std::span<std::byte* const> targets) {
   detail::GroupState& state = detail::GroupAccess::state(context.group());
   constexpr int kBlocks = 3;
   work.lane = (*state.lanes)[0].own;
@@ -204,7 +204,7 @@ void launch_alone(const RankContext& context, const detail::Protocol& protocol, 
   work.part_shift = 0;
   work.piece_bytes = detail::round_up(work.bytes / kBlocks + 1, detail::kLinePair);
   const std::vector lanes(sources.size(), work.lane);
-  const detail::Remote remote{{lanes.data(), 0}, {sources.data(), 0}, {lanes.data(), 0}};
+  const detail::Remote remote{{lanes.data(), 0}, {sources.data(), 0}, {targets.data(), 0}};
   const int blocks = context.group().device().is_cuda() ? kBlocks : 1;
   if (blocks == 1) work.piece_bytes = work.bytes;
   EXPECT_TRUE(state.executor->run(protocol, work, remote, blocks, context.stream()));
@@ -244,15 +244,13 @@ TEST_P(Smoke, TheKernelsOfCallsAcrossHostsRun) {
       fold.bytes = sum.before.size();
       fold.type = type;
       fold.op = ReduceOp::sum;
-      launch_alone(context, detail::protocols::fold_arrays, fold, sources);
+      launch_alone(context, detail::protocols::fold_arrays, fold, sources, sources);
       const auto convert = [&](std::byte* from, DataType given, const selftest::Operand& to) {
         detail::Call work{};
-        work.input = from;
-        work.output = to.data;
         work.bytes = kCount * size_of(given);
-        work.type = given;
-        work.set(detail::Conversion{to.type, 1});
-        launch_alone(context, detail::protocols::convert_array, work, sources);
+        work.set(detail::Conversion(given, to.type));
+        launch_alone(context, detail::protocols::convert_array, work,
+                     std::array{from, from + work.bytes}, std::array{to.data, to.data});
       };
       if (is_narrow) {
         convert(sources[0], type, wide);

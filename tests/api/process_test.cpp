@@ -117,8 +117,8 @@ TEST_P(Process, ThatDiesEndsTheFormingOfAGroupWithinItsOwn) {
         member.die();
       }
       const auto form = [&](const std::vector<int>& ranks) {
-        return detail::from_store_within(parent, ranks, store, 2 - member.number(),
-                                         {.timeout = 20s});
+        return detail::from_store_within(parent, ranks, {std::shared_ptr<Store>(), &store},
+                                         2 - member.number(), {.timeout = 20s});
       };
       EXPECT_TRUE(raises(
           [&] {

@@ -215,6 +215,12 @@ Result ncclCommGetAsyncError(Comm comm, Result* state) {
 }
 
 Result ncclCommAbort(Comm comm) {
+  if (comm->wires) comm->wires->drop_unsent();
+  ncclCommDestroy(comm);
+  return is_sabotaged(__func__) ? kInternalError : kSuccess;
+}
+
+Result ncclCommDestroy(Comm comm) {
   comm->meeting.is_aborted = true;
   if (comm->job.joinable()) comm->job.join();
   if (comm->wires) comm->wires->cut();
@@ -227,7 +233,7 @@ Result ncclCommAbort(Comm comm) {
     for (Registration& own : comm->registrations) process().registrations.erase(&own);
   }
   delete comm;
-  return is_sabotaged(__func__) ? kInternalError : kSuccess;
+  return kSuccess;
 }
 
 Result ncclCommCount(Comm comm, int* size) {
@@ -287,10 +293,8 @@ Result ncclRecv(void* data, std::size_t count, int type, int peer, Comm comm, St
 Result ncclGroupEnd() {
   const OpenGroup group = std::exchange(open_group, std::nullopt).value_or(OpenGroup{});
   if (group.comm == nullptr) return kSuccess;
-  // As in the real one, the kernel reaches the stream some time after the call has returned.
   return group.comm->start([group, fails = is_sabotaged(__func__)] {
     if (fails) return kInternalError;
-    std::this_thread::sleep_for(std::chrono::microseconds(100));
     return fake::run_locked([&] {
       fake::enqueue(group.stream, [wires = group.comm->wires, transfers = group.transfers] {
         wires->complete(transfers);
@@ -299,10 +303,9 @@ Result ncclGroupEnd() {
   });
 }
 
-/// For bench_nccl; the library never calls it. Sums float32 from the last rank to the first.
-// NOLINTNEXTLINE(readability-identifier-naming)
-extern "C" Result ncclAllReduce(const void* input, void* output, std::size_t count, int type,
-                                int op, Comm comm, Stream stream) {
+/// Sums float32 from the last rank to the first.
+Result ncclAllReduce(const void* input, void* output, std::size_t count, int type, int op,
+                     Comm comm, Stream stream) {
   demand(type == 7 && op == 0 && comm->is_blocking, "the fake sums float32, and blocks");
   demand(comm->device == fake::device_in_use(), "the communicator's context is current");
   if (is_sabotaged(__func__)) return kInternalError;

@@ -58,6 +58,12 @@ class Wires {
     const std::scoped_lock lock(running_);
   }
 
+  /// An abort loses the sends that no receive has taken yet.
+  void drop_unsent() {
+    cut();
+    for (const FileView& inbox : inboxes_) inbox.as<Wire>()[rank_].total = 0;
+  }
+
  private:
   static constexpr std::size_t kCapacity = 256 << 10;
 
@@ -71,11 +77,12 @@ class Wires {
     Wire& wire = transfer.is_send ? inboxes_[transfer.peer].as<Wire>()[rank_]
                                   : inboxes_[rank_].as<Wire>()[transfer.peer];
     if ((wire.total == 0) != transfer.is_send) return false;
+    // A send and a receive of different sizes hang.
+    if (!transfer.is_send && wire.total != transfer.bytes) return false;
     const std::size_t bytes = std::min(kCapacity, transfer.bytes - transfer.done);
     if (transfer.is_send) {
       std::memcpy(wire.data, transfer.data + transfer.done, bytes);
     } else {
-      demand(wire.total == transfer.bytes, "a send and its receive have one size");
       std::memcpy(transfer.data + transfer.done, wire.data, bytes);
     }
     wire.total = transfer.is_send ? transfer.bytes : 0;

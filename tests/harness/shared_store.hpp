@@ -29,7 +29,7 @@ class SharedStore final : public Store {
     Entry& find(const std::string& key);
 
     std::atomic_flag is_locked;
-    std::array<Entry, 80> entries;
+    std::array<Entry, 320> entries;
   };
 
   Shared<Table> table_;

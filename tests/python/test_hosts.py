@@ -1,9 +1,9 @@
 """Groups across hosts, over gloo. TEST_LONG=1 adds the full suite, more layouts and torchrun."""
 
-import copy
 import os
 import subprocess
 import sys
+import time
 from datetime import timedelta
 
 import pytest
@@ -13,6 +13,8 @@ import torch
 import torch._dynamo  # DDP needs it: once here, and not in each rank.
 import torch.distributed as dist
 from ranks import SOURCE, assert_equal, fresh, raises, ranks
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import fully_shard
 
 sys.path.append(str(SOURCE / "bench"))
 from namespaces import network_of, why_unavailable
@@ -71,22 +73,32 @@ def check_conformance(group):
 
 
 @unstarted(4)
-def test_ddp_matches_one_process(world, network):
+def test_ddp_and_fsdp2_train_to_gloos_losses(world, network):
     start(world, [0, 0, 1, 1], network, backend="symmem")
-    torch.manual_seed(0)
-    alone = torch.nn.Sequential(torch.nn.Linear(8, 32), torch.nn.Tanh(), torch.nn.Linear(32, 2))
-    alone = alone.double()
-    shared = torch.nn.parallel.DistributedDataParallel(copy.deepcopy(alone))
-    for step in range(5):
-        batches = world.inputs(6, 8, dtype=torch.float64, seed=step)
-        for model, batch in ((alone, batches.flatten(0, 1)), (shared, batches[world.rank])):
-            model.zero_grad()
-            model(batch).square().mean().backward()
-            with torch.no_grad():
-                for parameter in model.parameters():
-                    parameter -= 0.1 * parameter.grad
-    for ours, theirs in zip(shared.parameters(), alone.parameters(), strict=True):
-        torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-14)
+
+    def ddp(model, group):
+        return torch.nn.parallel.DistributedDataParallel(model, process_group=group)
+
+    def fsdp2(model, group):
+        return fully_shard(model, mesh=DeviceMesh.from_group(group, "cpu"))
+
+    def losses(wrap, group):
+        torch.manual_seed(0)
+        layers = torch.nn.Linear(8, 96), torch.nn.Tanh(), torch.nn.Linear(96, 2)
+        model = wrap(torch.nn.Sequential(*layers).double(), group)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+        for step in range(5):
+            optimizer.zero_grad()
+            batch = world.inputs(6, 8, dtype=torch.float64, seed=step)[world.rank]
+            loss = model(batch).square().mean()
+            loss.backward()
+            optimizer.step()
+            yield loss.item()
+
+    gloo = dist.new_group(backend="gloo")
+    for wrap in (ddp, fsdp2):
+        ours, theirs = list(losses(wrap, dist.group.WORLD)), list(losses(wrap, gloo))
+        assert ours == pytest.approx(theirs, rel=1e-12)
 
     arrived = torch.empty(70_000)
     sending = dist.isend(world.full(70_000, world.rank), world.next)
@@ -129,8 +141,11 @@ def test_teams_are_groups_and_windows_know_their_reach(world):
             call(far)
     with pytest.raises(ValueError, match="local_team"):
         _ = window.pointer_table
-    with raises("unavailable", "cannot shrink"):
-        group.shrink()
+
+    # A torch subgroup's ranks keep the teams that they have in the world.
+    part = dist.new_group([1, 2, 3])
+    if world.rank in (1, 2, 3):
+        assert symm_mem.get_group(part, "cpu").hosts == [0, 0, 1]
 
 
 @unstarted(4)
@@ -172,18 +187,55 @@ def test_counts_that_one_host_cannot_hold_fail_all(world):
 
 
 @unstarted(6)
-def test_a_host_that_dies_is_named(world, network):
+def test_a_host_that_dies_is_named_and_the_survivors_go_on(world, network):
     group = start(world, [0, 0, 1, 1, 2, 2], network)
     world.meet()
     if world.rank in (2, 3):
         (world.folder / f"killed{5 - world.rank}").touch()
         world.die()
-    with pytest.raises(symmem.Error, match=r"host 1 \(10.77.0.2: ranks 2, 3\)") as caught:
-        symmem.barrier(group, timeout=2)
-    assert caught.value.rank == 2
-    total = world.full(1, 1)
-    symmem.all_reduce(group.local_team(), total, total)
-    assert total.item() == 2
+    with raises("peer_lost", r"host 1 \(10.77.0.2: ranks 2, 3\)") as caught:
+        symmem.barrier(group)
+    assert caught.value.rank in (2, 3)
+    survivors = group.shrink()
+    assert (survivors.global_ranks, survivors.hosts) == ([0, 1, 4, 5], [0, 0, 1, 1])
+    for team, ranks_in_it in ((survivors, 4), (group.local_team(), 2)):
+        total = world.full(100_000, 1)
+        symmem.all_reduce(team, total, total)
+        assert_equal(total, world.full(100_000, ranks_in_it))
+
+
+@unstarted(4)
+def test_an_abort_reaches_an_idle_host_and_shrink_leaves_a_late_rank_out(world):
+    group = start(world, [0, 0, 1, 1])
+    world.meet()
+    if world.rank == 3:
+        group.abort("the loss is NaN")
+    with raises("aborted", "rank 3 aborted the group: the loss is NaN"):
+        for _ in range(1000):
+            time.sleep(0.01)
+            group.check()
+    if world.rank % 2 == 1:
+        symmem.barrier(group.subgroup([1, 3]))
+    world.meet()
+    if world.rank != 0:
+        assert group.shrink(1).global_ranks == [1, 2, 3]
+    world.meet()
+    if world.rank == 0:
+        with raises("timeout", "went on without rank 0"):
+            group.shrink()
+
+
+@unstarted(2)
+def test_a_send_is_delivered_though_its_sender_closes_at_once(world):
+    group = start(world, [0, 1])
+    values = world.full(5000, world.rank)
+    if world.rank == 1:
+        symmem.send(group, values, 0)
+        group.close()
+    else:
+        time.sleep(0.3)
+        symmem.receive(group, values, 1)
+    assert_equal(values, world.full(5000, 1))
 
 
 @unstarted(4)

@@ -174,7 +174,7 @@ TEST(Names, EveryValuePrintsAndReadsBack) {
   expect_names<ReduceOp>(parse_reduce_op,
                          {"sum", "avg", "product", "min", "max", "bit_and", "bit_or", "bit_xor"});
   expect_names<Algorithm>(parse_algorithm, {"auto", "packet", "one_shot", "two_shot", "staged",
-                                            "multicast", "copy_engine"});
+                                            "multicast", "copy_engine", "engine"});
   expect_names<Backend>(parse_backend, {"auto", "host", "cuda", "nccl", "nvshmem"});
 }
 

@@ -35,6 +35,8 @@ class Store:
         self._store = store
         #: A group that notices a death while the ranks meet, and their numbers in it.
         self._symmem_parent: tuple[_core.Group, list[int]] | None = None
+        #: What SYMMEM_TEAMS goes by.
+        self._symmem_world_rank: int | None = None
         #: Called once the ranks have met on one host; gives an ncclComm_t, or 0.
         self._symmem_lend_communicator: Callable[[], int] | None = None
         #: The pool for a group on the CPU.
@@ -123,6 +125,8 @@ class Session:
 
     def _watchful_store(self) -> Store:
         store = Store(self.store._store)
+        if self._global_ranks:
+            store._symmem_world_rank = self._global_ranks[self.rank]
         if self._global_ranks and (default := dist.group.WORLD) is not None:
             world = _backends_session(default) or _sessions.get(default.group_name)
             for group in world.formed_groups().values() if world else ():
@@ -163,6 +167,8 @@ class Session:
                     on_failure=_failures.notify,
                 )
                 _failures.groups.add(self._groups[device])
+                # A group across hosts keeps the store, which must keep no other group alive.
+                store._symmem_parent = store._symmem_lend_communicator = None
                 _memory.started_backends.add(backend)
             return self._groups[device]
 

@@ -18,6 +18,7 @@
   X(kOldest, Result, ncclCommInitRankConfig, Comm*, int, UniqueId, int, Config*)              \
   X(kOldest, Result, ncclCommGetAsyncError, Comm, Result*)                                    \
   X(kOldest, Result, ncclCommAbort, Comm)                                                     \
+  X(kOldest, Result, ncclCommDestroy, Comm)                                                   \
   X(kOldest, Result, ncclCommCount, Comm, int*)                                               \
   X(kOldest, Result, ncclCommUserRank, Comm, int*)                                            \
   X(kOldest, Result, ncclCommCuDevice, Comm, int*)                                            \
@@ -25,6 +26,7 @@
   X(kOldest, Result, ncclGroupEnd, void)                                                      \
   X(kOldest, Result, ncclSend, const void*, std::size_t, int, int, Comm, Stream)              \
   X(kOldest, Result, ncclRecv, void*, std::size_t, int, int, Comm, Stream)                    \
+  X(kOldest, Result, ncclAllReduce, const void*, void*, std::size_t, int, int, Comm, Stream)  \
   X(kOldest, Result, ncclMemAlloc, void**, std::size_t)                                       \
   X(kOldest, Result, ncclMemFree, void*)                                                      \
   X(kOldest, Result, ncclCommRegister, Comm, void*, std::size_t, void**)                      \
@@ -54,6 +56,8 @@ inline constexpr Result kSuccess = 0;
 inline constexpr Result kInProgress = 7;
 inline constexpr int kWindowSymmetric = 1;
 inline constexpr int kUint8 = 1;
+inline constexpr int kFloat32 = 7;
+inline constexpr int kSum = 0;
 
 struct UniqueId {
   char bytes[128];

@@ -55,6 +55,9 @@ std::vector<int> find_absent(const GroupState& group, const device::detail::Faul
 }  // namespace
 
 Error explain(const GroupState& group, const device::detail::Fault& fault) {
+  if (const auto error = group.lookout ? group.hosts->explain(fault) : std::nullopt) {
+    return prefixed(name_of(fault.operation), *error);
+  }
   if (fault.status == Status::peer_gone) {
     return prefixed(name_of(fault.operation), group.why_gone(fault.peer));
   }

@@ -23,8 +23,4 @@ struct Flow {
 /// a send.
 void exchange_flows(HostsCall& call, std::span<const Flow> flows, std::size_t longest);
 
-/// The same among the flows' ends alone, all through the engine, in pieces of an area's size
-/// divided by `slots`. Both ends give the same `slots`, and have no more flows than that each way.
-void pass_flows(HostsCall& call, std::span<const Flow> flows, std::size_t slots);
-
 }  // namespace symmem::detail

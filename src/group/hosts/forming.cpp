@@ -1,21 +1,24 @@
 #include "group/hosts/forming.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <functional>
+#include <map>
+#include <mutex>
 #include <numeric>
+#include <set>
+#include <thread>
 #include <utility>
 
-#include "backend/host/host_backend.hpp"
 #include "bootstrap/meeting.hpp"
 #include "bootstrap/store_meeting.hpp"
 #include "group/failure/fault_text.hpp"
 #include "group/group_state.hpp"
-#include "group/hosts/flows.hpp"
+#include "group/hosts/lookout.hpp"
 #include "network/directory.hpp"
 #include "network/mpi_engine.hpp"
 #include "network/nccl_engine.hpp"
-#include "support/rounding.hpp"
+#include "network/polling.hpp"
+#include "support/digest.hpp"
 #include "support/wire.hpp"
 
 namespace symmem::detail {
@@ -24,6 +27,8 @@ namespace {
 /// One rank, about to meet the others.
 struct Joiner {
   Directory directory;
+  /// For the group to keep; may be null.
+  std::shared_ptr<Board> board;
   /// Ranks with different labels count as being on different hosts.
   int label;
   std::vector<int> global_ranks;
@@ -46,11 +51,46 @@ std::shared_ptr<Engine> engine_of_launcher(Duration timeout) {
        "start them with mpirun or srun, or use symmem.torch");
 }
 
-Directory directory_of(const Launch& launch, const std::string& name, Duration timeout) {
-  if (!launch.several_hosts.empty() && mpi::suits(launch)) {
-    return mpi::directory(launch, name, timeout);
+/// With a count, so that what an earlier meeting has left on a board is not taken for this one's.
+std::string next_name(const std::string& name, int rank) {
+  static std::mutex mutex;
+  static auto& counts = *new std::map<std::pair<std::string, int>, int>;
+  const std::scoped_lock lock(mutex);
+  return concat(name, '/', counts[{name, rank}]++);
+}
+
+Joiner joiner_of(const Launch& launch, const std::string& name, Duration timeout) {
+  const bool uses_mpi = !launch.several_hosts.empty() && mpi::suits(launch);
+  const std::shared_ptr<Board> board =
+      uses_mpi ? mpi::board(launch, timeout)
+               : Board::in_team(Team::from_launch(launch, {timeout, name}), timeout);
+  const auto check_ranks = [board, size = launch.size] {
+    for (int rank = 0; rank < size; ++rank) {
+      if (board->has_died(rank)) throw death_error(rank);
+    }
+  };
+  return {Directory::on_board(board, uses_mpi ? next_name(name, launch.rank) : name,
+                              numbers_below(launch.size), launch.rank, timeout, check_ranks),
+          board, team_label(launch.rank).value_or(0), numbers_below(launch.size),
+          [timeout](const std::string&) { return engine_of_launcher(timeout); }};
+}
+
+/// One byte to and from each rank of another host that the queue serves.
+std::vector<Transfer> first_transfers(const GroupState& group, int number) {
+  const auto queue = static_cast<Queue>(number % kQueuesPerLane);
+  const bool goes_up = queue == Queue::up || queue == Queue::tagged_up;
+  std::byte* bytes = group.hosts->area(group.rank, 0, Area::staged, 0);
+  std::vector<Transfer> transfers;
+  for (int peer = 0; peer < group.world_size; ++peer) {
+    for (const Direction direction : {Direction::receive, Direction::send}) {
+      const bool sends = direction == Direction::send;
+      const bool is_its_way =
+          queue == Queue::collectives || goes_up == (sends == (peer > group.world_rank));
+      if (group.topology.is_near(peer) || !is_its_way) continue;
+      transfers.push_back({direction, peer, bytes + (sends ? 0 : (peer + 1) * kLinePair), 1});
+    }
   }
-  return Directory::in_team(Team::from_launch(launch, {timeout, name}), timeout);
+  return transfers;
 }
 
 std::string terms_of(const GroupOptions& options) {
@@ -103,16 +143,24 @@ std::shared_ptr<GroupState> form_on_any_hosts(const Joiner& joiner, const GroupO
     Hosts& hosts = *group->hosts;
     const int queues = options.lanes * kQueuesPerLane;
     if (options.device.is_cuda()) {
-      hosts.engine = nccl::make_engine(directory, options.device, queues, resolve_timeout(options));
+      const auto engine =
+          StreamEngine::open(directory, options.device, queues, hosts.scratch,
+                             [&](int queue) { return first_transfers(*group, queue); });
+      hosts.stream_engine = engine.get();
+      hosts.engine = engine;
     } else {
       directory.together([&] { hosts.engine = joiner.open_engine(survey.job); });
     }
-    hosts.engine_name = hosts.engine->traits.name;
+    hosts.engine_name = hosts.engine->name;
     hosts.global_ranks = joiner.global_ranks;
-    const Hosts::Address own{hosts.engine->traits.address, hosts.engine->reserve_tags(queues)};
+    const Hosts::Address own{hosts.engine->address, hosts.engine->reserve_tags(queues)};
     for (const std::string& record : directory.gather(encode(own))) {
       decode(record, hosts.addresses.emplace_back());
     }
+    hosts.board = joiner.board;
+    hosts.job = survey.job;
+    hosts.lookout = std::make_unique<Lookout>(hosts);
+    group->lookout = hosts.lookout.get();
     group->log.info("this is rank ", directory.rank, " of ", directory.size, ", on ",
                     survey.topology.describe(survey.topology.host()), " of ",
                     survey.topology.host_count(), ", which are joined by ", hosts.engine_name);
@@ -129,45 +177,67 @@ std::shared_ptr<GroupState> form_on_one_host(std::unique_ptr<Team> team, GroupOp
   return group;
 }
 
-/// A round should be long enough to fill the network, and leave each rank a page at least.
-std::size_t size_of_areas(const GroupState& group) {
-  constexpr std::size_t kLeastShare = 4 * kKiB;
-  static_assert(sizeof(MergedSignatures) <= kLeastShare);
-  return std::max((group.options.device.is_cuda() ? 8 : 1) * kMiB, kLeastShare * group.world_size);
+/// Those ranks of the parent's meet through the directory, or else through its board.
+std::shared_ptr<GroupState> form_of(GroupState& parent, std::span<const int> ranks,
+                                    const GroupOptions& options, std::optional<Directory> directory,
+                                    const std::string& name, std::function<void()> while_waiting) {
+  const Hosts& hosts = *parent.hosts;
+  const int own = place_in_subgroup(ranks, parent.world_rank, parent.world_size);
+  std::vector<int> global_ranks;
+  for (const int rank : ranks) global_ranks.push_back(hosts.global_ranks[rank]);
+  if (directory) directory->while_waiting = while_waiting;
+  if (!directory) {
+    directory =
+        Directory::on_board(hosts.board, name, global_ranks, own, *options.timeout, while_waiting);
+  }
+  return form_on_any_hosts(
+      {std::move(*directory), hosts.board, parent.topology.host(), global_ranks,
+       [&](const std::string&) { return hosts.engine; }, &parent},
+      options);
 }
+
+/// Tells which ranks of a failed group are dead: their pulses on the board have stopped.
+class Pulses {
+ public:
+  explicit Pulses(const Hosts& hosts) noexcept : hosts_(hosts) {}
+
+  bool is_dead(int rank) {
+    constexpr std::chrono::seconds kLongestSilence{3};
+    if (rank == hosts_.group.world_rank || !hosts_.board->outlives_ranks) return false;
+    if (hosts_.board->has_died(hosts_.global_ranks[rank])) return true;
+    const auto now = std::chrono::steady_clock::now();
+    Last& last = ranks_.try_emplace(rank, Last{std::nullopt, now, {}}).first->second;
+    if (now - last.read > Lookout::kInterval) {
+      const auto pulse = hosts_.board->read(Lookout::pulse_key(hosts_.job, rank));
+      if (std::exchange(last.pulse, pulse) != pulse) last.changed = now;
+      last.read = now;
+    }
+    return last.read - last.changed > kLongestSilence;
+  }
+
+ private:
+  struct Last {
+    std::optional<std::string> pulse;
+    std::chrono::steady_clock::time_point changed;
+    std::chrono::steady_clock::time_point read;
+  };
+
+  const Hosts& hosts_;
+  std::map<int, Last> ranks_;
+};
 
 }  // namespace
-
-Hosts::Hosts(GroupState& group) : area_bytes(size_of_areas(group)), lanes(group.options.lanes) {
-  const Duration timeout = resolve_timeout(group.options);
-  const auto allocate = [](const Allocator& allocator, std::size_t bytes) {
-    return allocator.allocate(round_up(bytes, allocator.granularity()));
-  };
-  group.team->run_step(kJoinStep, {.timeout = timeout}, [&](Step& step) {
-    scratch =
-        group.mapper->map(step, allocate(*group.allocator, lanes.size() * kAreas * 2 * area_bytes));
-    const std::shared_ptr<Segment> own =
-        allocate(*kHostBackend.make_allocator(Device::host()), lanes.size() * sizeof(RankState));
-    std::memset(own->data(), 0, own->size());
-    rank_states =
-        kHostBackend.make_mapper(step, {*group.team, Device::host(), timeout})->map(step, own);
-  });
-}
 
 bool may_span_hosts(const Launch& launch) {
   return !launch.several_hosts.empty() || (launch.size > 1 && team_label(launch.rank));
 }
 
 std::shared_ptr<GroupState> form_from_launch(const Launch& launch, const GroupOptions& options) {
-  const Duration timeout = resolve_timeout(options);
   check_group_name(options.name);
-  return form_on_any_hosts(
-      {directory_of(launch, options.name, timeout), team_label(launch.rank).value_or(0),
-       numbers_below(launch.size), [&](const std::string&) { return engine_of_launcher(timeout); }},
-      options);
+  return form_on_any_hosts(joiner_of(launch, options.name, resolve_timeout(options)), options);
 }
 
-std::shared_ptr<GroupState> form_from_store(Store& store, int rank, int size,
+std::shared_ptr<GroupState> form_from_store(const std::shared_ptr<Store>& store, int rank, int size,
                                             const GroupOptions& options,
                                             std::function<void()> while_waiting) {
   constexpr int kMostRanks = 1 << 16;
@@ -178,10 +248,11 @@ std::shared_ptr<GroupState> form_from_store(Store& store, int rank, int size,
   check_member(rank, size);
   check_group_name(options.name);
   const Duration timeout = resolve_timeout(options);
-  const std::optional<int> label = team_label(rank);
-  const StoreJob job = agree_on_job(
-      store, {options.name, rank, size, world_size_terms(size), timeout, std::move(while_waiting)});
-  auto* source = dynamic_cast<EngineSource*>(&store);
+  auto* source = dynamic_cast<EngineSource*>(store.get());
+  const std::optional<int> label =
+      team_label(source != nullptr ? source->world_rank().value_or(rank) : rank);
+  const StoreJob job = agree_on_job(*store, {options.name, rank, size, world_size_terms(size),
+                                             timeout, std::move(while_waiting)});
   if (!job.why_apart && !label && size <= kMaxRanks) {
     return form_on_one_host(
         Team::from_job(job.id, rank, numbers_below(size), timeout, job.while_waiting), options,
@@ -192,9 +263,12 @@ std::shared_ptr<GroupState> form_from_store(Store& store, int rank, int size,
         source != nullptr ? source->open_engine(name, rank, size, timeout) : nullptr;
     return engine ? engine : engine_of_launcher(timeout);
   };
-  return form_on_any_hosts({Directory::in_store(store, job, rank, size, timeout), label.value_or(0),
-                            numbers_below(size), open_engine},
-                           options);
+  const std::shared_ptr<Board> board = Board::in_store(store);
+  return form_on_any_hosts(
+      {Directory::on_board(board, job.id, numbers_below(size), rank, timeout, job.while_waiting),
+       store.use_count() != 0 ? board : nullptr, label.value_or(0), numbers_below(size),
+       open_engine},
+      options);
 }
 
 void check_can_join(const GroupState& parent, std::span<const int> ranks) {
@@ -209,38 +283,83 @@ std::shared_ptr<GroupState> form_subgroup(GroupState& parent, std::span<const in
   const Topology& topology = parent.topology;
   const int own = place_in_subgroup(ranks, topology.rank(), topology.size());
   std::vector<int> places;
-  std::vector<int> global_ranks;
+  std::uint64_t digest = 0;
   for (const int rank : ranks) {
     if (topology.is_near(rank)) places.push_back(topology.place_of(rank));
-    global_ranks.push_back(parent.hosts->global_ranks[rank]);
+    digest = digest_of(digest, rank);
   }
   if (places.size() == ranks.size()) return parent.form_part(places, parent.options);
 
+  Hosts& hosts = *parent.hosts;
+  const auto check_ranks = [&] { check_can_join(parent, ranks); };
+  if (hosts.board && parent.supervisor->failure() && !parent.supervisor->is_closed()) {
+    const std::string name = next_name(concat(hosts.job, '/', digest), topology.rank());
+    return form_of(parent, ranks, parent.options, std::nullopt, name, check_ranks);
+  }
   // The members talk as on the parent's lane 0, where none of them has a transfer outstanding.
-  const auto transfer_all = [&](std::span<const Transfer> transfers) {
-    std::vector<Flow> flows;
-    for (const auto& [direction, peer, data, bytes, tag] : transfers) {
-      flows.push_back({direction, ranks[peer], {Rows::flat(data, bytes)}});
-    }
-    try {
-      HostsCall call = HostsCall::for_set_up(parent, resolve_timeout(parent.options));
-      pass_flows(call, flows, ranks.size());
-    } catch (const Error& error) {
-      parent.supervisor->fail(error);
-      throw;
-    }
+  const Duration timeout = *parent.options.timeout;
+  const auto transfer_all = [&](std::string& table, std::vector<Transfer> transfers) {
+    for (Transfer& transfer : transfers) transfer.peer = ranks[transfer.peer];
+    hosts.transfer_now(table, std::move(transfers), timeout);
   };
-  Directory directory = Directory::by_transfers(transfer_all, own, static_cast<int>(ranks.size()));
-  directory.while_waiting = [&] { check_can_join(parent, ranks); };
-  return form_on_any_hosts({std::move(directory), topology.host(), std::move(global_ranks),
-                            [&](const std::string&) { return parent.hosts->engine; }, &parent},
-                           parent.options);
+  return form_of(
+      parent, ranks, parent.options,
+      Directory::by_transfers(transfer_all, own, static_cast<int>(ranks.size()), timeout), {},
+      check_ranks);
+}
+
+// The lowest rank that is neither dead nor late lists the members. Forming their group needs them
+// all, so it has one outcome for all; after a death they try again.
+std::shared_ptr<GroupState> form_of_survivors(GroupState& parent, const GroupOptions& options,
+                                              Duration patience) {
+  const Hosts& hosts = *parent.hosts;
+  Board& board = *hosts.board;
+  const int own = parent.world_rank;
+  Pulses pulses(hosts);
+  for (std::vector<int> members = numbers_below(parent.world_size);; patience = *options.timeout) {
+    const std::string name = next_name(hosts.job + "/shrink", own);
+    board.post(concat(name, "/here/", own), "1", hosts.global_ranks);
+    std::set<int> here;
+    const Deadline deadline(patience);
+    std::optional<std::string> decision;
+    for (; !(decision = board.read(name)); std::this_thread::sleep_for(kPollInterval)) {
+      throw_if_interrupted();
+      const bool is_late = deadline.has_passed();
+      std::vector<int> present;
+      bool is_known = true;
+      for (const int rank : members) {
+        if (pulses.is_dead(rank)) continue;
+        if (!here.contains(rank) && board.read(concat(name, "/here/", rank))) here.insert(rank);
+        if (here.contains(rank)) present.push_back(rank);
+        is_known = is_known && (is_late || here.contains(rank));
+        if (rank < own && here.contains(rank)) break;
+      }
+      if (is_known && present.front() == own && !board.read(name)) {
+        board.post(name, encode(present), hosts.global_ranks);
+      }
+    }
+    decode(*decision, members);
+    if (std::ranges::count(members, own) == 0) {
+      fail(ErrorCode::timeout, format_ranks(members), " went on without rank ", own,
+           ", which came too late; give them more patience");
+    }
+    parent.log.info("shrinking to ", format_ranks(members));
+    const auto check_ranks = [&] {
+      for (int index = 0; index < std::ssize(members); ++index) {
+        if (pulses.is_dead(members[index])) throw death_error(index);
+      }
+    };
+    try {
+      return form_of(parent, members, options, std::nullopt, name, check_ranks);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::peer_lost) throw;
+    }
+  }
 }
 
 Topology survey_launch(const Launch& launch, Duration timeout) {
-  return survey_hosts(directory_of(launch, "survey", timeout), team_label(launch.rank).value_or(0),
-                      "a survey")
-      .topology;
+  const Joiner joiner = joiner_of(launch, "survey", timeout);
+  return survey_hosts(joiner.directory, joiner.label, "a survey").topology;
 }
 
 }  // namespace symmem::detail

@@ -33,11 +33,20 @@ struct Hierarchical {
 };
 
 /// Collective.
-void run_hierarchical(HostsCall& call, const Hierarchical& plan);
+void run_hierarchical(HostsCall& call, Hierarchical plan);
+
+/// A reduction whose `output` is the results from `first` on, if its input fits in the letters.
+std::optional<SmallCall> small_reduction(const Hosts& hosts, const ConstArrayRef& input,
+                                         const ArrayRef& output, ReduceOp op,
+                                         std::size_t first = 0);
 
 /// Collective. Each rank owns a slice.
 void hierarchical_all_reduce(HostsCall& call, const ConstArrayRef& input, const ArrayRef& output,
                              ReduceOp op);
+
+/// Collective. A sum or avg of floats that are summed in float32, for an engine on streams.
+void all_reduce_by_engine(HostsCall& call, const ConstArrayRef& input, const ArrayRef& output,
+                          ReduceOp op);
 
 /// Collective.
 void hierarchical_broadcast(HostsCall& call, const ArrayRef& data, int root);

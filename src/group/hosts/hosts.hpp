@@ -1,107 +1,125 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
+#include <string>
 #include <vector>
 
-#include <symmem/group.hpp>
+#include <symmem/buffer.hpp>
+#include <symmem/device/watch.hpp>
 
 #include "backend/backend.hpp"
-#include "network/engine.hpp"
-#include "protocol/lane.hpp"
-#include "protocol/signature.hpp"
+#include "network/nccl_engine.hpp"
 
 // What a group across hosts has besides its own host's team.
 namespace symmem::detail {
 
 class GroupState;
+class Lookout;
 
-/// A lane's tags or queues at the engine: one for its collectives, and then those for its messages.
-inline constexpr int kQueuesPerLane = 3;
+/// A lane's tags or queues at the engine. Messages that share a queue go all up or all down the
+/// ranks, so they never wait in a circle. On a GPU those with tags are matched by the host, and the
+/// others are in a stream; host memory has only the first two.
+enum class Queue : std::uint8_t { collectives, tagged_up, tagged_down, up, down };
+inline constexpr int kQueuesPerLane = 5;
 
-/// The parts of a lane's scratch, each of which has two halves that rounds use in turn.
+/// The parts of a lane's scratch. Rounds use an area's buffers in turn.
 enum class Area : std::uint8_t {
-  staged,   ///< What this rank gives.
-  partial,  ///< This host's sums, on their way to other hosts.
-  arrived,  ///< What other hosts have sent.
-  shared,   ///< Results, for the ranks of this host to read.
-};
-inline constexpr std::size_t kAreas = 4;
-
-/// A rank's side of a call, as it is compared across hosts.
-struct RankSignature {
-  int rank = -1;
-  SignatureFields fields = {};
-  /// Describes a set-up step; empty for a collective.
-  std::array<char, 160> step = {};
+  letters,   ///< See pass_letters. Then a set-up step's table.
+  staged,    ///< What this rank gives.
+  partial,   ///< This host's sums, on their way to other hosts.
+  arrived,   ///< What other hosts have sent.
+  shared,    ///< Results, for the ranks of this host to read.
+  messages,  ///< What a GPU's queues `up` and `down` have received.
 };
 
-/// What some ranks have to say, merged.
-struct MergedSignatures {
-  RankSignature first = {};
-  /// One that differs from the first, if its rank is set.
-  RankSignature differing = {};
-  /// The greatest of their values.
-  std::uint64_t most = 0;
-  /// The lowest rank that reports an error, if any.
-  int failed_rank = -1;
-  int blamed = -1;
-  ErrorCode code = {};
-  std::array<char, 512> failure = {};
-};
+/// How long a rank that only knows that something is wrong waits for one that knows what.
+inline constexpr std::chrono::milliseconds kTimeForNews{500};
 
-/// One rank's words in host memory that its team shares.
-struct alignas(kLinePair) RankState {
-  std::uint64_t meetings;
-  /// The rank of another host that it waits for, plus 1; else 0.
-  std::uint32_t awaited;
-  MergedSignatures merged;
-  /// All hosts' by_host merged; written by a host's first rank.
-  MergedSignatures outcome;
-};
+/// For a wait behind one that has `timeout`, and knows better whom to blame.
+inline Duration with_time_for_news(Duration timeout) noexcept {
+  return timeout + std::min<Duration>(2 * kTimeForNews, Duration::max() - timeout);
+}
 
-struct HostsLane {
-  /// Set-up steps use lane 0 too, whichever thread calls on it.
-  std::mutex mutex;
-  std::atomic<std::uint32_t> rejected = 0;
-  std::atomic<std::uint32_t> messages_rejected = 0;
-  /// A group of this rank alone, for local work; formed at first use.
-  std::optional<Group> self_group;
-};
-
-struct Hosts {
+class Hosts {
+ public:
   /// Where a rank's transfers go.
   struct Address {
     int peer = 0;
     int first_tag = 0;
   };
+  struct Lane {
+    /// For its queue of collectives, which set-up steps use too, whichever thread calls on it.
+    std::mutex mutex;
+    std::atomic<std::uint32_t> messages_rejected = 0;
+    /// Copies of inputs that graphs send.
+    std::vector<Buffer<std::byte>> captured;
+  };
 
-  /// Collective on one host. Maps the scratch and the rank_states.
+  /// Collective on one host. Maps the scratch.
   explicit Hosts(GroupState& group);
+  ~Hosts();
+  /// Ends the transfers that nothing waits for. See StreamEngine::close.
+  void close(Duration patience) const noexcept;
 
-  [[nodiscard]] std::byte* area(int place, int lane, Area which, std::size_t round) const noexcept {
-    const std::size_t index = (lane * kAreas + static_cast<std::size_t>(which)) * 2 + round % 2;
-    return scratch->peers[place] + index * area_bytes;
-  }
-  [[nodiscard]] RankState& rank_state(int place, int lane) const noexcept {
-    return reinterpret_cast<RankState*>(rank_states->peers[place])[lane];
-  }
+  [[nodiscard]] std::byte* area(int place, int lane, Area which, std::size_t round) const noexcept;
+  [[nodiscard]] int queue_of(int lane, Queue queue) const noexcept;
+  /// Holds the lane's queue of collectives.
+  [[nodiscard]] std::unique_lock<std::mutex> take_turn(int lane);
+  /// Gives transfers between the group's ranks their addresses and tags. Returns their ranks.
+  std::vector<int> address(int lane, std::vector<Transfer>& transfers) const;
+  /// Those of this host's first rank, for a table with a letter of each host.
+  [[nodiscard]] std::vector<Transfer> letter_transfers(std::byte* table) const;
 
-  std::size_t area_bytes;
+  /// Waits in this thread, and throws unless all transfers end. `ranks` are as address() gave them.
+  void await(Batch& batch, std::span<const int> ranks, Duration timeout) const;
+  /// Completes transfers that lie in a table in host memory, in its turn among lane 0's
+  /// collectives. A failure fails the group.
+  void transfer_now(std::string& table, std::vector<Transfer> transfers, Duration timeout);
+  /// Ends a set-up step that each host has taken, on all with the same outcome: it throws
+  /// `failure`, or another host's, or that hosts differ in `step`.
+  void conclude(const StepOptions& options, const std::string& step,
+                const std::optional<Error>& failure);
+
+  [[nodiscard]] Error silence_of(std::span<const int> ranks, Duration timeout) const;
+  /// What the engine has said of transfers with those ranks.
+  [[nodiscard]] Error loss_of(std::span<const int> ranks, std::string_view reason) const;
+  /// The group's first failure, if that is known soon, and otherwise `guess`.
+  [[nodiscard]] Error news_or(const Error& guess) const;
+  /// Nothing if the fault is this host's own affair.
+  [[nodiscard]] std::optional<Error> explain(const device::detail::Fault& fault) const;
+
+  GroupState& group;
+  const std::size_t area_bytes;
+  const std::size_t letter_bytes;
   std::shared_ptr<const Mapping> scratch;
-  std::shared_ptr<const Mapping> rank_states;
-  std::vector<HostsLane> lanes;
-  /// Null once the group is closed.
+  std::vector<Lane> lanes;
+  /// For host memory, null once the group is closed.
   std::shared_ptr<Engine> engine;
+  /// The same on a GPU, and otherwise null.
+  StreamEngine* stream_engine = nullptr;
   std::string_view engine_name;
   /// By rank.
   std::vector<Address> addresses;
   std::vector<int> global_ranks;
+  /// Null if the group has no store that it may keep.
+  std::shared_ptr<Board> board;
+  /// No other group has this name on the board.
+  std::string job;
+  std::unique_ptr<Lookout> lookout;
+
+ private:
+  [[nodiscard]] std::string name_hosts(std::span<const int> ranks) const;
+
+  std::size_t letters_bytes_;
+  std::size_t lane_bytes_;
 };
 
 }  // namespace symmem::detail

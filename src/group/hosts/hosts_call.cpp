@@ -2,42 +2,26 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
-#include <string>
 #include <utility>
 
 #include "exec/plan.hpp"
-#include "group/group_access.hpp"
 #include "group/group_state.hpp"
-#include "group/requests/started_calls.hpp"
+#include "group/hosts/lookout.hpp"
+#include "group/requests/side_streams.hpp"
 #include "network/polling.hpp"
+#include "protocol/common.hpp"
 #include "support/rounding.hpp"
-#include "support/text.hpp"
 
 namespace symmem::detail {
-namespace {
 
-std::unique_lock<std::mutex> lock_lane(HostsLane& lane) {
-  if (!is_inside_wait()) return std::unique_lock(lane.mutex);
-  std::unique_lock lock(lane.mutex, std::try_to_lock);
-  if (!lock) reject("this thread is waiting in another call; finish that first");
-  return lock;
-}
-
-}  // namespace
-
-HostsCall HostsCall::for_set_up(GroupState& group, Duration timeout) {
-  if (StartedCalls* started = (*group.lanes)[0].started) started->drain();
-  return {group, {.stream = group.runtime().service_stream(), .timeout = timeout}};
-}
-
-HostsCall::HostsCall(GroupState& group, const Options& options)
+HostsCall::HostsCall(GroupState& group, const Options& options, const Call& work)
     : group_(group),
       hosts_(*group.hosts),
       options_(options),
-      timeout_(group.watch(options).timeout_ns),
-      lock_(lock_lane(hosts_.lanes[options.lane])) {
-  check_health();
+      work_(work),
+      timeout_(work.watch.timeout_ns) {
+  follow({Algorithm::staged, nullptr}, work_);
+  work_.multicast_lane = nullptr;
 }
 
 const Topology& HostsCall::topology() const noexcept {
@@ -48,192 +32,170 @@ std::byte* HostsCall::area(int rank, Area which, std::size_t round) const noexce
   return hosts_.area(topology().place_of(rank), options_.lane, which, round);
 }
 
-RankState& HostsCall::rank_state(int rank) const noexcept {
-  return hosts_.rank_state(topology().place_of(rank), options_.lane);
+bool HostsCall::pass(LetterWork::Stage stage, const SmallCall* small) {
+  flush();
+  const SmallCall none{{}, DataType::float32, ReduceOp::sum, nullptr, nullptr};
+  const auto& [parcel, type, op, input, output] = small != nullptr ? *small : none;
+  work_.input = static_cast<const std::byte*>(input);
+  work_.output = static_cast<std::byte*>(output);
+  work_.type = type;
+  work_.op = op;
+  work_.set(LetterWork{stage, topology().host(), topology().host_count(),
+                       static_cast<std::uint32_t>(hosts_.letter_bytes), parcel});
+  const Peers letters{hosts_.scratch->peers.data(),
+                      static_cast<std::size_t>(hosts_.area(0, options_.lane, Area::letters, 0) -
+                                               hosts_.scratch->peers[0])};
+  const Remote remote{(*group_.lanes)[options_.lane].peers, letters, letters};
+  const bool ok =
+      group_.executor->run(protocols::pass_letters, work_, remote, 1, options_.stream).has_value();
+  // From here on a rank of this host may be late because another host is.
+  work_.watch.timeout_ns = with_time_for_news(timeout_).count();
+  return ok;
 }
 
-const Group& HostsCall::self_group() const {
-  std::optional<Group>& group = hosts_.lanes[options_.lane].self_group;
-  if (!group) {
-    const Device device = group_.options.device;
-    const GroupOptions options{.device = device,
-                               .backend = device.is_cuda() ? Backend::cuda : Backend::host,
-                               .timeout = group_.options.timeout};
-    group = GroupAccess::group_of(GroupState::form(
-        Team::from_threads(Team::make_hub(1), 0, {timeout_}), options, std::nullopt, &group_));
+void HostsCall::trade_letters(const SmallCall* small) {
+  const bool is_written = pass(LetterWork::Stage::write, small);
+  if (group_.rank == 0) {
+    std::vector<Transfer> transfers =
+        hosts_.letter_transfers(area(topology().rank(), Area::letters, 0) + hosts_.letter_bytes);
+    if (hosts_.stream_engine != nullptr) {
+      enqueue(Queue::collectives, std::move(transfers), options_.stream);
+    } else {
+      post(std::move(transfers));
+      // The letter tells the other hosts of a mismatch on this one.
+      const auto has_left = [&] { return batch_->poll().finished == awaited_.size(); };
+      const bool has_mismatch =
+          !is_written && work_.watch.health->fatal.fault.status == Status::mismatch;
+      if (has_mismatch) std::ignore = poll_until(kTimeForNews, has_left);
+      if (is_written) await();
+    }
   }
-  return *group;
+  if (!is_written || !pass(LetterWork::Stage::read, small)) throw_failure();
 }
 
-void HostsCall::check_health() const {
-  if (!group_.supervisor->is_healthy()) group_.supervisor->check("");
+void HostsCall::claim_scratch() {
+  if (std::exchange(has_used_scratch_, true)) meet();
 }
 
-// Release and acquire: what a rank wrote to its rank_state and scratch comes before its peers'
-// reads.
 void HostsCall::meet() {
-  using namespace device::detail;
-  drain();
-  std::uint64_t& own = rank_state(topology().rank()).meetings;
-  const std::uint64_t meeting = own + 1;
-  store_release(&own, meeting);
-  for (const int rank : topology().ranks_of(topology().host())) {
-    const RankState& theirs = rank_state(rank);
-    const int place = topology().place_of(rank);
-    const bool has_come = poll_until(timeout_, [&] {
-      // Read first: a rank may arrive, and leave the group straight after.
-      const bool is_gone = group_.team->is_gone(place);
-      if (load_acquire(&theirs.meetings) >= meeting) return true;
-      if (is_gone) throw group_.why_gone(place);
-      check_health();
-      make_progress();
-      return false;
-    });
-    if (has_come) continue;
-    // Relaxed: it only chooses whom to blame.
-    const std::uint32_t awaited = load_relaxed(&theirs.awaited);
-    throw silence_of(std::array{awaited == 0 ? rank : static_cast<int>(awaited - 1)});
-  }
+  if (group_.size == 1) return flush();
+  if (!pass(LetterWork::Stage::only_meet, nullptr)) throw_failure();
 }
 
-std::size_t HostsCall::post(std::vector<Transfer> transfers) {
-  if (transfers.empty()) return posted_;
-  drain();
-  // Receives first: a missing one says more about who is late than a send that is held up.
-  std::ranges::stable_sort(transfers, {}, &Transfer::direction);
-  const int offset = options_.lane * kQueuesPerLane;
-  const int queue = hosts_.addresses[topology().rank()].first_tag + offset;
-  Posted posted;
-  for (Transfer& transfer : transfers) {
-    const Hosts::Address& address = hosts_.addresses[transfer.peer];
-    posted.ranks.push_back(std::exchange(transfer.peer, address.peer));
-    transfer.tag = transfer.direction == Direction::send ? address.first_tag + offset : queue;
-  }
-  posted.batch = hosts_.engine->start(queue, transfers, hosts_.scratch);
-  pending_.push_back(std::move(posted));
-  return ++posted_;
+// After a failure a GPU's kernels do nothing, but its batches still run, and send whatever the
+// scratch holds. A second exchange of letters keeps other hosts from taking that for a result.
+void HostsCall::finish() {
+  flush();
+  if (has_used_scratch_ && hosts_.stream_engine != nullptr) trade_letters();
 }
 
-void HostsCall::await(std::size_t ticket) {
-  std::uint32_t& awaited = rank_state(topology().rank()).awaited;
-  const bool has_ended = poll_until(timeout_, [&] {
-    make_progress();
-    if (posted_ - pending_.size() >= ticket) return true;
-    check_health();
-    // Relaxed: it only tells this host's other ranks whom to blame.
-    device::detail::store_relaxed(&awaited, static_cast<std::uint32_t>(suspects().front() + 1));
-    return false;
-  });
-  if (!has_ended) throw silence_of(suspects());
-  device::detail::store_relaxed(&awaited, 0U);
-}
-
-void HostsCall::make_progress() {
-  for (; !pending_.empty(); pending_.pop_front()) {
-    Posted& oldest = pending_.front();
-    const BatchState state = oldest.batch->poll();
-    oldest.finished = state.finished;
-    if (state.finished == oldest.ranks.size()) continue;
-    if (state.failure.empty()) return;
-    const int rank = suspects().front();
-    throw Error(ErrorCode::peer_lost,
-                concat("the connection to ", topology().describe(topology().hosts()[rank]),
-                       hosts_.engine->traits.follows_each_transfer ? "" : " or another host",
-                       " is lost; ", hosts_.engine_name, " says: ", state.failure),
-                rank);
-  }
-}
-
-/// The ranks that may be holding up the oldest batch.
-std::span<const int> HostsCall::suspects() const {
-  const std::span ranks = std::span(pending_.front().ranks).subspan(pending_.front().finished);
-  return hosts_.engine->traits.follows_each_transfer ? ranks.first(1) : ranks;
-}
-
-Error HostsCall::silence_of(std::span<const int> ranks) const {
-  const int rank = ranks.front();
-  const std::string within = concat(" within ", format_duration(timeout_));
-  if (topology().is_near(rank)) {
-    return {ErrorCode::timeout,
-            concat("rank ", rank, " on ", topology().describe(topology().host()), " did not arrive",
-                   within, "; check that it makes the matching call, or raise the timeout"),
-            rank};
-  }
-  constexpr std::size_t kMostNamed = 4;
-  std::set<int> hosts;
-  for (const int suspect : ranks) hosts.insert(topology().hosts()[suspect]);
-  std::string names;
-  for (std::size_t named = 0; const int host : hosts) {
-    names += concat(named == 0 ? "" : " or ",
-                    named == kMostNamed ? "another host" : topology().describe(host));
-    if (named++ == kMostNamed) break;
-  }
-  return {ErrorCode::timeout,
-          concat(names, " did not answer", within,
-                 "; check that it is up and connected and that its ranks make the matching call, "
-                 "or raise the timeout"),
-          rank};
-}
-
-void HostsCall::drain() const {
+void HostsCall::drain() {
+  flush();
   group_.runtime().synchronize(options_.stream);
+  if (!group_.supervisor->is_healthy()) group_.supervisor->check("");
+  is_drained_ = true;
 }
 
-void HostsCall::copy(const std::byte* from, std::byte* to, std::size_t bytes) const {
-  if (bytes != 0 && from != to) group_.executor->copy(from, to, bytes, options_.stream);
+void HostsCall::throw_failure() const {
+  group_.supervisor->check("");
+  fail(ErrorCode::aborted, "a wait on another thread failed the group");
+}
+
+void HostsCall::post(std::vector<Transfer> transfers) {
+  if (transfers.empty()) return;
+  flush();
+  const int queue = hosts_.queue_of(options_.lane, Queue::collectives);
+  if (hosts_.stream_engine == nullptr) {
+    awaited_ = hosts_.address(options_.lane, transfers);
+    batch_ = hosts_.engine->start(queue, transfers, hosts_.scratch);
+    return;
+  }
+  Stream beside = hosts_.stream_engine->stream_of(queue);
+  group_.side_streams->mark(options_.stream)->hold_back(beside);
+  enqueue(Queue::collectives, std::move(transfers), beside);
+  sent_ = group_.side_streams->mark(beside);
+}
+
+void HostsCall::await() {
+  flush();
+  if (batch_) hosts_.await(*std::exchange(batch_, nullptr), awaited_, timeout_);
+  if (sent_) std::exchange(sent_, nullptr)->hold_back(options_.stream);
+}
+
+void HostsCall::enqueue(Queue queue, std::vector<Transfer> transfers, Stream stream) {
+  const int number = hosts_.queue_of(options_.lane, queue);
+  hosts_.lookout->guard(number,
+                        {work_.operation, timeout_, hosts_.address(options_.lane, transfers)},
+                        stream, [&] { hosts_.stream_engine->enqueue(number, transfers, stream); });
+}
+
+void HostsCall::sum(std::span<float> values) {
+  flush();
+  const int number = hosts_.queue_of(options_.lane, Queue::collectives);
+  std::vector<Transfer> with_all =
+      hosts_.letter_transfers(area(topology().rank(), Area::letters, 0));
+  hosts_.lookout->guard(
+      number, {work_.operation, timeout_, hosts_.address(options_.lane, with_all)}, options_.stream,
+      [&] { hosts_.stream_engine->enqueue_sum(number, values, options_.stream); });
+}
+
+void HostsCall::copy(const std::byte* from, std::byte* to, std::size_t bytes,
+                     Conversion conversion) {
+  if (bytes == 0) return;
+  if (is_drained_) return group_.executor->copy(from, to, bytes, options_.stream);
+  if (conversion != conversion_ || std::ssize(sources_) + 2 > kMaxRanks) flush();
+  conversion_ = conversion;
+  auto* source = const_cast<std::byte*>(from);
+  sources_.insert(sources_.end(), {source, source + bytes});
+  targets_.insert(targets_.end(), {to, to});
+}
+
+void HostsCall::flush() {
+  if (sources_.empty()) return;
+  Call work{};
+  for (std::size_t run = 0; run < sources_.size(); run += 2) {
+    work.bytes += sources_[run + 1] - sources_[run];
+  }
+  work.set(conversion_);
+  launch(protocols::convert_array, work, sources_, targets_);
+  sources_.clear();
+  targets_.clear();
 }
 
 void HostsCall::fold(std::span<std::byte* const> sources, std::byte* to, std::size_t bytes,
-                     DataType type, ReduceOp op) const {
+                     DataType type, ReduceOp op) {
+  flush();
   // A kernel's table is short, so a long list goes in parts, each led by the total so far.
-  std::vector<std::byte*> part{sources.front()};
-  std::size_t next = 1;
-  do {
-    for (; next < sources.size() && std::ssize(part) < kMaxRanks; ++next) {
-      part.push_back(sources[next]);
-    }
+  for (std::vector<std::byte*> part; !sources.empty(); part = {to}) {
+    const std::size_t count = std::min(sources.size(), kMaxRanks - part.size());
+    part.insert(part.end(), sources.data(), sources.data() + count);
+    sources = sources.subspan(count);
     Call work{};
-    work.output = next == sources.size() ? to : sources.front();
+    work.output = to;
     work.bytes = bytes;
     work.type = type;
     work.op = op;
-    launch(protocols::fold_arrays, work, part);
-    part.resize(1);
-  } while (next < sources.size());
-}
-
-void HostsCall::convert(const std::byte* from, DataType type, std::byte* to, Conversion conversion,
-                        std::size_t count) const {
-  if (type == conversion.type && conversion.divisor == 1) {
-    return copy(from, to, count * size_of(type));
+    launch(protocols::fold_arrays, work, part, part);
   }
-  Call work{};
-  work.input = from;
-  work.output = to;
-  work.bytes = count * size_of(type);
-  work.type = scalar_type(type);
-  work.set(Conversion{scalar_type(conversion.type), conversion.divisor});
-  launch(protocols::convert_array, work, std::array{to});
 }
 
-void HostsCall::launch(const Protocol& protocol, Call work,
-                       std::span<std::byte* const> sources) const {
-  if (work.bytes == 0) return;
+void HostsCall::launch(const Protocol& protocol, Call work, std::span<std::byte* const> inputs,
+                       std::span<std::byte* const> outputs) {
   constexpr std::size_t kLeastBlockBytes = 16 * kKiB;
   const Geometry& geometry = group_.executor->geometry();
   const int blocks =
       blocks_for(geometry, divide_up(work.bytes, kLeastBlockBytes), work.bytes, options_);
-  work.lane = (*group_.lanes)[options_.lane].own;
+  work.operation = work_.operation;
+  work.lane = work_.lane;
   work.layout = geometry.layout;
-  work.watch = group_.watch(options_);
-  work.world_size = static_cast<int>(sources.size());
+  work.watch = work_.watch;
+  work.world_size = static_cast<int>(inputs.size());
   work.part_shift = 0;
   work.piece_bytes = round_up(divide_up(work.bytes, blocks), kLinePair);
   std::array<std::byte*, kMaxRanks> lanes{};
   lanes.fill(work.lane);
-  const Remote remote{{lanes.data(), 0}, {sources.data(), 0}, {lanes.data(), 0}};
-  if (!group_.executor->run(protocol, work, remote, blocks, options_.stream))
-    group_.supervisor->check("");
+  const Remote remote{{lanes.data(), 0}, {inputs.data(), 0}, {outputs.data(), 0}};
+  if (!group_.executor->run(protocol, work, remote, blocks, options_.stream)) throw_failure();
 }
 
 }  // namespace symmem::detail

@@ -14,9 +14,19 @@ using namespace detail;
 [[gnu::cold, gnu::noinline]] Algorithm all_reduce_across_hosts(CollectiveCall& call,
                                                                ConstArrayRef input, ArrayRef output,
                                                                ReduceOp op) {
-  return call.across_hosts(
-      {.type = input.type, .op = op, .count = input.count},
-      [&](HostsCall& hosts) { hierarchical_all_reduce(hosts, input, output, op); });
+  const Hosts& hosts = *call.group().hosts;
+  SignatureFields fields{.type = input.type, .op = op, .count = input.count};
+  if (const std::optional<SmallCall> small = small_reduction(hosts, input, output, op)) {
+    return call.across_hosts(
+        fields, [](HostsCall&) {}, &*small);
+  }
+  const bool is_engines = call.options().algorithm == Algorithm::engine &&
+                          hosts.stream_engine != nullptr && is_model_float(input.type) &&
+                          (op == ReduceOp::sum || op == ReduceOp::avg);
+  if (is_engines) fields.algorithm = Algorithm::engine;
+  return call.across_hosts(fields, [&](HostsCall& steps) {
+    (is_engines ? all_reduce_by_engine : hierarchical_all_reduce)(steps, input, output, op);
+  });
 }
 
 }  // namespace

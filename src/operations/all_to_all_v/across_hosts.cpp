@@ -1,5 +1,6 @@
 // Exchanges with counts. Across hosts the counts come to the CPU, which runs the usual planner.
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -36,19 +37,27 @@ class HostPlanner {
   }
 
   /// Nothing of the caller's is written unless every rank is content.
-  SplitFlows plan(const GroupState& group, const SignatureFields& fields) {
+  SplitFlows plan(const GroupState& group) {
+    hosts_.drain();
     fetch_operands();
     const SplitPlanner<CpuMachine> planner{machine_, work_, remote_};
     planner.publish();
-    const std::vector<std::int64_t> incoming = trade_sizes();
+    std::vector<std::int64_t> outgoing(count_);
+    for (std::size_t index = 0; index < count_; ++index) outgoing[index] = rows_sent(index);
+    const std::vector<std::int64_t> incoming = trade(outgoing);
     planner.lay_out([&](int index) { return incoming[index]; });
 
     SplitFlows result = list_flows(incoming);
-    std::uint64_t longest = space_->tables.longest_own * given_.splits.row_bytes;
-    if (const auto error = hosts_.compare(hosts_.state(fields), failure(group), longest)) {
-      throw Error(*error);
+    const std::size_t longest = space_->tables.longest_own * given_.splits.row_bytes;
+    const std::vector verdicts(work_.world_size, Verdict{space_->tables.error, longest});
+    for (int rank = 0; const Verdict& verdict : trade(verdicts)) {
+      if (verdict.error.kind != CountError::Kind::none) {
+        throw describe({Status::bad_counts, work_.operation, rank, 0, 0, quote(verdict.error), {}},
+                       *group.team);
+      }
+      result.longest = std::max(result.longest, verdict.longest);
+      ++rank;
     }
-    result.longest = longest;
     planner.write_result();
     store(result_, given_.splits.result);
     store(positions_, given_.positions);
@@ -56,6 +65,11 @@ class HostPlanner {
   }
 
  private:
+  struct Verdict {
+    CountError error;
+    std::size_t longest;
+  };
+
   void fetch_operands() {
     const auto fetch = [&](const void* from, std::size_t bytes) {
       fetched_.resize(divide_up(bytes, sizeof(std::int64_t)));
@@ -91,25 +105,23 @@ class HostPlanner {
     return space_->tables.send_before[index + 1] - space_->tables.send_before[index];
   }
 
-  [[nodiscard]] std::vector<std::int64_t> trade_sizes() const {
-    std::vector<std::int64_t> outgoing(count_);
-    std::vector<std::int64_t> incoming(count_);
-    for (std::size_t index = 0; index < count_; ++index) outgoing[index] = rows_sent(index);
-    const std::size_t bytes = chunks_ * sizeof(std::int64_t);
+  /// An all-to-all of host memory.
+  template <class T>
+  [[nodiscard]] std::vector<T> trade(const std::vector<T>& outgoing) const {
+    std::vector<T> incoming(outgoing.size());
+    const std::size_t each = outgoing.size() / work_.world_size;
     std::vector<Flow> flows;
     for (int peer = 0; peer < work_.world_size; ++peer) {
-      flows.push_back({Direction::send, peer, {Rows::flat(&outgoing[peer * chunks_], bytes)}});
-      flows.push_back({Direction::receive, peer, {Rows::flat(&incoming[peer * chunks_], bytes)}});
+      flows.push_back(
+          {Direction::send, peer, {Rows::flat(&outgoing[peer * each], each * sizeof(T))}});
+      flows.push_back(
+          {Direction::receive, peer, {Rows::flat(&incoming[peer * each], each * sizeof(T))}});
     }
-    exchange_flows(hosts_, flows, bytes);
+    exchange_flows(hosts_, flows, each * sizeof(T));
+    // What has come from a host that failed meanwhile must not be used.
+    hosts_.finish();
+    hosts_.drain();
     return incoming;
-  }
-
-  [[nodiscard]] std::optional<Error> failure(const GroupState& group) const {
-    const CountError& error = space_->tables.error;
-    if (error.kind == CountError::Kind::none) return std::nullopt;
-    return describe({Status::bad_counts, work_.operation, work_.rank, 0, 0, quote(error), {}},
-                    *group.team);
   }
 
   [[nodiscard]] SplitFlows list_flows(const std::vector<std::int64_t>& incoming) const {
@@ -151,9 +163,9 @@ class HostPlanner {
 
 SplitFlows plan_splits_across_hosts(CollectiveCall& call, SignatureFields fields) {
   SplitFlows flows;
-  fields.operation = call.work.operation;
+  call.refuse_capture("an exchange with counts", "use a fixed capacity");
   call.across_hosts(fields, [&](HostsCall& hosts) {
-    flows = HostPlanner(hosts, call.work, call.remote).plan(call.group(), fields);
+    flows = HostPlanner(hosts, call.work, call.remote).plan(call.group());
   });
   return flows;
 }

@@ -9,6 +9,7 @@
 #include <symmem/experts.hpp>
 
 #include "operations/all_to_all_v/split_call.hpp"
+#include "operations/routed/across_hosts.hpp"
 #include "operations/routed/shard_counts.hpp"
 
 namespace symmem {
@@ -49,6 +50,9 @@ Algorithm exchange_counted(CollectiveCall& call, const ConstArrayRef& input,
   std::byte** received = sent + call.ranks();
   if (send_counts) find_bounds(call, input, *send_counts, "input", sent);
   find_bounds(call, output, receive_counts, "output", received);
+  if (!send_counts && call.spans_hosts()) {
+    return detail::gather_unevenly_across_hosts(call, input, output, receive_counts);
+  }
   exchange.splits().source = Splits::Source::bounds;
   exchange.splits().repeats_input = !send_counts;
   call.remote.inputs = {sent, 0};

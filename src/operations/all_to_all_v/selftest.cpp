@@ -126,6 +126,7 @@ void add_every_traffic(TestCases& cases, SplitForm form, Algorithm algorithm, Pl
                     .shift = turn % 7 / 4},
                    algorithm));
     test.max_blocks = turn % 9 == 0 ? 3 : 0;
+    test.has_counts = true;
     test.is_replayed = traffic == Traffic::uneven && algorithm != Algorithm::automatic;
   }
 }
@@ -141,6 +142,7 @@ Sections test_all_to_all_v(const Setting& setting) {
       const Placement placement =
           cases.size() % 2 == 0 ? Placement::symmetric : Placement::ordinary;
       cases.emplace_back(split_case({form, placement}, Algorithm::automatic)).is_replayed = true;
+      cases.back().has_counts = true;
       continue;
     }
     add_every_traffic(cases, form, Algorithm::one_shot, Placement::symmetric);

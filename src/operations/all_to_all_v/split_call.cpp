@@ -81,7 +81,7 @@ void SplitCall::launch_planning() {
 Algorithm SplitCall::launch_moves() const {
   if (call_.spans_hosts()) {
     return call_.across_hosts(
-        [&](HostsCall& hosts) { exchange_flows(hosts, flows_.flows, flows_.longest); });
+        fields_, [&](HostsCall& hosts) { exchange_flows(hosts, flows_.flows, flows_.longest); });
   }
   call_.work.input = input_.data;
   call_.work.output = output_.data;

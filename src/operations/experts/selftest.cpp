@@ -144,7 +144,8 @@ TestCase expert_case(const ExpertCase& call, Algorithm algorithm) {
                                 ", shifted by ", call.shift),
           .set_up = [call](CaseData& data) { ExpertModel(data, call).set_up(); },
           .algorithm = algorithm,
-          .is_replayed = call.chosen_experts == shape.experts};
+          .is_replayed = call.chosen_experts == shape.experts,
+          .has_counts = true};
 }
 
 }  // namespace

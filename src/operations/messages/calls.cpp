@@ -10,8 +10,8 @@
 #include <symmem/request.hpp>
 
 #include "group/collective_call.hpp"
-#include "group/hosts/hosts_call.hpp"
 #include "group/requests/side_streams.hpp"
+#include "operations/messages/across_hosts.hpp"
 #include "operations/messages/messenger.hpp"
 #include "operations/messages/queued.hpp"
 
@@ -68,43 +68,43 @@ void check_outputs_apart(std::span<const Posting> postings) {
 
 /// After this the call is not rejected.
 void accept(CollectiveCall& call, std::span<const Posting> postings) {
-  const auto is_far = [&](const Posting& posting) {
-    return !call.group().topology.is_near(posting.peer);
+  const auto is_matched_by_host = [&](const Posting& posting) {
+    return posting.envelope.tag != 0 && !call.group().topology.is_near(posting.peer);
   };
-  if (call.geometry().on_gpu && std::ranges::any_of(postings, is_far)) call.refuse_capture();
+  if (call.geometry().on_gpu && std::ranges::any_of(postings, is_matched_by_host)) {
+    call.refuse_capture("a message with a tag", "give it tag 0");
+  }
   if (postings.empty()) return;
   call.note_messages(postings.back().peer, postings.back().envelope.bytes, plan_messages(call));
 }
 
-/// In a GPU group, kernels move the messages within the host, and the host moves the others once
-/// the stream has come to them. This posts those, and leaves the rest, with places for ranks.
-std::shared_ptr<RequestState> post_far_part(GroupState& group, Operation operation,
-                                            const Options& options, std::span<Posting>& postings,
-                                            bool is_blocking) {
-  if (!group.hosts) return nullptr;
+/// Takes out a GPU's messages that cross hosts, and leaves the rest, with places for ranks.
+std::span<Posting> take_far_part(const GroupState& group, std::span<Posting>& postings) {
+  if (!group.hosts) return {};
   const std::span<Posting> far = std::ranges::stable_partition(
       postings, [&](const Posting& posting) { return group.topology.is_near(posting.peer); });
   postings = postings.first(postings.size() - far.size());
   for (Posting& posting : postings) posting.peer = group.topology.place_of(posting.peer);
-  if (far.empty()) return nullptr;
-  group.side_streams->enqueue([&] { group.runtime().synchronize(options.stream); });
-  return Messenger::of(group, options.lane).post(operation, far, options, is_blocking);
+  return far;
 }
 
-/// The host cannot keep step with a kernel, nor save an input that is on a GPU. So there a receive
-/// in place that crosses hosts gets its send out of the way first, into the buffer returned.
-Buffer<std::byte> save_input(GroupState& group, const Options& options, Posting& send,
+/// The engine cannot keep step with a kernel. So a receive in place that crosses hosts gets its
+/// send out of the way first, into the buffer returned.
+Buffer<std::byte> save_input(const Group& group, const CollectiveCall& call, Posting& send,
                              Posting& receive) {
-  if (!receive.is_in_place ||
-      (group.topology.is_near(send.peer) && group.topology.is_near(receive.peer))) {
+  GroupState& state = GroupAccess::state(group);
+  const Topology& topology = state.topology;
+  if (!receive.is_in_place || (topology.is_near(send.peer) && topology.is_near(receive.peer))) {
     return {};
   }
+  const Options& options = call.options();
+  const bool is_captured = state.runtime().capture_of(options.stream) != 0;
   Buffer<std::byte> saved;
-  group.side_streams->enqueue([&] {
-    const HostsCall hosts(group, options);
-    saved = hosts.self_group().allocate<std::byte>(send.envelope.bytes, options.stream);
-    hosts.copy(send.data, saved.data(), send.envelope.bytes);
+  state.side_streams->enqueue([&] {
+    saved = group.allocate<std::byte>(send.envelope.bytes, options.stream);
+    call.copy(send.data, saved.data(), send.envelope.bytes);
   });
+  if (is_captured) state.hosts->lanes[options.lane].captured.push_back(saved);
   send.data = saved.data();
   receive.is_in_place = false;
   return saved;
@@ -122,10 +122,20 @@ Request start_messages(const Group& group, Operation operation, std::span<const 
     if (!call.geometry().on_gpu || postings.empty()) {
       return Messenger::of(state, options.lane).post(operation, postings, options, false);
     }
-    std::shared_ptr<RequestState> request =
-        post_far_part(state, operation, options, postings, false);
-    if (postings.empty()) return request;
-    request = start_queued_messages(state, call, options, postings, std::move(request));
+    const std::span<Posting> far = take_far_part(state, postings);
+    const std::span<Posting> tagged = std::ranges::stable_partition(
+        far, [](const Posting& posting) { return posting.envelope.tag == 0; });
+    std::vector<std::shared_ptr<RequestState>> parts;
+    if (!tagged.empty()) {
+      // NCCL has no tags, so the host matches these, once the stream has come to them.
+      state.side_streams->enqueue([&] { state.runtime().synchronize(options.stream); });
+      parts.push_back(Messenger::of(state, options.lane).post(operation, tagged, options, false));
+    }
+    if (!postings.empty()) parts.push_back(start_queued_messages(state, call, options, postings));
+    const std::span<Posting> untagged = far.first(far.size() - tagged.size());
+    const std::shared_ptr<RequestState> request =
+        untagged.empty() && parts.size() == 1 ? parts.front()
+                                              : start_far_messages(state, call, untagged, parts);
     if (!receives.empty()) request->source = receives.front().from;
     return request;
   };
@@ -139,7 +149,6 @@ void pass_messages(const Group& group, Operation operation, std::span<const Send
   std::array<Posting, 2> both{};
   std::span postings(both.data(), sends.size() + receives.size());
   Messenger* messenger = nullptr;
-  std::shared_ptr<RequestState> request;
   Buffer<std::byte> saved;
   CollectiveCall::run(group, operation, options, [&](CollectiveCall& call) {
     check_messages(call, sends, receives, postings);
@@ -149,16 +158,17 @@ void pass_messages(const Group& group, Operation operation, std::span<const Send
       messenger = &Messenger::of(state, options.lane);
       return;
     }
-    saved = save_input(state, options, both[0], both[1]);
-    request = post_far_part(state, operation, options, postings, true);
+    saved = save_input(group, call, both[0], both[1]);
+    const std::span<Posting> far = take_far_part(state, postings);
+    const auto beside = far.empty() ? nullptr : start_far_messages(state, call, far, {});
     if (!postings.empty()) enqueue_messages(state, call, postings);
+    if (beside) beside->wait(group, std::nullopt);
   });
   // The lane is free again, for other threads' messages.
-  if (messenger != nullptr) {
-    postings = messenger->try_at_once(postings);
-    if (!postings.empty()) request = messenger->post(operation, postings, options, true);
-  }
-  if (!request) return;
+  if (messenger == nullptr) return;
+  postings = messenger->try_at_once(postings);
+  if (postings.empty()) return;
+  const std::shared_ptr<RequestState> request = messenger->post(operation, postings, options, true);
   if (!request->is_done()) request->block(std::nullopt);
   if (!request->error()) return;
   state.supervisor->check(name_of(operation));

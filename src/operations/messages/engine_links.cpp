@@ -49,7 +49,7 @@ struct EngineLinks::Way {
 class EngineLinks::FarLink final : public Link {
  public:
   FarLink(EngineLinks& links, int peer)
-      : Link(limits_of(*links.engine_)),
+      : Link(limits_of(*links.group_.hosts)),
         group_(links.group_),
         peer_(peer),
         in_(links.add_way(Direction::receive, peer)),
@@ -99,9 +99,10 @@ class EngineLinks::FarLink final : public Link {
  private:
   /// Without tags, a rank that listened for an answer would hold up its other peers. So nothing is
   /// offered there.
-  static Limits limits_of(const Engine& engine) {
+  static Limits limits_of(const Hosts& hosts) {
     constexpr std::size_t kUnlimited = std::numeric_limits<std::size_t>::max();
-    return engine.traits.has_tags ? Limits{64 * kKiB, kMiB} : Limits{kUnlimited, kUnlimited};
+    return hosts.stream_engine == nullptr ? Limits{64 * kKiB, kMiB}
+                                          : Limits{kUnlimited, kUnlimited};
   }
 
   GroupState& group_;
@@ -122,10 +123,10 @@ std::shared_ptr<EngineLinks::Way> EngineLinks::add_way(Direction direction, int 
   const Hosts& hosts = *group_.hosts;
   const int sender = direction == Direction::send ? group_.world_rank : peer;
   const int receiver = direction == Direction::send ? peer : group_.world_rank;
-  const int tag = hosts.addresses[receiver].first_tag + lane_ * kQueuesPerLane + 1;
-  // Ways that must share a queue go all up or all down the ranks, so they never wait in a circle.
+  const int tag = hosts.addresses[receiver].first_tag + lane_ * kQueuesPerLane +
+                  static_cast<int>(detail::Queue::tagged_up);
   const int queue =
-      engine_->traits.has_tags ? engine_->reserve_tags(1) : tag + (sender < receiver ? 0 : 1);
+      hosts.stream_engine == nullptr ? engine_->reserve_tags(1) : tag + (sender < receiver ? 0 : 1);
   return queues_[queue].ways.emplace_back(
       std::make_shared<Way>(Way{direction, hosts.addresses[peer].peer, tag,
                                 group_.runtime().allocate(Way::kPayloadAt + hosts.area_bytes)}));

@@ -16,9 +16,9 @@
 
 namespace symmem::detail {
 
-/// The messages of one lane that the host moves: all in a host group, and in a GPU group those that
-/// cross hosts. Whichever thread waits for one of them moves them all, and otherwise the progress
-/// thread does.
+/// The messages of one lane that the host moves: all in a host group, and in a GPU group those with
+/// tags that cross hosts. Whichever thread waits for one of them moves them all, and otherwise the
+/// progress thread does.
 class Messenger final : public Activity {
  public:
   /// With the lane held for messages.

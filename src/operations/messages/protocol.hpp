@@ -171,9 +171,59 @@ SYMMEM_INLINE bool move_messages(const M& machine, const Call& call, const Remot
   }
 }
 
+/// The letters of a few messages between hosts, which lie one after the other at Call::output.
+struct EnvelopeWork {
+  static constexpr int kMost = 2;
+  static constexpr std::size_t kPayloadBytes = 1024;
+  static constexpr std::size_t kLetterBytes = kLinePair + kPayloadBytes;
+
+  struct Header {
+    Envelope envelope;
+    /// Not after its sender has failed, nor once it has been read.
+    bool is_valid;
+  };
+
+  /// Their peers are places on these hosts.
+  Posting postings[kMost];
+  int hosts[kMost];
+  int count;
+  /// Whether to write the sends' letters, or to check the receives'.
+  bool are_sent;
+};
+
+template <class M>
+SYMMEM_INLINE bool pass_envelopes(const M& machine, const Call& call, const Remote&) {
+  const auto& work = call.as<EnvelopeWork>();
+  for (int slot = 0; slot < work.count; ++slot) {
+    const Posting& message = work.postings[slot];
+    if (message.is_send != work.are_sent) continue;
+    std::byte* payload = call.output + slot * EnvelopeWork::kLetterBytes + kLinePair;
+    auto& header = *reinterpret_cast<EnvelopeWork::Header*>(payload - kLinePair);
+    bool ok = true;
+    if (machine.thread() == 0) {
+      ok = device::detail::may_publish(machine, call.watch);
+      if (!message.is_send && !(header.is_valid && message.envelope.fits(header.envelope))) {
+        ok = false;
+        device::detail::report(machine, call.watch,
+                               {header.is_valid ? Status::mismatch : Status::peer_gone,
+                                Operation::receive, message.peer, work.hosts[slot] + 1, 0,
+                                message.envelope.quoted(), header.envelope.quoted()});
+      }
+      device::detail::settle(machine, call.watch, {ok ? Status::ok : Status::stopped, call.rank},
+                             call.operation);
+      header = {message.envelope, ok && message.is_send};
+    }
+    if (!machine.sync_all(ok) || message.envelope.bytes > EnvelopeWork::kPayloadBytes) continue;
+    machine.copy(message.is_send ? message.data : payload, message.is_send ? payload : message.data,
+                 message.envelope.bytes, Reuse::soon);
+  }
+  return true;
+}
+
 // clang-format off
 #define SYMMEM_PROTOCOLS_messages(X) \
-  X(move_messages, kBulkThreads, moving)
+  X(move_messages, kBulkThreads, moving) \
+  X(pass_envelopes, kBulkThreads, moving)
 // clang-format on
 SYMMEM_PROTOCOLS_messages(SYMMEM_DECLARE_PROTOCOL)
 

@@ -27,14 +27,12 @@ void launch_messages(CollectiveCall& call, std::uint64_t request, std::span<cons
 
 class QueuedMessages final : public StreamRequest {
  public:
-  QueuedMessages(GroupState& group, const Options& options, Operation operation,
-                 std::shared_ptr<RequestState> far)
+  QueuedMessages(GroupState& group, const Options& options, Operation operation)
       : StreamRequest(group, options),
         streams_(*group.side_streams),
         side_(streams_.side(options.lane, Scope::pair)),
         number_(++side_.started),
-        operation_(operation),
-        far_(std::move(far)) {}
+        operation_(operation) {}
 
   void start(CollectiveCall& call, Options& options, std::span<const Posting> postings) {
     QueuedWork& queued = *group_.executor->queued();
@@ -63,9 +61,6 @@ class QueuedMessages final : public StreamRequest {
 
  private:
   bool has_ended() override {
-    if (far_ && !far_->is_done()) far_->poll();
-    if (far_ && !far_->is_done()) return false;
-    check_far_part();
     if (end->is_reached()) return true;
     if (!posted_->is_reached()) return false;
     const LaneLayout& layout = group_.executor->geometry().layout;
@@ -77,8 +72,6 @@ class QueuedMessages final : public StreamRequest {
   }
 
   void hold_back(const Group& group, Stream stream, bool is_first_wait) override {
-    if (far_) far_->block(std::nullopt);
-    check_far_part();
     const Runtime& runtime = group_.runtime();
     if (runtime.identify(stream) != origin_) streams_.enqueue([&] { posted_->hold_back(stream); });
     Options options = options_;
@@ -91,15 +84,10 @@ class QueuedMessages final : public StreamRequest {
     if (--side_.unjoined == 0) streams_.enqueue([&] { side_.end->hold_back(stream); });
   }
 
-  void check_far_part() const {
-    if (far_ && far_->error()) std::rethrow_exception(far_->error());
-  }
-
   SideStreams& streams_;
   SideStreams::Side& side_;
   std::uint64_t number_;
   Operation operation_;
-  std::shared_ptr<RequestState> far_;
   const void* origin_ = group_.runtime().identify(options_.stream);
   SideStreams::SharedEvent posted_;
 };
@@ -129,10 +117,8 @@ void enqueue_messages(GroupState& group, CollectiveCall& call, std::span<const P
 
 std::shared_ptr<RequestState> start_queued_messages(GroupState& group, CollectiveCall& call,
                                                     Options& options,
-                                                    std::span<const Posting> postings,
-                                                    std::shared_ptr<RequestState> far) {
-  const auto request =
-      std::make_shared<QueuedMessages>(group, options, call.work.operation, std::move(far));
+                                                    std::span<const Posting> postings) {
+  const auto request = std::make_shared<QueuedMessages>(group, options, call.work.operation);
   request->start(call, options, postings);
   return request;
 }

@@ -15,11 +15,9 @@ Plan plan_messages(const CollectiveCall& call);
 /// One kernel, which takes its turn among the lane's collectives too.
 void enqueue_messages(GroupState& group, CollectiveCall& call, std::span<const Posting> postings);
 
-/// `options` are the call's own, and are changed meanwhile. `far` is the part of the request that
-/// crosses hosts, if there is one.
+/// `options` are the call's own, and are changed meanwhile.
 std::shared_ptr<RequestState> start_queued_messages(GroupState& group, CollectiveCall& call,
                                                     Options& options,
-                                                    std::span<const Posting> postings,
-                                                    std::shared_ptr<RequestState> far);
+                                                    std::span<const Posting> postings);
 
 }  // namespace symmem::detail

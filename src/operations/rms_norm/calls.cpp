@@ -76,38 +76,45 @@ void lay_out_scales(const RmsNorm& given, Norm& norm) {
   norm.scale_group_step = by_column ? padded_rows : 1;
 }
 
-/// The sums stay in float32, and each rank then norms them alone.
-[[gnu::cold]] Algorithm norm_across_hosts(CollectiveCall& call, ConstArrayRef input,
-                                          ArrayRef output, const RmsNorm& norm) {
-  const SignatureFields fields{
-      .type = input.type, .count = input.count, .shape = digest_of(1, norm.weight.count)};
-  return call.across_hosts(fields, [&](HostsCall& hosts) {
-    if (input.count == 0) return;
-    const Group& self_group = hosts.self_group();
-    Stream stream = hosts.options().stream;
-    const auto widened = [&](const ConstArrayRef& array, std::size_t count) {
-      const Buffer<float> wide = self_group.allocate<float>(count, stream);
-      hosts.convert(static_cast<const std::byte*>(array.data), array.type,
-                    wide.as<std::byte>().data(), {DataType::float32, 1}, array.count);
-      return wide;
-    };
-    const auto round_into = [&](const ArrayRef& array, const Buffer<float>& wide) {
-      hosts.convert(wide.as<std::byte>().data(), DataType::float32,
-                    static_cast<std::byte*>(array.data), {input.type, 1}, array.count);
-    };
-    const Buffer<float> sums = self_group.allocate<float>(input.count, stream);
-    hierarchical_all_reduce(hosts, input, sums, ReduceOp::sum);
-
-    const Buffer<float> weight = widened(norm.weight, norm.weight.count);
-    const Buffer<float> residual = widened(norm.residual, input.count);
-    RmsNorm wide = norm;
-    wide.weight = weight;
-    if (norm.residual.count != 0) wide.residual = residual;
-    if (norm.residual_output.count != 0) wide.residual_output = residual;
-    all_reduce_rms_norm(self_group, sums, sums, wide, {.stream = stream});
-    round_into(output, sums);
-    round_into(norm.residual_output, residual);
-  });
+/// The sums stay in float32, and each rank then norms them alone, as many rows at a time as fit the
+/// scratch. Those take too few rounds for any result to arrive while inputs are still staged there.
+[[gnu::cold]] Algorithm norm_across_hosts(CollectiveCall& call, const ConstArrayRef& input,
+                                          std::byte* output, const Norm& whole) {
+  const Hosts& hosts = *call.group().hosts;
+  std::byte* sums = hosts.area(call.group().rank, call.options().lane, Area::staged, 0);
+  const auto small =
+      small_reduction(hosts, input, {sums, input.count, DataType::float32}, ReduceOp::sum);
+  const auto norm_rows = [&](HostsCall& steps) {
+    const std::size_t most_rows = 2 * hosts.area_bytes / sizeof(float) / whole.columns;
+    for (std::size_t first = 0; first < whole.rows; first += most_rows) {
+      const auto part_of = [&](auto* array, std::size_t element_bytes) {
+        return array == nullptr ? nullptr : array + first * whole.columns * element_bytes;
+      };
+      const std::size_t size = size_of(input.type);
+      Norm norm = whole;
+      norm.rows = std::min(most_rows, whole.rows - first);
+      norm.residual = part_of(whole.residual, size);
+      norm.residual_output = part_of(whole.residual_output, size);
+      norm.fp8_output = part_of(whole.fp8_output, 1);
+      norm.scales += first * whole.scale_row_step;
+      const std::size_t count = norm.rows * whole.columns;
+      if (!small) {
+        hierarchical_all_reduce(
+            steps, {part_of(static_cast<const std::byte*>(input.data), size), count, input.type},
+            {sums, count, DataType::float32}, ReduceOp::sum);
+      }
+      call.work.input = sums;
+      call.work.output = part_of(output, size);
+      call.work.type = input.type;
+      call.work.op = ReduceOp::sum;
+      call.work.set(norm);
+      call.launch_unsigned(
+          plan_norm_of_sums(call.geometry(), norm.rows, whole.columns, call.options()));
+    }
+  };
+  return call.across_hosts(
+      {.type = input.type, .count = input.count, .shape = digest_of(1, whole.columns)}, norm_rows,
+      small ? &*small : nullptr);
 }
 
 }  // namespace
@@ -172,7 +179,7 @@ Algorithm all_reduce_rms_norm(const Group& group, ConstArrayRef input, ArrayRef 
       work.is_simple &= reinterpret_cast<std::uintptr_t>(array.operand.data) % sizeof(Packet) == 0;
     }
     if (count != 0) lay_out_scales(norm, work);
-    if (call.spans_hosts()) return norm_across_hosts(call, input, output, norm);
+    if (call.spans_hosts()) return norm_across_hosts(call, input, to.operand.data, work);
 
     const auto [plan, rows_per_round] =
         plan_norm(call.geometry(), from.operand.is_symmetric, work, size_of(type), options);

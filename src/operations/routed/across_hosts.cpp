@@ -6,9 +6,48 @@
 #include "support/digest.hpp"
 
 namespace symmem::detail {
+namespace {
+
+/// The array is every sender's input, side by side unless they are reduced.
+std::optional<SmallCall> small_route(const CollectiveCall& call, const RoutedRequest& request,
+                                     const SignatureFields& fields) {
+  if (!request.is_flat) return std::nullopt;
+  const Hosts& hosts = *call.group().hosts;
+  const auto rank = static_cast<std::uint32_t>(call.rank());
+  const bool sends = request.only_sender.value_or(rank) == call.rank();
+  const bool receives = request.only_receiver.value_or(rank) == call.rank() &&
+                        !(sends && request.operation == Operation::broadcast);
+  if (request.op) {
+    ArrayRef output = request.output.array;
+    output.count = receives ? fields.count : 0;
+    output.type = fields.type;
+    return small_reduction(hosts, request.input.array, output, *request.op,
+                           request.input_axis ? rank * fields.count : 0);
+  }
+  const auto given = static_cast<std::uint32_t>(request.input_axis ? call.ranks() : 1);
+  const auto taken = static_cast<std::uint32_t>(request.output_axis ? call.ranks() : 1);
+  const std::size_t most = (hosts.letter_bytes - Letter::kPayloadAt) / given / taken;
+  if (fields.count * size_of(fields.type) > most) return std::nullopt;
+  const auto shard = static_cast<std::uint32_t>(fields.count * size_of(fields.type));
+  const Parcel parcel{.bytes = taken * given * shard,
+                      .given_at = request.output_axis ? rank * given * shard : 0,
+                      .given_bytes = sends ? given * shard : 0,
+                      .taken_at = request.input_axis ? rank * shard : 0,
+                      .taken_bytes = receives ? shard : 0,
+                      .taken_parts = taken,
+                      .taken_pitch = given * shard};
+  return SmallCall{parcel, DataType::uint8, ReduceOp::bit_or, request.input.array.data,
+                   request.output.array.data};
+}
+
+}  // namespace
 
 Algorithm route_across_hosts(CollectiveCall& call, const RoutedRequest& request,
                              SignatureFields fields, const Shards& input, const Shards& output) {
+  if (const std::optional<SmallCall> small = small_route(call, request, fields)) {
+    return call.across_hosts(
+        fields, [](HostsCall&) {}, &*small);
+  }
   const auto ranks = static_cast<int>(call.ranks());
   const auto sends = [&](int rank) { return request.only_sender.value_or(rank) == rank; };
   const auto receives = [&](int rank) { return request.only_receiver.value_or(rank) == rank; };
@@ -35,6 +74,22 @@ Algorithm route_across_hosts(CollectiveCall& call, const RoutedRequest& request,
     }
     exchange_flows(hosts, flows, fields.count * size_of(fields.type));
   });
+}
+
+Algorithm gather_unevenly_across_hosts(CollectiveCall& call, const ConstArrayRef& input,
+                                       const ArrayRef& output,
+                                       std::span<const std::size_t> counts) {
+  const std::size_t size = size_of(input.type);
+  SignatureFields fields{.type = input.type, .shape = 1};
+  Hierarchical plan{{}, input.type, input.type, std::nullopt, true};
+  for (const std::size_t count : counts) {
+    plan.shards.push_back(
+        {static_cast<int>(plan.shards.size()), count, Rows::flat(input.data, count * size),
+         Rows::flat(static_cast<std::byte*>(output.data) + fields.count * size, count * size)});
+    fields.count += count;
+    fields.shape = digest_of(fields.shape, count);
+  }
+  return call.across_hosts(fields, [&](HostsCall& hosts) { run_hierarchical(hosts, plan); });
 }
 
 Algorithm reduce_tiles_across_hosts(CollectiveCall& call, SignatureFields fields,

@@ -22,6 +22,11 @@ struct Shards {
                                            SignatureFields fields, const Shards& input,
                                            const Shards& output);
 
+[[gnu::cold]] Algorithm gather_unevenly_across_hosts(CollectiveCall& call,
+                                                     const ConstArrayRef& input,
+                                                     const ArrayRef& output,
+                                                     std::span<const std::size_t> counts);
+
 /// The owners may repeat.
 [[gnu::cold]] Algorithm reduce_tiles_across_hosts(CollectiveCall& call, SignatureFields fields,
                                                   std::span<const Hierarchical::Shard> tiles);

@@ -62,6 +62,7 @@
   X(cuEventDestroy, "_v2", Event)                                                                 \
   X(cuEventRecord, "", Event, Stream)                                                             \
   X(cuEventSynchronize, "", Event)                                                                \
+  X(cuStreamQuery, "", Stream)                                                                    \
   X(cuEventQuery, "", Event)                                                                      \
   X(cuEventElapsedTime, "", float*, Event, Event)
 

@@ -357,6 +357,13 @@ Result cuEventQuery(Event event) {
   });
 }
 
+Result cuStreamQuery(Stream stream) {
+  return run_locked([&] {
+    const Queue& queue = *state().streams.at(stream)->queue;
+    require(queue.finished == queue.submitted, kNotReady);
+  });
+}
+
 Result cuEventElapsedTime(float* milliseconds, Event start, Event end) {
   return call(__func__, [&] {
     const auto time_of = [](Event event) {

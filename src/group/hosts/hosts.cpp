@@ -1,0 +1,289 @@
+#include "group/hosts/hosts.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "bootstrap/meeting.hpp"
+#include "group/failure/fault_text.hpp"
+#include "group/group_state.hpp"
+#include "group/hosts/lookout.hpp"
+#include "group/requests/started_calls.hpp"
+#include "network/polling.hpp"
+#include "protocol/letters.hpp"
+#include "support/rounding.hpp"
+#include "support/wire.hpp"
+
+namespace symmem::detail {
+namespace {
+
+/// Where each Area after the letters begins, in buffers, and where the last ends.
+constexpr std::array<std::size_t, 7> kFirstBuffer{0, 0, 2, 5, 7, 10, 12};
+/// A count that no collective has.
+constexpr std::uint64_t kSetUpCount = (std::uint64_t{1} << kOwnPlanShift) - 1;
+
+/// A round should be long enough to fill the network, and leave each rank a page at least.
+std::size_t size_of_areas(const GroupState& group) {
+  return std::max((group.options.device.is_cuda() ? 8 : 2) * kMiB, 4 * kKiB * group.world_size);
+}
+
+/// Every call sends one to every host. For host memory it fits one Ethernet frame.
+std::size_t size_of_letters(const GroupState& group) {
+  const std::size_t share = std::bit_floor(128 * kKiB / group.topology.host_count());
+  return Letter::kPayloadAt +
+         std::clamp(share, kKiB, group.options.device.is_cuda() ? 16 * kKiB : kKiB);
+}
+
+Error mismatch_of(const Topology& topology, const std::string& difference, int rank) {
+  return {ErrorCode::mismatch,
+          concat(difference, ". Rank ", rank, " is on ", topology.describe(topology.hosts()[rank])),
+          rank};
+}
+
+std::string differ_in_call(int first, std::string_view one, int second, std::string_view other) {
+  return concat("ranks differ in the call: rank ", first, " has ", one, ", but rank ", second,
+                " has ", other, "; make the same call on every rank");
+}
+
+}  // namespace
+
+Hosts::Hosts(GroupState& owner)
+    : group(owner),
+      area_bytes(size_of_areas(group)),
+      letter_bytes(size_of_letters(group)),
+      lanes(group.options.lanes),
+      letters_bytes_(round_up((2 * group.topology.host_count() + 1) * letter_bytes +
+                                  group.world_size * Directory::kSlotBytes,
+                              4 * kKiB)),
+      lane_bytes_(letters_bytes_ +
+                  kFirstBuffer[group.options.device.is_cuda() ? 6 : 5] * area_bytes) {
+  group.team->run_step(kJoinStep, {.timeout = *group.options.timeout}, [&](Step& step) {
+    const std::size_t bytes = round_up(lanes.size() * lane_bytes_, group.allocator->granularity());
+    scratch = group.mapper->map(step, group.allocator->allocate(bytes));
+    for (int lane = 0; lane < std::ssize(lanes); ++lane) {
+      group.runtime().zero_now(area(group.rank, lane, Area::letters, 0), letters_bytes_);
+    }
+  });
+}
+
+Hosts::~Hosts() = default;
+
+void Hosts::close(Duration patience) const noexcept {
+  if (stream_engine != nullptr) stream_engine->close(patience);
+  if (lookout) lookout->stop();
+}
+
+std::byte* Hosts::area(int place, int lane, Area which, std::size_t round) const noexcept {
+  std::byte* start = scratch->peers[place] + lane * lane_bytes_;
+  if (which == Area::letters) return start;
+  const std::size_t* first = &kFirstBuffer[static_cast<std::size_t>(which)];
+  return start + letters_bytes_ + (first[0] + round % (first[1] - first[0])) * area_bytes;
+}
+
+int Hosts::queue_of(int lane, Queue queue) const noexcept {
+  return addresses[group.world_rank].first_tag + lane * kQueuesPerLane + static_cast<int>(queue);
+}
+
+std::unique_lock<std::mutex> Hosts::take_turn(int lane) {
+  if (!is_inside_wait()) return std::unique_lock(lanes[lane].mutex);
+  std::unique_lock lock(lanes[lane].mutex, std::try_to_lock);
+  if (!lock) reject("this thread is waiting in another call; finish that first");
+  return lock;
+}
+
+std::vector<int> Hosts::address(int lane, std::vector<Transfer>& transfers) const {
+  // Receives first: a missing one says more about who is late than a send that is held up.
+  std::ranges::stable_sort(transfers, {}, &Transfer::direction);
+  std::vector<int> ranks;
+  for (Transfer& transfer : transfers) {
+    const int receiver = transfer.direction == Direction::send ? transfer.peer : group.world_rank;
+    transfer.tag = addresses[receiver].first_tag + lane * kQueuesPerLane;
+    ranks.push_back(std::exchange(transfer.peer, addresses[transfer.peer].peer));
+  }
+  return ranks;
+}
+
+// Each host hears from every other directly, so that it can name the one that is silent.
+std::vector<Transfer> Hosts::letter_transfers(std::byte* table) const {
+  const Topology& topology = group.topology;
+  std::vector<Transfer> transfers;
+  for (const Direction direction : {Direction::receive, Direction::send}) {
+    for (int host = 0; host < topology.host_count(); ++host) {
+      if (host == topology.host()) continue;
+      const int writer = direction == Direction::send ? topology.host() : host;
+      transfers.push_back({direction, topology.ranks_of(host).front(),
+                           table + writer * letter_bytes, letter_bytes});
+    }
+  }
+  return transfers;
+}
+
+void Hosts::await(Batch& batch, std::span<const int> ranks, Duration timeout) const {
+  BatchState state;
+  const auto has_ended = [&] {
+    state = batch.poll();
+    if (state.finished == ranks.size()) return true;
+    if (!group.supervisor->is_healthy()) group.supervisor->check("");
+    return !state.failure.empty();
+  };
+  const bool is_in_time = poll_until(timeout, has_ended, [&](std::uint64_t ns) { batch.rest(ns); });
+  if (state.finished == ranks.size()) return;
+  if (stream_engine == nullptr) ranks = ranks.subspan(state.finished, 1);
+  throw is_in_time ? news_or(loss_of(ranks, state.failure)) : silence_of(ranks, timeout);
+}
+
+void Hosts::transfer_now(std::string& table, std::vector<Transfer> transfers, Duration timeout) {
+  if (StartedCalls* started = (*group.lanes)[0].started) started->drain();
+  const std::unique_lock lock = take_turn(0);
+  group.supervisor->check("");
+  std::byte* room =
+      area(group.rank, 0, Area::letters, 0) + (group.topology.host_count() + 1) * letter_bytes;
+  for (Transfer& transfer : transfers) {
+    transfer.data = room + (transfer.data - reinterpret_cast<std::byte*>(table.data()));
+  }
+  try {
+    group.runtime().copy_now(table.data(), room, table.size());
+    const std::vector<int> ranks = address(0, transfers);
+    await(*engine->start(queue_of(0, Queue::collectives), transfers, scratch), ranks, timeout);
+    group.runtime().copy_now(room, table.data(), table.size());
+  } catch (const Error& error) {
+    group.supervisor->fail(error);
+    group.supervisor->check("");
+  }
+}
+
+// The first ranks trade letters, so that a host which is in a collective instead finds out too.
+void Hosts::conclude(const StepOptions& options, const std::string& step,
+                     const std::optional<Error>& failure) {
+  const Topology& topology = group.topology;
+  const auto find_verdict = [&]() -> std::string {
+    std::string table(topology.host_count() * letter_bytes, '\0');
+    const Letter own{Letter::kSetUp, pack({.count = kSetUpCount}), {}};
+    (encode(own) + encode(step.substr(0, 160), failure ? encode_error(*failure) : ""))
+        .copy(&table[topology.host() * letter_bytes], letter_bytes);
+    transfer_now(table, letter_transfers(reinterpret_cast<std::byte*>(table.data())),
+                 options.timeout);
+    std::string first_step;
+    std::string difference;
+    for (int host = 0; host < topology.host_count(); ++host) {
+      const std::string_view bytes = std::string_view(table).substr(host * letter_bytes);
+      const int rank = topology.ranks_of(host).front();
+      Letter letter{};
+      std::string theirs;
+      std::string error;
+      decode(bytes, letter);
+      if (letter.number != Letter::kSetUp) {
+        const std::string_view call = name_of(unpack(letter.signature).operation);
+        throw mismatch_of(topology, differ_in_call(topology.rank(), step, rank, call), rank);
+      }
+      decode(bytes.substr(sizeof(letter)), theirs, error);
+      if (!error.empty()) return error;
+      if (host == 0) first_step = theirs;
+      if (theirs == first_step || !difference.empty()) continue;
+      difference =
+          encode_error(mismatch_of(topology, differ_in_call(0, first_step, rank, theirs), rank));
+    }
+    return difference;
+  };
+  std::string verdict;
+  try {
+    // The letters would wait for the same rank all over again.
+    if (failure &&
+        (failure->code() == ErrorCode::timeout || failure->code() == ErrorCode::peer_lost ||
+         failure->code() == ErrorCode::aborted)) {
+      throw Error(*failure);
+    }
+    if (group.rank == 0) verdict = find_verdict();
+    const StepOptions sharing{.timeout = with_time_for_news(options.timeout),
+                              .position = options.position};
+    group.team->run_step("hearing from other hosts", sharing,
+                         [&](Step& round) { verdict = round.gather({verdict}).front().bytes; });
+  } catch (const Error& error) {
+    group.supervisor->check("");
+    group.supervisor->fail(error);
+    group.supervisor->check("");
+  }
+  if (!verdict.empty()) throw decode_error(verdict);
+}
+
+std::string Hosts::name_hosts(std::span<const int> ranks) const {
+  constexpr std::size_t kMostNamed = 4;
+  std::set<int> hosts;
+  for (const int rank : ranks) hosts.insert(group.topology.hosts()[rank]);
+  std::string names;
+  for (std::size_t named = 0; const int host : hosts) {
+    names += concat(named == 0 ? "" : " or ",
+                    named == kMostNamed ? "another host" : group.topology.describe(host));
+    if (named++ == kMostNamed) break;
+  }
+  return names;
+}
+
+Error Hosts::silence_of(std::span<const int> ranks, Duration timeout) const {
+  return {ErrorCode::timeout,
+          concat(name_hosts(ranks), " did not answer within ", format_duration(timeout),
+                 "; check that it is up and connected and that its ranks make the matching call, "
+                 "or raise the timeout"),
+          ranks.front()};
+}
+
+Error Hosts::loss_of(std::span<const int> ranks, std::string_view reason) const {
+  return {
+      ErrorCode::peer_lost,
+      concat("the connection to ", name_hosts(ranks), " is lost; ", engine_name, " says: ", reason),
+      ranks.front()};
+}
+
+Error Hosts::news_or(const Error& guess) const {
+  std::optional<Error> known;
+  for (const Deadline deadline(kTimeForNews); !known && !deadline.has_passed();) {
+    std::this_thread::sleep_for(kPollInterval);
+    known = group.supervisor->failure();
+    for (int place = 0; !known && place < group.size; ++place)
+      known = group.team->failure_of(place);
+    if (!known) known = lookout->news();
+  }
+  return known.value_or(guess);
+}
+
+std::optional<Error> Hosts::explain(const device::detail::Fault& fault) const {
+  const Topology& topology = group.topology;
+  const Scope scope = scope_of(fault.operation);
+  const bool is_far = scope != Scope::flag && fault.channel > 0;
+  const bool is_mismatch = fault.status == Status::mismatch;
+  if (!(is_far && fault.status == Status::peer_gone) &&
+      !(is_mismatch && (is_far || scope == Scope::collective))) {
+    return std::nullopt;
+  }
+  const int host = is_far ? fault.channel - 1 : topology.host();
+  int peer = topology.ranks_of(host)[fault.peer];
+  if (!is_mismatch) {
+    return news_or({ErrorCode::peer_lost,
+                    concat("rank ", peer, " on ", topology.describe(host), " has failed"), peer});
+  }
+  if (scope == Scope::pair) {
+    return describe_mismatch(Envelope::in(fault.mine), topology.rank(), Envelope::in(fault.theirs),
+                             peer);
+  }
+  // The lower rank comes first, so that hosts say the same.
+  int rank = is_far ? topology.ranks_of(topology.host()).front() : topology.rank();
+  std::array sides{unpack(fault.mine), unpack(fault.theirs)};
+  if (peer < rank) {
+    std::swap(rank, peer);
+    std::swap(sides[0], sides[1]);
+  }
+  const auto call = [](const SignatureFields& side) {
+    return side.count == kSetUpCount ? "a set-up step" : name_of(side.operation);
+  };
+  for (SignatureFields& side : sides) side.root = static_cast<int>(side.input);
+  return mismatch_of(topology,
+                     sides[0].count == kSetUpCount || sides[1].count == kSetUpCount
+                         ? differ_in_call(rank, call(sides[0]), peer, call(sides[1]))
+                         : describe_mismatch(sides[0], rank, sides[1], peer),
+                     peer);
+}
+
+}  // namespace symmem::detail
