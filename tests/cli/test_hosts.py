@@ -79,6 +79,12 @@ class Teams(CommandTest):
         result = self.call(*command, env={"SYMMEM_TEAMS": "0,1", "UCX_TLS": "sm,self"})
         self.assert_has(json.loads(result.stdout), hosts=2, engine="mpi", wrong=0)
 
+    @needs("mpirun.openmpi", "mpirun.mpich")
+    def test_a_second_mpi_is_not_loaded(self):
+        command = ["mpirun.openmpi", "-n", "2", "-x", "LD_PRELOAD=libmpich.so.12", SYMMEM, "check"]
+        result = self.call(*command, env={"SYMMEM_TEAMS": "0,1"}, status=1)
+        self.assertRegex(result.stderr, r"has loaded an MPI, \S*libmpich.*needs libmpi.so.40")
+
     def test_a_missing_engine_is_named(self):
         result = self.symmem("check", env={"SYMMEM_TEAMS": "0,1"}, status=1)
         self.assertIn("no engine to carry host memory", result.stderr)

@@ -121,6 +121,19 @@ def test_a_byte_crosses_the_network_once_for_each_host(world, network):
     assert_equal(values, torch.full_like(values, 4))
 
 
+@unstarted(3)
+def test_a_norm_of_more_rows_than_the_scratch_holds(world):
+    group = start(world, [0, 1, 0])
+    inputs = world.inputs(2100, 1030)
+    residual, weight = inputs[0].flip(0), inputs[1, 0]
+    output, total = torch.empty_like(residual), torch.empty_like(residual)
+    symmem.all_reduce_rms_norm(
+        group, inputs[world.rank], output, weight, residual=residual, residual_output=total
+    )
+    assert_equal(total, inputs[0] + inputs[2] + inputs[1] + residual)
+    torch.testing.assert_close(output, torch.rms_norm(total, (1030,), weight, 1e-6))
+
+
 @unstarted(5)
 def test_teams_are_groups_and_windows_know_their_reach(world):
     layout = [0, 1, 1, 0, 1]

@@ -19,6 +19,7 @@
 #include "network/nccl_engine.hpp"
 #include "network/polling.hpp"
 #include "support/digest.hpp"
+#include "support/text.hpp"
 #include "support/wire.hpp"
 
 namespace symmem::detail {
@@ -180,7 +181,8 @@ std::shared_ptr<GroupState> form_on_one_host(std::unique_ptr<Team> team, GroupOp
 /// Those ranks of the parent's meet through the directory, or else through its board.
 std::shared_ptr<GroupState> form_of(GroupState& parent, std::span<const int> ranks,
                                     const GroupOptions& options, std::optional<Directory> directory,
-                                    const std::string& name, std::function<void()> while_waiting) {
+                                    const std::string& name,
+                                    const std::function<void()>& while_waiting) {
   const Hosts& hosts = *parent.hosts;
   const int own = place_in_subgroup(ranks, parent.world_rank, parent.world_size);
   std::vector<int> global_ranks;

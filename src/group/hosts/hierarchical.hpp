@@ -4,6 +4,8 @@
 #include <optional>
 #include <vector>
 
+#include <symmem/array_ref.hpp>
+
 #include "group/hosts/hosts_call.hpp"
 #include "group/hosts/rows.hpp"
 

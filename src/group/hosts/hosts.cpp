@@ -15,6 +15,7 @@
 #include "network/polling.hpp"
 #include "protocol/letters.hpp"
 #include "support/rounding.hpp"
+#include "support/text.hpp"
 #include "support/wire.hpp"
 
 namespace symmem::detail {

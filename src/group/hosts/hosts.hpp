@@ -64,7 +64,7 @@ class Hosts {
   };
 
   /// Collective on one host. Maps the scratch.
-  explicit Hosts(GroupState& group);
+  explicit Hosts(GroupState& owner);
   ~Hosts();
   /// Ends the transfers that nothing waits for. See StreamEngine::close.
   void close(Duration patience) const noexcept;
