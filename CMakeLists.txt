@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(symmem VERSION 0.1.0 LANGUAGES CXX
+project(symmem VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "Symmetric memory for CPUs and GPUs")
 
 option(SYMMEM_BUILD_CLI "Build the symmem command" ${PROJECT_IS_TOP_LEVEL})
