@@ -113,6 +113,7 @@ struct LLMailbox {
           for (int word = 0; word < Signature::kWords; ++word) {
             if (!session.await_packet(peer, form, from + word)) return false;
           }
+          spins = 0;  // It has wrapped.
         }
         if (!session.template accept<kExchange>(peer, theirs, places)) [[unlikely]] {
           session.report_mismatch(peer, theirs);

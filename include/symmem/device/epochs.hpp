@@ -48,6 +48,7 @@ SYMMEM_INLINE std::uint64_t next_epoch(const M& machine, std::uint64_t* counters
   const std::uint64_t epoch = counters[machine.block()] + 1;
   machine.sync();  // All have read it.
   if (machine.thread() == 0) counters[machine.block()] = epoch;
+  machine.sync();  // For the next call's read.
   return epoch;
 }
 

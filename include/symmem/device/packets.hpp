@@ -110,6 +110,7 @@ SYMMEM_INLINE bool receive_packets(const M& machine, const Form& form, std::uint
     }
     SYMMEM_NO_UNROLL
     for (int i = 0; ok && i < kCount; ++i) ok = !is_sent(i) || wait(i);
+    spins = 0;  // It has wrapped, and a slot that is used too early may be empty again.
   }
   SYMMEM_UNROLL
   for (int i = 0; i < kCount; ++i) {
