@@ -116,6 +116,7 @@ class HierarchicalRun {
     });
     if (!plan_.op || !start || team_.size() == 1) return;
     std::vector<std::byte*> sources;
+    sources.reserve(team_.size());
     for (const int rank : team_) sources.push_back(call_.area(rank, Area::staged, round) + *start);
     call_.fold(sources, call_.area(rank_, Area::partial, round) + *start, end - *start, wide_,
                combining(*plan_.op));
