@@ -39,7 +39,7 @@ set(unity ${CMAKE_UNITY_BUILD})
 set(CMAKE_UNITY_BUILD OFF)
 symmem_add_extension(_core
   native/arguments.cpp native/call.cpp native/collectives.cpp native/elements.cpp native/group.cpp
-  native/mem_pool.cpp native/memory.cpp native/model_operations.cpp native/module.cpp
+  native/exchange.cpp native/mem_pool.cpp native/memory.cpp native/model_operations.cpp native/module.cpp
   native/network.cpp native/request.cpp native/staging.cpp native/window.cpp)
 symmem_add_extension(_torch_ops torch_ops/abi.cpp torch_ops/kernels.cpp torch_ops/module.cpp)
 set_target_properties(_core _torch_ops PROPERTIES UNITY_BUILD "${unity}")

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <span>
 
 #include <symmem/array_ref.hpp>
 #include <symmem/buffer.hpp>
@@ -16,6 +19,9 @@
 // output that receive nothing keep their contents. A negative split, or rows that pass the end of
 // an input or output, fail the group on every rank before any row is written.
 namespace symmem {
+namespace detail::moe {
+class ExchangeState;
+}  // namespace detail::moe
 
 /// `in_splits[r]` rows, packed in rank order, go to rank r. They arrive packed in rank order.
 SYMMEM_API Algorithm all_to_all_vdev(const Group& group, const ConstMatrixRef& input,
@@ -37,32 +43,101 @@ SYMMEM_API Algorithm all_to_all_vdev_2d_offset(const Group& group, const ConstMa
                                                ArrayRef out_splits_offsets,
                                                const Options& options = {});
 
+/// A token's row, and up to three side arrays.
+inline constexpr std::size_t kMostPayloads = 4;
+
 struct ExpertOptions {
-  /// On all ranks together, a multiple of W. Rank r has the r-th run of them.
+  /// On all ranks together. Rank r has the r-th run of them.
   std::size_t experts = 0;
   std::size_t top_k = 0;
   std::size_t hidden = 0;
   /// The most that one rank dispatches in a call.
   std::size_t max_tokens = 0;
-  /// The widest type of the rows that dispatch() and combine() will be given.
+  /// The widest type of the rows that the calls will be given.
   DataType type = DataType::bfloat16;
   std::size_t major_align = 1;
+  /// The most bytes that a token has in each side array, such as the scales of fp8.
+  std::array<std::size_t, kMostPayloads - 1> side_bytes = {};
+  /// How many experts each rank has, if not all have as many. The constructor copies it.
+  std::span<const std::size_t> experts_by_rank = {};
 };
 
-/// Sends tokens to their experts and brings the results back. It remembers one dispatch, or
-/// the caller keeps the routing of each. Copies refer to the same exchange.
+/// A matrix with a row for each token, of any type, and where the rows that arrive go.
+struct ExpertPayload {
+  ConstMatrixRef input;
+  MatrixRef output;
+};
+
+enum class ExpertLayout : std::uint8_t {
+  /// Row `sender * C + token`, where C is the Routing's capacity.
+  by_rank,
+  /// This rank's experts share the rows equally. Each one's come first, by sender and token.
+  by_expert,
+};
+
+/// What dispatch_fixed() tells a rank about the tokens that came, and combine_fixed() reads.
+struct Routing {
+  ExpertLayout layout = ExpertLayout::by_rank;
+  /// int32, W by C by `top_k`, for each sender, token and choice: by rank the expert, by expert its
+  /// row, and -1 if it is not on this rank. The capacity C is at most `max_tokens`, and the same on
+  /// all ranks.
+  ArrayRef routes = {};
+  /// float32, laid out as the routes; none if no weights are sent.
+  ArrayRef weights = {};
+  /// int32, by expert only: the rows of each of this rank's experts.
+  ArrayRef counts = {};
+};
+
+/// A call may be made in two halves with the same arguments, so that other work, or another
+/// collective, runs while the rows travel. No other call of the exchange may come between them.
+enum class Phase : std::uint8_t { both, send, receive };
+
+/// Where tokens arrive. An output by rank that starts at one of these needs no copy. Peers write
+/// them before the checks end, and again once this rank's next call of the exchange has started.
+struct ExpertBuffers {
+  std::array<Buffer<std::byte>, kMostPayloads> payloads;
+  Buffer<std::int32_t> routes;
+  Buffer<float> weights;
+};
+
+/// Sends tokens to their experts and brings the results back. A token crosses once to each rank
+/// that has any of its experts. `expert_ids` holds `top_k` integers of 32 or 64 bits per token, of
+/// which -1, or all ones, is no expert. Copies refer to the same exchange, whose calls must not
+/// overlap.
 class SYMMEM_API ExpertExchange {
  public:
-  /// Collective. Reserves symmetric memory for `max_tokens * top_k` rows.
+  /// Collective. Reserves symmetric memory for `max_tokens * (W + max(W, top_k))` rows.
   ExpertExchange(const Group& group, const ExpertOptions& shape, const Options& options = {});
 
-  /// `expert_ids` holds `top_k` int32 or int64 per token. The output is laid out as by
-  /// all_to_all_vdev_2d, each sender's rows for an expert in token order.
+  /// Collective. The same exchange for another shape, if its memory is enough; else a new one with
+  /// at least twice as much.
+  [[nodiscard]] ExpertExchange with_shape(const ExpertOptions& shape,
+                                          const Options& options = {}) const;
+
+  // With a fixed capacity.
+
+  /// `weights` is float32, `top_k` per token, and is sent if the routing has room for it.
+  void dispatch_fixed(std::span<const ExpertPayload> payloads, ConstArrayRef expert_ids,
+                      ConstArrayRef weights, const Routing& routing, Phase phase = Phase::both,
+                      const Options& options = {}) const;
+
+  /// `results` is laid out as the dispatch's outputs. Each token gets the sum of its ranks' rows,
+  /// in rank order and in float32. By expert, a rank's row is the sum of its experts' rows times
+  /// the routing's weights, if any, taken in float32 and rounded to the results' type.
+  void combine_fixed(const ConstMatrixRef& results, const Routing& routing, const MatrixRef& output,
+                     Phase phase = Phase::both, const Options& options = {}) const;
+
+  [[nodiscard]] ExpertBuffers buffers() const;
+
+  // Packed, for ranks with equal numbers of experts. The exchange remembers one dispatch.
+
+  /// The output is laid out as by all_to_all_vdev_2d, each sender's rows for an expert in token
+  /// order.
   void dispatch(const ConstMatrixRef& tokens, ConstArrayRef expert_ids, const MatrixRef& output,
                 const Options& options = {}) const;
 
   /// The table of the last dispatch's output, on the group's device.
-  [[nodiscard]] Buffer<std::int64_t> splits_offsets() const { return splits_offsets_; }
+  [[nodiscard]] Buffer<std::int64_t> splits_offsets() const;
 
   /// `results` is laid out as the last dispatch's output. Each of its tokens gets the sum of its
   /// experts' rows times its `top_k` float32 weights, taken in that order in float32.
@@ -70,7 +145,7 @@ class SYMMEM_API ExpertExchange {
                const Options& options = {}) const;
 
   // The same two with the routing in the caller's int64 arrays, which dispatch() fills: the table,
-  // and for each token and each of its experts, the row in which it was sent.
+  // and for each token and each of its experts, the row in which it was sent, or -1.
 
   void dispatch(const ConstMatrixRef& tokens, ConstArrayRef expert_ids, const MatrixRef& output,
                 ArrayRef splits_offsets, ArrayRef positions, const Options& options = {}) const;
@@ -79,13 +154,9 @@ class SYMMEM_API ExpertExchange {
                const Options& options = {}) const;
 
  private:
-  [[nodiscard]] Buffer<std::int64_t> positions_for(std::size_t tokens) const;
+  explicit ExpertExchange(std::shared_ptr<const detail::moe::ExchangeState> state) noexcept;
 
-  Group group_;
-  ExpertOptions shape_;
-  Buffer<std::byte> sorted_;
-  Buffer<std::int64_t> splits_offsets_;
-  Buffer<std::int64_t> routing_;
+  std::shared_ptr<const detail::moe::ExchangeState> state_;
 };
 
 }  // namespace symmem

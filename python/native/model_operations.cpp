@@ -1,7 +1,6 @@
-// The exchanges for mixtures of experts, and the fused norm.
+// The exchanges with counts on the device, and the fused norm.
 
 #include "call.hpp"
-#include "exchange.hpp"
 #include "memory.hpp"
 #include "module.hpp"
 
@@ -41,43 +40,6 @@ std::string_view py_vdev_2d(const Group& group, const Keywords& keywords, ArrayL
                             Late<std::size_t> major_align) {
   return run_split(group, keywords, input, output, in_splits, out_splits_offsets, major_align,
                    [&](const auto&... operands) { return all_to_all_vdev_2d(group, operands...); });
-}
-
-void make_exchange(Exchange* self, const Group& group, std::size_t experts, std::size_t top_k,
-                   std::size_t hidden, std::size_t max_tokens, DTypeLike dtype,
-                   std::size_t major_align, StreamLike stream, Timeout timeout) {
-  const ExpertOptions shape{experts, top_k, hidden, max_tokens, read_type(dtype), major_align};
-  const Options options{.stream = read_stream(stream).value_or(nullptr),
-                        .timeout = read_timeout(timeout)};
-  new (self) Exchange{group, wait([&] { return ExpertExchange(group, shape, options); })};
-}
-
-void py_dispatch(const Exchange& self, const Keywords& keywords, ArrayLike tokens,
-                 ArrayLike expert_ids, ArrayLike output, ArrayLike splits_offsets,
-                 ArrayLike positions) {
-  Call::run(self.group, detail::CallKind::collective, keywords, [&](Call& call) {
-    return [&, from = call.read(tokens, "tokens").data_rows(),
-            ids = call.read(expert_ids, "list of experts").numbers(),
-            to = call.write(output, "output").data_rows(),
-            table = call.write(splits_offsets, "table").numbers(),
-            rows = call.write(positions, "list of positions").numbers()](const Options& options) {
-      self.exchange.dispatch(from, ids, to, table, rows, options);
-    };
-  });
-}
-
-void py_combine(const Exchange& self, const Keywords& keywords, ArrayLike results,
-                ArrayLike weights, ArrayLike output, ArrayLike splits_offsets,
-                ArrayLike positions) {
-  Call::run(self.group, detail::CallKind::collective, keywords, [&](Call& call) {
-    return [&, from = call.read(results, "results").number_rows(),
-            scales = call.read(weights, "list of weights").numbers(),
-            to = call.write(output, "output").number_rows(),
-            table = call.read(splits_offsets, "table").numbers(),
-            rows = call.read(positions, "list of positions").numbers()](const Options& options) {
-      self.exchange.combine(from, scales, to, table, rows, options);
-    };
-  });
 }
 
 ScaleLayout read_scale_layout(std::string_view name) {
@@ -138,18 +100,6 @@ void bind_model_operations(nb::module_& module) {
          "residual_output"_a = nb::none(), "weight_offset"_a.none() = 0.0,
          "fp8_output"_a = nb::none(), "scale"_a = nb::none(), "scale_output"_a = nb::none(),
          "scale_layout"_a.none() = "per_row", "power_of_two"_a.none() = false);
-
-  nb::class_<Exchange> exchange(module, "ExpertExchange",
-                                "Sends tokens to their experts and brings the results back.");
-  exchange.def("__init__", make_exchange, group, nb::kw_only(), "experts"_a, "top_k"_a, "hidden"_a,
-               "max_tokens"_a, "dtype"_a, "major_align"_a = 1, "stream"_a = nb::none(),
-               "timeout"_a = nb::none(), "Collective.");
-  define(exchange, "dispatch", py_dispatch,
-         "Also fills two int64 arrays for combine(): 2 by `experts`, and tokens by `top_k`.",
-         "tokens"_a, "expert_ids"_a, output, "splits_offsets"_a, "positions"_a);
-  define(exchange, "combine", py_combine,
-         "Each token gets the sum of its experts' rows times its float32 weights.", "results"_a,
-         "weights"_a, output, "splits_offsets"_a, "positions"_a);
 }
 
 }  // namespace symmem::python

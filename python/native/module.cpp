@@ -81,4 +81,5 @@ NB_MODULE(_core, module) {
   bind_requests(module);
   bind_collectives(module);
   bind_model_operations(module);
+  bind_exchange(module);
 }

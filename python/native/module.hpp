@@ -11,5 +11,6 @@ void bind_window(nanobind::module_& module);
 void bind_requests(nanobind::module_& module);
 void bind_collectives(nanobind::module_& module);
 void bind_model_operations(nanobind::module_& module);
+void bind_exchange(nanobind::module_& module);
 
 }  // namespace symmem::python

@@ -850,8 +850,28 @@ class ExpertExchange:
         major_align: int = 1,
         stream: symmem._types.StreamLike | None = None,
         timeout: symmem._types.Timeout | None = None,
+        side_bytes: Sequence[int] = (),
+        experts_by_rank: Sequence[int] = (),
     ) -> None:
         """Collective."""
+
+    def with_shape(
+        self,
+        *,
+        experts: int,
+        top_k: int,
+        hidden: int,
+        max_tokens: int,
+        dtype: symmem._types.DTypeLike,
+        major_align: int = 1,
+        stream: symmem._types.StreamLike | None = None,
+        timeout: symmem._types.Timeout | None = None,
+        side_bytes: Sequence[int] = (),
+        experts_by_rank: Sequence[int] = (),
+    ) -> ExpertExchange:
+        """
+        Collective. The same exchange for another shape, in the same memory if it fits.
+        """
 
     def dispatch(
         self,
@@ -887,4 +907,48 @@ class ExpertExchange:
     ) -> None:
         """
         Each token gets the sum of its experts' rows times its float32 weights.
+        """
+
+    def dispatch_fixed(
+        self,
+        inputs: symmem._types.ArrayLike | None,
+        expert_ids: symmem._types.ArrayLike | None,
+        outputs: symmem._types.ArrayLike | None,
+        routes: symmem._types.ArrayLike | None,
+        weights: symmem._types.ArrayLike | None = None,
+        routed_weights: symmem._types.ArrayLike | None = None,
+        counts: symmem._types.ArrayLike | None = None,
+        layout: str | None = "by_rank",
+        phase: str | None = "both",
+        *,
+        stream: symmem._types.StreamLike | None = None,
+        lane: int | None = 0,
+        timeout: symmem._types.Timeout | None = None,
+        algorithm: str | None = "auto",
+        max_blocks: int | None = 0,
+    ) -> None:
+        """
+        Sends each input's rows to the output beside it, and fills the routing's arrays.
+        """
+
+    def combine_fixed(
+        self,
+        results: symmem._types.ArrayLike | None,
+        routes: symmem._types.ArrayLike | None,
+        output: symmem._types.ArrayLike | None,
+        routed_weights: symmem._types.ArrayLike | None = None,
+        layout: str | None = "by_rank",
+        phase: str | None = "both",
+        *,
+        stream: symmem._types.StreamLike | None = None,
+        lane: int | None = 0,
+        timeout: symmem._types.Timeout | None = None,
+        algorithm: str | None = "auto",
+        max_blocks: int | None = 0,
+    ) -> None:
+        """Each token gets the sum of its ranks' rows, in rank order."""
+
+    def buffers(self) -> tuple[list[Buffer], Buffer, Buffer]:
+        """
+        Where the payloads, routes and weights arrive: outputs by rank that need no copy.
         """

@@ -87,7 +87,7 @@ struct Call {
   Signature signature;
   Route route;
   /// What only one family's protocols take.
-  alignas(8) std::byte arguments[256];
+  alignas(8) std::byte arguments[336];
 
   template <class Arguments>
   Arguments& set(const Arguments& given) {

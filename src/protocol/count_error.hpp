@@ -19,6 +19,9 @@ struct CountError {
     wrong_total,     ///< `value` rows come back, where `limit` are expected.
     bad_expert,      ///< Entry `index` names expert `value`, of `limit`.
     bad_position,    ///< Entry `index` lies at row `value`, of `limit`.
+    full_expert,     ///< Expert `index` gets `value` rows, and has room for `limit`.
+    not_sent,        ///< The second half of a call came without its first.
+    not_received,    ///< A call came between the halves of another.
   };
 
   Kind kind;

@@ -11,7 +11,7 @@ symmem_add_test(symmem_api_tests
           packets_test.cpp placement_test.cpp pool_test.cpp
           registration_test.cpp shrink_test.cpp stress_test.cpp tuning_test.cpp types_test.cpp
           request_test.cpp request_ending_test.cpp request_gpu_test.cpp request_host_test.cpp
-          window_test.cpp
+          expert_faults_test.cpp window_test.cpp
   USES symmem_test_fixture)
 target_compile_definitions(symmem_api_tests PRIVATE
                            SYMMEM_TUNING_V1="${CMAKE_CURRENT_SOURCE_DIR}/tuning-v1.txt")

@@ -138,7 +138,7 @@ std::vector<BadCall> failing_calls() {
        all_to_all_vdev_2d_offset(k.group, k.in_rows(8), k.out_rows(8), k.given.array(), k.result.array(0, 6), k.options); },
      kBad, {1, 1, 1, 0, 1, 2}, {1, 1, 1, 0, -2, 2}},
     {{"rank 1", "entry 1 names expert 6"}, call_dispatch, kBad, {0, 2, 4}, {0, 6, 4}},
-    {{"rank 1", "names expert -1"}, call_dispatch, kBad, {0, 2, 4}, {-1, 2, 4}},
+    {{"rank 1", "names expert -2"}, call_dispatch, kBad, {0, 2, 4}, {-2, 2, 4}},
     {{"rank 2", "needs 9 rows, but has 8"}, call_dispatch, kBad, {4, 4, 4}},
     {{"come back"}, [](const Kit& k) { k.experts().combine(k.in_rows(8), k.in(3, 50), k.out_rows(3), k.options); }},
 

@@ -152,5 +152,43 @@ TEST_P(Experts, DispatchAndCombineMatchADenseLayer) {
   run(4, body, kUnhurried);
 }
 
+TEST_P(Experts, PackedRowsMayOverwriteTheirInput) {
+  run(2, [](const Member& member, RankContext& context) {
+    constexpr std::size_t kTokens = 40;
+    const ExpertExchange exchange(context.group(), {2, 1, 1, kTokens, DataType::float32},
+                                  context.options());
+    std::vector<float> tokens(kTokens);
+    std::iota(tokens.begin(), tokens.end(), 100.0F * static_cast<float>(member.number()));
+    Words choices(kTokens);
+    for (std::size_t token = 0; token < kTokens; ++token) choices[token] = token % 2 == 0 ? 1 : 0;
+    const auto rows = context.group().allocate<float>(kTokens, context.stream());
+    const auto weights = context.group().allocate<float>(kTokens, context.stream());
+    const Buffer<Word> ids = allocate(context, kTokens);
+    context.upload(rows.data(), bytes_of(tokens));
+    context.upload(weights.data(), bytes_of(std::vector<float>(kTokens, 1)));
+    context.upload(ids.data(), bytes_of(choices));
+    member.meet();
+    exchange.dispatch({rows, kTokens, 1}, ids, {rows, kTokens, 1}, context.options());
+    exchange.combine({rows, kTokens, 1}, weights, {rows, kTokens, 1}, context.options());
+    context.synchronize();
+    EXPECT_EQ(to_floats(context.download(rows.data(), rows.size_bytes()), DataType::float32),
+              tokens);
+  });
+}
+
+TEST_P(Experts, ShapesShareTheMemoryOfTheLargest) {
+  run(2, [](const Member&, RankContext& context) {
+    const auto used = [&] { return context.group().pool().statistics().used_bytes; };
+    const auto shape = [](std::size_t tokens) { return ExpertOptions{4, 2, 1024, tokens}; };
+    const std::size_t before = used();
+    std::vector exchanges = {ExpertExchange(context.group(), shape(64), context.options())};
+    const std::size_t one = used() - before;
+    for (std::size_t tokens = 1; tokens <= 128; tokens += 9) {
+      exchanges.push_back(exchanges.back().with_shape(shape(tokens), context.options()));
+      EXPECT_LE(used() - before, tokens <= 64 ? one : 3 * one) << tokens;
+    }
+  });
+}
+
 }  // namespace
 }  // namespace symmem::testing

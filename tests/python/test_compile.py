@@ -32,6 +32,7 @@ def samples(world):
 
     table, ids, one = blank(2, 2, dtype=torch.int64), counts([0], [1], [1], [0]), blank() + 1
     rows, routes, positions = ops.moe_dispatch(x, ids, 2, 4, g)
+    by_expert, places, shares, *_ = ops.moe_dispatch_fixed(x, ids, 2, 4, g, x[:, :1], None, 8)
     a, b = square.repeat(2, 1).to(FP8), square.to(FP8).t()
     words = blank(4, dtype=torch.int32).view(torch.uint32)
     gathers = ["_low_contention_all_gather", "_low_contention_all_gather_ce_multicast"]
@@ -76,6 +77,11 @@ def samples(world):
             positions,
             4,
             g,
+        ),
+        "moe_dispatch_fixed": (x.clone().requires_grad_(), ids, 2, 4, g, x[:, :1] + 1, x + 1),
+        "moe_combine_fixed": (
+            *(by_expert.requires_grad_(), places, ids, 2, g),
+            shares.requires_grad_(),
         ),
         "fused_all_gather_matmul": (x, [square], 0, g),
         "fused_matmul_reduce_scatter": (x, square, "sum", 0, g),
@@ -122,7 +128,8 @@ def opcheck(name, arguments):
 
 def test_opcheck_passes(world):
     cases = samples(world)
-    assert cases.keys() | one_sided_samples(world).keys() == kernels.keys()
+    halves = {"moe_dispatch_send", "moe_combine_send"}  # They cannot be repeated.
+    assert cases.keys() | one_sided_samples(world).keys() | halves == kernels.keys()
     # The check compares arguments before and after with allclose, which has no fp8.
     allclose = torch.allclose
     with mock.patch("torch.allclose", lambda a, b, **k: allclose(a.double(), b.double(), **k)):

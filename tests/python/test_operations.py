@@ -205,6 +205,7 @@ def test_a_mixture_of_experts_matches_a_dense_one_with_gradients(world, align):
     experts, top_k, count = 6, 2, 5 + 2 * world.rank
     tokens = world.inputs(7, 16)[world.rank, :count].requires_grad_()
     scores, ids = world.inputs(7, experts, seed=1)[world.rank, :count].topk(top_k)
+    ids[1, 0] = ids[3] = -1
     weights = scores.softmax(-1).requires_grad_()
     gains = world.inputs(experts, 16, seed=2)[0]
 
@@ -217,7 +218,7 @@ def test_a_mixture_of_experts_matches_a_dense_one_with_gradients(world, align):
         return ops.moe_combine(results, weights, table, positions, 8, world.name, align)
 
     def dense(x):
-        return (x.tanh().unsqueeze(1) * gains[ids] * weights.unsqueeze(-1)).sum(1)
+        return (x.tanh().unsqueeze(1) * gains[ids] * (weights * (ids >= 0)).unsqueeze(-1)).sum(1)
 
     def outcome(function):
         # Two layers, so that the first one's routing must outlive the second's.

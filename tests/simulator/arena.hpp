@@ -24,6 +24,10 @@ inline constexpr std::size_t kEpochFlagsAt = kEpochsAt + 128;
 inline constexpr std::size_t kWindowAt = 2 * detail::kKiB;
 inline constexpr std::size_t kOperandsAt = 16 * detail::kKiB;
 inline constexpr std::size_t kLaneAt = 128 * detail::kKiB;
+/// An expert exchange's memory, and each block's tables for it.
+inline constexpr std::size_t kWorkspaceAt = 704 * detail::kKiB;
+inline constexpr std::size_t kBlockTablesAt = 832 * detail::kKiB;
+inline constexpr std::size_t kBlockTableBytes = 48 * detail::kKiB;
 /// The table of segments, in whose two slots each rank has all its memory.
 inline constexpr std::size_t kSegmentsAt = kRankBytes - detail::kKiB;
 /// For each block, a line of its own.

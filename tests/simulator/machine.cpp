@@ -87,6 +87,13 @@ void ThreadMachine::rest(std::uint64_t waited_ns) const {
   }
 }
 
+/// Additions do not race with each other, so one that misses a sync shows by its result.
+void ThreadMachine::count_shared(std::uint32_t* counter) const {
+  scheduler.step();
+  memory.note_read(counter, sizeof(*counter));
+  ++memory.unchecked(counter);
+}
+
 void ThreadMachine::store_packet(Packet* to, Packet packet) const {
   memory.end_reads();  // Its data comes from them.
   store_relaxed(&to->low, packet.low);

@@ -200,6 +200,13 @@ class ThreadMachine {
     return address<T>(scheduler.rank_of(scheduler.current()),
                       kSharedAt + block() * detail::kLinePair);
   }
+  template <class T, class Work>
+  auto with_shared(Work work) const {
+    static_assert(sizeof(T) <= kBlockTableBytes);
+    return work(*address<T>(scheduler.rank_of(scheduler.current()),
+                            kBlockTablesAt + block() * kBlockTableBytes));
+  }
+  void count_shared(std::uint32_t* counter) const;
   void note_fallback() const {}
 
   template <class Read>

@@ -107,7 +107,9 @@ Step Writer::mismatch() {
   const auto collective = [&] {
     return (this->*random_.pick({&Writer::all_reduce, &Writer::routed, &Writer::rms_norm}))();
   };
-  Step step = collective();
+  // Not on both sides: before the check, ranks of two shapes may write the same rows of a
+  // workspace.
+  Step step = random_.one_in(4) ? experts_in_one_launch() : collective();
   ++variant_;
   const int mismatched = random_.below(ranks_);
   step.turns[mismatched] = std::move(collective().turns[mismatched]);

@@ -51,6 +51,8 @@ class Writer {
 #define SYMMEM_ROW(family, ...) Step family();
   SYMMEM_OPERATIONS(SYMMEM_ROW)
 #undef SYMMEM_ROW
+  Step experts_by_splits();
+  Step experts_in_one_launch();
   Step overtaking();
   Step requests();
   Step expiry();

@@ -5,7 +5,14 @@ and the process-group backend "symmem", and changes nothing of torch's own.
 """
 
 from symmem import is_nvshmem_available
-from symmem.torch import _collective_ops, _expert_ops, _matmul_ops, _one_sided_ops, _shard_ops  # noqa: F401
+from symmem.torch import (  # noqa: F401
+    _collective_ops,
+    _expert_ops,
+    _fixed_expert_ops,
+    _matmul_ops,
+    _one_sided_ops,
+    _shard_ops,
+)
 from symmem.torch._failures import check, on_failure
 from symmem.torch._functions import (
     all_to_all_nd,

@@ -1,5 +1,6 @@
 """torch.ops.symmem: exchanges for mixtures of experts, whose counts stay on the device."""
 
+import functools
 from typing import Any
 
 import torch
@@ -52,24 +53,31 @@ def _vdev_2d_offset(
     )
 
 
+def exchange_for(call: Collective, **shape: Any) -> _core.ExpertExchange:
+    """Collective the first time for a shape. All of a group's shapes share their memory."""
+    cache = call.session.cache
+    key, latest = (call.group, *shape.items()), (call.group, "latest expert exchange")
+    if key not in cache:
+        first = functools.partial(_core.ExpertExchange, call.group)
+        make = cache[latest].with_shape if latest in cache else first
+        cache[key] = cache[latest] = make(stream=call.stream, **shape)
+    exchange: _core.ExpertExchange = cache[key]
+    return exchange
+
+
 def _exchange(
     call: Collective, rows: Tensor, experts: int, top_k: int, max_tokens: int, major_align: int
 ) -> _core.ExpertExchange:
-    """Collective the first time for a shape."""
-    shape: dict[str, Any] = {
+    """For packed rows, which the native kernels take from now on."""
+    shape = {
         "experts": experts,
         "top_k": top_k,
         "hidden": rows.shape[1],
         "max_tokens": max_tokens,
-        "dtype": rows.dtype,
         "major_align": major_align,
     }
-    key = (call.group, *shape.values())
-    if key not in call.session.cache:
-        call.session.cache[key] = _core.ExpertExchange(call.group, stream=call.stream, **shape)
-        shape["like"] = rows.new_empty(0, dtype=shape.pop("dtype"))
-        _torch_ops.remember_exchange(call.session.name, call.session.cache[key], **shape)
-    exchange: _core.ExpertExchange = call.session.cache[key]
+    exchange = exchange_for(call, dtype=rows.dtype, **shape)
+    _torch_ops.remember_exchange(call.session.name, exchange, like=rows.new_empty(0), **shape)
     return exchange
 
 
@@ -201,7 +209,9 @@ def _combine_gradients(
     major_align: int,
 ) -> tuple[Tensor, Tensor]:
     # The weights' gradient needs each expert's result, which the forward pass only summed.
-    returned = results.new_empty((positions.numel(), results.shape[1]))
+    # One more row, of zeros, stands for the choices that name no expert.
+    returned = results.new_zeros((positions.numel() + 1, results.shape[1]))
+    positions = positions % returned.shape[0]
     sent = table.new_empty(table.shape)
     torch.ops.symmem.all_to_all_vdev_2d_offset(results, returned, table, sent, group_name)
     per_expert = grad.float().unsqueeze(1)

@@ -128,6 +128,21 @@ class CpuMachine : public CpuWaiter {
 
   void count(std::uint64_t* counter, std::uint64_t amount) const { add_relaxed(counter, amount); }
 
+  template <class T, class Work>
+  auto with_shared(Work work) const {
+    T own;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    return work(own);
+  }
+
+  /// See RowLoops::sum_weighted.
+  void sum_weighted(simd::SourceList rows, const float* weights, float start, std::byte* to,
+                    std::size_t bytes) const {
+    kernels_.rows[static_cast<std::size_t>(type_)].sum_weighted(rows, weights, start, to,
+                                                                bytes / size_of(type_));
+  }
+
+  void count_shared(std::uint32_t* counter) const { ++*counter; }
+
   void prefetch(const std::byte* address) const { __builtin_prefetch(address); }
 
   void prefetch_for_writing(const void* address) const {

@@ -44,6 +44,25 @@ struct CudaMachine : MulticastAccesses {
     return values;
   }
 
+  /// Calls `work` with a T in such memory.
+  template <class T, class Work>
+  __device__ __forceinline__ auto with_shared(Work work) const {
+    return work(*shared<T, 1>());
+  }
+
+  /// Adds one to a counter there, which other threads may do at the same time.
+  __device__ __forceinline__ void count_shared(std::uint32_t* counter) const {
+    atomicAdd(counter, 1);
+  }
+
+  /// A bit for each of the warp's threads, which all call it.
+  __device__ __forceinline__ std::uint32_t vote(bool yes) const {
+    return __ballot_sync(kWholeWarp, yes);
+  }
+  __device__ __forceinline__ int lowest_bit(std::uint32_t votes) const {
+    return __ffs(static_cast<int>(votes)) - 1;
+  }
+
   /// The host has returned long since.
   __device__ __forceinline__ void note_fallback() const {}
 

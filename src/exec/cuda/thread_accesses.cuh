@@ -59,6 +59,19 @@ struct ThreadAccesses : device::ThisBlock {
     return words;
   }
 
+  /// Whole and aligned, and the first to leave the caches.
+  template <int kCount>
+  __device__ __forceinline__ Words<kCount> load_streaming(const std::byte* from) const {
+    Words<kCount> words;
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) {
+      const ulonglong2 pair = __ldcs(reinterpret_cast<const ulonglong2*>(from) + i / 2);
+      words.values[i] = pair.x;
+      words.values[i + 1] = pair.y;
+    }
+    return words;
+  }
+
   template <int kCount, bool kKnownWhole = false>
   __device__ __forceinline__ void store(std::byte* to, const Words<kCount>& words,
                                         std::size_t left) const {

@@ -61,6 +61,8 @@ Error explain(const GroupState& group, const device::detail::Fault& fault) {
   if (fault.status == Status::peer_gone) {
     return prefixed(name_of(fault.operation), group.why_gone(fault.peer));
   }
+  // These name a rank of the whole group.
+  if (fault.status == Status::bad_counts) return describe(fault, *group.team);
   return group.topology.restate(
       fault.status == Status::timeout
           ? with_last_calls(group, describe_timeout(fault, find_absent(group, fault)))

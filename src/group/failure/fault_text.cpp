@@ -46,9 +46,17 @@ Error describe_count_error(const Fault& fault) {
                    " entries; combine as many tokens as were last dispatched");
     case CountError::Kind::bad_position:
       return error("position ", index, " is ", value, ", of ", limit,
-                   " rows; pass the positions as dispatch gave them");
+                   " rows; pass the routing as dispatch gave it");
     case CountError::Kind::bad_expert:
-      return error("entry ", index, " names expert ", value, "; use 0 to ", limit - 1);
+      return error("entry ", index, " names expert ", value, "; use 0 to ", limit - 1,
+                   ", or -1 for none");
+    case CountError::Kind::full_expert:
+      return error("expert ", index, " gets ", value, " rows, but has room for ", limit,
+                   "; give the outputs more");
+    case CountError::Kind::not_sent:
+      return error("there is no such call to receive; send first, with the same arguments");
+    case CountError::Kind::not_received:
+      return error("the exchange's last call was only sent; receive it first");
     default:
       return {ErrorCode::mismatch,
               concat("rank ", index, " sends ", value, " elements to rank ", fault.peer,

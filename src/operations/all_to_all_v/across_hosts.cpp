@@ -60,7 +60,7 @@ class HostPlanner {
     }
     planner.write_result();
     store(result_, given_.splits.result);
-    store(positions_, given_.positions);
+    if (!given_.splits.is_combine) store(positions_, given_.positions);
     return result;
   }
 
@@ -88,6 +88,14 @@ class HostPlanner {
     } else if (source != Splits::Source::bounds) {
       const std::size_t words = source == Splits::Source::table ? 2 * count_ : count_;
       tokens.splits.sizes = fetch(given_.splits.sizes, words * sizeof(std::int64_t));
+    }
+    if (given_.splits.is_combine) {
+      positions_.resize(given_.entries);
+      hosts_.copy(reinterpret_cast<const std::byte*>(given_.positions),
+                  reinterpret_cast<std::byte*>(positions_.data()),
+                  given_.entries * sizeof(std::int64_t));
+      hosts_.drain();
+      tokens.positions = positions_.data();
     }
     if (given_.splits.result != nullptr) {
       result_.resize(2 * count_);

@@ -74,11 +74,15 @@ struct SplitPlanner {
       return size;
     });
     const std::int64_t needed = splits.major_align == 0 ? lay_out_by_sender() : lay_out_by_expert();
+    if (splits.is_combine) {
+      const Tokens& tokens = call.as<Tokens>();
+      const PositionCheck check(machine, tokens.positions, tokens.entries, needed);
+      if (!check.is_sound) note_error(machine, tables, check.explain());
+    }
     if (machine.thread() != 0) return;
-    if (needed > splits.output_rows || (splits.must_fill_output && needed != splits.output_rows)) {
-      const auto kind = splits.must_fill_output ? CountError::Kind::wrong_total
-                                                : CountError::Kind::output_overrun;
-      note_error(machine, tables, {kind, 0, needed, splits.output_rows});
+    if (needed > splits.output_rows && !splits.is_combine) {
+      note_error(machine, tables,
+                 {CountError::Kind::output_overrun, 0, needed, splits.output_rows});
     }
     std::int64_t longest = 0;
     for (int first = 0; first < count; first += splits.chunks) {

@@ -32,13 +32,14 @@ struct Splits {
   std::int64_t major_align;
   int chunks;
   Source source;
-  bool must_fill_output;
+  /// Whether the rows come back to Tokens::positions, which must name as many.
+  bool is_combine;
   /// Every rank gets the whole input, as in an all-gather.
   bool repeats_input = false;
 };
 
 /// A routing of tokens, each with `top_k` entries. An entry's position is its row among all, sorted
-/// by expert.
+/// by expert, or -1 if it has no expert.
 struct Tokens {
   Splits splits;
   /// Expert indices, or weights.
@@ -81,19 +82,28 @@ SYMMEM_INLINE void note_error(const M& machine, SplitTables& tables, const Count
   if (machine.add_relaxed(&tables.errors, 1) == 0) tables.error = error;
 }
 
-/// Writes the sum of all earlier `value(i)` to `before[i]`, and the total after the last. All of
-/// the block's threads call it, and may read `before` afterwards.
-template <class M, class Value>
-SYMMEM_INLINE void scan_into(const M& machine, std::int64_t* before, int count, Value value) {
+/// Calls `keep(i, the sum of all earlier value(i))`, and gives the total. All of the block's
+/// threads call it.
+template <class M, class Value, class Keep>
+SYMMEM_INLINE std::int64_t scan_each(const M& machine, int count, Value value, Keep keep) {
   std::int64_t carried = 0;
   for (int first = 0; first < count; first += machine.threads()) {
     const int index = first + machine.thread();
     std::int64_t total = 0;
     const std::int64_t earlier = machine.scan(index < count ? value(index) : 0, total);
-    if (index < count) before[index] = carried + earlier;
+    if (index < count) keep(index, carried + earlier);
     carried += total;
   }
-  if (machine.thread() == 0) before[count] = carried;
+  return carried;
+}
+
+/// Writes the sum of all earlier `value(i)` to `before[i]`, and the total after the last. All of
+/// the block's threads call it, and may read `before` afterwards.
+template <class M, class Value>
+SYMMEM_INLINE void scan_into(const M& machine, std::int64_t* before, int count, Value value) {
+  const std::int64_t total =
+      scan_each(machine, count, value, [&](int index, std::int64_t sum) { before[index] = sum; });
+  if (machine.thread() == 0) before[count] = total;
   machine.sync();
 }
 

@@ -7,6 +7,40 @@
 
 namespace symmem::detail {
 
+/// Whether a combine's positions suit the rows that come back. All of a block's threads make it.
+struct PositionCheck {
+  template <class M>
+  SYMMEM_INLINE PositionCheck(const M& machine, const std::int64_t* given, std::int64_t entries,
+                              std::int64_t returned)
+      : positions(given), rows(returned) {
+    std::int64_t own = 0;
+    for (std::int64_t entry = machine.thread(); entry < entries; entry += machine.threads()) {
+      is_sound &= !is_stray(entry);
+      own += positions[entry] != -1 ? 1 : 0;
+    }
+    machine.scan(own, used);
+    is_sound &= used == rows;
+  }
+
+  /// If some thread's `is_sound` is false.
+  [[nodiscard]] SYMMEM_INLINE CountError explain() const {
+    if (used != rows) return {CountError::Kind::wrong_total, 0, rows, used};
+    std::int64_t entry = 0;
+    while (!is_stray(entry)) ++entry;
+    return {CountError::Kind::bad_position, entry, positions[entry], rows};
+  }
+
+  [[nodiscard]] SYMMEM_INLINE bool is_stray(std::int64_t entry) const {
+    return positions[entry] < -1 || positions[entry] >= rows;
+  }
+
+  const std::int64_t* positions;
+  std::int64_t rows;
+  std::int64_t used = 0;
+  /// Of this thread's share.
+  bool is_sound = true;
+};
+
 /// The most runs of entries that are counted at the same time.
 inline constexpr int kMostTokenRuns = 256;
 
@@ -27,9 +61,9 @@ SYMMEM_INLINE void count_tokens(const M& machine, const Call& call, std::int64_t
     const std::int64_t id = tokens.has_wide_ids
                                 ? reinterpret_cast<const std::int64_t*>(tokens.per_entry)[entry]
                                 : reinterpret_cast<const std::int32_t*>(tokens.per_entry)[entry];
-    if (id >= 0 && id < experts) return static_cast<int>(id);
+    if (id >= -1 && id < experts) return static_cast<int>(id);
     note_error(machine, tables, {CountError::Kind::bad_expert, entry, id, experts});
-    return 0;
+    return -1;
   };
 
   for (int i = machine.thread(); i < runs * experts; i += machine.threads()) tally[i] = 0;
@@ -37,8 +71,8 @@ SYMMEM_INLINE void count_tokens(const M& machine, const Call& call, std::int64_t
   if (machine.thread() < runs) {
     const Piece run(machine.thread() * run_length, run_length, tokens.entries);
     for (std::size_t entry = run.begin; entry < run.begin + run.bytes; ++entry) {
-      tokens.positions[entry] =
-          tally[machine.thread() * experts + expert_of(static_cast<std::int64_t>(entry))]++;
+      const int expert = expert_of(static_cast<std::int64_t>(entry));
+      tokens.positions[entry] = expert < 0 ? -1 : tally[machine.thread() * experts + expert]++;
     }
   }
   machine.sync();
@@ -56,6 +90,7 @@ SYMMEM_INLINE void count_tokens(const M& machine, const Call& call, std::int64_t
   scan_into(machine, before, experts, [&](int expert) { return counts[expert]; });
   for (std::int64_t entry = machine.thread(); entry < tokens.entries; entry += machine.threads()) {
     const int expert = expert_of(entry);
+    if (expert < 0) continue;
     tokens.positions[entry] += before[expert] + tally[entry / run_length * experts + expert];
   }
 }

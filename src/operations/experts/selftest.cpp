@@ -1,3 +1,5 @@
+#include "operations/experts/selftest.hpp"
+
 #include <random>
 
 #include "operations/all_to_all_v/reference.hpp"
@@ -31,8 +33,8 @@ class ExpertModel {
     std::vector sent(ranks_, std::vector<std::size_t>(shape_.experts));
     for (std::size_t sender = 0; sender < ranks_; ++sender) {
       for (std::int64_t& id : ids_.emplace_back(tokens_of(sender) * shape_.top_k)) {
-        id = static_cast<std::int64_t>(random() % call.chosen_experts);
-        ++sent[sender][id];
+        id = choose_expert(random, call.chosen_experts);
+        if (id >= 0) ++sent[sender][id];
       }
     }
     for (std::size_t owner = 0; owner < ranks_; ++owner) {
@@ -59,8 +61,7 @@ class ExpertModel {
 
     tokens.give(data_.pattern(call_.type, data_.rank()), 0, shape_.hidden);
     results.give(results_of(rank), 0, shape_.hidden);
-    const std::vector<std::int32_t> narrow_ids(ids_[rank].begin(), ids_[rank].end());
-    ids.give(0, call_.id_type == DataType::int32 ? bytes_of(narrow_ids) : bytes_of(ids_[rank]));
+    give_ids(ids, ids_[rank]);
     weights.give(data_.pattern(DataType::float32, data_.rank()));
     table.expect(0, bytes_of(layouts_[rank].table));
     expect_arrivals(arrived);
@@ -76,9 +77,8 @@ class ExpertModel {
   }
 
  private:
-  /// Rank 0 has the most, and rank 2 none.
   [[nodiscard]] std::size_t tokens_of(std::size_t rank) const {
-    return rank == 2 ? 0 : shape_.max_tokens / (1 + rank % 3);
+    return tokens_on(rank, shape_.max_tokens);
   }
 
   [[nodiscard]] Pattern results_of(std::size_t owner) const {
@@ -89,7 +89,11 @@ class ExpertModel {
   [[nodiscard]] std::vector<std::size_t> rows_of(std::size_t sender) const {
     std::vector<std::size_t> earlier(shape_.experts);
     std::vector<std::size_t> rows;
-    for (const std::size_t id : ids_[sender]) {
+    for (const std::int64_t id : ids_[sender]) {
+      if (id < 0) {
+        rows.push_back(0);
+        continue;
+      }
       const SplitLayout& layout = layouts_[id / own_experts_];
       rows.push_back(layout.starts[sender * own_experts_ + id % own_experts_] + earlier[id]++);
     }
@@ -101,7 +105,8 @@ class ExpertModel {
       const Pattern tokens = data_.pattern(call_.type, sender);
       const std::vector<std::size_t> rows = rows_of(sender);
       for (std::size_t entry = 0; entry < rows.size(); ++entry) {
-        if (static_cast<int>(ids_[sender][entry] / own_experts_) != data_.rank()) continue;
+        const std::int64_t id = ids_[sender][entry];
+        if (id < 0 || id / own_experts_ != static_cast<std::size_t>(data_.rank())) continue;
         arrived.part(rows[entry], 0, 1, shape_.hidden)
             .expect(tokens, entry / shape_.top_k * shape_.hidden, 0);
       }
@@ -115,6 +120,7 @@ class ExpertModel {
     const std::vector<std::size_t> rows = rows_of(data_.rank());
     std::vector<float> totals(tokens_of(data_.rank()) * shape_.hidden);
     for (std::size_t entry = 0; entry < rows.size(); ++entry) {
+      if (ids_[data_.rank()][entry] < 0) continue;
       const Pattern& owners = results[ids_[data_.rank()][entry] / own_experts_];
       const std::vector<float> row =
           to_floats(owners.elements(rows[entry] * shape_.hidden, shape_.hidden), call_.type);
@@ -160,6 +166,8 @@ Sections test_experts(const Setting& setting) {
     shapes.push_back({32 * ranks, 3, 5, 3000 / ranks, DataType::float32, 1});
     shapes.push_back({2 * ranks, 8, 4099, 6 / ranks + 1, DataType::bfloat16, 2});
   }
+  // So many choices take the way that calls across hosts do.
+  shapes.push_back({ranks, 513, 1, 2, DataType::bfloat16, 1});
   TestCases cases;
   for (const ExpertOptions& shape : shapes) {
     if (shape.hidden > 1000 && ranks > 16) continue;  // The experts' rows would not fit.
@@ -180,7 +188,7 @@ Sections test_experts(const Setting& setting) {
     call.chosen_experts = shape.experts / 2 + 1;
     cases.emplace_back(expert_case(call, Algorithm::one_shot)).max_blocks = 3;
   }
-  return {{"experts", cases}};
+  return {{"experts", cases}, {"experts with a fixed capacity", fixed_cases(setting)}};
 }
 
 }  // namespace symmem::selftest

@@ -5,9 +5,14 @@
 
 namespace symmem::sim {
 
-/// dispatch, then combine, with experts that change nothing. Every expert gets a token.
 Step Writer::experts() {
-  Step step{"experts"};
+  return random_.one_in(4) ? experts_by_splits() : experts_in_one_launch();
+}
+
+/// A packed dispatch, then its combine, as across hosts, with experts that change nothing. Every
+/// expert gets a token.
+Step Writer::experts_by_splits() {
+  Step step{"experts by splits"};
   enum Buffer : std::uint8_t { tokens, received, ids, weights, sorted, positions, table, combined };
   const int chunks = random_.between(1, 2);
   const int experts = chunks * ranks_;
