@@ -12,7 +12,7 @@ VLLM = "vLLM"
 FLASHINFER = "FlashInfer"
 RANKS = (2, 4, 8)
 LEAST_COMPUTE_CAPABILITY = 9.0
-ROUND_TRIP = "moe_round_trip"
+ROUND_TRIP = "moe_by_rank"
 RIVALS = {
     "all_reduce": (SGLANG, VLLM),
     "all_reduce_rms_norm": (SGLANG, FLASHINFER),

@@ -264,5 +264,6 @@ SUITES: dict[str, Callable[[Plan], None]] = {
     "gpu-decode": partial(_beside_engines, "all_reduce", 64),
     "gpu-norm": partial(_beside_engines, NORM, 64),
     "gpu-prefill": gpu_prefill,
+    "gpu-experts": partial(_beside_engines, engines.ROUND_TRIP, 128),
     "gpu-late": gpu_late,
 }

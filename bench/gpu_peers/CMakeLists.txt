@@ -42,7 +42,7 @@ symmem_compile_cuda(${example} ${CMAKE_CURRENT_SOURCE_DIR}/example.cu -arch=sm_9
                     -Xcompiler=-fPIC -Xlinker=-Bsymbolic,-soname,libgpu_example.so)
 add_custom_target(gpu_example DEPENDS ${example})
 
-add_executable(bench_gpu_peers EXCLUDE_FROM_ALL main.cpp race.cpp)
+add_executable(bench_gpu_peers EXCLUDE_FROM_ALL main.cpp race.cpp round_trip.cpp)
 add_dependencies(bench_gpu_peers gpu_peers gpu_example)
 target_link_libraries(bench_gpu_peers
   PRIVATE ${library} ${example} symmem_cli_workloads symmem_runtime nlohmann_json::nlohmann_json)

@@ -11,6 +11,7 @@
 
 #include "bench/gpu_peers/example.hpp"
 #include "bench/gpu_peers/race.hpp"
+#include "bench/gpu_peers/round_trip.hpp"
 #include "bench/program.hpp"
 #include "cli/bench/shard_workload.hpp"
 #include "operations/rms_norm/benchmark.hpp"
@@ -81,13 +82,28 @@ Json race_norm(Race& race, const Track& track, int tokens) {
   return line;
 }
 
+Json race_round_trip(Race& race, const Track& track, int tokens) {
+  const RoundTripWorkload work(race.make_trial("moe_by_rank", tokens, peers::RoundTrip::kHidden,
+                                               track.input, track.output));
+  const auto exchange = [&] {
+    work.dispatch();
+    work.combine();
+  };
+  race.enter("symmem", {.enqueue = exchange, .enqueue_whole = [&] { work.call(); }}, work);
+  for (const auto& each : peers::flashinfer_round_trip(race.rank(), work.job())) {
+    race.enter("FlashInfer", each, work);
+  }
+  return race.run(track.timer);
+}
+
 struct Contest {
   std::string_view operation;
   Json (*race)(Race&, const Track&, int tokens);
 };
 
 constexpr Contest kContests[] = {{"all_reduce", race_all_reduce},
-                                 {"all_reduce_rms_norm", race_norm}};
+                                 {"all_reduce_rms_norm", race_norm},
+                                 {"moe_by_rank", race_round_trip}};
 
 Contest find_contest(const std::string& operation) {
   std::string names;
