@@ -11,13 +11,24 @@ import torch.distributed as dist
 from torch import Tensor
 from vllm import envs
 from vllm.compilation.passes.vllm_inductor_pass import VllmInductorPass
-from vllm.distributed import get_tp_group, parallel_state, stateless_coordinator
+from vllm.distributed import get_ep_group, get_tp_group, parallel_state, stateless_coordinator
 from vllm.distributed.device_communicators.all2all import AgRsAll2AllManager
 from vllm.distributed.device_communicators.base_device_communicator import DeviceCommunicatorBase
 from vllm.distributed.device_communicators.cpu_communicator import CpuCommunicator
 from vllm.distributed.device_communicators.cuda_communicator import CudaCommunicator
+from vllm.forward_context import get_forward_context
 from vllm.logger import init_logger
 from vllm.model_executor.layers import fused_allreduce_gemma_rms_norm
+from vllm.model_executor.layers.fused_moe import all2all_utils
+from vllm.model_executor.layers.fused_moe.prepare_finalize.naive_dp_ep import (
+    MoEPrepareAndFinalizeNaiveDPEPModular,
+    _quantize_and_setup_dispatch,
+    _unwrap_scale_and_prepare_for_moe,
+)
+from vllm.model_executor.layers.fused_moe.topk_weight_and_reduce import (
+    TopKWeightAndReduceContiguous,
+    TopKWeightAndReduceDelegate,
+)
 from vllm.models.common.ops import fused_allreduce_rms_norm
 from vllm.platforms import current_platform
 from vllm.v1.outputs import AsyncModelRunnerOutput
@@ -240,6 +251,98 @@ def _fusing(weight_offset: float) -> Function:
     return fuse
 
 
+class RoutedPrepareAndFinalize(MoEPrepareAndFinalizeNaiveDPEPModular):
+    """Sends a token only to the ranks that have its experts. The base class sends it to all."""
+
+    #: Of one rank. Beyond it the exchange would take much memory, so the base class takes the step.
+    MOST_TOKENS = 512
+
+    def __init__(self, experts: int, is_sequence_parallel: bool) -> None:
+        group = get_ep_group()
+        super().__init__(is_sequence_parallel, group.world_size)
+        self._name, self._experts = group.device_communicator.name, experts
+        each, more = divmod(experts, group.world_size)
+        self._experts_by_rank = [each + (rank < more) for rank in range(group.world_size)]
+        self._foreign_expert = experts - 1 if group.rank_in_group == 0 else 0
+        self._routing: tuple[Tensor, Tensor] | None = None
+
+    def prepare(
+        self,
+        a1: Tensor,
+        topk_weights: Tensor,
+        topk_ids: Tensor,
+        num_experts: int,
+        expert_map: Tensor | None,
+        apply_router_weight_on_input: bool,
+        quant_config: Any,
+        defer_input_quant: bool = False,
+    ) -> Any:
+        metadata = get_forward_context().dp_metadata
+        capacity = max(metadata.get_chunk_sizes_across_dp_rank()) if metadata else len(a1)
+        self._routing = None
+        if 0 < capacity <= self.MOST_TOKENS:
+            tokens = a1 * topk_weights.to(a1.dtype) if apply_router_weight_on_input else a1
+            tokens, sent, scale = _quantize_and_setup_dispatch(
+                tokens, quant_config, defer_input_quant
+            )
+            if sent is None or scale.dim() == 2:
+                rows, routes, weights, scales, _ = _ops.moe_dispatch_fixed(
+                    *(tokens, topk_ids, self._experts, capacity, self._name, topk_weights),
+                    scales=scale if sent else None,
+                    experts_by_rank=self._experts_by_rank,
+                )
+                self._routing = routes, topk_ids
+                if sent:
+                    scale = _unwrap_scale_and_prepare_for_moe([scales], quant_config)
+                # Some kernels would look -1 up in the map of experts; all skip another rank's.
+                ids = routes.masked_fill(routes < 0, self._foreign_expert).to(topk_ids.dtype)
+                return rows, scale, None, ids, weights.to(topk_weights.dtype)
+        return super().prepare(
+            *(a1, topk_weights, topk_ids, num_experts, expert_map),
+            *(apply_router_weight_on_input, quant_config, defer_input_quant),
+        )
+
+    def finalize(
+        self,
+        output: Tensor,
+        fused_expert_output: Tensor,
+        topk_weights: Tensor,
+        topk_ids: Tensor,
+        apply_router_weight_on_input: bool,
+        weight_and_reduce_impl: Any,
+    ) -> None:
+        operands = fused_expert_output, topk_weights, topk_ids, apply_router_weight_on_input
+        routing, self._routing = self._routing, None
+        if routing is None:
+            super().finalize(output, *operands, weight_and_reduce_impl)
+            return
+        if isinstance(weight_and_reduce_impl, TopKWeightAndReduceDelegate):
+            weight_and_reduce_impl = TopKWeightAndReduceContiguous()
+        results = weight_and_reduce_impl.apply(None, *operands)
+        sums = _ops.moe_combine_fixed(
+            results, *routing, self._experts, self._name, experts_by_rank=self._experts_by_rank
+        )
+        output.copy_(sums)
+
+    def _allocate_combine_input(self, *args: Any) -> None:
+        """Any memory will do."""
+
+
+def _route_tokens(original: Function, moe: Any, *args: Any, **kwargs: Any) -> Any:
+    chosen, layout = original(moe, *args, **kwargs), moe.moe_parallel_config
+    has_own_tokens = layout.is_sequence_parallel or get_tp_group().world_size == 1
+    if (
+        type(chosen) is MoEPrepareAndFinalizeNaiveDPEPModular
+        and layout.use_all2all_kernels
+        and has_own_tokens
+        and layout.pcp_size == 1
+        and not moe.is_lora_enabled
+        and not isinstance(get_ep_group(), stateless_coordinator.StatelessGroupCoordinator)
+    ):
+        return RoutedPrepareAndFinalize(moe.num_experts, layout.is_sequence_parallel)
+    return chosen
+
+
 def _name_of(cls: type) -> str:
     return f"{cls.__module__}.{cls.__name__}"
 
@@ -264,6 +367,7 @@ def list_patches() -> list[Patch]:
         # Elastic expert parallelism asks for the class by name.
         Patch(stateless_coordinator, "CudaCommunicator", SymmemCudaCommunicator),
         around(WorkerWrapperBase, "init_device", _init_device),
+        around(all2all_utils, "maybe_make_prepare_finalize", _route_tokens),
         around(fused_allreduce_rms_norm, "fused_allreduce_rms_norm", _fusing(0.0)),
         around(fused_allreduce_gemma_rms_norm, "fused_allreduce_gemma_rms_norm", _fusing(1.0)),
     ]

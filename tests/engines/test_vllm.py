@@ -8,7 +8,7 @@ import pytest
 import symmem
 
 LAYERS, STEPS = 12, 8
-CHECKS = ["communicator", "graphs", "fusion", "steps"]
+CHECKS = ["communicator", "graphs", "fusion", "experts", "steps"]
 
 
 def test_gpt2_has_transformers_tokens_and_a_killed_rank_is_named(run, tmp_path):

@@ -26,7 +26,11 @@ from vllm.compilation.backends import VllmIRInplaceFunctionalizationPass
 from vllm.compilation.passes.inductor_pass import pass_context
 from vllm.config import VllmConfig, get_current_vllm_config, set_current_vllm_config
 from vllm.config.utils import Range
+from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers.fused_allreduce_gemma_rms_norm import fused_allreduce_gemma_rms_norm
+from vllm.model_executor.layers.fused_moe.config import FusedMoEQuantConfig
+from vllm.model_executor.layers.fused_moe.experts.cpu_moe import CPUUnquantizedExperts
+from vllm.model_executor.layers.fused_moe.layer import FusedMoEFactory
 from vllm.model_executor.layers.layernorm import GemmaRMSNorm, RMSNorm
 from vllm.model_executor.layers.linear import RowParallelLinear
 from vllm.model_executor.layers.quantization.input_quant_fp8 import QuantFP8
@@ -37,6 +41,7 @@ from vllm.platforms import current_platform
 from vllm.utils.import_utils import resolve_obj_by_qualname
 from vllm.v1.outputs import AsyncModelRunnerOutput
 from vllm.v1.worker.worker_base import WorkerWrapperBase
+from vllm.v1.worker.workspace import init_workspace_manager
 
 DEVICE, HIDDEN = current_platform.device_type, 256
 
@@ -248,6 +253,79 @@ def calls():
         yield names
 
 
+def run_experts(tokens, first, second, weights, ids):
+    """Every expert on every token, which a graph can hold. An id of -1 adds nothing."""
+    output = torch.zeros_like(tokens)
+    for expert in range(len(first)):
+        gate, up = (tokens @ first[expert].T).chunk(2, -1)
+        result = (torch.nn.functional.silu(gate) * up) @ second[expert].T
+        output += (weights * (ids == expert)).sum(1, keepdim=True) * result
+    return output
+
+
+def check_experts(rank):
+    config = get_current_vllm_config()
+
+    def apply(self, output, hidden_states, w1, w2, topk_weights, topk_ids, expert_map, **_):
+        output.copy_(run_experts(hidden_states, w1, w2, topk_weights, expert_map[topk_ids]))
+
+    def route(gating_output, topk, **_):
+        scores, ids = gating_output.topk(topk)
+        return scores.softmax(-1), ids.int()
+
+    CPUUnquantizedExperts.process_weights_after_loading = lambda self, layer: None
+    init_workspace_manager(torch.device(DEVICE))
+
+    experts, top_k = 7, 2
+    first, second = shared(experts, 64, HIDDEN) / 16, shared(experts, HIDDEN, 32, seed=1) / 8
+    layer = FusedMoEFactory(
+        experts,
+        top_k,
+        HIDDEN,
+        32,
+        params_dtype=torch.float32,
+        prefix="moe",
+        custom_routing_function=route,
+    )
+    holder = layer.routed_experts
+    holder.w13_weight.data, holder.w2_weight.data = (w.split(4)[rank] for w in (first, second))
+    holder.quant_method.process_weights_after_loading(holder)
+    kernel = holder.quant_method.moe_kernel
+    exchange, type(kernel.fused_experts).apply = kernel.prepare_finalize, apply
+
+    routed = {"moe_dispatch_fixed", "moe_combine_fixed"}
+    for counts in ([3, 3], [1, 20], [exchange.MOST_TOKENS + 1, 2]):
+        tokens = shared(counts[rank], HIDDEN, seed=rank)
+        logits = shared(counts[rank], experts, seed=2 + rank)
+        across = {
+            "num_tokens": len(tokens),
+            "num_tokens_across_dp": torch.tensor(counts, device="cpu"),
+        }
+        with set_forward_context(None, config, **across), calls() as names:
+            graph, output = capture(functools.partial(layer._forward_impl, tokens, logits, None))
+        if graph:
+            tokens.neg_(), logits.neg_(), graph.replay()
+        assert_close(output, run_experts(tokens, first, second, *route(logits, top_k)))
+        assert set(names) == (
+            routed if max(counts) < 100 else {"all_gather_v", "reduce_scatter_v"}
+        ), names
+
+    # No CPU experts take fp8, so the class is called directly: with scales, and with padding.
+    define_fp8_kernels()
+    quant = FusedMoEQuantConfig.make(torch.float8_e4m3fn, per_act_token_quant=True)
+    inputs, ids = shared(2, 3, HIDDEN), torch.tensor([[0, 6], [-1, -1], [5, 4]], dtype=torch.int32)
+    across = {"num_tokens": 3, "num_tokens_across_dp": torch.tensor([3, 3], device="cpu")}
+    with set_forward_context(None, config, **across), layer._sequence_parallel_context():
+        rows, scales, _, routes, _ = exchange.prepare(
+            inputs[rank], torch.ones(3, 2), ids, experts, None, False, quant
+        )
+    has_come = (holder.expert_map[routes] >= 0).any(1)
+    assert has_come.tolist() == [True, False, rank == 1] * 2
+    assert_close(
+        (rows.float() * scales)[has_come], inputs.flatten(0, 1)[has_come], rtol=0.07, atol=0.01
+    )
+
+
 def check_steps(rank):
     """As a graph's replay would, the step succeeds whatever becomes of its group."""
 
@@ -336,7 +414,7 @@ def on_two_ranks(*checks):
                 2, rank, store, gpu, current_platform.dist_backend
             )
         for check in checks:
-            with parallel(rank, has_experts=False):
+            with parallel(rank, has_experts=check is check_experts):
                 check(rank)
             print(f"{check.__name__} has passed on {DEVICE}")
 
