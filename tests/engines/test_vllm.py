@@ -37,6 +37,7 @@ def test_vllms_layers_run_on_symmem(run):
 @pytest.mark.skipif(not symmem.is_cuda_available(), reason="no GPU")
 def test_vllms_layers_run_on_symmem_in_graphs(run):
     on_gpu = {"VLLM_TARGET_DEVICE": "cuda", "VLLM_DISABLE_PYNCCL": "1"}
+    on_gpu["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # Or importing Inductor rules out a fork.
     on_gpu["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1")
     log = run("vllm", "-m", "vllm_layers", *CHECKS, **on_gpu)
     assert log.count("has passed on cuda") == 2 * len(CHECKS)
