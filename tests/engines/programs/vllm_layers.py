@@ -407,14 +407,13 @@ def on_two_ranks(*checks):
         gpu = rank % max(torch.cuda.device_count(), 1)
         if DEVICE == "cuda":
             torch.cuda.set_device(gpu)
-            torch.set_default_device("cuda")
             distributed.set_custom_all_reduce(False)  # With PyNccl off too, ranks can share a GPU.
         with set_current_vllm_config(VllmConfig()):
             distributed.init_distributed_environment(
                 2, rank, store, gpu, current_platform.dist_backend
             )
         for check in checks:
-            with parallel(rank, has_experts=check is check_experts):
+            with parallel(rank, has_experts=check is check_experts), torch.device(DEVICE):
                 check(rank)
             print(f"{check.__name__} has passed on {DEVICE}")
 
