@@ -19,6 +19,14 @@ inline std::size_t most_norm_blocks(const Geometry& geometry, std::uint32_t colu
   return geometry.layout.staging_bytes / RoundScratch::block_bytes(columns, 1, geometry.world_size);
 }
 
+/// For `norm_of_sums`.
+inline Plan plan_norm_of_sums(const Geometry& geometry, std::size_t rows, std::uint32_t columns,
+                              const Options& options) {
+  return {Algorithm::staged, &protocols::norm_of_sums,
+          blocks_for(geometry, std::min(rows, most_norm_blocks(geometry, columns)),
+                     rows * columns * sizeof(float), options)};
+}
+
 inline NormPlan plan_norm(const Geometry& geometry, bool has_symmetric_input, const Norm& norm,
                           std::size_t element_bytes, const Options& options) {
   const std::size_t rows = norm.rows;

@@ -265,12 +265,29 @@ SYMMEM_INLINE bool norm_bulk(const M& machine, const Call& call, const Remote& r
       });
 }
 
+/// The epilogue alone, on float32 sums at Call::input. It meets no peer.
+template <class M>
+SYMMEM_INLINE bool norm_of_sums(const M& machine, const Call& call, const Remote&) {
+  if (machine.read_once([&] { return device::has_failed(machine, call.watch); })) return false;
+  return machine.with_float([&]<class T>(T) {
+    const RowNormalizer<T, M, kAnyPacks> rows{machine, call};
+    const RowRun own = rows_of_block(machine.block(), machine.blocks(), rows.norm);
+    for (std::size_t row = own.first; row < own.end; ++row) {
+      const std::byte* from = call.input + row * rows.norm.columns * sizeof(float);
+      rows.template normalize_sum<float>(
+          row, [&](int) { return from; }, 1, [] { return true; }, own);
+    }
+    return true;
+  });
+}
+
 // clang-format off
 #define SYMMEM_PROTOCOLS_rms_norm(X) \
   X(norm_packet, kBulkThreads, floating) \
   X(norm_shared_packet, kPacketThreads, floating) \
   X(norm_dealt_packet, kPacketThreads, floating) \
-  X(norm_bulk, kBulkThreads, floating)
+  X(norm_bulk, kBulkThreads, floating) \
+  X(norm_of_sums, kBulkThreads, floating)
 // clang-format on
 SYMMEM_PROTOCOLS_rms_norm(SYMMEM_DECLARE_PROTOCOL)
 
