@@ -83,8 +83,8 @@ Json race_norm(Race& race, const Track& track, int tokens) {
 }
 
 Json race_round_trip(Race& race, const Track& track, int tokens) {
-  const RoundTripWorkload work(race.make_trial("moe_by_rank", tokens, peers::RoundTrip::kHidden,
-                                               track.input, track.output));
+  const RoundTripWorkload work(
+      race.make_trial("moe_by_rank", tokens, peers::RoundTrip::kHidden, track.input, track.output));
   const auto exchange = [&] {
     work.dispatch();
     work.combine();

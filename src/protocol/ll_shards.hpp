@@ -158,7 +158,7 @@ class LLShards {
     }
   }
 
-  /// Narrowed before the choice: ptxas 12.9 and 13.0 keep only 16 bits of one that is narrowed after.
+  /// Narrowed before the choice: ptxas 12.9 and 13.0 keep only 16 bits of one narrowed after.
   static SYMMEM_INLINE std::uint32_t shard_bytes(const Call& call) {
     const auto piece = static_cast<std::uint32_t>(call.common.piece_bytes);
     const auto whole = static_cast<std::uint32_t>(call.bytes);

@@ -220,9 +220,8 @@ TEST_P(LentThreads, FailOnAllRanksForABadCountOrAPoolThatThrows) {
     EXPECT_TRUE(rejects([&] { member.join(lending(member.number())); }, {"cpu_threads is 0"}));
     const auto broken = [](int, const Task&) { throw std::runtime_error("the pool is closed"); };
     const Group group = member.join(lending(2, member.is(0) ? +broken : on_new_threads));
-    EXPECT_TRUE(raises(
-        [&] { expect_exact_sum(group, kManyWords); },
-        {ErrorCode::system, 0, {"the pool is closed"}}));
+    EXPECT_TRUE(raises([&] { expect_exact_sum(group, kManyWords); },
+                       {ErrorCode::system, 0, {"the pool is closed"}}));
   });
 }
 

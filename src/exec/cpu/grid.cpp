@@ -18,7 +18,9 @@ namespace symmem::detail {
 class Grid::Worker final : private Yielder {
  public:
   explicit Worker(Grid& grid) noexcept
-      : grid_(grid), call_(grid.call_), outer_(std::exchange(current, static_cast<Yielder*>(this))) {
+      : grid_(grid),
+        call_(grid.call_),
+        outer_(std::exchange(current, static_cast<Yielder*>(this))) {
     call_.watch.spins = grid.spins_;
   }
   Worker(const Worker&) = delete;
