@@ -178,8 +178,9 @@ SYMMEM_INLINE bool pass_letters(const M& machine, const Call& call, const Remote
     if (parcel.bytes == 0) return true;
     if (writes) {
       if (parcel.giving.bytes_for(parcel.given_bytes) != parcel.bytes) {
-        for (std::uint32_t at = machine.thread(); at < parcel.bytes; at += machine.threads()) {
-          own[at] = {};
+        auto* words = reinterpret_cast<std::uint32_t*>(own);
+        for (std::uint32_t at = machine.thread(); at * 4 < parcel.bytes; at += machine.threads()) {
+          words[at] = 0;
         }
         machine.sync();
       }
@@ -193,8 +194,8 @@ SYMMEM_INLINE bool pass_letters(const M& machine, const Call& call, const Remote
     return true;
   };
   const bool ok = run_with_payload<Exchange::barrier>(machine, call, remote, begin, body);
-  // Only now have the peers done with the last letter. The engine sends this one after a fault too.
-  machine.sync();
+  // The peers are done with the last letter, and a sync has followed any report of a fault. The
+  // engine sends this letter after a fault too.
   if (!writes || call.rank != 0 || machine.thread() != 0) return ok;
   *sent = {sent->number + 1, call.signature, {}};
   sent->signature.words[0] = first_word;

@@ -192,6 +192,20 @@ TEST_P(Smoke, EveryOperationRuns) {
   run(3, body, kUnhurried);
 }
 
+// They need a power of two of ranks, and aligned sizes.
+TEST_P(Smoke, TheUnrolledKernelsRun) {
+  run(4, [](const Member&, RankContext& context) {
+    CaseRunner runner(context, 64 * kKiB);
+    for (const DataType type : {DataType::float32, DataType::float16, DataType::bfloat16}) {
+      EXPECT_EQ(runner.run(AllReduceCase{.type = type, .count = 512}), "");
+      for (const selftest::RoutedOperation& operation : selftest::routed_operations()) {
+        const selftest::RoutedCase call = {.operation = &operation, .type = type, .columns = 128};
+        EXPECT_EQ(runner.run(selftest::case_of(call)), "") << operation.name;
+      }
+    }
+  });
+}
+
 /// Runs a protocol that meets no peer, as calls across hosts do. One GPU may not allow those.
 void launch_alone(const RankContext& context, const detail::Protocol& protocol, detail::Call work,
                   std::span<std::byte* const> sources, std::span<std::byte* const> targets) {

@@ -28,7 +28,7 @@ class Check(CommandTest):
         self.assertRegex(result.stdout, r"WRONG .* all-reduce")
         self.assertIn("FAILED", result.stdout)
         self.assertIn("wrong on rank 1", result.stderr)
-        self.assertNotIn("wrong on rank 0", result.stderr)
+        self.assertNotIn("wrong on rank 0: all-reduce", result.stderr)
 
 
 class Launchers(CommandTest):

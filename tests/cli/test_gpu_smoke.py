@@ -1,11 +1,15 @@
 """The folder of `make gpu-smoke`, moved elsewhere and run on the fake CUDA driver."""
 
+import re
 import subprocess
 import tempfile
 import unittest
 from pathlib import Path
 
-from command import FAKE_DRIVER, FAKE_GPU, SOURCE, SYMMEM, CommandTest
+from command import FAKE_DRIVER, FAKE_GPU, FAKE_NCCL, SOURCE, SYMMEM, CommandTest
+
+# The fake has no clusters, and letters carry narrow floats as float32.
+EXEMPT = re.compile("norm_(shared|dealt)_packet|pass_letters_b?float16")
 
 
 @unittest.skipUnless(FAKE_DRIVER, "built without nvcc")
@@ -25,13 +29,14 @@ class GpuSmoke(CommandTest):
     def kernels_not_launched(self, **variables):
         log = self.folder / "kernels.log"
         log.unlink(missing_ok=True)
-        result = self.run_steps("^kernels$", SYMMEM_FAKE_KERNEL_LOG=str(log), **variables)
-        self.assertRegex(result.stdout, r"^kernels +\d+ s  pass\n")
+        variables = FAKE_NCCL | {"SYMMEM_BACKEND": "", "SYMMEM_FAKE_KERNEL_LOG": str(log)} | variables
+        result = self.run_steps("^(kernels|hosts)$", **variables)
+        self.assertRegex(result.stdout, r"^kernels +\d+ s  pass\nhosts +\d+ s  pass\n")
         kernels = {"loaded": set(), "launched": set()}
         for event, name in map(str.split, log.read_text().splitlines()):
             kernels[event].add(name)
         self.assertIn("symmem_reduce_packet_bfloat16", kernels["loaded"])
-        return kernels["loaded"] - kernels["launched"]
+        return {name for name in kernels["loaded"] - kernels["launched"] if not EXEMPT.search(name)}
 
     def test_one_gpu_launches_every_kernel_but_those_of_the_switch(self):
         left = self.kernels_not_launched()

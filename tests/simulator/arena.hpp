@@ -10,7 +10,7 @@ namespace symmem::sim {
 
 inline constexpr int kMostRanks = 5;
 inline constexpr int kMulticastRank = kMostRanks;
-inline constexpr std::size_t kRankBytes = detail::kMiB;
+inline constexpr std::size_t kRankBytes = 2 * detail::kMiB;
 
 /// Offsets in a rank's memory.
 inline constexpr std::size_t kFaultFlagsAt = 0;
@@ -25,8 +25,8 @@ inline constexpr std::size_t kWindowAt = 2 * detail::kKiB;
 inline constexpr std::size_t kOperandsAt = 16 * detail::kKiB;
 inline constexpr std::size_t kLaneAt = 128 * detail::kKiB;
 /// An expert exchange's memory, and each block's tables for it.
-inline constexpr std::size_t kWorkspaceAt = 704 * detail::kKiB;
-inline constexpr std::size_t kBlockTablesAt = 832 * detail::kKiB;
+inline constexpr std::size_t kWorkspaceAt = 1536 * detail::kKiB;
+inline constexpr std::size_t kBlockTablesAt = kWorkspaceAt + 128 * detail::kKiB;
 inline constexpr std::size_t kBlockTableBytes = 48 * detail::kKiB;
 /// The table of segments, in whose two slots each rank has all its memory.
 inline constexpr std::size_t kSegmentsAt = kRankBytes - detail::kKiB;

@@ -50,11 +50,12 @@ bool use_window(const M& machine, const Launch& launch) {
     ok = run(Operation::window_barrier, call.rank);
   } else if (launch.kernel == Kernel::epoch_barrier) {
     const Addresses flags = on_all_ranks(kEpochFlagsAt);
-    const std::uint64_t epoch =
-        device::next_epoch(machine, address<std::uint64_t>(call.rank, kEpochsAt));
-    ok = device::epoch_barrier(
-        machine, device::WindowView<std::uint64_t>{signals, flags.data(), 0, kChannels, nullptr},
-        epoch);
+    const device::WindowView<std::uint64_t> view{signals, flags.data(), 0, kChannels, nullptr};
+    auto* counters = address<std::uint64_t>(call.rank, kEpochsAt);
+    const std::uint64_t first = device::next_epoch(machine, counters);
+    const std::uint64_t second = device::next_epoch(machine, counters);
+    ok =
+        device::epoch_barrier(machine, view, first) && device::epoch_barrier(machine, view, second);
   } else {
     machine.sync();
     ok = machine.sync_all(run(Operation::update, next) && run(Operation::wait_until, previous));

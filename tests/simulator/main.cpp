@@ -20,10 +20,9 @@ constexpr std::uint64_t kEnoughToCover = 1000;
 ExitStatus check_coverage(const Tally& tally) {
   for (const detail::Module& family : detail::all_modules()) {
     for (const detail::Protocol* protocol : family.protocols) {
-      // These touch no flag of their own: pass_letters waits only in a Session's barriers.
+      // These meet no peer.
       const bool is_local = protocol->name == "fold_arrays" || protocol->name == "convert_array" ||
-                            protocol->name == "pass_letters" ||
-                            protocol->name == "pass_envelopes" || protocol->name == "norm_of_sums";
+                            protocol->name == "norm_of_sums";
       if (is_local || tally.launches.at(protocol->index) != 0) continue;
       std::cout << protocol->name << " never ran; give it a step in tests/simulator/families\n";
       return not_covered;

@@ -7,6 +7,7 @@ hunt SIMULATOR   turns the faults on one at a time, in a simulator built from th
 
 import argparse
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -268,6 +269,7 @@ def find_faults() -> list[Fault]:
 
 
 def plant(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)  # An old copy would hide its source.
     faults = list(enumerate(find_faults()))
     for file, text in SOURCES.items():
         # Each expression stays, between two insertions, so faults can nest: the wider is outside.

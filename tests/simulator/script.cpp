@@ -1,5 +1,6 @@
 #include "simulator/script.hpp"
 
+#include <stdexcept>
 #include <utility>
 
 #include "simulator/machine.hpp"
@@ -31,6 +32,9 @@ detail::LaneLayout layout_for(const Shape& shape) {
   layout.fifo_depth = shape.on_gpu ? 8 : 4;
   layout.fifo_half_bytes = kLinePair;
   layout.staging_bytes = 16 * detail::kKiB;
+  if (kLaneAt + layout.staging + layout.staging_bytes > kWorkspaceAt) {
+    throw std::logic_error("the lane has outgrown its place in arena.hpp");
+  }
   return layout;
 }
 
@@ -55,6 +59,7 @@ Step Writer::any_step() {
   if (roll < 15) return all_reduce();
   if (roll < 34) return routed();
   if (roll < 43) return rms_norm();
+  if (roll < 46) return random_.one_in(3) ? envelopes() : letters();
 #define SYMMEM_ROW(family, ...) &Writer::family,
   if (roll < 91) return (this->*random_.pick({SYMMEM_OPERATIONS(SYMMEM_ROW)}))();
 #undef SYMMEM_ROW

@@ -53,6 +53,8 @@ class Writer {
 #undef SYMMEM_ROW
   Step experts_by_splits();
   Step experts_in_one_launch();
+  Step letters();
+  Step envelopes();
   Step overtaking();
   Step requests();
   Step expiry();

@@ -75,5 +75,6 @@ class Surface(unittest.TestCase):
         schema = "op(Tensor(a!) x, int n=1{}) -> Tensor(a!)"
         self.assertTrue(extends(schema.format(", *, Tensor(b!)? out=None"), schema.format("")))
         self.assertTrue(extends("f(a, *, b=1, c=None)", "f(a, *, b=1)"))
-        for changed in ("f(a, *, b=1, c)", "f(a, *, b=10)", "f(a, c=0, *, b=1)", "f(a)"):
+        self.assertTrue(extends("f(a, c=0, *, b=1)", "f(a, *, b=1)"))
+        for changed in ("f(a, *, b=1, c)", "f(a, *, b=10)", "f(a, c, *, b=1)", "f(a)"):
             self.assertFalse(extends(changed, "f(a, *, b=1)"), changed)

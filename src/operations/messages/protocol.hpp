@@ -194,6 +194,7 @@ struct EnvelopeWork {
 template <class M>
 SYMMEM_INLINE bool pass_envelopes(const M& machine, const Call& call, const Remote&) {
   const auto& work = call.as<EnvelopeWork>();
+  bool all_ok = true;
   for (int slot = 0; slot < work.count; ++slot) {
     const Posting& message = work.postings[slot];
     if (message.is_send != work.are_sent) continue;
@@ -213,11 +214,13 @@ SYMMEM_INLINE bool pass_envelopes(const M& machine, const Call& call, const Remo
                              call.operation);
       header = {message.envelope, ok && message.is_send};
     }
-    if (!machine.sync_all(ok) || message.envelope.bytes > EnvelopeWork::kPayloadBytes) continue;
+    ok = machine.sync_all(ok);
+    all_ok = all_ok && ok;
+    if (!ok || message.envelope.bytes > EnvelopeWork::kPayloadBytes) continue;
     machine.copy(message.is_send ? message.data : payload, message.is_send ? payload : message.data,
                  message.envelope.bytes, Reuse::soon);
   }
-  return true;
+  return all_ok;
 }
 
 // clang-format off
