@@ -241,8 +241,9 @@ def find_orderings(file: Path, text: str) -> list[Fault]:
         action = "weaken" if "machine." in faulty and name != "sync_all" else "drop"
         faults.append(Fault(file, match.start(), end, faulty, f"{action} {name}"))
         # A flag is a release whatever it announces, on the switch and on the CPU, which alone
-        # takes barriers for want of flagged payloads.
-        is_for_cpu = "kFlagsPayloads" in text[max(match.start() - 300, 0) : match.start()]
+        # takes barriers for want of flagged payloads, and stages whole rows.
+        function = text[text.rfind("SYMMEM_INLINE", 0, match.start()) : match.start()]
+        is_for_cpu = "kFlagsPayloads" in function[-300:] or " normalize_staged_rows(" in function
         if name == "barrier" and not (arguments or is_for_cpu or file.name == "multicast.hpp"):
             faulty = "session.barrier(Announces::end_of_reads)"
             faults.append(Fault(file, match.start(), end, faulty, "weaken barrier"))
