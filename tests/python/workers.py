@@ -72,6 +72,7 @@ class Workers:
             connection.send((function, arguments, rank))
 
         outcomes = []
+        has_lost_one = False
         deadline = time.monotonic() + WATCHDOG_SECONDS
         while waiting and (left := deadline - time.monotonic()) > 0:
             for connection in multiprocessing.connection.wait(waiting, left):
@@ -79,13 +80,15 @@ class Workers:
                 try:
                     outcome = connection.recv()
                 except EOFError:
+                    has_lost_one = True
                     outcome = None if world.was_killed(rank) else ("fail", f"rank {rank} crashed")
                 if outcome is not None:
                     outcomes.append(outcome)
                     deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
+        if outcomes or waiting or has_lost_one:
+            self.stop()
         if not outcomes and not waiting:
             return
-        self.stop()
         failures = [text for kind, text in outcomes if kind == "fail"]
         if failures or not outcomes:
             pytest.fail("\n".join(failures) or "the ranks hang", pytrace=False)
