@@ -150,6 +150,7 @@ Array lend_flat(const Buffer<T>& buffer) {
 std::tuple<std::vector<Array>, Array, Array> py_buffers(const Exchange& self) {
   const ExpertBuffers buffers = self.exchange.buffers();
   std::vector<Array> payloads;
+  payloads.reserve(buffers.payloads.size());
   for (const Buffer<std::byte>& payload : buffers.payloads) payloads.push_back(lend_flat(payload));
   return {payloads, lend_flat(buffers.routes), lend_flat(buffers.weights)};
 }

@@ -26,10 +26,10 @@ std::vector<std::byte> every_pattern(int rank) {
 
 TEST_P(Packets, EveryBitPatternGivesTheReferenceSum) {
   run(kRanks, [](const Member& member, RankContext& context) {
-    std::vector<std::vector<std::byte>> inputs;
+    std::vector<std::vector<std::byte>> inputs(kRanks);
     // The last rank's turn at the marker shows that it survives as a sum's first term and as its
     // last.
-    for (int rank = 0; rank < kRanks; ++rank) inputs.push_back(every_pattern(rank % (kRanks - 1)));
+    for (int rank = 0; rank < kRanks; ++rank) inputs[rank] = every_pattern(rank % (kRanks - 1));
     const std::size_t bytes = inputs[0].size();
     std::byte* data = context.allocate(bytes).data();
     member.meet();

@@ -29,7 +29,9 @@ class GpuSmoke(CommandTest):
     def kernels_not_launched(self, **variables):
         log = self.folder / "kernels.log"
         log.unlink(missing_ok=True)
-        variables = FAKE_NCCL | {"SYMMEM_BACKEND": "", "SYMMEM_FAKE_KERNEL_LOG": str(log)} | variables
+        variables = (
+            FAKE_NCCL | {"SYMMEM_BACKEND": "", "SYMMEM_FAKE_KERNEL_LOG": str(log)} | variables
+        )
         result = self.run_steps("^(kernels|hosts)$", **variables)
         self.assertRegex(result.stdout, r"^kernels +\d+ s  pass\nhosts +\d+ s  pass\n")
         kernels = {"loaded": set(), "launched": set()}

@@ -189,8 +189,9 @@ void expect(const Contents& contents, const char* fault) {
   const auto is_same = [](std::uint32_t a, std::uint32_t b) {
     return a == b || (a == ~0U && b == a >> 1);
   };
-  if (std::equal(expected, expected + contents.bytes.size() / sizeof(float),
-                 reinterpret_cast<const std::uint32_t*>(contents.at), is_same)) {
+  const std::size_t count = contents.bytes.size() / sizeof(float);
+  if (std::equal(expected, expected + count, reinterpret_cast<const std::uint32_t*>(contents.at),
+                 is_same)) {
     return;
   }
   scheduler.fail("%s: on rank %d", fault, own_rank());

@@ -106,6 +106,7 @@ Step Writer::experts_in_one_launch() {
   const moe::WorkspaceLayout layout(shape, ranks_, shape_.most_blocks, 32 * detail::kKiB);
   const int most_blocks = detail::blocks_for(geometry_, shape_.most_blocks, options_);
   std::vector<Values> inputs;
+  inputs.reserve(ranks_);
   for (const Table& own : model.ids) inputs.push_back(values(own.size() / model.top_k * columns));
 
   for (int rank = 0; rank < ranks_; ++rank) {
