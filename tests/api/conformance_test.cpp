@@ -200,6 +200,7 @@ TEST_P(Smoke, TheUnrolledKernelsRun) {
       EXPECT_EQ(runner.run(AllReduceCase{.type = type, .count = 512}), "");
       for (const selftest::RoutedOperation& operation : selftest::routed_operations()) {
         const selftest::RoutedCase call = {.operation = &operation, .type = type, .columns = 128};
+        if (!selftest::accepts(operation, Algorithm::packet, call.placement)) continue;
         EXPECT_EQ(runner.run(selftest::case_of(call)), "") << operation.name;
       }
     }
