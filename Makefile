@@ -117,7 +117,7 @@ install: build ## Install into PREFIX, by default /usr/local
 	@$(CMAKE) --install "$(BUILD_DIR)" --prefix "$(PREFIX)"
 
 clean: ## Remove the build folders
-	rm -rf "$(BUILD_DIR)" $(foreach variant,aarch64 asan fuzz lint no-cuda python$(SMOKE_PYTHON) sm80 tsan wheel,"$(BUILD_DIR)-$(variant)")
+	rm -rf "$(BUILD_DIR)" $(foreach variant,aarch64 asan fuzz lint no-cuda python$(SMOKE_PYTHON) tsan wheel,"$(BUILD_DIR)-$(variant)")
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
