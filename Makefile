@@ -25,11 +25,11 @@ PYTHON_FLAGS := -DSYMMEM_BUILD_PYTHON=$(HAS_PYTHON) -DPython_EXECUTABLE="$(PYTHO
 
 # What test-quick leaves to test: what needs torch or MPI, compiles, measures or sweeps.
 SLOW_TESTS := ^(Surface.torch|Command.(compare|hosts|tune)|Install.A|MulticastKernels|Declarations
-SLOW_TESTS := $(SLOW_TESTS)|Simulator.Catches|HugeBuffers|Conformance|Soak|(Faults|Stall)OnFakes
+SLOW_TESTS := $(SLOW_TESTS)|Simulator.Catches|Traffic|HugeBuffers|Conformance|Soak|(Faults|Stall)OnFakes
 SLOW_TESTS := $(SLOW_TESTS)|BackendOnFakes.Returns|OnFakeGpu.(Multicast|Stress|.*/n(ccl|vshmem)_))
 
-.PHONY: build run bench test test-quick test-engines gpu-smoke wheel surface simulate test-aarch64 sanitize fuzz \
-  lint install clean help
+.PHONY: build run bench test test-quick test-engines gpu-smoke wheel surface simulate traffic test-aarch64 \
+  sanitize fuzz lint install clean help
 # The targets share a build folder; Ninja and CTest supply the parallelism.
 .NOTPARALLEL:
 
@@ -96,6 +96,12 @@ simulate: ## Run a million simulated schedules, then the planted faults
 	@$(CMAKE) --build "$(BUILD_DIR)" --target simulator simulator_planted
 	"$(BUILD_DIR)/bin/simulator" 0 1000000
 	@$(WITH_TOOLS) tests/simulator/planted_faults.py hunt "$(BUILD_DIR)/bin/simulator_planted"
+
+traffic: ## Count what each operation would send between GPUs; with -s it prints only JSON lines
+	@scripts/setup.sh build >&2
+	@$(CONFIGURE) >&2
+	@$(CMAKE) --build "$(BUILD_DIR)" --target traffic >&2
+	@"$(BUILD_DIR)/bin/traffic"
 
 test-aarch64: ## Cross-compile for aarch64 and test the result under qemu-user
 	@scripts/setup.sh build aarch64

@@ -7,7 +7,6 @@
 #include "support/errors.hpp"
 
 namespace symmem::cli {
-namespace {
 
 const Operations& all_operations() {
   static const Operations all = [] {
@@ -21,8 +20,6 @@ const Operations& all_operations() {
   }();
   return all;
 }
-
-}  // namespace
 
 const Operation& find_operation(std::string_view name) {
   if (name.empty()) detail::reject("bench needs an operation; choose from ", operation_names());

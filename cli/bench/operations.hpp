@@ -69,6 +69,8 @@ using Operations = std::vector<Operation>;
 SYMMEM_OPERATIONS(SYMMEM_DECLARE_FAMILY)
 #undef SYMMEM_DECLARE_FAMILY
 
+const Operations& all_operations();
+
 /// Ignores letter case, blanks, '-' and '_'. Throws invalid_argument for an unknown name.
 const Operation& find_operation(std::string_view name);
 

@@ -7,12 +7,17 @@
 #include <string_view>
 #include <vector>
 
+namespace symmem::detail {
+struct KernelArguments;
+}
+
 // What tests can ask of the fake CUDA driver, NCCL and NVSHMEM. It all lives in the fake driver,
 // which the other two link. A call that breaks a vendor's rule in a way that the real library
 // would not report aborts the process. One mistake goes unseen: the host can read device memory.
 //
 // Variables:
 //   SYMMEM_FAKE_DEVICES=N        how many GPUs there are; 8 by default
+//   SYMMEM_FAKE_MULTIPROCESSORS=N  of each GPU; 8 by default
 //   SYMMEM_FAKE_FIRST_DEVICE=N   the GPU that ordinal 0 names, as with CUDA_VISIBLE_DEVICES
 //   SYMMEM_FAKE_MULTICAST=1      the GPUs are on an NVSwitch
 //   SYMMEM_FAKE_FABRIC=1         fabric handles can be made
@@ -33,6 +38,18 @@ std::string failed_call();
 void on_call(std::string_view function, std::function<void()> action);
 /// How often this process has called the function.
 int calls_to(std::string_view function);
+
+struct ProtocolLaunch {
+  int device;
+  /// Its place in SYMMEM_PROTOCOLS.
+  std::size_t protocol;
+  int blocks;
+  const detail::KernelArguments* arguments;
+};
+/// Streams call `run` in place of the protocols that this thread launches, until it is set empty.
+void divert_protocols(std::function<void(const ProtocolLaunch&)> run);
+/// The GPU whose memory cuMemMap has put at the address; negative for any other address.
+int device_holding(const void* at);
 
 /// How many objects of each kind this process holds, leaving out kinds of which it holds none.
 std::map<std::string, int> live_objects();

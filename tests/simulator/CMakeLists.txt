@@ -7,8 +7,7 @@ endif()
 
 file(GLOB families CONFIGURE_DEPENDS families/*.cpp)
 add_library(simulator_engine OBJECT
-  ${families} job.cpp machine.cpp main.cpp memory.cpp
-  plain_accesses.cpp scheduler.cpp script.cpp)
+  ${families} job.cpp machine.cpp main.cpp memory.cpp scheduler.cpp script.cpp)
 target_include_directories(simulator_engine PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(simulator_engine PUBLIC symmem_exec)
 # A fortified longjmp refuses to go to another stack.

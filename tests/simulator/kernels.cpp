@@ -1,4 +1,4 @@
-// The shipped protocols on the simulated machines. See plain_accesses.cpp for how it is compiled.
+// The shipped protocols on the simulated machines. See plain_accesses.hpp for how it is compiled.
 
 #include <algorithm>
 #include <utility>

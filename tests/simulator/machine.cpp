@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "exec/cpu/cpu_machine.hpp"
+#include "simulator/plain_accesses.hpp"
 
 namespace symmem::sim {
 
@@ -13,6 +14,14 @@ static_assert(std::is_same_v<Machine<false>::Mailbox, CpuMachine::Mailbox> &&
                   !(CpuMachine::kPushFlags || CpuMachine::kQueued || CpuMachine::kSyncEndsLoads ||
                     CpuMachine::kSplitsRows || CpuMachine::kMulticast),
               "Machine<false> must have the traits of CpuMachine");
+
+void note_plain_read(const void* at, std::size_t bytes) {
+  if (position_of(at) < sizeof(arena)) memory.note_read(at, bytes);
+}
+
+void note_plain_write(const void* at, std::size_t bytes) {
+  if (position_of(at) < sizeof(arena)) memory.note_write(at, bytes);
+}
 
 void ThreadGroup::copy(const std::byte* from, std::byte* to, std::size_t bytes,
                        detail::Reuse) const {

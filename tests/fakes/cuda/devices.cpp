@@ -136,7 +136,9 @@ Result cuDeviceGetAttribute(int* value, int attribute, Ordinal device) {
   return call(__func__, [&] {
     physical_device(device);
     switch (attribute) {
-      case kAttributeMultiprocessors: *value = kMultiprocessors; break;
+      case kAttributeMultiprocessors:
+        *value = variable("SYMMEM_FAKE_MULTIPROCESSORS", kMultiprocessors);
+        break;
       case kAttributeComputeMajor: *value = 9; break;
       case kAttributeComputeMinor: *value = 0; break;
       // Real GPUs report fabric handles whether or not the machine lets them be made.

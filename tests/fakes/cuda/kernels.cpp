@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "exec/cuda/kernel_abi.hpp"
+#include "fakes/control.hpp"
 #include "fakes/cuda/block.hpp"
 #include "fakes/cuda/memory.hpp"
 #include "fakes/cuda/streams.hpp"
@@ -115,6 +116,8 @@ struct Loaded {
   Handles<Function, LoadedKernel> functions;
 };
 
+thread_local std::function<void(const ProtocolLaunch&)> diversion;
+
 void log_kernel(const char* event, const std::string& name) {
   const char* path = std::getenv("SYMMEM_FAKE_KERNEL_LOG");
   if (path != nullptr) std::ofstream(path, std::ios::app) << event << ' ' << name << '\n';
@@ -135,6 +138,16 @@ LoadedKernel find_kernel(const std::string& name, int device) {
 }
 
 }  // namespace
+
+void divert_protocols(std::function<void(const ProtocolLaunch&)> run) {
+  diversion = std::move(run);
+}
+
+int device_holding(const void* at) {
+  const std::scoped_lock lock(driver_mutex());
+  const auto* range = holder_of(memory().ranges, address(at));
+  return range != nullptr && range->second.physical ? range->second.physical->label.device : -1;
+}
 
 Result cuModuleLoadData(Module* module, const void* image) {
   return call(__func__, [&] {
@@ -175,6 +188,15 @@ Result cuLaunchKernelEx(const LaunchConfig* config, Function function, void** pa
                config->shared_bytes == 0 && extra == nullptr,
            "the fake driver's launches are one-dimensional and plain");
     log_kernel("launched", loaded.name);
+    if (diversion) {
+      demand(loaded.kernel->name.ends_with('_'), "only protocols are diverted");
+      enqueue(config->stream, [run = diversion, device = loaded.device, blocks,
+                               protocol = static_cast<std::size_t>(loaded.kernel - kKernels),
+                               arguments = *static_cast<const KernelArguments*>(parameters[0])] {
+        run({device, protocol, blocks, &arguments});
+      });
+      return;
+    }
     enqueue(config->stream,
             [body = loaded.kernel->prepare({loaded.device, parameters, loaded.sum_of}), blocks] {
               for (int block = 0; block < blocks; ++block) body({block, blocks});
