@@ -119,8 +119,7 @@ Group Group::from_threads(const ThreadWorld& world, int rank, const GroupOptions
 }
 
 Group Group::subgroup(std::span<const int> ranks) const {
-  if (state_->hosts) return Group(detail::form_subgroup(*state_, ranks));
-  return Group(state_->form_part(ranks, state_->options));
+  return Group(detail::form_subgroup(*state_, ranks, state_->options));
 }
 
 Group Group::local_team() const {

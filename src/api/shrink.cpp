@@ -37,22 +37,21 @@ Group Group::shrink(std::optional<Duration> patience) const {
     // NVSHMEM's collective calls would wait for the ranks that are lost.
     if (options.backend == Backend::nvshmem) options.backend = Backend::cuda;
 
-    if (state.hosts) {
-      return Group(detail::form_of_survivors(state, options, patience.value_or(timeout)));
-    }
-    std::vector<int> members =
-        state.team->agree_on_members(true, patience.value_or(timeout)).present;
+    const auto vote = [&](bool says_yes, Duration time) {
+      return state.hosts ? state.hosts->bulletin->agree_on_members(says_yes, time)
+                         : state.team->agree_on_members(says_yes, time);
+    };
+    std::vector<int> members = vote(true, patience.value_or(timeout)).present;
     while (true) {
       state.log.info("shrinking to ", detail::format_ranks(members));
       std::optional<Group> formed;
       std::optional<Error> failure;
       try {
-        formed = Group(state.form_part(members, options));
+        formed = Group(detail::form_subgroup(state, members, options));
       } catch (const Error& error) {
         failure = error;
       }
-      detail::Membership::Outcome outcome =
-          state.team->agree_on_members(formed.has_value(), timeout);
+      detail::Membership::Outcome outcome = vote(formed.has_value(), timeout);
       if (outcome.is_unanimous) return *formed;
       if (outcome.present == members) {
         throw failure.value_or(Error(ErrorCode::system, "a peer could not form the new group"));

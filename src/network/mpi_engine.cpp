@@ -13,7 +13,7 @@
 #include <utility>
 #include <vector>
 
-#include "network/polling.hpp"
+#include "bootstrap/polling.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 #include "support/wire.hpp"
@@ -31,7 +31,7 @@ using OnCopy = int (*)(Handle, int, void*, void*, void*, int*);
 using OnDelete = int (*)(Handle, int, void*, void*);
 
 constexpr int kThreadMultiple = 3;
-constexpr int kBoardTag = 0;
+constexpr int kBoardTag = Transfer{}.tag;
 
 // clang-format off
 #define SYMMEM_MPI_FUNCTIONS(X)                                      \
@@ -48,6 +48,9 @@ constexpr int kBoardTag = 0;
   X(MPI_Comm_set_errhandler, Handle, Handle)                         \
   X(MPI_Isend, const void*, int, Handle, int, int, Handle, Handle*)  \
   X(MPI_Irecv, void*, int, Handle, int, int, Handle, Handle*)        \
+  X(MPI_Improbe, int, int, Handle, int*, Handle*, StatusSpace*)      \
+  X(MPI_Get_count, const StatusSpace*, Handle, int*)                 \
+  X(MPI_Imrecv, void*, int, Handle, Handle*, Handle*)                \
   X(MPI_Test, Handle*, int*, StatusSpace*)                           \
   X(MPI_Cancel, Handle*)                                             \
   X(MPI_Error_string, int, char*, int*)
@@ -133,8 +136,6 @@ struct Library {
   std::recursive_mutex mutex;
   bool has_given_up = false;
   bool has_ended = false;
-  /// The board's receive for its next note.
-  std::unique_ptr<Batch> listening;
   pid_t process = ::getpid();
 };
 
@@ -151,7 +152,6 @@ void finalize_at_exit(int status, void* argument) {
 int note_finalize(Handle, int, void*, void* argument) {
   auto& library = *static_cast<Library*>(argument);
   const std::scoped_lock lock(library.mutex);
-  library.listening.reset();
   library.has_ended = true;
   return 0;
 }
@@ -181,10 +181,11 @@ class MpiBatch final : public Batch {
 
   /// MPI cannot take back a transfer that has begun, only a receive that nothing has matched.
   ~MpiBatch() override {
-    if (is_one_receive_ && state_.finished == 0 && state_.failure.empty() && cancel()) poll();
     if (state_.finished == requests_.size()) return;
-    keep_for_ever(std::move(memory_));
     const std::scoped_lock lock(library_.mutex);
+    const bool may_cancel = is_one_receive_ && state_.failure.empty() && !library_.has_ended;
+    if (may_cancel && library_.MPI_Cancel(requests_.data()) == 0 && poll().finished == 1) return;
+    keep_for_ever(std::move(memory_));
     library_.has_given_up = true;
   }
 
@@ -201,11 +202,6 @@ class MpiBatch final : public Batch {
   }
 
  private:
-  bool cancel() {
-    const std::scoped_lock lock(library_.mutex);
-    return !library_.has_ended && library_.MPI_Cancel(requests_.data()) == 0;
-  }
-
   void note(int result) {
     if (result != 0) state_.failure = library_.describe(result);
   }
@@ -220,10 +216,8 @@ class MpiBatch final : public Batch {
 /// As a board, it sends each note to its readers, who keep it.
 class MpiEngine final : public Engine, public Board {
  public:
-  MpiEngine(Library& library, int rank, int size, int thread_level)
-      : Engine("mpi", rank, kBoardTag + 1),
-        library_(library),
-        inbox_(Directory::kSlotBytes * (size + 2), '\0') {
+  MpiEngine(Library& library, int rank, int thread_level)
+      : Engine("mpi", rank, kBoardTag + 1), library_(library) {
     is_thread_safe = thread_level == kThreadMultiple;
     outlives_ranks = false;
   }
@@ -238,7 +232,8 @@ class MpiEngine final : public Engine, public Board {
     const auto entry = std::make_shared<std::string>(encode(key, note));
     std::vector<Transfer> sends;
     for (const int reader : readers) {
-      if (reader != address) sends.push_back(transfer_of(Direction::send, reader, *entry));
+      auto* data = reinterpret_cast<std::byte*>(entry->data());
+      if (reader != address) sends.push_back({Direction::send, reader, data, entry->size()});
     }
     std::unique_lock lock(library_.mutex);
     notes_[key] = note;
@@ -255,17 +250,22 @@ class MpiEngine final : public Engine, public Board {
   }
 
  private:
-  static Transfer transfer_of(Direction direction, int peer, std::string& bytes) {
-    return {direction, peer, reinterpret_cast<std::byte*>(bytes.data()), bytes.size(), kBoardTag};
-  }
-
   /// Takes in the notes that have come. True if all of this rank's have left.
   bool advance() {
     const std::scoped_lock lock(library_.mutex);
-    for (std::unique_ptr<Batch>& batch = library_.listening; !library_.has_ended; batch.reset()) {
-      const Transfer receive = transfer_of(Direction::receive, library_.any_source, inbox_);
-      if (!batch) batch = start(kBoardTag, {&receive, 1}, nullptr);
-      if (batch->poll().finished == 0) break;
+    for (int flag = 0; !library_.has_ended; inbox_.clear()) {
+      StatusSpace status{};
+      if (Handle message = 0; inbox_.empty()) {
+        library_.MPI_Improbe(library_.any_source, kBoardTag, library_.communicator, &flag, &message,
+                             &status);
+        if (flag == 0) break;
+        int bytes = 0;
+        library_.MPI_Get_count(&status, library_.byte, &bytes);
+        inbox_.resize(bytes);
+        library_.MPI_Imrecv(inbox_.data(), bytes, library_.byte, &message, &arriving_);
+      }
+      library_.MPI_Test(&arriving_, &flag, &status);
+      if (flag == 0) break;
       std::pair<std::string, std::string> next;
       decode(inbox_, next.first, next.second);
       notes_[next.first] = next.second;
@@ -277,6 +277,7 @@ class MpiEngine final : public Engine, public Board {
 
   Library& library_;
   std::string inbox_;
+  Handle arriving_ = 0;
   std::map<std::string, std::string> notes_;
   std::list<std::pair<std::unique_ptr<Batch>, std::size_t>> sending_;
 };
@@ -325,14 +326,7 @@ std::shared_ptr<MpiEngine> start_engine(Library& library, const Launch& launch, 
   check(library.MPI_Comm_create_keyval(skip, note_finalize, &key, &library));
   check(library.MPI_Comm_set_attr(library.self, key, nullptr));
   library.MPI_Query_thread(&flag);
-  return std::make_shared<MpiEngine>(library, rank, size, flag);
-}
-
-std::shared_ptr<MpiEngine> instance(const Launch& launch, Duration timeout) {
-  // After a throw, the next call tries again.
-  static auto& library = *new Library(launch);
-  static const auto& started = *new std::shared_ptr(start_engine(library, launch, timeout));
-  return started;
+  return std::make_shared<MpiEngine>(library, rank, flag);
 }
 
 }  // namespace
@@ -341,12 +335,11 @@ bool suits(const Launch& launch) {
   return launch.launcher == "Open MPI" || launch.launcher == "PMI" || launch.launcher == "Slurm";
 }
 
-std::shared_ptr<Engine> engine(const Launch& launch, Duration timeout) {
-  return instance(launch, timeout);
-}
-
-std::shared_ptr<Board> board(const Launch& launch, Duration timeout) {
-  return instance(launch, timeout);
+Job join(const Launch& launch, Duration timeout) {
+  // After a throw, the next call tries again.
+  static auto& library = *new Library(launch);
+  static const auto& started = *new std::shared_ptr(start_engine(library, launch, timeout));
+  return {started, started};
 }
 
 }  // namespace symmem::detail::mpi

@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include "bootstrap/board/board.hpp"
 #include "bootstrap/launch/launcher.hpp"
-#include "network/directory.hpp"
 #include "network/engine.hpp"
 
 // Open MPI, or an MPI with MPICH's binary interface, found at run time.
@@ -12,11 +12,13 @@ namespace symmem::detail::mpi {
 /// Whether an MPI could start under that launcher.
 bool suits(const Launch& launch);
 
-/// The process's one engine, over all ranks of the job. The first call is collective among them,
-/// and starts MPI unless the program has.
-std::shared_ptr<Engine> engine(const Launch& launch, Duration timeout);
+/// The process's one of each, over all ranks of the job.
+struct Job {
+  std::shared_ptr<Engine> engine;
+  std::shared_ptr<Board> board;
+};
 
-/// The same for the job's board.
-std::shared_ptr<Board> board(const Launch& launch, Duration timeout);
+/// The first call is collective, and starts MPI unless the program has.
+Job join(const Launch& launch, Duration timeout);
 
 }  // namespace symmem::detail::mpi

@@ -1,15 +1,12 @@
 #include "network/nccl_engine.hpp"
 
-#include <algorithm>
 #include <chrono>
-#include <future>
 #include <mutex>
 #include <shared_mutex>
-#include <thread>
 #include <utility>
 
 #include "backend/nccl/nccl_api.hpp"
-#include "network/polling.hpp"
+#include "bootstrap/polling.hpp"
 #include "runtime/cuda/driver.hpp"
 #include "runtime/cuda/gpu.hpp"
 #include "support/errors.hpp"
@@ -20,15 +17,6 @@ namespace symmem::detail {
 namespace {
 
 using namespace std::chrono_literals;
-
-/// NCCL's set-up and its ending have no deadline, so they run on threads that can be left behind.
-template <class Work>
-std::future<void> run_apart(Work work) {
-  std::packaged_task<void()> task(std::move(work));
-  std::future<void> done = task.get_future();
-  std::thread(std::move(task)).detach();
-  return done;
-}
 
 /// A blocking communicator: a non-blocking one starts a thread for each batch, and its kernel is
 /// not in the stream when the call returns.
@@ -62,9 +50,37 @@ struct Communicator : std::enable_shared_from_this<Communicator> {
     });
   }
 
+  /// Collective. NCCL's set-up has no deadline, so it runs apart.
+  void connect(const Directory& directory, nccl::UniqueId id, const std::vector<Transfer>& first) {
+    auto ready = run_apart(
+        [=, this, self = shared_from_this(), rank = directory.rank, size = directory.size] {
+          const cu::ContextScope scope(gpu);
+          void* pinned = nullptr;
+          SYMMEM_CU(cuMemHostAlloc, &pinned, sizeof(*word), cu::kHostPortable | cu::kHostDeviceMap);
+          word = new (pinned) std::uint32_t{0};
+          nccl::Config config{.blocking = 1};
+          nccl::Comm made = nullptr;
+          SYMMEM_NCCL(ncclCommInitRankConfig, &made, size, id, rank, &config);
+          comm = made;
+          enqueue(first, stream.get());
+          gpu.synchronize(stream.get());
+        });
+    const auto has_ended = [&] {
+      if (directory.while_waiting) directory.while_waiting();
+      return ready.wait_for(kPollInterval) == std::future_status::ready;
+    };
+    if (!poll_until(directory.timeout, has_ended)) {
+      fail(ErrorCode::timeout, "NCCL did not connect the hosts within ",
+           format_duration(directory.timeout),
+           "; check NCCL_SOCKET_IFNAME, and see what NCCL_DEBUG=WARN says");
+    }
+    ready.get();
+    is_connected = true;
+  }
+
   [[nodiscard]] bool is_idle() const noexcept {
     const cu::ContextScope scope(gpu);
-    return cu::loaded_driver().cuStreamQuery(stream.get()) == 0;
+    return is_connected && cu::loaded_driver().cuStreamQuery(stream.get()) == 0;
   }
 
   /// A send's kernel ends once NCCL's proxy thread has the data. ncclCommDestroy sends that, and
@@ -86,6 +102,8 @@ struct Communicator : std::enable_shared_from_this<Communicator> {
   const std::shared_ptr<const void> memory;
   const std::shared_ptr<CUstream_st> stream = gpu.make_urgent_stream();
   std::atomic<nccl::Comm> comm = nullptr;
+  std::uint32_t* word = nullptr;
+  bool is_connected = false;
   std::shared_timed_mutex mutex;
   std::atomic<bool> is_in_graph = false;
   std::atomic<bool> is_ending = false;
@@ -135,7 +153,7 @@ struct NcclEngine final : StreamEngine {
     });
   }
   [[nodiscard]] Stream stream_of(int queue) const override { return queues[queue]->stream.get(); }
-  [[nodiscard]] std::uint32_t* word_of(int queue) const override { return words + queue; }
+  [[nodiscard]] std::uint32_t* word_of(int queue) const override { return queues[queue]->word; }
 
   std::string failure() override {
     for (const auto& queue : queues) {
@@ -166,7 +184,6 @@ struct NcclEngine final : StreamEngine {
   }
 
   std::vector<std::shared_ptr<Communicator>> queues;
-  std::uint32_t* words = nullptr;
   std::atomic<bool> is_closed = false;
 };
 
@@ -181,51 +198,22 @@ std::shared_ptr<StreamEngine> StreamEngine::open(
   for (int number = 0; number < queues; ++number) {
     nccl::UniqueId id{};
     // NCCL would wait in vain for a rank that lacks the library.
-    directory.together([&] {
+    const auto make_id = [&] {
       try {
         nccl::api();
       } catch (const Error& error) {
         fail(error.code(), "GPUs on several hosts need NCCL: ", error.what());
       }
       if (directory.rank == 0) SYMMEM_NCCL(ncclGetUniqueId, &id);
-    });
-    decode(directory.gather(encode(id)).front(), id);
+      return encode(id);
+    };
+    decode(directory.together(make_id).front(), id);
     directory.together([&] {
-      const auto queue = std::make_shared<Communicator>(gpu, memory);
-      std::future<void> ready = run_apart(
-          [queue, id, rank = directory.rank, size = directory.size, transfers = connect(number)] {
-            const cu::ContextScope on_this_thread(queue->gpu);
-            nccl::Config config{.blocking = 1};
-            nccl::Comm made = nullptr;
-            SYMMEM_NCCL(ncclCommInitRankConfig, &made, size, id, rank, &config);
-            queue->comm = made;
-            queue->enqueue(transfers, queue->stream.get());
-            queue->gpu.synchronize(queue->stream.get());
-          });
-      try {
-        const bool is_ready = poll_until(directory.timeout, [&] {
-          if (directory.while_waiting) directory.while_waiting();
-          return ready.wait_for(kPollInterval) == std::future_status::ready;
-        });
-        if (!is_ready) {
-          fail(ErrorCode::timeout, "NCCL did not connect the hosts within ",
-               format_duration(directory.timeout),
-               "; check NCCL_SOCKET_IFNAME, and see what NCCL_DEBUG=WARN says");
-        }
-        ready.get();
-      } catch (const Error&) {
-        queue->end(true);
-        throw;
-      }
-      engine->queues.push_back(queue);
+      const auto queue = engine->queues.emplace_back(std::make_shared<Communicator>(gpu, memory));
+      queue->connect(directory, id, connect(number));
+      return "";
     });
   }
-  directory.together([&] {
-    void* words = nullptr;
-    SYMMEM_CU(cuMemHostAlloc, &words, queues * sizeof(std::uint32_t),
-              cu::kHostPortable | cu::kHostDeviceMap);
-    std::fill_n(engine->words = static_cast<std::uint32_t*>(words), queues, 0);
-  });
   return engine;
 }
 

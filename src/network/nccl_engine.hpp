@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "network/directory.hpp"
+#include "bootstrap/board/directory.hpp"
 #include "network/engine.hpp"
 
 namespace symmem::detail {

@@ -8,9 +8,9 @@
 
 #include <symmem/device/config.hpp>
 
+#include "bootstrap/board/directory.hpp"
 #include "bootstrap/meeting.hpp"
 #include "bootstrap/socket/abstract_socket.hpp"
-#include "network/directory.hpp"
 #include "support/errors.hpp"
 #include "support/system.hpp"
 #include "support/text.hpp"

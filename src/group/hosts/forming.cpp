@@ -1,25 +1,19 @@
 #include "group/hosts/forming.hpp"
 
-#include <algorithm>
 #include <functional>
 #include <map>
 #include <mutex>
 #include <numeric>
-#include <set>
-#include <thread>
 #include <utility>
 
+#include "bootstrap/board/directory.hpp"
 #include "bootstrap/meeting.hpp"
 #include "bootstrap/store_meeting.hpp"
 #include "group/failure/fault_text.hpp"
 #include "group/group_state.hpp"
 #include "group/hosts/lookout.hpp"
-#include "network/directory.hpp"
 #include "network/mpi_engine.hpp"
-#include "network/nccl_engine.hpp"
-#include "network/polling.hpp"
 #include "support/digest.hpp"
-#include "support/text.hpp"
 #include "support/wire.hpp"
 
 namespace symmem::detail {
@@ -46,7 +40,7 @@ std::vector<int> numbers_below(int size) {
 
 std::shared_ptr<Engine> engine_of_launcher(Duration timeout) {
   const std::optional<Launch> launch = detect_launcher();
-  if (launch && mpi::suits(*launch)) return mpi::engine(*launch, timeout);
+  if (launch && mpi::suits(*launch)) return mpi::join(*launch, timeout).engine;
   fail(ErrorCode::unavailable,
        "the ranks are on several hosts, and there is no engine to carry host memory between them; "
        "start them with mpirun or srun, or use symmem.torch");
@@ -63,7 +57,7 @@ std::string next_name(const std::string& name, int rank) {
 Joiner joiner_of(const Launch& launch, const std::string& name, Duration timeout) {
   const bool uses_mpi = !launch.several_hosts.empty() && mpi::suits(launch);
   const std::shared_ptr<Board> board =
-      uses_mpi ? mpi::board(launch, timeout)
+      uses_mpi ? mpi::join(launch, timeout).board
                : Board::in_team(Team::from_launch(launch, {timeout, name}), timeout);
   const auto check_ranks = [board, size = launch.size] {
     for (int rank = 0; rank < size; ++rank) {
@@ -138,7 +132,10 @@ std::shared_ptr<GroupState> form_on_any_hosts(const Joiner& joiner, const GroupO
     const Directory& directory = joiner.directory;
     const Survey survey = survey_hosts(directory, joiner.label, terms_of(options));
     std::shared_ptr<GroupState> group;
-    directory.together([&] { group = form_team(joiner, survey, options); });
+    directory.together([&] {
+      group = form_team(joiner, survey, options);
+      return "";
+    });
     if (!group->hosts) return group;
 
     Hosts& hosts = *group->hosts;
@@ -149,17 +146,22 @@ std::shared_ptr<GroupState> form_on_any_hosts(const Joiner& joiner, const GroupO
                              [&](int queue) { return first_transfers(*group, queue); });
       hosts.stream_engine = engine.get();
       hosts.engine = engine;
-    } else {
-      directory.together([&] { hosts.engine = joiner.open_engine(survey.job); });
+    }
+    const auto find_address = [&] {
+      if (!hosts.engine) hosts.engine = joiner.open_engine(survey.job);
+      return encode(Hosts::Address{hosts.engine->address, hosts.engine->reserve_tags(queues)});
+    };
+    for (const std::string& record : directory.together(find_address)) {
+      decode(record, hosts.addresses.emplace_back());
     }
     hosts.engine_name = hosts.engine->name;
     hosts.global_ranks = joiner.global_ranks;
-    const Hosts::Address own{hosts.engine->address, hosts.engine->reserve_tags(queues)};
-    for (const std::string& record : directory.gather(encode(own))) {
-      decode(record, hosts.addresses.emplace_back());
-    }
     hosts.board = joiner.board;
     hosts.job = survey.job;
+    if (hosts.board) {
+      hosts.bulletin = std::make_unique<Bulletin>(hosts.board, hosts.job, hosts.global_ranks,
+                                                  directory.rank, directory.timeout, group->log);
+    }
     hosts.lookout = std::make_unique<Lookout>(hosts);
     group->lookout = hosts.lookout.get();
     group->log.info("this is rank ", directory.rank, " of ", directory.size, ", on ",
@@ -177,56 +179,6 @@ std::shared_ptr<GroupState> form_on_one_host(std::unique_ptr<Team> team, GroupOp
   if (lent != nullptr) group->mapper->registry()->expect_sudden_end();
   return group;
 }
-
-/// Those ranks of the parent's meet through the directory, or else through its board.
-std::shared_ptr<GroupState> form_of(GroupState& parent, std::span<const int> ranks,
-                                    const GroupOptions& options, std::optional<Directory> directory,
-                                    const std::string& name,
-                                    const std::function<void()>& while_waiting) {
-  const Hosts& hosts = *parent.hosts;
-  const int own = place_in_subgroup(ranks, parent.world_rank, parent.world_size);
-  std::vector<int> global_ranks;
-  for (const int rank : ranks) global_ranks.push_back(hosts.global_ranks[rank]);
-  if (directory) directory->while_waiting = while_waiting;
-  if (!directory) {
-    directory =
-        Directory::on_board(hosts.board, name, global_ranks, own, *options.timeout, while_waiting);
-  }
-  return form_on_any_hosts(
-      {std::move(*directory), hosts.board, parent.topology.host(), global_ranks,
-       [&](const std::string&) { return hosts.engine; }, &parent},
-      options);
-}
-
-/// Tells which ranks of a failed group are dead: their pulses on the board have stopped.
-class Pulses {
- public:
-  explicit Pulses(const Hosts& hosts) noexcept : hosts_(hosts) {}
-
-  bool is_dead(int rank) {
-    constexpr std::chrono::seconds kLongestSilence{3};
-    if (rank == hosts_.group.world_rank || !hosts_.board->outlives_ranks) return false;
-    if (hosts_.board->has_died(hosts_.global_ranks[rank])) return true;
-    const auto now = std::chrono::steady_clock::now();
-    Last& last = ranks_.try_emplace(rank, Last{std::nullopt, now, {}}).first->second;
-    if (now - last.read > Lookout::kInterval) {
-      const auto pulse = hosts_.board->read(Lookout::pulse_key(hosts_.job, rank));
-      if (std::exchange(last.pulse, pulse) != pulse) last.changed = now;
-      last.read = now;
-    }
-    return last.read - last.changed > kLongestSilence;
-  }
-
- private:
-  struct Last {
-    std::optional<std::string> pulse;
-    std::chrono::steady_clock::time_point changed;
-    std::chrono::steady_clock::time_point read;
-  };
-
-  const Hosts& hosts_;
-  std::map<int, Last> ranks_;
-};
 
 }  // namespace
 
@@ -281,82 +233,42 @@ void check_can_join(const GroupState& parent, std::span<const int> ranks) {
   }
 }
 
-std::shared_ptr<GroupState> form_subgroup(GroupState& parent, std::span<const int> ranks) {
-  const Topology& topology = parent.topology;
-  const int own = place_in_subgroup(ranks, topology.rank(), topology.size());
+std::shared_ptr<GroupState> form_subgroup(GroupState& parent, std::span<const int> ranks,
+                                          const GroupOptions& options) {
+  if (!parent.hosts) return parent.form_part(ranks, options);
+  Hosts& hosts = *parent.hosts;
+  const int own = place_in_subgroup(ranks, parent.world_rank, parent.world_size);
+  const auto size = static_cast<int>(ranks.size());
   std::vector<int> places;
-  std::uint64_t digest = 0;
+  std::vector<int> global_ranks;
+  std::uint64_t digest = hosts.bulletin ? hosts.bulletin->open_round() : 0;
   for (const int rank : ranks) {
-    if (topology.is_near(rank)) places.push_back(topology.place_of(rank));
+    if (parent.topology.is_near(rank)) places.push_back(parent.topology.place_of(rank));
+    global_ranks.push_back(hosts.global_ranks[rank]);
     digest = digest_of(digest, rank);
   }
-  if (places.size() == ranks.size()) return parent.form_part(places, parent.options);
+  if (places.size() == ranks.size()) return parent.form_part(places, options);
 
-  Hosts& hosts = *parent.hosts;
-  const auto check_ranks = [&] { check_can_join(parent, ranks); };
-  if (hosts.board && parent.supervisor->failure() && !parent.supervisor->is_closed()) {
-    const std::string name = next_name(concat(hosts.job, '/', digest), topology.rank());
-    return form_of(parent, ranks, parent.options, std::nullopt, name, check_ranks);
-  }
-  // The members talk as on the parent's lane 0, where none of them has a transfer outstanding.
-  const Duration timeout = *parent.options.timeout;
-  const auto transfer_all = [&](std::string& table, std::vector<Transfer> transfers) {
-    for (Transfer& transfer : transfers) transfer.peer = ranks[transfer.peer];
-    hosts.transfer_now(table, std::move(transfers), timeout);
+  const auto check_ranks = [&] {
+    check_can_join(parent, ranks);
+    for (int index = 0; hosts.bulletin && index < size; ++index) {
+      if (hosts.bulletin->is_dead(ranks[index])) throw death_error(index);
+    }
   };
-  return form_of(
-      parent, ranks, parent.options,
-      Directory::by_transfers(transfer_all, own, static_cast<int>(ranks.size()), timeout), {},
-      check_ranks);
-}
-
-// The lowest rank that is neither dead nor late lists the members. Forming their group needs them
-// all, so it has one outcome for all; after a death they try again.
-std::shared_ptr<GroupState> form_of_survivors(GroupState& parent, const GroupOptions& options,
-                                              Duration patience) {
-  const Hosts& hosts = *parent.hosts;
-  Board& board = *hosts.board;
-  const int own = parent.world_rank;
-  Pulses pulses(hosts);
-  for (std::vector<int> members = numbers_below(parent.world_size);; patience = *options.timeout) {
-    const std::string name = next_name(hosts.job + "/shrink", own);
-    board.post(concat(name, "/here/", own), "1", hosts.global_ranks);
-    std::set<int> here;
-    const Deadline deadline(patience);
-    std::optional<std::string> decision;
-    for (; !(decision = board.read(name)); std::this_thread::sleep_for(kPollInterval)) {
-      throw_if_interrupted();
-      const bool is_late = deadline.has_passed();
-      std::vector<int> present;
-      bool is_known = true;
-      for (const int rank : members) {
-        if (pulses.is_dead(rank)) continue;
-        if (!here.contains(rank) && board.read(concat(name, "/here/", rank))) here.insert(rank);
-        if (here.contains(rank)) present.push_back(rank);
-        is_known = is_known && (is_late || here.contains(rank));
-        if (rank < own && here.contains(rank)) break;
-      }
-      if (is_known && present.front() == own && !board.read(name)) {
-        board.post(name, encode(present), hosts.global_ranks);
-      }
-    }
-    decode(*decision, members);
-    if (std::ranges::count(members, own) == 0) {
-      fail(ErrorCode::timeout, format_ranks(members), " went on without rank ", own,
-           ", which came too late; give them more patience");
-    }
-    parent.log.info("shrinking to ", format_ranks(members));
-    const auto check_ranks = [&] {
-      for (int index = 0; index < std::ssize(members); ++index) {
-        if (pulses.is_dead(members[index])) throw death_error(index);
-      }
-    };
-    try {
-      return form_of(parent, members, options, std::nullopt, name, check_ranks);
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::peer_lost) throw;
-    }
+  const Duration timeout = *options.timeout;
+  const auto gather = [&](const std::string& record) {
+    return hosts.gather(ranks, kJoinStep, record, timeout);
+  };
+  Directory directory{own, size, timeout, gather, check_ranks};
+  // After a failure the engine is of no more use.
+  if (hosts.board && parent.supervisor->failure() && !parent.supervisor->is_closed()) {
+    const std::string name = next_name(concat(hosts.job, '/', digest), parent.world_rank);
+    directory = Directory::on_board(hosts.board, name, global_ranks, own, timeout, check_ranks);
   }
+  const auto same_engine = [&](const std::string&) { return hosts.engine; };
+  return form_on_any_hosts(
+      {directory, hosts.board, parent.topology.host(), global_ranks, same_engine, &parent},
+      options);
 }
 
 Topology survey_launch(const Launch& launch, Duration timeout) {

@@ -23,11 +23,9 @@ std::shared_ptr<GroupState> form_from_store(const std::shared_ptr<Store>& store,
                                             std::function<void()> while_waiting);
 /// Throws if one of those ranks of the parent's is on this host, and has died or left.
 void check_can_join(const GroupState& parent, std::span<const int> ranks);
-/// Of a group across hosts.
-std::shared_ptr<GroupState> form_subgroup(GroupState& parent, std::span<const int> ranks);
-/// The same for Group::shrink, once the group has failed.
-std::shared_ptr<GroupState> form_of_survivors(GroupState& parent, const GroupOptions& options,
-                                              Duration patience);
+/// Collective among those ranks.
+std::shared_ptr<GroupState> form_subgroup(GroupState& parent, std::span<const int> ranks,
+                                          const GroupOptions& options);
 
 /// Collective. The topology that a group of the launcher's ranks would have.
 SYMMEM_API Topology survey_launch(const Launch& launch, Duration timeout);

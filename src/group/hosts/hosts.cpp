@@ -8,11 +8,11 @@
 #include <utility>
 
 #include "bootstrap/meeting.hpp"
+#include "bootstrap/polling.hpp"
 #include "group/failure/fault_text.hpp"
 #include "group/group_state.hpp"
 #include "group/hosts/lookout.hpp"
 #include "group/requests/started_calls.hpp"
-#include "network/polling.hpp"
 #include "protocol/letters.hpp"
 #include "support/rounding.hpp"
 #include "support/text.hpp"
@@ -56,14 +56,17 @@ Hosts::Hosts(GroupState& owner)
       area_bytes(size_of_areas(group)),
       letter_bytes(size_of_letters(group)),
       lanes(group.options.lanes),
-      letters_bytes_(round_up((2 * group.topology.host_count() + 1) * letter_bytes +
-                                  group.world_size * Directory::kSlotBytes,
-                              4 * kKiB)),
+      letters_bytes_(round_up((group.topology.host_count() + 1) * letter_bytes, 4 * kKiB)),
       lane_bytes_(letters_bytes_ +
                   kFirstBuffer[group.options.device.is_cuda() ? 6 : 5] * area_bytes) {
+  for (int host = 0; host < group.topology.host_count(); ++host) {
+    leaders.push_back(group.topology.ranks_of(host).front());
+  }
   group.team->run_step(kJoinStep, {.timeout = *group.options.timeout}, [&](Step& step) {
-    const std::size_t bytes = round_up(lanes.size() * lane_bytes_, group.allocator->granularity());
-    scratch = group.mapper->map(step, group.allocator->allocate(bytes));
+    // After the lanes come the letters of set-up steps.
+    const std::size_t bytes = lanes.size() * lane_bytes_ + group.world_size * letter_bytes;
+    Allocator& allocator = *group.allocator;
+    scratch = group.mapper->map(step, allocator.allocate(round_up(bytes, allocator.granularity())));
     for (int lane = 0; lane < std::ssize(lanes); ++lane) {
       group.runtime().zero_now(area(group.rank, lane, Area::letters, 0), letters_bytes_);
     }
@@ -74,7 +77,7 @@ Hosts::~Hosts() = default;
 
 void Hosts::close(Duration patience) const noexcept {
   if (stream_engine != nullptr) stream_engine->close(patience);
-  if (lookout) lookout->stop();
+  if (bulletin) bulletin->stop();
 }
 
 std::byte* Hosts::area(int place, int lane, Area which, std::size_t round) const noexcept {
@@ -108,16 +111,15 @@ std::vector<int> Hosts::address(int lane, std::vector<Transfer>& transfers) cons
 }
 
 // Each host hears from every other directly, so that it can name the one that is silent.
-std::vector<Transfer> Hosts::letter_transfers(std::byte* table) const {
-  const Topology& topology = group.topology;
+std::vector<Transfer> Hosts::letter_transfers(std::span<const int> ranks, std::byte* table) const {
+  std::byte* own =
+      table + (std::ranges::find(ranks, group.world_rank) - ranks.begin()) * letter_bytes;
   std::vector<Transfer> transfers;
-  for (const Direction direction : {Direction::receive, Direction::send}) {
-    for (int host = 0; host < topology.host_count(); ++host) {
-      if (host == topology.host()) continue;
-      const int writer = direction == Direction::send ? topology.host() : host;
-      transfers.push_back({direction, topology.ranks_of(host).front(),
-                           table + writer * letter_bytes, letter_bytes});
-    }
+  for (std::size_t index = 0; index < ranks.size(); ++index) {
+    if (ranks[index] == group.world_rank) continue;
+    transfers.push_back(
+        {Direction::receive, ranks[index], table + index * letter_bytes, letter_bytes});
+    transfers.push_back({Direction::send, ranks[index], own, letter_bytes});
   }
   return transfers;
 }
@@ -136,58 +138,55 @@ void Hosts::await(Batch& batch, std::span<const int> ranks, Duration timeout) co
   throw is_in_time ? news_or(loss_of(ranks, state.failure)) : silence_of(ranks, timeout);
 }
 
-void Hosts::transfer_now(std::string& table, std::vector<Transfer> transfers, Duration timeout) {
+// The records go as letters, so that a rank which is in a collective instead finds out too.
+std::vector<std::string> Hosts::gather(std::span<const int> ranks, std::string_view step,
+                                       const std::string& record, Duration timeout) {
   if (StartedCalls* started = (*group.lanes)[0].started) started->drain();
   const std::unique_lock lock = take_turn(0);
   group.supervisor->check("");
-  std::byte* room =
-      area(group.rank, 0, Area::letters, 0) + (group.topology.host_count() + 1) * letter_bytes;
-  for (Transfer& transfer : transfers) {
-    transfer.data = room + (transfer.data - reinterpret_cast<std::byte*>(table.data()));
-  }
+  std::vector<std::string> records;
   try {
+    Letter letter{Letter::kSetUp, pack({.count = kSetUpCount}), {}};
+    std::string own = encode(letter, record);
+    own.resize(letter_bytes);
+    std::string table;
+    while (table.size() < ranks.size() * letter_bytes) table += own;
+    std::byte* room = area(group.rank, static_cast<int>(lanes.size()), Area::letters, 0);
     group.runtime().copy_now(table.data(), room, table.size());
-    const std::vector<int> ranks = address(0, transfers);
-    await(*engine->start(queue_of(0, Queue::collectives), transfers, scratch), ranks, timeout);
+    std::vector<Transfer> transfers = letter_transfers(ranks, room);
+    const std::vector<int> peers = address(0, transfers);
+    await(*engine->start(queue_of(0, Queue::collectives), transfers, scratch), peers, timeout);
     group.runtime().copy_now(room, table.data(), table.size());
+    for (const int rank : ranks) {
+      WireReader reader(std::string_view(table).substr(records.size() * letter_bytes));
+      reader.get(letter);
+      if (letter.number != Letter::kSetUp) {
+        const std::string_view call = name_of(unpack(letter.signature).operation);
+        throw mismatch_of(group.topology, differ_in_call(group.world_rank, step, rank, call), rank);
+      }
+      reader.get(records.emplace_back());
+    }
   } catch (const Error& error) {
     group.supervisor->fail(error);
     group.supervisor->check("");
   }
+  return records;
 }
 
-// The first ranks trade letters, so that a host which is in a collective instead finds out too.
 void Hosts::conclude(const StepOptions& options, const std::string& step,
                      const std::optional<Error>& failure) {
-  const Topology& topology = group.topology;
   const auto find_verdict = [&]() -> std::string {
-    std::string table(topology.host_count() * letter_bytes, '\0');
-    const Letter own{Letter::kSetUp, pack({.count = kSetUpCount}), {}};
-    (encode(own) + encode(step.substr(0, 160), failure ? encode_error(*failure) : ""))
-        .copy(&table[topology.host() * letter_bytes], letter_bytes);
-    transfer_now(table, letter_transfers(reinterpret_cast<std::byte*>(table.data())),
-                 options.timeout);
-    std::string first_step;
-    std::string difference;
-    for (int host = 0; host < topology.host_count(); ++host) {
-      const std::string_view bytes = std::string_view(table).substr(host * letter_bytes);
-      const int rank = topology.ranks_of(host).front();
-      Letter letter{};
-      std::string theirs;
-      std::string error;
-      decode(bytes, letter);
-      if (letter.number != Letter::kSetUp) {
-        const std::string_view call = name_of(unpack(letter.signature).operation);
-        throw mismatch_of(topology, differ_in_call(topology.rank(), step, rank, call), rank);
-      }
-      decode(bytes.substr(sizeof(letter)), theirs, error);
+    const std::string own = encode(step.substr(0, 160), failure ? encode_error(*failure) : "");
+    std::vector<std::string> steps;
+    for (std::string error;
+         const std::string& record : gather(leaders, step, own, options.timeout)) {
+      decode(record, steps.emplace_back(), error);
       if (!error.empty()) return error;
-      if (host == 0) first_step = theirs;
-      if (theirs == first_step || !difference.empty()) continue;
-      difference =
-          encode_error(mismatch_of(topology, differ_in_call(0, first_step, rank, theirs), rank));
     }
-    return difference;
+    const auto odd = std::ranges::find_if(steps, [&](auto& theirs) { return theirs != steps[0]; });
+    if (odd == steps.end()) return {};
+    const int rank = leaders[odd - steps.begin()];
+    return encode_error(mismatch_of(group.topology, differ_in_call(0, steps[0], rank, *odd), rank));
   };
   std::string verdict;
   try {
@@ -245,7 +244,7 @@ Error Hosts::news_or(const Error& guess) const {
     known = group.supervisor->failure();
     for (int place = 0; !known && place < group.size; ++place)
       known = group.team->failure_of(place);
-    if (!known) known = lookout->news();
+    if (!known && bulletin) known = bulletin->news();
   }
   return known.value_or(guess);
 }
@@ -270,7 +269,7 @@ std::optional<Error> Hosts::explain(const device::detail::Fault& fault) const {
                              peer);
   }
   // The lower rank comes first, so that hosts say the same.
-  int rank = is_far ? topology.ranks_of(topology.host()).front() : topology.rank();
+  int rank = is_far ? leaders[topology.host()] : topology.rank();
   std::array sides{unpack(fault.mine), unpack(fault.theirs)};
   if (peer < rank) {
     std::swap(rank, peer);

@@ -16,6 +16,7 @@
 #include <symmem/device/watch.hpp>
 
 #include "backend/backend.hpp"
+#include "bootstrap/board/bulletin.hpp"
 #include "network/nccl_engine.hpp"
 
 // What a group across hosts has besides its own host's team.
@@ -32,7 +33,7 @@ inline constexpr int kQueuesPerLane = 5;
 
 /// The parts of a lane's scratch. Rounds use an area's buffers in turn.
 enum class Area : std::uint8_t {
-  letters,   ///< See pass_letters. Then a set-up step's table.
+  letters,   ///< See pass_letters.
   staged,    ///< What this rank gives.
   partial,   ///< This host's sums, on their way to other hosts.
   arrived,   ///< What other hosts have sent.
@@ -75,14 +76,16 @@ class Hosts {
   [[nodiscard]] std::unique_lock<std::mutex> take_turn(int lane);
   /// Gives transfers between the group's ranks their addresses and tags. Returns their ranks.
   std::vector<int> address(int lane, std::vector<Transfer>& transfers) const;
-  /// Those of this host's first rank, for a table with a letter of each host.
-  [[nodiscard]] std::vector<Transfer> letter_transfers(std::byte* table) const;
+  /// Between this rank and the others of `ranks`, for a table with a letter of each.
+  [[nodiscard]] std::vector<Transfer> letter_transfers(std::span<const int> ranks,
+                                                       std::byte* table) const;
 
   /// Waits in this thread, and throws unless all transfers end. `ranks` are as address() gave them.
   void await(Batch& batch, std::span<const int> ranks, Duration timeout) const;
-  /// Completes transfers that lie in a table in host memory, in its turn among lane 0's
-  /// collectives. A failure fails the group.
-  void transfer_now(std::string& table, std::vector<Transfer> transfers, Duration timeout);
+  /// Collective among `ranks`, in its turn among lane 0's collectives: the record of each, for a
+  /// set-up step. A failure fails the group.
+  std::vector<std::string> gather(std::span<const int> ranks, std::string_view step,
+                                  const std::string& record, Duration timeout);
   /// Ends a set-up step that each host has taken, on all with the same outcome: it throws
   /// `failure`, or another host's, or that hosts differ in `step`.
   void conclude(const StepOptions& options, const std::string& step,
@@ -101,6 +104,8 @@ class Hosts {
   const std::size_t letter_bytes;
   std::shared_ptr<const Mapping> scratch;
   std::vector<Lane> lanes;
+  /// Each host's first rank.
+  std::vector<int> leaders;
   /// For host memory, null once the group is closed.
   std::shared_ptr<Engine> engine;
   /// The same on a GPU, and otherwise null.
@@ -111,6 +116,7 @@ class Hosts {
   std::vector<int> global_ranks;
   /// Null if the group has no store that it may keep.
   std::shared_ptr<Board> board;
+  std::unique_ptr<Bulletin> bulletin;
   /// No other group has this name on the board.
   std::string job;
   std::unique_ptr<Lookout> lookout;

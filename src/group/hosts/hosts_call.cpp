@@ -4,11 +4,11 @@
 #include <array>
 #include <utility>
 
+#include "bootstrap/polling.hpp"
 #include "exec/plan.hpp"
 #include "group/group_state.hpp"
 #include "group/hosts/lookout.hpp"
 #include "group/requests/side_streams.hpp"
-#include "network/polling.hpp"
 #include "protocol/common.hpp"
 #include "support/rounding.hpp"
 
@@ -56,8 +56,8 @@ bool HostsCall::pass(LetterWork::Stage stage, const SmallCall* small) {
 void HostsCall::trade_letters(const SmallCall* small) {
   const bool is_written = pass(LetterWork::Stage::write, small);
   if (group_.rank == 0) {
-    std::vector<Transfer> transfers =
-        hosts_.letter_transfers(area(topology().rank(), Area::letters, 0) + hosts_.letter_bytes);
+    std::vector<Transfer> transfers = hosts_.letter_transfers(
+        hosts_.leaders, area(topology().rank(), Area::letters, 0) + hosts_.letter_bytes);
     if (hosts_.stream_engine != nullptr) {
       enqueue(Queue::collectives, std::move(transfers), options_.stream);
     } else {
@@ -133,7 +133,7 @@ void HostsCall::sum(std::span<float> values) {
   flush();
   const int number = hosts_.queue_of(options_.lane, Queue::collectives);
   std::vector<Transfer> with_all =
-      hosts_.letter_transfers(area(topology().rank(), Area::letters, 0));
+      hosts_.letter_transfers(hosts_.leaders, area(topology().rank(), Area::letters, 0));
   hosts_.lookout->guard(
       number, {work_.operation, timeout_, hosts_.address(options_.lane, with_all)}, options_.stream,
       [&] { hosts_.stream_engine->enqueue_sum(number, values, options_.stream); });

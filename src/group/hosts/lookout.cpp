@@ -1,99 +1,21 @@
 #include "group/hosts/lookout.hpp"
 
 #include <atomic>
-#include <condition_variable>
-#include <thread>
 
 #include "group/failure/fault_text.hpp"
 #include "group/group_state.hpp"
-#include "protocol/letters.hpp"
-#include "support/signals_blocked.hpp"
 
 namespace symmem::detail {
 
-/// All that the thread touches: one that is stuck in a store outlives the group.
-struct Lookout::Mail {
-  void run(Board& board, const std::string& job, int rank, std::span<const int> leaders,
-           Duration timeout) {
-    const std::string key = job + "/failure";
-    std::optional<Deadline> pulsing;
-    std::unique_lock lock(mutex);
-    for (int pulse = 0; !is_stopping || (failure && !pulsing);) {
-      changed.wait_for(lock, kInterval, [&] { return is_stopping || (failure && !pulsing); });
-      const std::optional<Error> cause = failure;
-      const bool is_open = !is_stopping;
-      std::optional<std::string> note;
-      lock.unlock();
-      if (cause && !pulsing) {
-        pulsing.emplace(timeout);
-        if (is_first_to_know && !board.read(key)) board.post(key, encode_error(*cause), leaders);
-      }
-      if (is_open && pulsing && board.outlives_ranks && !pulsing->has_passed()) {
-        board.post(pulse_key(job, rank), concat(++pulse), {});
-      }
-      if (is_open && !cause && listens) note = board.read(key);
-      lock.lock();
-      if (note) news = decode_error(*note);
-    }
-  }
-
-  /// One rank of a host listens, and its team hears from that one.
-  std::atomic<bool> listens = false;
-  std::atomic<bool> is_first_to_know = true;
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::optional<Error> failure;
-  std::optional<Error> news;
-  bool is_stopping = false;
-  bool is_running = false;
-};
-
-std::string Lookout::pulse_key(const std::string& job, int rank) {
-  return concat(job, "/pulse/", rank);
-}
-
-Lookout::Lookout(Hosts& hosts) : hosts_(hosts), mail_(std::make_shared<Mail>()) {
-  if (!hosts.board || !hosts.board->is_thread_safe) return;
-  const GroupState& group = hosts.group;
-  std::vector<int> leaders(group.topology.host_count());
-  for (int host = 0; int& leader : leaders) {
-    leader = hosts.global_ranks[group.topology.ranks_of(host++).front()];
-  }
-  mail_->is_running = true;
-  const SignalsBlocked blocked;
-  std::thread([mail = mail_, board = hosts.board, job = hosts.job, rank = group.world_rank, leaders,
-               timeout = *group.options.timeout, log = group.log]() mutable {
-    try {
-      mail->run(*board, job, rank, leaders, timeout);
-    } catch (const std::exception&) {
-      log.info("the store is gone, so failures no longer reach other hosts through it");
-    }
-    board.reset();
-    const std::scoped_lock lock(mail->mutex);
-    mail->is_running = false;
-    mail->changed.notify_all();
-  }).detach();
-}
-
 void Lookout::spread(const Error& cause) const {
   if (hosts_.stream_engine != nullptr) hosts_.stream_engine->abort();
-  const std::scoped_lock lock(mail_->mutex);
-  if (mail_->failure) return;
-  mail_->is_first_to_know = hosts_.group.rank == 0 || !hosts_.group.team->failure_of(0);
-  mail_->failure = cause;
-  mail_->changed.notify_all();
-}
-
-std::optional<Error> Lookout::news() const {
-  const std::scoped_lock lock(mail_->mutex);
-  return mail_->news;
-}
-
-void Lookout::stop() const noexcept {
-  std::unique_lock lock(mail_->mutex);
-  if (std::exchange(mail_->is_stopping, true)) return;
-  mail_->changed.notify_all();
-  mail_->changed.wait_for(lock, kFlushTime, [&] { return !mail_->is_running; });
+  if (!hosts_.bulletin) return;
+  std::vector<int> readers;
+  // What this host's first rank has announced, it has posted too.
+  if (hosts_.group.rank == 0 || !hosts_.group.team->failure_of(0)) {
+    for (const int rank : hosts_.leaders) readers.push_back(hosts_.global_ranks[rank]);
+  }
+  hosts_.bulletin->announce(cause, std::move(readers));
 }
 
 void Lookout::guard(int queue, const Wait& wait, Stream stream,
@@ -134,10 +56,12 @@ void Lookout::tick() {
   const GroupState& group = hosts_.group;
   Supervisor& supervisor = *group.supervisor;
   if (const std::optional<Error> cause = supervisor.failure()) return spread(*cause);
-  if (const std::optional<Error> cause = news()) return supervisor.fail(*cause);
-  int first = 0;
-  while (first < group.rank && group.team->is_gone(first)) ++first;
-  mail_->listens = first == group.rank;
+  if (const Bulletin* bulletin = hosts_.bulletin.get()) {
+    if (const std::optional<Error> cause = bulletin->news()) return supervisor.fail(*cause);
+    int first = 0;
+    while (first < group.rank && group.team->is_gone(first)) ++first;
+    bulletin->listen(first == group.rank);
+  }
   std::vector<int> far;
   for (int rank = 0; rank < group.world_size; ++rank) {
     if (group.topology.is_near(rank)) continue;

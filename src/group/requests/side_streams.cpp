@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "bootstrap/polling.hpp"
 #include "group/failure/diagnosis.hpp"
 #include "group/group_state.hpp"
-#include "network/polling.hpp"
 #include "support/errors.hpp"
 
 namespace symmem::detail {

@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "bootstrap/interruption.hpp"
+#include "bootstrap/polling.hpp"
 #include "group/failure/diagnosis.hpp"
 #include "group/group_state.hpp"
-#include "network/polling.hpp"
 #include "support/errors.hpp"
 
 namespace symmem::detail {

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <future>
+#include <thread>
 
 #include <symmem/types.hpp>
 
 #include "bootstrap/deadline.hpp"
 #include "bootstrap/interruption.hpp"
 #include "bootstrap/yielder.hpp"
+#include "support/signals_blocked.hpp"
 
 namespace symmem::detail {
 
@@ -21,6 +24,21 @@ template <class IsReady, class Rest = void (*)(std::uint64_t)>
     rest(waited);
   }
   return true;
+}
+
+/// For polls that cost others something, such as those of a store.
+inline void sleep_between_polls(std::uint64_t waited_ns) {
+  std::this_thread::sleep_for(std::min<Duration>(Duration(waited_ns / 4), kPollInterval));
+}
+
+/// For work without a deadline: it runs on a thread that can be left behind.
+template <class Work>
+std::future<void> run_apart(Work work) {
+  std::packaged_task<void()> task(std::move(work));
+  std::future<void> done = task.get_future();
+  const SignalsBlocked blocked;
+  std::thread(std::move(task)).detach();
+  return done;
 }
 
 }  // namespace symmem::detail
