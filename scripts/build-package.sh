@@ -16,5 +16,6 @@ tar --extract --file "$sdist" --strip-components=1 --directory "$build_dir/sdist
 
 # The checkout's layout and CMake's name for the compiler, so that ccache knows the objects.
 export CCACHE_BASEDIR="$build_dir/sdist" CXX="${CXX:-c++}"
-"$python" -m pip wheel --quiet --disable-pip-version-check \
+ln -s "$tools" "$build_dir/sdist/.tools"
+"$build_dir/sdist/.tools/venv/bin/python" -m pip wheel --quiet --disable-pip-version-check \
   --no-deps --no-build-isolation -C build-dir=build --wheel-dir dist "$build_dir/sdist"

@@ -31,14 +31,30 @@ list_sources() {
   if [[ -n $mpi_headers ]]; then printf '%s\n' bench/mpi_*.cpp; fi
 }
 
-# Not a unity build, so this also shows that each of the product's sources includes what it needs.
-# Headers are checked through the sources that include them.
+# Most of a file's time goes into parsing the standard headers that the public ones include.
+precompile_standard_headers() {
+  local compiler
+  compiler="$(dirname "$(realpath "$(command -v "$(best_clang_tidy)")")")/clang++"
+  grep -h '^#include <[a-z_]*>' include/symmem/*.hpp src/support/*.hpp | sort -u >"$build_dir/std.hpp"
+  "$compiler" -std=c++20 "${@:2}" -fpch-instantiate-templates "$build_dir/std.hpp" -o "$1"
+}
+
+# Not a unity build, so this also shows that each of the product's sources includes what it needs
+# of ours. Headers are checked through the sources that include them.
 run_clang_tidy() {
+  local pch=$build_dir/std.pch alike=(-O2 -fPIC) own_flags='simd/level\.cpp|openmp\.cpp'
   local arguments=(-p "$build_dir" --config-file=.clang-tidy --quiet
     --extra-arg=-Wno-unknown-warning-option ${mpi_headers:+"--extra-arg=-isystem$mpi_headers"})
+  local with_pch=("${alike[@]}" -fno-sanitize=all -include-pch "$pch") status=0
   cmake -S . -B "$build_dir" --log-level=WARNING "${cmake_flags[@]}" >/dev/null || return
-  list_sources | xargs -d '\n' -n 1 -P "$jobs" "$(best_clang_tidy)" "${arguments[@]}" 2>&1 |
-    sed '/^[0-9]* warnings\? generated\.$/d'
+  precompile_standard_headers "$pch" "${alike[@]}" || return
+  tidy() {
+    xargs -d '\n' -n 1 -P "$jobs" "$(best_clang_tidy)" "${arguments[@]}" "$@" 2>&1 |
+      sed '/^[0-9]* warnings\? generated\.$/d'
+  }
+  list_sources | grep -Ev "$own_flags" | tidy "${with_pch[@]/#/--extra-arg=}" || status=1
+  list_sources | grep -E "$own_flags" | tidy || status=1
+  return $status
 }
 
 run_ruff_format() {

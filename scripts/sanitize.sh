@@ -9,7 +9,7 @@ cd "$(dirname "$0")/.."
 
 # Left out for their time: they have many ranks, many calls or large buffers.
 slow='^(Conformance|Simd|HugeBuffers|Stress|HostResources|Pools.StayBounded|Groups.Many)'
-slow+='|MostRanks|OnOneCore|DenseLayer|LentThreadsOfProcesses.Conform'
+slow+='|MostRanks|OnOneCore|DenseLayer|LentThreadsOfProcesses.Conform|UnlikeRanks.GetExact.*threads'
 
 # check NAME COMPILER_FLAGS TESTS TARGET...: unoptimised, which builds in half the time.
 check() {
