@@ -40,6 +40,10 @@ std::vector<int> ranks_where(int size, Test test) {
   return ranks;
 }
 
+inline std::vector<int> numbers_below(int size) {
+  return ranks_where(size, [](int) { return true; });
+}
+
 void check_member(int rank, int size);
 void check_group_name(const std::string& name);
 /// Checks a subgroup's list of ranks, and returns where `rank` is in it.

@@ -3,7 +3,6 @@ symmem_add_layer(symmem_group
           tuning.cpp
           failure/diagnosis.cpp failure/fault_text.cpp failure/flight_record.cpp
           failure/supervisor.cpp
-          hosts/flows.cpp hosts/forming.cpp hosts/hierarchical.cpp hosts/hosts.cpp
-          hosts/hosts_call.cpp hosts/lookout.cpp
+          hosts/forming.cpp hosts/hosts.cpp hosts/hosts_call.cpp hosts/lookout.cpp hosts/shards.cpp
           requests/progress.cpp requests/side_streams.cpp requests/started_calls.cpp
   USES symmem_exec symmem_memory symmem_network)

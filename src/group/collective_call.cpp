@@ -115,8 +115,7 @@ Algorithm CollectiveCall::across_hosts(SignatureFields fields,
   try {
     HostsCall call(group_, options_, work);
     call.trade_letters(small);
-    body(call);
-    call.finish();
+    if (body) body(call);
     return algorithm;
   } catch (const Error& error) {
     group_.supervisor->fail(prefixed(name_of(work.operation), error));

@@ -58,7 +58,7 @@ Bulletin::Bulletin(std::shared_ptr<Board> board, std::string job, std::vector<in
     : board_(std::move(board)),
       global_ranks_(std::move(global_ranks)),
       state_(std::make_shared<State>()),
-      members_(ranks_where(std::ssize(global_ranks_), [](int) { return true; })) {
+      members_(numbers_below(static_cast<int>(global_ranks_.size()))) {
   state_->job = std::move(job);
   state_->rank = rank;
   if (!board_->is_thread_safe) return;

@@ -3,7 +3,6 @@
 #include <functional>
 #include <map>
 #include <mutex>
-#include <numeric>
 #include <utility>
 
 #include "bootstrap/board/directory.hpp"
@@ -31,12 +30,6 @@ struct Joiner {
   std::function<std::shared_ptr<Engine>(const std::string& job)> open_engine;
   const GroupState* parent = nullptr;
 };
-
-std::vector<int> numbers_below(int size) {
-  std::vector<int> numbers(size);
-  std::iota(numbers.begin(), numbers.end(), 0);
-  return numbers;
-}
 
 std::shared_ptr<Engine> engine_of_launcher(Duration timeout) {
   const std::optional<Launch> launch = detect_launcher();

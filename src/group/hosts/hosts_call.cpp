@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <utility>
 
 #include "bootstrap/polling.hpp"
@@ -53,23 +54,49 @@ bool HostsCall::pass(LetterWork::Stage stage, const SmallCall* small) {
   return ok;
 }
 
-void HostsCall::trade_letters(const SmallCall* small) {
+void HostsCall::exchange(std::vector<Transfer> transfers, const std::function<void()>& beside) {
+  flush();
+  const auto work = [&] {
+    if (beside) beside();
+    flush();
+  };
+  const int queue = hosts_.queue_of(options_.lane, Queue::collectives);
+  if (transfers.empty()) {
+    work();
+  } else if (hosts_.stream_engine == nullptr) {
+    const std::vector<int> ranks = hosts_.address(options_.lane, transfers);
+    const std::unique_ptr<Batch> batch = hosts_.engine->start(queue, transfers, hosts_.scratch);
+    work();
+    hosts_.await(*batch, ranks, timeout_);
+  } else if (!beside) {
+    enqueue(Queue::collectives, std::move(transfers), options_.stream);
+  } else {
+    Stream aside = hosts_.stream_engine->stream_of(queue);
+    group_.side_streams->mark(options_.stream)->hold_back(aside);
+    enqueue(Queue::collectives, std::move(transfers), aside);
+    work();
+    group_.side_streams->mark(aside)->hold_back(options_.stream);
+  }
+}
+
+void HostsCall::trade_letters(const SmallCall* small, std::vector<Transfer> transfers,
+                              const std::function<void()>& beside) {
   const bool is_written = pass(LetterWork::Stage::write, small);
   if (group_.rank == 0) {
-    std::vector<Transfer> transfers = hosts_.letter_transfers(
-        hosts_.leaders, area(topology().rank(), Area::letters, 0) + hosts_.letter_bytes);
-    if (hosts_.stream_engine != nullptr) {
-      enqueue(Queue::collectives, std::move(transfers), options_.stream);
-    } else {
-      post(std::move(transfers));
-      // The letter tells the other hosts of a mismatch on this one.
-      const auto has_left = [&] { return batch_->poll().finished == awaited_.size(); };
-      const bool has_mismatch =
-          !is_written && work_.watch.health->fatal.fault.status == Status::mismatch;
-      if (has_mismatch) std::ignore = poll_until(kTimeForNews, has_left);
-      if (is_written) await();
-    }
+    std::byte* table = area(topology().rank(), Area::letters, 0) + hosts_.letter_bytes;
+    std::ranges::copy(hosts_.letter_transfers(hosts_.leaders, table),
+                      std::back_inserter(transfers));
   }
+  if (!is_written && group_.rank == 0) {
+    // The letter tells the other hosts what is wrong on this one. They answer only if they can.
+    const bool has_mismatch = work_.watch.health->fatal.fault.status == Status::mismatch;
+    hosts_.address(options_.lane, transfers);
+    const auto batch = hosts_.engine->start(hosts_.queue_of(options_.lane, Queue::collectives),
+                                            transfers, hosts_.scratch);
+    const auto has_left = [&] { return batch->poll().finished == transfers.size(); };
+    if (has_mismatch) std::ignore = poll_until(kTimeForNews, has_left);
+  }
+  if (is_written) exchange(std::move(transfers), beside);
   if (!is_written || !pass(LetterWork::Stage::read, small)) throw_failure();
 }
 
@@ -82,44 +109,15 @@ void HostsCall::meet() {
   if (!pass(LetterWork::Stage::only_meet, nullptr)) throw_failure();
 }
 
-// After a failure a GPU's kernels do nothing, but its batches still run, and send whatever the
-// scratch holds. A second exchange of letters keeps other hosts from taking that for a result.
-void HostsCall::finish() {
-  flush();
-  if (has_used_scratch_ && hosts_.stream_engine != nullptr) trade_letters();
-}
-
 void HostsCall::drain() {
   flush();
   group_.runtime().synchronize(options_.stream);
   if (!group_.supervisor->is_healthy()) group_.supervisor->check("");
-  is_drained_ = true;
 }
 
 void HostsCall::throw_failure() const {
   group_.supervisor->check("");
   fail(ErrorCode::aborted, "a wait on another thread failed the group");
-}
-
-void HostsCall::post(std::vector<Transfer> transfers) {
-  if (transfers.empty()) return;
-  flush();
-  const int queue = hosts_.queue_of(options_.lane, Queue::collectives);
-  if (hosts_.stream_engine == nullptr) {
-    awaited_ = hosts_.address(options_.lane, transfers);
-    batch_ = hosts_.engine->start(queue, transfers, hosts_.scratch);
-    return;
-  }
-  Stream beside = hosts_.stream_engine->stream_of(queue);
-  group_.side_streams->mark(options_.stream)->hold_back(beside);
-  enqueue(Queue::collectives, std::move(transfers), beside);
-  sent_ = group_.side_streams->mark(beside);
-}
-
-void HostsCall::await() {
-  flush();
-  if (batch_) hosts_.await(*std::exchange(batch_, nullptr), awaited_, timeout_);
-  if (sent_) std::exchange(sent_, nullptr)->hold_back(options_.stream);
 }
 
 void HostsCall::enqueue(Queue queue, std::vector<Transfer> transfers, Stream stream) {
@@ -142,7 +140,6 @@ void HostsCall::sum(std::span<float> values) {
 void HostsCall::copy(const std::byte* from, std::byte* to, std::size_t bytes,
                      Conversion conversion) {
   if (bytes == 0) return;
-  if (is_drained_) return group_.executor->copy(from, to, bytes, options_.stream);
   if (conversion != conversion_ || std::ssize(sources_) + 2 > kMaxRanks) flush();
   conversion_ = conversion;
   auto* source = const_cast<std::byte*>(from);

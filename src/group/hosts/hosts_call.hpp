@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -34,21 +34,19 @@ class HostsCall {
   /// Of a rank on this host.
   [[nodiscard]] std::byte* area(int rank, Area which, std::size_t round) const noexcept;
 
-  /// With all ranks: compares the signatures. After a mismatch the local steps write nothing.
-  void trade_letters(const SmallCall* small = nullptr);
+  /// A batch of transfers, beside which the local steps of `beside` run.
+  void exchange(std::vector<Transfer> transfers, const std::function<void()>& beside);
+  /// The same with all ranks, and with letters in the batch, whose signatures it compares. After a
+  /// mismatch, or if a host had failed, the local steps write nothing.
+  void trade_letters(const SmallCall* small, std::vector<Transfer> transfers = {},
+                     const std::function<void()>& beside = {});
   /// Comes before each use of the scratch: waits until this host's ranks have ended the last.
   void claim_scratch();
-  /// A barrier of this host's ranks. No batch may be under way, since it would not move.
+  /// A barrier of this host's ranks.
   void meet();
-  /// Ends a collective.
-  void finish();
-  /// For a call that blocks: waits for the stream, and throws if the group has failed. From then
-  /// on, copy() also takes host memory.
+  /// For a call that blocks: waits for the stream, and throws if the group has failed.
   void drain();
 
-  /// Starts transfers, which run beside the local steps up to the next await().
-  void post(std::vector<Transfer> transfers);
-  void await();
   /// On a GPU: transfers in the stream itself.
   void enqueue(Queue queue, std::vector<Transfer> transfers, Stream stream);
   /// On a GPU, with all ranks: the engine's own all-reduce.
@@ -74,15 +72,10 @@ class HostsCall {
   Call work_;
   Duration timeout_;
   bool has_used_scratch_ = false;
-  bool is_drained_ = false;
   /// As convert_array takes them.
   std::vector<std::byte*> sources_;
   std::vector<std::byte*> targets_;
   Conversion conversion_;
-  // The batch that is under way.
-  std::vector<int> awaited_;
-  std::unique_ptr<Batch> batch_;
-  std::shared_ptr<Event> sent_;
 };
 
 }  // namespace symmem::detail

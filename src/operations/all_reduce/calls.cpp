@@ -2,7 +2,7 @@
 #include <symmem/collectives.hpp>
 
 #include "group/collective_call.hpp"
-#include "group/hosts/hierarchical.hpp"
+#include "group/hosts/shards.hpp"
 #include "operations/all_reduce/plan.hpp"
 
 namespace symmem {
@@ -17,15 +17,15 @@ using namespace detail;
   const Hosts& hosts = *call.group().hosts;
   SignatureFields fields{.type = input.type, .op = op, .count = input.count};
   if (const std::optional<SmallCall> small = small_reduction(hosts, input, output, op)) {
-    return call.across_hosts(
-        fields, [](HostsCall&) {}, &*small);
+    return call.across_hosts(fields, nullptr, &*small);
   }
   const bool is_engines = call.options().algorithm == Algorithm::engine &&
                           hosts.stream_engine != nullptr && is_model_float(input.type) &&
                           (op == ReduceOp::sum || op == ReduceOp::avg);
   if (is_engines) fields.algorithm = Algorithm::engine;
   return call.across_hosts(fields, [&](HostsCall& steps) {
-    (is_engines ? all_reduce_by_engine : hierarchical_all_reduce)(steps, input, output, op);
+    if (is_engines) return all_reduce_by_engine(steps, input, output, op);
+    ShardTable::of_reduction(steps.topology(), input, output, op).move(steps);
   });
 }
 

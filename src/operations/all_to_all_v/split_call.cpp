@@ -72,7 +72,7 @@ void SplitCall::launch_planning() {
   call_.work.input = input_.data;
   call_.work.output = output_.data;
   if (call_.spans_hosts()) {
-    flows_ = plan_splits_across_hosts(call_, fields_);
+    far_moves_ = plan_splits_across_hosts(call_, fields_);
   } else {
     call_.launch(fields_, {Algorithm::staged, &protocols::plan_splits});
   }
@@ -80,8 +80,7 @@ void SplitCall::launch_planning() {
 
 Algorithm SplitCall::launch_moves() const {
   if (call_.spans_hosts()) {
-    return call_.across_hosts(
-        fields_, [&](HostsCall& hosts) { exchange_flows(hosts, flows_.flows, flows_.longest); });
+    return call_.across_hosts(fields_, [&](HostsCall& hosts) { far_moves_.move(hosts); });
   }
   call_.work.input = input_.data;
   call_.work.output = output_.data;

@@ -5,19 +5,13 @@
 #include <symmem/array_ref.hpp>
 
 #include "group/collective_call.hpp"
-#include "group/hosts/flows.hpp"
+#include "group/hosts/shards.hpp"
 #include "operations/all_to_all_v/plan.hpp"
 
 namespace symmem::detail {
 
-/// The rows that an exchange of Splits moves.
-struct SplitFlows {
-  std::vector<Flow> flows;
-  std::size_t longest = 0;
-};
-
 /// Does the work of plan_splits for `call.work`, on the host.
-[[gnu::cold]] SplitFlows plan_splits_across_hosts(CollectiveCall& call, SignatureFields fields);
+[[gnu::cold]] ShardTable plan_splits_across_hosts(CollectiveCall& call, SignatureFields fields);
 
 /// An exchange of chunks of rows: one launch plans it on the device, and one moves the rows.
 class SplitCall {
@@ -45,7 +39,7 @@ class SplitCall {
   Plan moves_;
   SignatureFields fields_;
   /// The plan of a call across hosts.
-  SplitFlows flows_;
+  ShardTable far_moves_;
 };
 
 /// A matrix whose rows must be packed, and may be none.

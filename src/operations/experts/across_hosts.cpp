@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "group/hosts/flows.hpp"
+#include "group/hosts/shards.hpp"
 #include "operations/experts/exchange.hpp"
 
 namespace symmem::detail::moe {
@@ -34,20 +34,15 @@ std::vector<Parts> list_arrays(const ExpertWork& work, Operation operation, int 
 }
 
 void empty_outbox(HostsCall& hosts, const ExpertWork& work, const std::vector<Parts>& arrays) {
-  std::vector<Flow> flows;
-  for (int step = 0; step < work.ranks.value; ++step) {
-    const int peer = (work.rank + step) % work.ranks.value;
-    for (const Direction direction : {Direction::send, Direction::receive}) {
-      const std::byte* base = direction == Direction::send ? work.outbox : work.workspace;
-      Flow& flow = flows.emplace_back(Flow{direction, peer, {}});
-      for (const auto& [at, bytes] : arrays) {
-        flow.parts.push_back(Rows::flat(base + at + peer * bytes, bytes));
-      }
-    }
-  }
-  std::size_t longest = 0;
-  for (const Parts& array : arrays) longest += array.bytes;
-  exchange_flows(hosts, flows, longest);
+  const auto parts_of = [&](Direction direction, int peer) {
+    const std::byte* base = direction == Direction::send ? work.outbox : work.workspace;
+    std::vector<Rows> parts;
+    parts.reserve(arrays.size());
+    for (const auto& [at, bytes] : arrays) parts.push_back({base + at + peer * bytes, bytes});
+    return parts;
+  };
+  // Every rank's shards have one length, which is found among this rank's.
+  ShardTable::between_all(hosts.topology(), 0, parts_of).move(hosts);
 }
 
 }  // namespace
@@ -63,8 +58,6 @@ void launch_across_hosts(CollectiveCall& call, ExpertWork& work, const Signature
     if (asked != Phase::receive) launch(Phase::send);
     if (asked == Phase::send) return;
     empty_outbox(hosts, work, list_arrays(work, call.work.operation, plan.blocks));
-    // What has come from a host that failed meanwhile must not be used.
-    hosts.finish();
     launch(Phase::receive);
   });
 }

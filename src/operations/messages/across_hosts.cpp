@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "group/hosts/hosts_call.hpp"
-#include "group/hosts/rows.hpp"
 #include "group/requests/side_streams.hpp"
 #include "operations/messages/protocol.hpp"
 #include "support/rounding.hpp"
@@ -54,7 +53,8 @@ void enqueue_queue(GroupState& group, const CollectiveCall& call, std::span<cons
         envelopes.hosts[slot] = group.topology.hosts()[message.peer];
         if (piece == 0) continue;
         std::byte* own = message.data + (piece - 1) * piece_bytes;
-        transfer.bytes = share_of_round(message.envelope.bytes, piece_bytes, piece - 1);
+        transfer.bytes =
+            Piece((piece - 1) * piece_bytes, piece_bytes, message.envelope.bytes).bytes;
         transfer.data = message.is_send ? own : letters + (slot + 1) * piece_bytes;
         if (!message.is_send) arrivals.emplace_back(transfer, own);
       }

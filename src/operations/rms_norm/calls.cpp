@@ -6,7 +6,7 @@
 
 #include "exec/limits.hpp"
 #include "group/collective_call.hpp"
-#include "group/hosts/hierarchical.hpp"
+#include "group/hosts/shards.hpp"
 #include "operations/rms_norm/plan.hpp"
 #include "protocol/float_pack.hpp"
 #include "support/digest.hpp"
@@ -99,9 +99,11 @@ void lay_out_scales(const RmsNorm& given, Norm& norm) {
       norm.scales += first * whole.scale_row_step;
       const std::size_t count = norm.rows * whole.columns;
       if (!small) {
-        hierarchical_all_reduce(
-            steps, {part_of(static_cast<const std::byte*>(input.data), size), count, input.type},
-            {sums, count, DataType::float32}, ReduceOp::sum);
+        ShardTable::of_reduction(
+            steps.topology(),
+            {part_of(static_cast<const std::byte*>(input.data), size), count, input.type},
+            {sums, count, DataType::float32}, ReduceOp::sum)
+            .move(steps);
       }
       call.work.input = sums;
       call.work.output = part_of(output, size);

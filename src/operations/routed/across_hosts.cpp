@@ -1,8 +1,7 @@
 #include "operations/routed/across_hosts.hpp"
 
-#include <set>
+#include <algorithm>
 
-#include "group/hosts/flows.hpp"
 #include "support/digest.hpp"
 
 namespace symmem::detail {
@@ -45,35 +44,28 @@ std::optional<SmallCall> small_route(const CollectiveCall& call, const RoutedReq
 Algorithm route_across_hosts(CollectiveCall& call, const RoutedRequest& request,
                              SignatureFields fields, const Shards& input, const Shards& output) {
   if (const std::optional<SmallCall> small = small_route(call, request, fields)) {
-    return call.across_hosts(
-        fields, [](HostsCall&) {}, &*small);
+    return call.across_hosts(fields, nullptr, &*small);
   }
-  const auto ranks = static_cast<int>(call.ranks());
-  const auto sends = [&](int rank) { return request.only_sender.value_or(rank) == rank; };
-  const auto receives = [&](int rank) { return request.only_receiver.value_or(rank) == rank; };
-  return call.across_hosts(fields, [&](HostsCall& hosts) {
-    if (request.operation == Operation::broadcast) {
-      return hierarchical_broadcast(hosts, request.output.array, fields.root);
+  const Topology& topology = call.group().topology;
+  const auto goes = [&](int from, int to) {
+    return request.only_sender.value_or(from) == from && request.only_receiver.value_or(to) == to;
+  };
+  ShardTable table{fields.type, fields.type, request.op, !request.op};
+  if (request.operation == Operation::broadcast) {
+    table = ShardTable::of_broadcast(topology, request.output.array, fields.root);
+  } else if (request.op || request.operation == Operation::all_gather) {
+    for (int rank = 0; rank < topology.size(); ++rank) {
+      if (!goes(call.rank(), rank)) continue;
+      table.shards.push_back({rank, rank, fields.count, input[rank], output[rank]});
     }
-    if (request.op || request.operation == Operation::all_gather) {
-      Hierarchical plan{{}, fields.type, fields.type, request.op, !request.op};
-      for (int rank = 0; rank < ranks; ++rank) {
-        if (receives(rank)) plan.shards.push_back({rank, fields.count, input[rank], output[rank]});
-      }
-      return run_hierarchical(hosts, plan);
-    }
-    std::vector<Flow> flows;
-    for (int step = 0; step < ranks; ++step) {
-      const int peer = (call.rank() + step) % ranks;
-      if (sends(call.rank()) && receives(peer)) {
-        flows.push_back({Direction::send, peer, {input[peer]}});
-      }
-      if (receives(call.rank()) && sends(peer)) {
-        flows.push_back({Direction::receive, peer, {output[peer]}});
-      }
-    }
-    exchange_flows(hosts, flows, fields.count * size_of(fields.type));
-  });
+  } else {
+    table = ShardTable::between_all(topology, input.first.bytes, [&](Direction way, int peer) {
+      if (way == Direction::send)
+        return goes(call.rank(), peer) ? input[peer] : std::vector<Rows>();
+      return goes(peer, call.rank()) ? output[peer] : std::vector<Rows>();
+    });
+  }
+  return call.across_hosts(fields, [&](HostsCall& hosts) { table.move(hosts); });
 }
 
 Algorithm gather_unevenly_across_hosts(CollectiveCall& call, const ConstArrayRef& input,
@@ -81,35 +73,34 @@ Algorithm gather_unevenly_across_hosts(CollectiveCall& call, const ConstArrayRef
                                        std::span<const std::size_t> counts) {
   const std::size_t size = size_of(input.type);
   SignatureFields fields{.type = input.type, .shape = 1};
-  Hierarchical plan{{}, input.type, input.type, std::nullopt, true};
+  ShardTable table{.input_type = input.type, .spreads = true};
   for (const std::size_t count : counts) {
-    plan.shards.push_back(
-        {static_cast<int>(plan.shards.size()), count, Rows::flat(input.data, count * size),
-         Rows::flat(static_cast<std::byte*>(output.data) + fields.count * size, count * size)});
+    const auto rank = static_cast<int>(table.shards.size());
+    const std::byte* place = static_cast<std::byte*>(output.data) + fields.count * size;
+    table.shards.push_back(
+        {rank, rank, count, {{input.data, count * size}}, {{place, count * size}}});
     fields.count += count;
     fields.shape = digest_of(fields.shape, count);
   }
-  return call.across_hosts(fields, [&](HostsCall& hosts) { run_hierarchical(hosts, plan); });
+  return call.across_hosts(fields, [&](HostsCall& hosts) { table.move(hosts); });
 }
 
 Algorithm reduce_tiles_across_hosts(CollectiveCall& call, SignatureFields fields,
-                                    std::span<const Hierarchical::Shard> tiles) {
+                                    std::span<const Shard> tiles) {
   fields.shape = 1;
-  for (const Hierarchical::Shard& tile : tiles) {
-    fields.shape = digest_of(fields.shape, tile.owner, tile.count, tile.input.row_bytes);
+  for (const Shard& tile : tiles) {
+    fields.shape = digest_of(fields.shape, tile.owner, tile.count, tile.input[0].row_bytes);
   }
   return call.across_hosts(fields, [&](HostsCall& hosts) {
-    Hierarchical plan{{}, fields.type, fields.type, fields.op, false};
-    std::set<int> owners;
-    for (const Hierarchical::Shard& tile : tiles) {
-      if (!owners.insert(tile.owner).second) {
-        run_hierarchical(hosts, plan);
-        plan.shards.clear();
-        owners = {tile.owner};
+    ShardTable table{fields.type, fields.type, fields.op};
+    for (const Shard& tile : tiles) {
+      if (std::ranges::count(table.shards, tile.owner, &Shard::owner) != 0) {
+        table.move(hosts);
+        table.shards.clear();
       }
-      plan.shards.push_back(tile);
+      table.shards.push_back(tile);
     }
-    run_hierarchical(hosts, plan);
+    table.move(hosts);
   });
 }
 

@@ -3,15 +3,16 @@
 #include <span>
 
 #include "group/collective_call.hpp"
-#include "group/hosts/hierarchical.hpp"
+#include "group/hosts/shards.hpp"
 #include "operations/routed/routed_call.hpp"
 
 namespace symmem::detail {
 
 /// A matrix's first shard, and the bytes from one shard to the next.
 struct Shards {
-  [[nodiscard]] Rows operator[](std::size_t index) const noexcept {
-    return {first.data + index * step, first.bytes, first.row_bytes, first.pitch};
+  [[nodiscard]] std::vector<Rows> operator[](std::size_t index) const {
+    const auto* start = static_cast<const std::byte*>(first.data);
+    return {{start + index * step, first.bytes, first.row_bytes, first.pitch}};
   }
 
   Rows first;
@@ -29,6 +30,6 @@ struct Shards {
 
 /// The owners may repeat.
 [[gnu::cold]] Algorithm reduce_tiles_across_hosts(CollectiveCall& call, SignatureFields fields,
-                                                  std::span<const Hierarchical::Shard> tiles);
+                                                  std::span<const Shard> tiles);
 
 }  // namespace symmem::detail

@@ -98,13 +98,14 @@ class TileReduction {
     const auto rows_of = [](const Tile& tile) {
       return Rows{tile.data, tile.rows * tile.row_bytes, tile.row_bytes, tile.pitch};
     };
-    std::vector<Hierarchical::Shard> shards;
+    std::vector<Shard> shards;
     for (const Tile& tile : inputs_) {
       const Rows input = rows_of(tile);
-      shards.push_back({roots_[shards.size()], input.bytes / size_of(fields_.type), input, {}});
+      shards.push_back(
+          {kEveryRank, roots_[shards.size()], input.bytes / size_of(fields_.type), {input}, {}});
     }
     for (std::size_t index = 0; index < own_.size(); ++index) {
-      shards[own_[index]].output = rows_of(outputs_[index]);
+      shards[own_[index]].output = {rows_of(outputs_[index])};
     }
     return reduce_tiles_across_hosts(call_, fields_, shards);
   }
