@@ -10,6 +10,7 @@
 
 #include <symmem/device/config.hpp>
 
+#include "bootstrap/fabric/far_ranks.hpp"
 #include "bootstrap/launch/launcher.hpp"
 #include "bootstrap/meeting.hpp"
 #include "bootstrap/shm/control_page.hpp"
@@ -68,6 +69,15 @@ struct Team::State {
     std::iota(global_ranks.begin(), global_ranks.end(), 0);
   }
 
+  State(const Meeting& meeting, Fabric fabric, std::vector<int> members)
+      : id(meeting.key),
+        global_ranks(std::move(members)),
+        control(ControlPage::in_memory(meeting.size)),
+        far_ranks(std::make_unique<FarRanks>(std::move(fabric), meeting, global_ranks, control)),
+        context{&far_ranks->relay(), control, meeting.rank},
+        membership(control, meeting.rank),
+        monitor(std::make_unique<Monitor>(control, meeting.rank, std::vector(meeting.size, -1))) {}
+
   /// Replaces the private control page that this first step began with by rank 0's, and starts to
   /// watch.
   void share_control_page(Step& step) {
@@ -111,6 +121,8 @@ struct Team::State {
   ControlPage control;
   std::unique_ptr<Transport> transport;
   std::optional<ShmTransport> shm_transport;
+  /// In place of those two, across machines.
+  std::unique_ptr<FarRanks> far_ranks;
   std::mutex step_mutex;
   StepContext context;
   std::mutex membership_mutex;
@@ -166,6 +178,20 @@ std::unique_ptr<Team> Team::from_job(std::string job, int rank, std::vector<int>
   return team;
 }
 
+std::unique_ptr<Team> Team::on_fabric(Fabric fabric, const Meeting& meeting,
+                                      std::vector<int> global_ranks) {
+  if (std::ranges::count(fabric.machines, fabric.machines.front()) == meeting.size) {
+    std::unique_ptr<Team> team = State::form(meeting);
+    team->state_->global_ranks = std::move(global_ranks);
+    return team;
+  }
+  std::unique_ptr<Team> team(
+      new Team(std::make_unique<State>(meeting, std::move(fabric), std::move(global_ranks))));
+  team->run_step(kJoinStep, {.timeout = meeting.timeout, .while_waiting = meeting.while_waiting},
+                 [&](Step& step) { team->state_->far_ranks->meet(step, meeting); });
+  return team;
+}
+
 std::shared_ptr<ThreadHub> Team::make_hub(int size) {
   check_size(size);
   return std::make_shared<ThreadHub>(size);
@@ -194,13 +220,14 @@ std::unique_ptr<Team> Team::subteam(std::span<const int> ranks, Duration timeout
     }
   };
   // The key ignores the order, so that ranks which differ in it meet and are told so.
-  std::unique_ptr<Team> team = State::form({.key = concat(state_->id, '/', format_ranks(members)),
-                                            .rank = place,
-                                            .size = static_cast<int>(ranks.size()),
-                                            .terms = "a subgroup of " + format_ranks(ranks),
-                                            .timeout = timeout,
-                                            .while_waiting = check_members},
-                                           state_->hub);
+  const Meeting meeting{.key = concat(state_->id, '/', format_ranks(members)),
+                        .rank = place,
+                        .size = static_cast<int>(ranks.size()),
+                        .terms = "a subgroup of " + format_ranks(ranks),
+                        .timeout = timeout,
+                        .while_waiting = check_members};
+  if (state_->far_ranks) return state_->far_ranks->subteam(ranks, meeting);
+  std::unique_ptr<Team> team = State::form(meeting, state_->hub);
   for (int& global : team->state_->global_ranks) global = state_->global_ranks[ranks[global]];
   return team;
 }
@@ -215,6 +242,7 @@ void Team::check_can_join(int rank, int parent_rank, int new_rank) const {
 
 Membership::Outcome Team::agree_on_members(bool says_yes, Duration timeout) {
   const std::scoped_lock lock(state_->membership_mutex);
+  if (state_->far_ranks) return state_->far_ranks->bulletin().agree_on_members(says_yes, timeout);
   return state_->membership.take(says_yes, timeout);
 }
 
@@ -234,6 +262,10 @@ bool Team::is_threads() const noexcept {
   return state_->hub != nullptr;
 }
 
+bool Team::spans_machines() const noexcept {
+  return state_->far_ranks != nullptr;
+}
+
 void Team::run_step(std::string_view name, const StepOptions& options,
                     const std::function<void(Step&)>& body) {
   state_->check_not_forked(name);
@@ -249,6 +281,10 @@ bool Team::has_died(int rank) const noexcept {
   return state_->control.has_died(rank);
 }
 
+bool Team::has_left(int rank) const noexcept {
+  return state_->control.has_left(rank);
+}
+
 Error Team::why_gone(int rank) const {
   return state_->control.why_gone(rank);
 }
@@ -258,7 +294,9 @@ std::optional<Error> Team::failure_of(int rank) const {
 }
 
 void Team::announce_failure(const Error& error) noexcept {
-  if (!state_->is_forked_copy()) state_->control.mark_failed(rank(), error);
+  if (state_->is_forked_copy()) return;
+  state_->control.mark_failed(rank(), error);
+  if (state_->far_ranks) state_->far_ranks->spread_failure();
 }
 
 void Team::leave() noexcept {
@@ -266,6 +304,7 @@ void Team::leave() noexcept {
   // First, so that no peer takes the end of the liveness lock or of a socket for a death.
   state_->control.mark_left(rank());
   if (state_->monitor) state_->monitor->stop();
+  if (state_->far_ranks) state_->far_ranks->leave();
 }
 
 void Team::watch(std::function<void()> tick) {
@@ -275,6 +314,10 @@ void Team::watch(std::function<void()> tick) {
 
 std::byte* Team::notes(int rank) const noexcept {
   return state_->control.notes(rank);
+}
+
+void Team::publish_notes() const noexcept {
+  if (state_->far_ranks && !state_->is_forked_copy()) state_->far_ranks->relay().publish_notes();
 }
 
 }  // namespace symmem::detail

@@ -20,14 +20,16 @@
 namespace symmem::detail {
 
 class ThreadHub;
+struct Fabric;
 struct Launch;
+struct Meeting;
 
 /// For any use of a group in a child of the process that formed it.
 [[noreturn]] void reject_forked_copy(std::string_view action);
 
 struct Message {
   std::string bytes = {};
-  /// Reaches peers in other processes as a descriptor of their own.
+  /// Reaches peers in other processes as a descriptor of their own. Not across machines.
   std::shared_ptr<const UniqueFd> descriptor = {};
   /// Reaches peers only in a team of threads.
   std::shared_ptr<void> object = {};
@@ -75,6 +77,9 @@ class Team {
   /// See Meeting for `while_waiting`.
   static std::unique_ptr<Team> from_job(std::string job, int rank, std::vector<int> global_ranks,
                                         Duration timeout, std::function<void()> while_waiting);
+  /// The same for ranks that may be on several machines. The meeting's key is the unique name.
+  static std::unique_ptr<Team> on_fabric(Fabric fabric, const Meeting& meeting,
+                                         std::vector<int> global_ranks);
   static std::shared_ptr<ThreadHub> make_hub(int size);
   static std::unique_ptr<Team> from_threads(const std::shared_ptr<ThreadHub>& hub, int rank,
                                             const JoinOptions& options);
@@ -94,6 +99,8 @@ class Team {
   [[nodiscard]] std::span<const int> global_ranks() const noexcept;
   /// Whether all ranks are threads of one hub, so that Message::object arrives.
   [[nodiscard]] bool is_threads() const noexcept;
+  /// Then what a rank knows of its peers comes through a store, and may be a moment old.
+  [[nodiscard]] bool spans_machines() const noexcept;
 
   /// Runs `body` as one collective step, which returns on all ranks or throws on all: whatever one
   /// rank's body throws reaches the others, with its code and that rank's number. Ranks pair their
@@ -106,6 +113,8 @@ class Team {
   [[nodiscard]] bool is_gone(int rank) const noexcept;
   /// Whether the rank's process ended, other than by a normal exit, without leaving.
   [[nodiscard]] bool has_died(int rank) const noexcept;
+  /// A normal exit counts as leaving.
+  [[nodiscard]] bool has_left(int rank) const noexcept;
   /// Why a rank is gone: the error that it announced, or peer_lost.
   [[nodiscard]] Error why_gone(int rank) const;
   /// The error that the rank announced, if it did.
@@ -123,6 +132,9 @@ class Team {
   /// kNoteBytes of shared memory per rank, zero at first and cache-line aligned, for the layers
   /// above. Only its owner writes it.
   [[nodiscard]] std::byte* notes(int rank) const noexcept;
+  /// Across machines the peers have copies of this rank's notes, which are renewed before each
+  /// round of a step, and soon after this.
+  void publish_notes() const noexcept;
 
  private:
   struct State;

@@ -237,6 +237,7 @@ void SymmetricSpace::announce_release(std::span<const Slot> slots) noexcept {
   // A straggler may still be reading the memory, so it must stay mapped there.
   if (team_ == nullptr || guards_.has_failed()) return;
   for (const Slot slot : slots) notes_of(rank_).release(slot);
+  team_->publish_notes();
 }
 
 void SymmetricSpace::sweep(

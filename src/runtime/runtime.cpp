@@ -1,5 +1,6 @@
 #include "runtime/runtime.hpp"
 
+#include <algorithm>
 #include <vector>
 
 namespace symmem::detail {
@@ -15,7 +16,12 @@ void Runtime::copy_now(const void* from, void* to, std::size_t bytes) const {
 
 /// A copy, since a fill may need a kernel, and the GPU may be full of waiting ones.
 void Runtime::zero_now(void* to, std::size_t bytes) const {
-  copy_now(std::vector<std::byte>(bytes).data(), to, bytes);
+  const std::vector<std::byte> zeros(std::min(bytes, std::size_t{1} << 20));
+  for (std::size_t at = 0; at < bytes; at += zeros.size()) {
+    copy(zeros.data(), static_cast<std::byte*>(to) + at, std::min(zeros.size(), bytes - at),
+         service_stream());
+  }
+  synchronize(service_stream());
 }
 
 }  // namespace symmem::detail

@@ -20,7 +20,7 @@ struct KernelArguments;
 //   SYMMEM_FAKE_MULTIPROCESSORS=N  of each GPU; 8 by default
 //   SYMMEM_FAKE_FIRST_DEVICE=N   the GPU that ordinal 0 names, as with CUDA_VISIBLE_DEVICES
 //   SYMMEM_FAKE_MULTICAST=1      the GPUs are on an NVSwitch
-//   SYMMEM_FAKE_FABRIC=1         fabric handles can be made
+//   SYMMEM_FAKE_FABRIC=N         fabric handles can be made, and imported where N is the same
 //   SYMMEM_FAKE_FAIL=NAME[:NTH]  as fail_call()
 //   SYMMEM_FAKE_KERNEL_LOG=FILE  gets a line "loaded NAME" or "launched NAME" for each such event
 //   SYMMEM_FAKE_NCCL_LOG=1       ncclAllReduce names its symmetric kernel, as NCCL's log does

@@ -72,7 +72,8 @@ Error explain(const GroupState& group, const device::detail::Fault& fault) {
 Error with_last_calls(const GroupState& group, const Error& error) {
   // A failure that a peer announced has them already.
   const bool has_them = std::string_view(error.what()).find(kLastCalls) != std::string_view::npos;
-  if (error.code() != ErrorCode::timeout || has_them) return error;
+  // Those of other machines would be out of date.
+  if (error.code() != ErrorCode::timeout || has_them || group.team->spans_machines()) return error;
   return {error.code(),
           concat(error.what(), ". ", kLastCalls, group.options.device.is_cuda() ? " enqueued" : "",
                  ": ", describe_last_calls(*group.team, group.options.lanes)),

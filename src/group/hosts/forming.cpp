@@ -10,6 +10,7 @@
 #include "bootstrap/store_meeting.hpp"
 #include "group/failure/fault_text.hpp"
 #include "group/group_state.hpp"
+#include "group/hosts/fabric_survey.hpp"
 #include "group/hosts/lookout.hpp"
 #include "network/mpi_engine.hpp"
 #include "support/digest.hpp"
@@ -86,8 +87,9 @@ std::string terms_of(const GroupOptions& options) {
                 " lanes and signal pads of ", options.signal_pad_bytes, " bytes");
 }
 
+/// With a `fabric`, this rank's host may be several machines.
 std::shared_ptr<GroupState> form_team(const Joiner& joiner, const Survey& survey,
-                                      const GroupOptions& options) {
+                                      const GroupOptions& options, const Fabric* fabric = nullptr) {
   const Topology& topology = survey.topology;
   const bool spans_hosts = topology.host_count() > 1;
   if (spans_hosts && options.nccl_communicator != nullptr) {
@@ -108,11 +110,19 @@ std::shared_ptr<GroupState> form_team(const Joiner& joiner, const Survey& survey
                     : Error(error.code(), error.what());
     }
   };
+  const auto size = static_cast<int>(global_ranks.size());
+  const Meeting meeting{concat(survey.job, '/', topology.host()),
+                        topology.place_of(topology.rank()),
+                        size,
+                        world_size_terms(size),
+                        resolve_timeout(options),
+                        while_waiting};
   try {
-    std::shared_ptr<GroupState> group = GroupState::form(
-        Team::from_job(concat(survey.job, '/', topology.host()), topology.place_of(topology.rank()),
-                       std::move(global_ranks), resolve_timeout(options), while_waiting),
-        options, topology, joiner.parent);
+    std::shared_ptr<GroupState> group =
+        GroupState::form(fabric != nullptr ? Team::on_fabric(*fabric, meeting, global_ranks)
+                                           : Team::from_job(meeting.key, meeting.rank, global_ranks,
+                                                            meeting.timeout, while_waiting),
+                         options, topology, joiner.parent);
     if (spans_hosts) group->hosts = std::make_unique<Hosts>(*group);
     return group;
   } catch (const Error& error) {
@@ -120,15 +130,43 @@ std::shared_ptr<GroupState> form_team(const Joiner& joiner, const Survey& survey
   }
 }
 
+/// Collective. Teams that span machines, if any can be formed; else null on all ranks.
+std::shared_ptr<GroupState> form_team_on_fabric(const Joiner& joiner, const Survey& machines,
+                                                GroupOptions options) {
+  const std::optional<FabricSurvey> found =
+      survey_fabric(joiner.directory, machines.topology, joiner.label, joiner.board,
+                    joiner.global_ranks, options);
+  if (!found) return nullptr;
+  // Another backend would only try the same handles again.
+  options.backend = Backend::cuda;
+  std::shared_ptr<GroupState> group;
+  try {
+    joiner.directory.together([&] {
+      group =
+          form_team(joiner, {found->topology, machines.job + "/fabric"}, options, &found->fabric);
+      return "";
+    });
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unavailable && error.code() != ErrorCode::system) throw;
+    Log::from_environment(concat("rank ", joiner.directory.rank))
+        .info("the machines form a team each, as their fabric does not work: ", error.what());
+    return nullptr;
+  }
+  if (group->team->spans_machines()) group->log.info("its team spans machines, by fabric handles");
+  return group;
+}
+
 std::shared_ptr<GroupState> form_on_any_hosts(const Joiner& joiner, const GroupOptions& options) {
   return naming_errors(kJoinStep, [&] {
     const Directory& directory = joiner.directory;
     const Survey survey = survey_hosts(directory, joiner.label, terms_of(options));
-    std::shared_ptr<GroupState> group;
-    directory.together([&] {
-      group = form_team(joiner, survey, options);
-      return "";
-    });
+    std::shared_ptr<GroupState> group = form_team_on_fabric(joiner, survey, options);
+    if (!group) {
+      directory.together([&] {
+        group = form_team(joiner, survey, options);
+        return "";
+      });
+    }
     if (!group->hosts) return group;
 
     Hosts& hosts = *group->hosts;
@@ -158,8 +196,8 @@ std::shared_ptr<GroupState> form_on_any_hosts(const Joiner& joiner, const GroupO
     hosts.lookout = std::make_unique<Lookout>(hosts);
     group->lookout = hosts.lookout.get();
     group->log.info("this is rank ", directory.rank, " of ", directory.size, ", on ",
-                    survey.topology.describe(survey.topology.host()), " of ",
-                    survey.topology.host_count(), ", which are joined by ", hosts.engine_name);
+                    group->topology.describe(group->topology.host()), " of ",
+                    group->topology.host_count(), ", which are joined by ", hosts.engine_name);
     return group;
   });
 }

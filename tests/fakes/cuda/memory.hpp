@@ -17,6 +17,7 @@ struct Physical {
     int handle_types;
     /// The physical device that holds the memory; kMulticast for a multicast object.
     int device;
+    int fabric = variable("SYMMEM_FAKE_FABRIC", 0);
   };
   static constexpr int kMulticast = -1;
   static constexpr std::size_t kLabelBytes = 4096;

@@ -29,6 +29,20 @@ bool is_pageable(Address at) {
          holder_of(memory().reservations, at) == nullptr;
 }
 
+bool are_zeros(const std::byte* start, std::size_t bytes) {
+  return *start == std::byte{} && std::memcmp(start, start + 1, bytes - 1) == 0;
+}
+
+/// Gives whole pages back instead of writing them: 72 ranks clear gigabytes of lanes.
+void clear(Address start, std::size_t bytes) {
+  const auto page = static_cast<std::size_t>(::getpagesize());
+  const std::size_t head = std::min<std::size_t>(-start % page, bytes);
+  std::size_t whole = (bytes - head) / page * page;
+  if (::madvise(pointer(start + head), whole, MADV_REMOVE) != 0) whole = 0;
+  std::memset(pointer(start), 0, head);
+  std::memset(pointer(start + head + whole), 0, bytes - head - whole);
+}
+
 }  // namespace
 
 void demand_access(int device, const void* start, std::size_t bytes) {
@@ -70,7 +84,9 @@ Result cuMemcpyAsync(Address to, Address from, std::size_t bytes, Stream stream)
     for (const Address at : {to, from}) {
       if (!is_pageable(at)) demand_access(device, pointer(at), bytes);
     }
-    if (is_pageable(from) && !is_capturing(stream)) {
+    if (is_pageable(from) && !is_capturing(stream) && are_zeros(pointer(from), bytes)) {
+      enqueue(stream, [=] { clear(to, bytes); });
+    } else if (is_pageable(from) && !is_capturing(stream)) {
       // The real driver stages a pageable source before it returns...
       enqueue(stream, [to, staged = std::vector(pointer(from), pointer(from + bytes))] {
         std::memcpy(pointer(to), staged.data(), staged.size());

@@ -123,6 +123,8 @@ Result cuMemImportFromShareableHandle(MemoryHandle* handle, void* shareable, int
     const auto label_at = static_cast<off_t>(size_of(imported->file) - Physical::kLabelBytes);
     require(::pread(imported->file.get(), &imported->label, sizeof(imported->label), label_at) > 0);
     require((imported->label.handle_types & type) != 0);
+    require(type != kHandleFabric || imported->label.fabric == variable("SYMMEM_FAKE_FABRIC", 0),
+            kInvalidHandle);
     *handle = memory().handles.add(imported);
   });
 }
