@@ -12,7 +12,8 @@ find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h HINTS ${tvm_ffi}/include REQUIRED)
 # The package as it is installed, so that PYTHONPATH=build/python can import it.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/symmem)
 file(MAKE_DIRECTORY ${package})
-file(GLOB sources CONFIGURE_DEPENDS symmem/*.py symmem/*.pyi symmem/py.typed symmem/torch)
+file(GLOB sources CONFIGURE_DEPENDS symmem/*.py symmem/*.pyi symmem/py.typed symmem/torch
+     symmem/triton)
 foreach(path IN LISTS sources ITEMS ${PROJECT_SOURCE_DIR}/include ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
                                     ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
   cmake_path(GET path FILENAME name)

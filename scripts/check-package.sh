@@ -43,4 +43,5 @@ site_packages='import site; print(site.getsitepackages()[0])'
 python -c '
 import torch, torch.distributed as dist
 dist.init_process_group("symmem", store=dist.HashStore(), rank=0, world_size=1)
-assert torch.ops.symmem.all_reduce(torch.ones(1), "sum", dist.group.WORLD.group_name) == 1'
+assert torch.ops.symmem.all_reduce(torch.ones(1), "sum", dist.group.WORLD.group_name) == 1
+import symmem.triton'

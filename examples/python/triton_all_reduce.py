@@ -1,4 +1,4 @@
-"""An all-reduce as a Triton kernel on symmem's pointer table.
+"""An all-reduce in one Triton kernel, on PyTorch's tensors.
 
 torchrun --standalone --nproc-per-node 2 triton_all_reduce.py
 
@@ -7,6 +7,7 @@ Without a GPU, set TRITON_INTERPRET=1.
 
 import symmem
 import symmem.torch as symm_mem
+import symmem.triton as st
 import torch
 import torch.distributed as dist
 import triton
@@ -15,26 +16,51 @@ import triton.language as tl
 BLOCK = 1024
 
 
-@triton.jit  # type: ignore[untyped-decorator]
-def sum_peers(table, output, count, ranks: tl.constexpr, block: tl.constexpr):  # type: ignore[no-untyped-def]
-    offsets = tl.program_id(0) * block + tl.arange(0, block)
-    is_inside = offsets < count
-    pointers = table.to(tl.int64).to(tl.pointer_type(tl.int64))
-    total = tl.zeros([block], tl.float32)
-    for rank in tl.static_range(ranks):
-        buffer = tl.load(pointers + rank).to(tl.pointer_type(tl.float32))
-        total += tl.load(buffer + offsets, mask=is_inside)
-    tl.store(output + offsets, total, mask=is_inside)
+@triton.jit
+def push_and_sum(
+    inbox: tl.tensor,
+    calls: tl.tensor,
+    input: tl.tensor,
+    output: tl.tensor,
+    count: tl.tensor,
+    ranks: tl.constexpr,
+    block: tl.constexpr,
+) -> None:
+    own, lanes = tl.program_id(0), tl.arange(0, block)
+    offsets = own * block + lanes
+    values = tl.load(input + offsets, offsets < count)
+    # Calls use the inbox's halves in turn, which saves a second barrier: a rank that has passed the
+    # next call's knows that all have read this half. The count is on the device, for graphs.
+    call = tl.load(calls + own)
+    slots = (2 * own + (call & 1)) * ranks * block + lanes
+    for peer in tl.static_range(ranks):
+        st.put(inbox, peer, slots + st.rank(inbox) * block, values)
+    received = st.local(inbox) + slots
+    if st.barrier(inbox):
+        total = tl.load(received).to(tl.float32)
+        for peer in tl.static_range(1, ranks):
+            total += tl.load(received + peer * block)
+        tl.store(output + offsets, total, offsets < count)
+        tl.store(calls + own, call + 1)
 
 
-def all_reduce(tensor: torch.Tensor, group: dist.ProcessGroup) -> torch.Tensor:
-    handle = symm_mem.rendezvous(tensor, group)
-    output = torch.empty_like(tensor)
-    handle.barrier()  # Every input has been written.
-    grid = (triton.cdiv(tensor.numel(), BLOCK),)
-    sum_peers[grid](handle.buffer_ptrs_dev, output, tensor.numel(), handle.world_size, BLOCK)
-    handle.barrier()  # Every rank has read it.
-    return output
+class AllReduce:
+    """Sums in rank order, in float32. `inbox` is a view of room(capacity, ranks) elements."""
+
+    def __init__(self, inbox: torch.Tensor, capacity: int, ranks: int) -> None:
+        self.inbox, self.capacity, self.ranks = inbox, capacity, ranks
+        blocks = triton.cdiv(capacity, BLOCK)
+        self.calls = torch.zeros(blocks, dtype=torch.int32, device=inbox.device)
+
+    @staticmethod
+    def room(capacity: int, ranks: int) -> int:
+        return 2 * ranks * (capacity + -capacity % BLOCK)
+
+    def __call__(self, input: torch.Tensor, output: torch.Tensor) -> None:
+        count = input.numel()
+        assert count == output.numel() <= self.capacity
+        grid = (triton.cdiv(count, BLOCK),)
+        push_and_sum[grid](self.inbox, self.calls, input, output, count, self.ranks, BLOCK)
 
 
 def main() -> None:
@@ -43,15 +69,17 @@ def main() -> None:
     if gpus:
         torch.cuda.set_device(device)
     dist.init_process_group("symmem")
-    group = dist.group.WORLD
-    assert group is not None
-    rank, ranks = group.rank(), group.size()
+    rank, ranks, count = dist.get_rank(), dist.get_world_size(), 5000
 
-    values = torch.arange(5000.0, device=device)
-    tensor = symm_mem.empty(5000, device=device).copy_(values + rank)
-    total = all_reduce(tensor, group)
-    dist.barrier()
-    torch.testing.assert_close(total, ranks * values + sum(range(ranks)), rtol=0, atol=0)
+    inbox = symm_mem.empty(AllReduce.room(count, ranks), device=device)
+    all_reduce = AllReduce(st.view(inbox, dist.group.WORLD), count, ranks)
+
+    values, total = torch.arange(float(count), device=device), torch.empty(count, device=device)
+    for step in range(3):
+        all_reduce(step * values + rank, total)
+        on_cpu = total.cpu()
+        symm_mem.check()  # Raises if a kernel has given up.
+        assert torch.equal(on_cpu, step * ranks * values.cpu() + sum(range(ranks)))
     print(f"rank {rank} has the sum")
     dist.destroy_process_group()
 

@@ -1,6 +1,9 @@
 // Window.
 
+#include <cstddef>
 #include <cstdint>
+
+#include <symmem/device/machine.hpp>
 
 #include "call.hpp"
 #include "memory.hpp"
@@ -121,9 +124,63 @@ void window_put_with_signal(const ArrayWindow& self, const Keywords& keywords, i
   });
 }
 
+/// What symmem.triton's kernels need for their waits.
+nb::tuple signals_of(const ArrayWindow& self, Timeout timeout) {
+  const device::Signals signals = self.bytes.view({.timeout = read_timeout(timeout)});
+  const auto& [health, flags, timeout_ns, spins, is_queued] = signals.watch;
+  return nb::make_tuple(signals.channels, address_of(health), address_of(flags), timeout_ns, spins,
+                        is_queued);
+}
+
+/// Those kernels cannot include the device header, so they take its layouts and values from here.
+nb::dict kernel_constants() {
+  using namespace device::detail;
+  using device::ThisBlock;
+  static_assert(offsetof(Fault, peer) - offsetof(Fault, operation) == 4,
+                "each is stored as a word");
+  nb::dict constants;
+#define SYMMEM_VALUE(name) constants[#name] = static_cast<std::uint64_t>(name)
+#define SYMMEM_OFFSET(type, member) constants[#type "::" #member] = offsetof(type, member)
+  SYMMEM_VALUE(kMaxRanks);
+  SYMMEM_VALUE(ThisBlock::kLongestGapNs);
+  SYMMEM_VALUE(Status::ok);
+  SYMMEM_VALUE(Status::timeout);
+  SYMMEM_VALUE(Status::peer_gone);
+  SYMMEM_VALUE(Status::stopped);
+  SYMMEM_VALUE(Status::out_of_range);
+  SYMMEM_VALUE(Operation::signal);
+  SYMMEM_VALUE(Operation::wait);
+  SYMMEM_VALUE(Operation::update);
+  SYMMEM_VALUE(Operation::wait_until);
+  SYMMEM_VALUE(Operation::window_barrier);
+  SYMMEM_OFFSET(Health, stopped);
+  SYMMEM_OFFSET(Health, gone);
+  SYMMEM_OFFSET(Health, fatal);
+  SYMMEM_OFFSET(Health, expired_signal);
+  SYMMEM_OFFSET(Health, heartbeat);
+  SYMMEM_OFFSET(FaultFlags, fatal);
+  SYMMEM_OFFSET(FaultFlags, expired_signal);
+  SYMMEM_OFFSET(FaultFlags, has_unseen_expiry);
+  SYMMEM_OFFSET(FaultFlags, renewed);
+  SYMMEM_OFFSET(FaultFlags, health);
+  SYMMEM_OFFSET(FaultSlot, written);
+  SYMMEM_OFFSET(FaultSlot, fault);
+  SYMMEM_OFFSET(Fault, status);
+  SYMMEM_OFFSET(Fault, operation);
+  SYMMEM_OFFSET(Fault, peer);
+  SYMMEM_OFFSET(Fault, channel);
+  SYMMEM_OFFSET(Fault, timeout_ns);
+  SYMMEM_OFFSET(Fault, mine);
+#undef SYMMEM_VALUE
+#undef SYMMEM_OFFSET
+  return constants;
+}
+
 }  // namespace
 
 void bind_window(nb::module_& module) {
+  module.def("_kernel_constants", kernel_constants,
+             nb::sig("def _kernel_constants() -> dict[str, int]"));
   nb::class_<ArrayWindow> window(module, "Window", "One buffer as it is on every rank of a group.");
   using Self = const ArrayWindow&;
   window.def_prop_ro("rank", [](Self self) { return self.bytes.rank(); })
@@ -148,6 +205,8 @@ void bind_window(nb::module_& module) {
           "multicast_pointer", [](Self self) { return address_of(self.bytes.multicast()); },
           "0 without multicast.")
       .def_prop_ro("multicast_reason", [](Self self) { return self.bytes.multicast_reason(); })
+      .def("_signals", signals_of, "timeout"_a.none(),
+           nb::sig("def _signals(self, timeout: symmem._types.Timeout | None) -> tuple[int, ...]"))
       .def("has_multicast_support", [](Self self) { return self.bytes.has_multicast_support(); });
 
   define(window, "signal", window_with_peer<&Window<std::byte>::signal>,

@@ -78,7 +78,7 @@ def test_generation_reports_its_speed(device, model_folder):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_triton_kernel_reads_the_pointer_table(device):
+def test_a_triton_kernel_sums_torchs_tensors(device):
     pytest.importorskip("triton")
     output = torchrun(device, 2, SOURCE / "examples/python/triton_all_reduce.py")
     assert output.count("has the sum") == 2

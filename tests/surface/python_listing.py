@@ -4,6 +4,7 @@ import ast
 import importlib
 import importlib.util
 import inspect
+import os
 import sys
 import types
 
@@ -45,7 +46,7 @@ def describe(name, thing):
 
 
 def describe_module(module):
-    for name in {*module.__all__, *filter(is_public, vars(module))} - {"torch"}:
+    for name in {*module.__all__, *filter(is_public, vars(module))} - {"torch", "triton"}:
         yield from describe(f"{module.__name__}.{name}", getattr(module, name))
 
 
@@ -60,8 +61,8 @@ def list_python(build):
 
 
 def list_torch(build):
-    if not importlib.util.find_spec("torch"):
-        raise UnavailableError("torch is not installed")
+    if not importlib.util.find_spec("torch") or not importlib.util.find_spec("triton"):
+        raise UnavailableError("torch or Triton is not installed")
     module = load(build, "symmem.torch")
     import torch
     import torch.distributed as dist
@@ -76,6 +77,8 @@ def list_torch(build):
         if schema.name.startswith("symmem::") and not schema.name.startswith("symmem::_ordered_")
     }
     members = attributes("symmem.torch._SymmetricMemory", handle)
-    entries = {*describe_module(module), *members, *schemas}
+    os.environ["TRITON_INTERPRET"] = "1"  # Its functions are then plain ones.
+    helpers = describe_module(load(build, "symmem.triton"))
+    entries = {*describe_module(module), *members, *schemas, *helpers}
     # Only a rendezvous makes a handle.
     return {entry for entry in entries if "_SymmetricMemory.__init__" not in entry}

@@ -65,6 +65,18 @@ Error describe_count_error(const Fault& fault) {
   }
 }
 
+/// A Triton kernel's access to a window. The words are the element and the window's size.
+Error describe_stray_access(const Fault& fault, const Team& team) {
+  const bool has_peer = fault.peer >= 0 && fault.peer < team.size();
+  const auto element = static_cast<std::int64_t>(fault.mine.words[0]);
+  return {ErrorCode::invalid_argument,
+          concat("a kernel of rank ", team.rank(), " named ",
+                 has_peer ? concat("element ", element, " of a window of ", fault.mine.words[1],
+                                   "; mask the offsets that lie outside")
+                          : concat("peer ", fault.peer, "; use 0 to ", team.size() - 1)),
+          team.rank()};
+}
+
 Error describe_cause(const Fault& fault, const Team& team) {
   switch (fault.status) {
     case Status::mismatch:
@@ -144,6 +156,9 @@ Error describe_mismatch(const Envelope& expected, int rank, const Envelope& sent
 }
 
 Error describe(const Fault& fault, const Team& team) {
+  if (fault.status == Status::out_of_range && fault.operation == Operation::update) {
+    return describe_stray_access(fault, team);
+  }
   return prefixed(name_of(fault.operation), describe_cause(fault, team));
 }
 
