@@ -6,6 +6,8 @@ JOBS ?= $(shell nproc)
 PYTEST_FLAGS ?= -n $(JOBS) --maxprocesses 2
 BENCH_FLAGS ?=
 ENGINES ?= vllm sglang
+# An expression for pytest's -k; by default all.
+ENGINE_TESTS ?=
 PREFIX ?= /usr/local
 # The version of Python on the machine that will run build/gpu-smoke; empty leaves Python out.
 SMOKE_PYTHON ?= 3.12
@@ -68,12 +70,12 @@ test-quick: ## Run the tests that are quick and need no torch: do so before each
 	@$(WITH_TOOLS) ctest --test-dir "$(BUILD_DIR)" --output-on-failure --no-tests=error --progress \
 	  -E '$(SLOW_TESTS)'
 
-test-engines: ## Test the plugins in real vLLM and SGLang, on the CPU; ENGINES chooses
+test-engines: ## Test the plugins in real vLLM and SGLang, on the CPU; ENGINES, ENGINE_TESTS and WHEEL choose
 	@scripts/setup.sh build python $(ENGINES)
 	@$(CONFIGURE) $(PYTHON_FLAGS) --no-warn-unused-cli
 	@$(CMAKE) --build "$(BUILD_DIR)" --target _core _torch_ops symmem_cli
 	@PYTHONPATH="$(abspath $(BUILD_DIR))/python" $(WITH_TOOLS) "$(PYTHON)" -m pytest -q \
-	  $(ENGINES:%=tests/engines/test_%.py)
+	  -k "$(ENGINE_TESTS)" $(ENGINES:%=tests/engines/test_%.py)
 
 gpu-smoke: ## Build the folder build/gpu-smoke, whose script run tests every kernel on a GPU
 	@scripts/setup.sh build $(if $(SMOKE_PYTHON),python python$(SMOKE_PYTHON))

@@ -54,8 +54,8 @@ def name_group(group: dist.ProcessGroup, engines_name: str) -> str:
     return alias_of(engines_name)
 
 
-def begin_serving(logger: logging.Logger, device: str, groups: dict[str, int]) -> None:
-    """Once a worker has its groups, which are given by their names and sizes."""
+def begin_serving(logger: logging.Logger, device: str, groups: dict[str, int]) -> symmem.Group:
+    """Once a worker has its groups, given by names and sizes. Gives all ranks' on host memory."""
     assert dist.group.WORLD is not None
     world = symmem.torch.get_group(dist.group.WORLD, "cpu")
 
@@ -73,3 +73,4 @@ def begin_serving(logger: logging.Logger, device: str, groups: dict[str, int]) -
         logger.info(
             "symmem %s carries the %s collectives of %s", version, device, carried or "none"
         )
+    return world

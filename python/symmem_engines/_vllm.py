@@ -2,6 +2,7 @@
 
 import functools
 import os
+from concurrent.futures import Future
 from typing import Any
 
 import symmem
@@ -36,6 +37,7 @@ from vllm.v1.worker.worker_base import WorkerWrapperBase
 
 from symmem_engines import _fusion
 from symmem_engines._common import Function, Patch, alias_of, around, begin_serving, name_group
+from symmem_engines._verdicts import Verdicts
 
 # vLLM prints only the loggers beneath its own.
 _logger = init_logger("vllm.symmem")
@@ -148,35 +150,57 @@ class SymmemCpuCommunicator(_Collectives, CpuCommunicator):
 
 
 class _CheckedOutput(AsyncModelRunnerOutput):
-    def __init__(self, output: AsyncModelRunnerOutput) -> None:
-        self._output = output
+    def __init__(self, output: AsyncModelRunnerOutput, verdict: Future[None] | None) -> None:
+        self._output, self._verdict = output, verdict
 
     def get_output(self) -> Any:
-        return _checked(self._output.get_output())
+        return _checked(self._output.get_output(), self._verdict)
 
     def get_kv_connector_output(self) -> Any:
         return self._output.get_kv_connector_output()
 
 
-def _checked(output: Any) -> Any:
+def _checked(output: Any, verdict: Future[None] | None) -> Any:
     """A graph's replay raises nothing, so the groups are checked once its tokens are on the CPU."""
     if isinstance(output, AsyncModelRunnerOutput):
-        return _CheckedOutput(output)
+        return _CheckedOutput(output, verdict)
     symmem.torch.check()
+    # An earlier stage has no tokens, and must not wait for the last.
+    if verdict is not None and getattr(output, "req_ids", None):
+        verdict.result()
     return output
 
 
-def _run_checked(step: Function, *args: Any, **kwargs: Any) -> Any:
-    return _checked(step(*args, **kwargs))
+def _check_steps(wrapper: Any, verdicts: Verdicts | None) -> None:
+    """On the wrapper, which the executor calls alike on all workers."""
+    execute, sample = wrapper.execute_model, wrapper.sample_tokens
+    verdict = None
+
+    def execute_model(*args: Any, **kwargs: Any) -> Any:
+        nonlocal verdict
+        output = execute(*args, **kwargs)
+        verdict = verdicts.after_step() if verdicts else None
+        return _checked(output, verdict)
+
+    wrapper.execute_model = execute_model
+    wrapper.sample_tokens = lambda *args, **kwargs: _checked(sample(*args, **kwargs), verdict)
 
 
 def _init_device(original: Function, wrapper: Any) -> None:
     original(wrapper)
-    for step in ("execute_model", "sample_tokens"):
-        around(wrapper.worker, step, _run_checked).apply()
     groups = {name: ref() for name, ref in parallel_state._groups.items()}
     sizes = {name: group.world_size for name, group in groups.items() if group is not None}
-    begin_serving(_logger, current_platform.device_type, sizes)
+    world = begin_serving(_logger, current_platform.device_type, sizes)
+
+    # Tensor parallelism alone has one group, whose failure every worker sees for itself.
+    verdicts, layout = None, wrapper.vllm_config.parallel_config
+    count = layout.tensor_parallel_size * layout.pipeline_parallel_size
+    count *= layout.prefill_context_parallel_size
+    others = [size for name, size in sizes.items() if not name.startswith(("world:", "tp:"))]
+    if count > 1 and max(others) > 1:
+        first = world.rank - world.rank % count  # Each data-parallel engine has its own steps.
+        verdicts = Verdicts(world.subgroup(range(first, first + count)), get_tp_group().device)
+    _check_steps(wrapper, verdicts)
 
 
 class NormFusionPass(VllmInductorPass):

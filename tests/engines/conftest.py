@@ -1,9 +1,13 @@
-"""Runs programs of this folder in an engine's own environment, with the plugins installed."""
+"""Runs programs of this folder in an engine's own environment, with the plugins installed.
+
+They come from the wheel that WHEEL names, or else from the build on PYTHONPATH.
+"""
 
 import contextlib
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -44,13 +48,18 @@ def install(site, name, version, entry_points):
 @pytest.fixture
 def run(tmp_path):
     """`run(engine, *arguments, **variables)` gives the output of the engine's Python."""
-    project = tomllib.loads((SOURCE / "pyproject.toml").read_text())["project"]
-    install(tmp_path, "symmem", "0", project["entry-points"])
+    paths = [tmp_path, HERE / "programs"]
+    if wheel := os.environ.get("WHEEL"):
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+        subprocess.run([*pip, "--no-index", "--no-deps", "--target", tmp_path, wheel], check=True)
+    else:
+        project = tomllib.loads((SOURCE / "pyproject.toml").read_text())["project"]
+        install(tmp_path, "symmem", "0", project["entry-points"])
+        paths.append(os.environ["PYTHONPATH"])
     stand_ins = {"vllm.general_plugins": {"stand_ins": "vllm_stand_ins:install"}}
     install(tmp_path, "stand_ins", "0", stand_ins)
 
     def run(engine, *arguments, is_killed=False, **variables):
-        paths = [tmp_path, HERE / "programs", os.environ["PYTHONPATH"]]
         variables |= {
             f"SYMMEM_{engine.upper()}": "1",
             "PYTHONPATH": os.pathsep.join(map(str, paths)),

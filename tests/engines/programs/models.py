@@ -23,6 +23,20 @@ def tiny_llama():
     return "llama"
 
 
+def tiny_mixtral():
+    """With random weights."""
+    from transformers import MixtralConfig, MixtralForCausalLM
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 256, "intermediate_size": 128, "num_local_experts": 4}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 64}
+    config = MixtralConfig(
+        num_hidden_layers=2, vocab_size=8192, initializer_range=0.1, **sizes, **heads
+    )
+    MixtralForCausalLM(config).save_pretrained("mixtral")
+    return "mixtral"
+
+
 @torch.no_grad()
 def greedy_tokens(folder):
     from transformers import AutoModelForCausalLM

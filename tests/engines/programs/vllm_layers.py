@@ -1,4 +1,7 @@
-"""The plugin under vLLM's own layers, on two ranks. The arguments name the checks to run."""
+"""The plugin under vLLM's own layers, on two ranks.
+
+Each argument names checks, with commas between, that one pair of processes runs.
+"""
 
 # The plugin must be loaded before these imports, as it is before those of a model.
 # ruff: noqa: E402
@@ -9,6 +12,7 @@ import itertools
 import multiprocessing
 import sys
 import tempfile
+import time
 import types
 
 import symmem
@@ -29,7 +33,6 @@ from vllm.config.utils import Range
 from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers.fused_allreduce_gemma_rms_norm import fused_allreduce_gemma_rms_norm
 from vllm.model_executor.layers.fused_moe.config import FusedMoEQuantConfig
-from vllm.model_executor.layers.fused_moe.experts.cpu_moe import CPUUnquantizedExperts
 from vllm.model_executor.layers.fused_moe.layer import FusedMoEFactory
 from vllm.model_executor.layers.layernorm import GemmaRMSNorm, RMSNorm
 from vllm.model_executor.layers.linear import RowParallelLinear
@@ -42,6 +45,7 @@ from vllm.utils.import_utils import resolve_obj_by_qualname
 from vllm.v1.outputs import AsyncModelRunnerOutput
 from vllm.v1.worker.worker_base import WorkerWrapperBase
 from vllm.v1.worker.workspace import init_workspace_manager
+from vllm_stand_ins import apply_experts, install_experts, run_experts
 
 DEVICE, HIDDEN = current_platform.device_type, 256
 
@@ -57,21 +61,25 @@ def shared(*shape, seed=0, dtype=torch.float32):
 
 
 @contextlib.contextmanager
-def parallel(rank, has_experts):
-    """Two ranks of tensor parallelism, or of data and expert parallelism."""
+def parallel(rank, check):
+    """Two ranks of the parallelism that the check needs."""
     settings = {
         "custom_ops": ["none"],
         "pass_config": {"fuse_norm_quant": False, "fuse_act_quant": False},
     }
     config = VllmConfig(compilation_config=settings)
     layout = config.parallel_config
-    if has_experts:
+    if check is check_experts:
         layout.data_parallel_size, layout.data_parallel_rank = 2, rank
         layout.enable_expert_parallel = layout.is_moe_model = True
+    elif check is check_stages:
+        layout.pipeline_parallel_size = 2
     else:
         layout.tensor_parallel_size = 2
     with set_current_vllm_config(config):
-        distributed.initialize_model_parallel(layout.tensor_parallel_size)
+        distributed.initialize_model_parallel(
+            layout.tensor_parallel_size, layout.pipeline_parallel_size
+        )
         yield
         distributed.destroy_model_parallel()
 
@@ -253,27 +261,14 @@ def calls():
         yield names
 
 
-def run_experts(tokens, first, second, weights, ids):
-    """Every expert on every token, which a graph can hold. An id of -1 adds nothing."""
-    output = torch.zeros_like(tokens)
-    for expert in range(len(first)):
-        gate, up = (tokens @ first[expert].T).chunk(2, -1)
-        result = (torch.nn.functional.silu(gate) * up) @ second[expert].T
-        output += (weights * (ids == expert)).sum(1, keepdim=True) * result
-    return output
-
-
 def check_experts(rank):
     config = get_current_vllm_config()
-
-    def apply(self, output, hidden_states, w1, w2, topk_weights, topk_ids, expert_map, **_):
-        output.copy_(run_experts(hidden_states, w1, w2, topk_weights, expert_map[topk_ids]))
 
     def route(gating_output, topk, **_):
         scores, ids = gating_output.topk(topk)
         return scores.softmax(-1), ids.int()
 
-    CPUUnquantizedExperts.process_weights_after_loading = lambda self, layer: None
+    install_experts()
     init_workspace_manager(torch.device(DEVICE))
 
     experts, top_k = 7, 2
@@ -291,7 +286,7 @@ def check_experts(rank):
     holder.w13_weight.data, holder.w2_weight.data = (w.split(4)[rank] for w in (first, second))
     holder.quant_method.process_weights_after_loading(holder)
     kernel = holder.quant_method.moe_kernel
-    exchange, type(kernel.fused_experts).apply = kernel.prepare_finalize, apply
+    exchange, type(kernel.fused_experts).apply = kernel.prepare_finalize, apply_experts
 
     routed = {"moe_dispatch_fixed", "moe_combine_fixed"}
     for counts in ([3, 3], [1, 20], [exchange.MOST_TOKENS + 1, 2]):
@@ -306,9 +301,9 @@ def check_experts(rank):
         if graph:
             tokens.neg_(), logits.neg_(), graph.replay()
         assert_close(output, run_experts(tokens, first, second, *route(logits, top_k)))
-        assert set(names) == (
-            routed if max(counts) < 100 else {"all_gather_v", "reduce_scatter_v"}
-        ), names
+        # On a GPU, vLLM has the reduce-scatter write its output, which is no operation of torch's.
+        to_all = {"all_gather_v"} if graph else {"all_gather_v", "reduce_scatter_v"}
+        assert set(names) == (routed if max(counts) < 100 else to_all), names
 
     # No CPU experts take fp8, so the class is called directly: with scales, and with padding.
     define_fp8_kernels()
@@ -326,42 +321,85 @@ def check_experts(rank):
     )
 
 
-def check_steps(rank):
-    """As a graph's replay would, the step succeeds whatever becomes of its group."""
+class Later(AsyncModelRunnerOutput):
+    def get_output(self):
+        return TOKENS
 
-    class Later(AsyncModelRunnerOutput):
-        def get_output(self):
-            return "tokens"
+    get_kv_connector_output = get_output
 
-        get_kv_connector_output = get_output
 
+TOKENS = types.SimpleNamespace(req_ids=["request"])
+
+
+def start_worker(execute_model, sample_tokens):
     wrapper = WorkerWrapperBase()
-    wrapper.vllm_config = VllmConfig()
+    wrapper.vllm_config = get_current_vllm_config()
     wrapper.mm_receiver_cache = wrapper._worker_extension_cls = None
     wrapper.worker = types.SimpleNamespace(
-        init_device=lambda: None, execute_model=lambda _: "tokens", sample_tokens=lambda _: Later()
+        init_device=lambda: None, execute_model=execute_model, sample_tokens=sample_tokens
     )
     wrapper.init_device()
-    assert wrapper.execute_model(None) == wrapper.sample_tokens(None).get_output() == "tokens"
+    return wrapper
+
+
+def assert_raises(text, function):
+    try:
+        function()
+    except symmem.Error as error:
+        assert text in str(error), error
+    else:
+        raise AssertionError("tokens have left after a failure")
+
+
+def check_steps(rank):
+    """As a graph's replay would, the step succeeds whatever becomes of its group."""
+    wrapper = start_worker(lambda _: TOKENS, lambda _: Later())
+    assert wrapper.execute_model(None) == wrapper.sample_tokens(None).get_output() == TOKENS
     pending, alone, gloo = (
         wrapper.sample_tokens(None),
         dist.new_group([1]),
         dist.new_group(backend="gloo"),
     )
     dist.barrier(gloo)
-    if rank == 1:  # Rank 0 is not in that group, as a pipeline's last stage is not in the first's.
-        symmem.torch.get_group(alone, "cpu").abort("a stage has failed")
+    if rank == 1:  # Rank 0 is not in that group.
+        symmem.torch.get_group(alone, "cpu").abort("a group has failed")
     with contextlib.suppress(symmem.Error):
         symmem.receive(
             symmem.torch.get_group(dist.group.WORLD, "cpu"), torch.empty(1, device="cpu"), 1 - rank
         )
-    for take in (pending.get_output, lambda: wrapper.execute_model(None)):
-        try:
-            take()
-        except symmem.Error as error:
-            assert "a stage has failed" in str(error)
-        else:
-            raise AssertionError("tokens have left after a failure")
+    assert_raises("a group has failed", pending.get_output)
+    assert_raises("a group has failed", lambda: wrapper.execute_model(None))
+    dist.barrier(gloo)
+
+
+def check_stages(rank):
+    """A wait of the first stage expires after the last has its tokens, and nobody is told."""
+    alone, gloo = dist.new_group([0]), dist.new_group(backend="gloo")
+    if rank == 0:
+        handle = symmem.torch.rendezvous(symmem.torch.empty(1), alone)
+
+    def first_stage(has_fault):
+        if has_fault and DEVICE == "cuda":
+            handle.wait_signal(0, timeout_ms=500)
+        elif has_fault:  # The CPU queues nothing, so this stands in for a kernel.
+            time.sleep(0.5)
+            symmem.torch.get_group(alone, "cpu").abort("rank 0 did not signal")
+
+    wrapper = start_worker(*[first_stage] * 2 if rank == 0 else [lambda _: None, lambda _: Later()])
+    # The first stage runs ahead.
+    if rank == 0:
+        for _ in range(3):
+            assert wrapper.execute_model(False) is None
+    dist.barrier(gloo)
+    if rank == 1:
+        for _ in range(3):
+            assert wrapper.execute_model(False) is None
+            assert wrapper.sample_tokens(None).get_output() == TOKENS
+    dist.barrier(gloo)
+    with contextlib.suppress(symmem.Error):
+        wrapper.execute_model(True)
+    if rank == 1:
+        assert_raises("rank 0 did not signal", lambda: wrapper.sample_tokens(None).get_output())
     dist.barrier(gloo)
 
 
@@ -413,7 +451,7 @@ def on_two_ranks(*checks):
                 2, rank, store, gpu, current_platform.dist_backend
             )
         for check in checks:
-            with parallel(rank, has_experts=check is check_experts), torch.device(DEVICE):
+            with parallel(rank, check), torch.device(DEVICE):
                 check(rank)
             print(f"{check.__name__} has passed on {DEVICE}")
 
@@ -429,4 +467,5 @@ def on_two_ranks(*checks):
 
 
 if __name__ == "__main__":
-    sys.exit(not on_two_ranks(*(globals()[f"check_{name}"] for name in sys.argv[1:])))
+    for names in sys.argv[1:]:
+        assert on_two_ranks(*(globals()[f"check_{name}"] for name in names.split(",")))

@@ -90,12 +90,46 @@ def cpu_attention_with_kv_cache(query, key_cache, value_cache, output, **given):
         output[own] = torch.einsum("hqk,khw->qhw", weights, values)
 
 
+def run_experts(tokens, first, second, weights, ids):
+    """Every expert on every token, which a graph can hold. An id of -1 adds nothing."""
+    output = torch.zeros_like(tokens)
+    for expert in range(len(first)):
+        gate, up = (tokens @ first[expert].T).chunk(2, -1)
+        result = (torch.nn.functional.silu(gate) * up) @ second[expert].T
+        output += (weights * (ids == expert)).sum(1, keepdim=True) * result
+    return output
+
+
+def apply_experts(self, output, hidden_states, w1, w2, topk_weights, topk_ids, expert_map, **_):
+    output.copy_(run_experts(hidden_states, w1, w2, topk_weights, expert_map[topk_ids]))
+
+
+def topk_softmax(weights, ids, _, logits, renormalize, *__, **___):
+    scores, chosen = logits.float().softmax(-1).topk(ids.shape[1])
+    weights.copy_(scores / scores.sum(-1, keepdim=True) if renormalize else scores)
+    ids.copy_(chosen)
+
+
+def install_experts():
+    from vllm import _custom_ops
+    from vllm.model_executor.layers.fused_moe.experts.cpu_moe import CPUUnquantizedExperts
+
+    _custom_ops.topk_softmax = topk_softmax
+    CPUUnquantizedExperts.process_weights_after_loading = lambda self, layer: None
+    CPUUnquantizedExperts.apply = apply_experts
+
+
 def install():
     from vllm import _cpu_ops
+    from vllm.model_executor.determinism import batch_invariant
     from vllm.platforms import CpuArchEnum, cpu
+    from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend
 
     # The runner for x86 needs Triton for CPUs, which is not on PyPI.
     cpu.CpuPlatform.get_cpu_architecture = staticmethod(lambda: CpuArchEnum.OTHER)
+    # That mode's kernels are Triton's. The attention above takes one request at a time.
+    batch_invariant.enable_batch_invariant_mode = lambda: None
+    CPUAttentionBackend.supports_batch_invariance = staticmethod(lambda: True)
     for kernel in ("init_cpu_memory_env", "gelu_new", "silu_and_mul"):
         setattr(torch.ops._C, kernel, lambda nodes: None)  # Only the first is called.
     for name in set(vars(_cpu_ops)) & set(globals()):
