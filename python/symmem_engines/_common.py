@@ -1,9 +1,11 @@
 """What the plugins share."""
 
+import contextlib
 import functools
 import logging
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -74,3 +76,17 @@ def begin_serving(logger: logging.Logger, device: str, groups: dict[str, int]) -
             "symmem %s carries the %s collectives of %s", version, device, carried or "none"
         )
     return world
+
+
+@contextlib.contextmanager
+def naming_the_cause() -> Iterator[None]:
+    """Gloo may meet a dead rank first, and its error names none. So a group's goes before it."""
+    try:
+        yield
+    except symmem.Error:
+        raise
+    except RuntimeError:
+        for _ in range(50):  # The groups' monitor threads hear of it at about the same time.
+            symmem.torch.check()
+            time.sleep(0.01)
+        raise

@@ -36,7 +36,15 @@ from vllm.v1.outputs import AsyncModelRunnerOutput
 from vllm.v1.worker.worker_base import WorkerWrapperBase
 
 from symmem_engines import _fusion
-from symmem_engines._common import Function, Patch, alias_of, around, begin_serving, name_group
+from symmem_engines._common import (
+    Function,
+    Patch,
+    alias_of,
+    around,
+    begin_serving,
+    name_group,
+    naming_the_cause,
+)
 from symmem_engines._verdicts import Verdicts
 
 # vLLM prints only the loggers beneath its own.
@@ -178,12 +186,17 @@ def _check_steps(wrapper: Any, verdicts: Verdicts | None) -> None:
 
     def execute_model(*args: Any, **kwargs: Any) -> Any:
         nonlocal verdict
-        output = execute(*args, **kwargs)
+        with naming_the_cause():
+            output = execute(*args, **kwargs)
         verdict = verdicts.after_step() if verdicts else None
         return _checked(output, verdict)
 
-    wrapper.execute_model = execute_model
-    wrapper.sample_tokens = lambda *args, **kwargs: _checked(sample(*args, **kwargs), verdict)
+    def sample_tokens(*args: Any, **kwargs: Any) -> Any:
+        with naming_the_cause():
+            output = sample(*args, **kwargs)
+        return _checked(output, verdict)
+
+    wrapper.execute_model, wrapper.sample_tokens = execute_model, sample_tokens
 
 
 def _init_device(original: Function, wrapper: Any) -> None:

@@ -353,7 +353,13 @@ def assert_raises(text, function):
 
 def check_steps(rank):
     """As a graph's replay would, the step succeeds whatever becomes of its group."""
-    wrapper = start_worker(lambda _: TOKENS, lambda _: Later())
+
+    def execute_model(meets_gloo):
+        if meets_gloo:
+            raise RuntimeError("Connection reset by peer")
+        return TOKENS
+
+    wrapper = start_worker(execute_model, lambda _: Later())
     assert wrapper.execute_model(None) == wrapper.sample_tokens(None).get_output() == TOKENS
     pending, alone, gloo = (
         wrapper.sample_tokens(None),
@@ -369,6 +375,7 @@ def check_steps(rank):
         )
     assert_raises("a group has failed", pending.get_output)
     assert_raises("a group has failed", lambda: wrapper.execute_model(None))
+    assert_raises("a group has failed", lambda: wrapper.execute_model(True))
     dist.barrier(gloo)
 
 
