@@ -43,6 +43,7 @@ void print_summary(const CheckReport& report) {
 int check_on_rank(const Rank& rank, const Placement& planned, Format format) {
   const HostGroup host_group(rank);
   GroupOptions options = rank.options();
+  options.sum_algorithm = Algorithm::automatic;  // The references add in rank order.
   options.cpu_threads.grain_bytes = kGrainBytes;
   const Group group = rank.join(options);
   const Placement placement = planned.as_found_by(group);

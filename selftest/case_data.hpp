@@ -136,6 +136,8 @@ class CaseData {
   std::function<bool(Algorithm)> accepts;
   /// Whether the call must go through the switch when asked to, if the memory has multicast.
   bool suits_switch = false;
+  /// Whether it may do so unasked.
+  bool only_copies = false;
   /// Of patterns. Prime: data that is misplaced by some vectors, rows or chunks does not match.
   std::size_t period = 1021;
 

@@ -10,7 +10,9 @@ bool is_truthful(Algorithm used, const CaseData& data, bool has_multicast) {
   const Algorithm asked = data.options.algorithm;
   if (spans_hosts(data.group())) return used == Algorithm::staged;
   if (used == Algorithm::automatic) return false;
-  if (used == Algorithm::multicast) return asked == used && has_multicast;
+  if (used == Algorithm::multicast) {
+    return has_multicast && (asked == used || (asked == Algorithm::automatic && data.only_copies));
+  }
   switch (asked) {
     case Algorithm::automatic: return !data.accepts || data.accepts(used);
     case Algorithm::multicast: return !(has_multicast && data.suits_switch);

@@ -43,6 +43,9 @@ struct GroupOptions {
   void* nccl_communicator = nullptr;
   /// For a group on the host.
   CpuThreads cpu_threads = {};
+  /// `multicast` or `engine` lets the switch, or NCCL across hosts, take the large all-reduces of
+  /// floats, in an order that is not fixed. If unset, SYMMEM_SUM_ALGORITHM, else `automatic`.
+  std::optional<Algorithm> sum_algorithm = std::nullopt;
 };
 
 /// Where threads of one process meet, each as one rank. Copies refer to the same place.

@@ -140,22 +140,26 @@ void define_factory(nb::class_<Group>& type, const char* name, Form form, const 
   const auto method = [form](Arguments... values, DeviceLike device, std::string_view backend,
                              Timeout timeout, int lanes, std::size_t signal_pad_bytes,
                              std::string group_name, std::uintptr_t nccl_communicator,
-                             std::optional<FailureCallback> on_failure, int cpu_threads) {
-    const GroupOptions options{.device = read_device(device),
-                               .backend = detail::parse_backend(backend, "backend"),
-                               .timeout = read_timeout(timeout),
-                               .lanes = lanes,
-                               .signal_pad_bytes = signal_pad_bytes,
-                               .name = std::move(group_name),
-                               .on_failure = call_on_new_thread(std::move(on_failure)),
-                               .nccl_communicator = reinterpret_cast<void*>(nccl_communicator),
-                               .cpu_threads = {.count = cpu_threads}};
+                             std::optional<FailureCallback> on_failure, int cpu_threads,
+                             std::optional<std::string_view> sum_algorithm) {
+    GroupOptions options{.device = read_device(device),
+                         .backend = detail::parse_backend(backend, "backend"),
+                         .timeout = read_timeout(timeout),
+                         .lanes = lanes,
+                         .signal_pad_bytes = signal_pad_bytes,
+                         .name = std::move(group_name),
+                         .on_failure = call_on_new_thread(std::move(on_failure)),
+                         .nccl_communicator = reinterpret_cast<void*>(nccl_communicator),
+                         .cpu_threads = {.count = cpu_threads}};
+    if (sum_algorithm)
+      options.sum_algorithm = detail::parse_algorithm(*sum_algorithm, "sum_algorithm");
     return close_at_exit(wait([&] { return form(values..., options); }));
   };
   type.def_static(name, method, arguments..., nb::kw_only(), "device"_a = "cpu",
                   "backend"_a = "auto", "timeout"_a = nb::none(), "lanes"_a = 1,
                   "signal_pad_bytes"_a = GroupOptions().signal_pad_bytes, "name"_a = "",
-                  "nccl_communicator"_a = 0, "on_failure"_a = nb::none(), "cpu_threads"_a = 1, doc);
+                  "nccl_communicator"_a = 0, "on_failure"_a = nb::none(), "cpu_threads"_a = 1,
+                  "sum_algorithm"_a = nb::none(), doc);
 }
 
 /// Anything but this rank's own buffer fails the step, so that the peers raise too.

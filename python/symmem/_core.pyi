@@ -289,6 +289,7 @@ class Group:
         nccl_communicator: int = 0,
         on_failure: Callable[[Any], object] | None = None,
         cpu_threads: int = 1,
+        sum_algorithm: str | None = None,
     ) -> Group:
         """
         The ranks of `symmem run`, torchrun, mpirun or srun; one without a launcher.
@@ -309,6 +310,7 @@ class Group:
         nccl_communicator: int = 0,
         on_failure: Callable[[Any], object] | None = None,
         cpu_threads: int = 1,
+        sum_algorithm: str | None = None,
     ) -> Group:
         """
         Ranks that share a store: `set(key, text)`, and `get(key)`, which gives None at once if unset.
@@ -328,6 +330,7 @@ class Group:
         nccl_communicator: int = 0,
         on_failure: Callable[[Any], object] | None = None,
         cpu_threads: int = 1,
+        sum_algorithm: str | None = None,
     ) -> Group:
         """Threads that share a ThreadWorld."""
 

@@ -32,6 +32,8 @@ struct Geometry {
   int cpu_threads = 1;
   /// The most work that is left to one of those.
   std::size_t grain_bytes = 1;
+  /// On a GPU, the blocks that are sure to be resident. Between GPUs `most_blocks` is lower.
+  int most_local_blocks = 1;
 };
 
 /// With a lane's address, the QueuedWork::Key of its messages. Its collectives have 0.

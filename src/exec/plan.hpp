@@ -28,6 +28,8 @@ struct Workload {
   bool sums_floats = false;
   /// Whether every rank sends to every other, and this rank's operands start at whole packets.
   bool is_aligned_among_all = false;
+  /// Whether the group has asked for the switch's sums, and can have them.
+  bool prefers_switch = false;
 };
 
 struct Plan {
@@ -40,9 +42,11 @@ struct Plan {
   std::optional<CommonPlan> fallback = {};
   /// See Call::workers.
   int workers = 0;
+  /// See CommonPlan.
+  bool has_two_shots = false;
 
   [[nodiscard]] CommonPlan common() const {
-    return fallback.value_or(CommonPlan{algorithm, blocks, piece_bytes});
+    return fallback.value_or(CommonPlan{algorithm, has_two_shots, blocks, piece_bytes});
   }
 
   [[nodiscard]] Plan or_else(const Plan& ordinary) const {
@@ -111,6 +115,12 @@ void require_fits_mailbox(const Geometry& geometry, std::size_t bytes, Payload p
 /// Throws unless it is an enumerator.
 void check_algorithm(Algorithm algorithm);
 [[noreturn]] void reject_algorithm(Algorithm algorithm);
+
+/// For calls that work mostly on this GPU's own memory, which takes more blocks than a link does.
+inline Geometry for_local_work(Geometry geometry) {
+  geometry.most_blocks = std::max(geometry.most_blocks, geometry.most_local_blocks);
+  return geometry;
+}
 
 /// Enough for that many independent items, within the call's limit. On the CPU, one.
 int blocks_for(const Geometry& geometry, std::size_t items, const Options& options);

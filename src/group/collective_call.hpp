@@ -112,7 +112,9 @@ class CollectiveCall {
   Algorithm launch_unsigned(const Plan& plan) {
     has_launched_ = true;
     follow(plan, work);
-    work.multicast_lane = plan.algorithm == Algorithm::multicast ? lane_->multicast : nullptr;
+    const bool uses_switch =
+        plan.algorithm == Algorithm::multicast || work.common.algorithm == Algorithm::multicast;
+    work.multicast_lane = uses_switch ? lane_->multicast : nullptr;
     try {
       const auto ran =
           group_.executor->run(*plan.protocol, work, remote, plan.blocks, options_.stream);

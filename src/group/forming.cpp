@@ -6,6 +6,7 @@
 #include "bootstrap/agreement.hpp"
 #include "bootstrap/meeting.hpp"
 #include "exec/limits.hpp"
+#include "exec/plan.hpp"
 #include "group/failure/diagnosis.hpp"
 #include "group/group_state.hpp"
 #include "group/hosts/lookout.hpp"
@@ -39,6 +40,18 @@ void check_options(const GroupOptions& options, int ranks) {
     reject("signal_pad_bytes is ", pad, "; with ", ranks, " ranks use a multiple of 4 from ",
            one_channel, " to ", format_size(kLargestPad));
   }
+}
+
+Algorithm resolve_sum_algorithm(const GroupOptions& options) {
+  constexpr const char* kVariable = "SYMMEM_SUM_ALGORITHM";
+  const Algorithm algorithm =
+      options.sum_algorithm ? *options.sum_algorithm
+                            : parse_algorithm(environment(kVariable).value_or("auto"), kVariable);
+  if (!is_open({.algorithm = algorithm})) {
+    reject(options.sum_algorithm ? "sum_algorithm" : kVariable, " is ", to_string(algorithm),
+           ", which a whole group cannot take; use auto, multicast or engine");
+  }
+  return algorithm;
 }
 
 }  // namespace
@@ -100,6 +113,9 @@ std::vector<BackendChoice> GroupState::agree_on_options(Step& step) {
   require_agreement(step, "the kind of device", device.is_cuda() ? "a GPU" : "the host", kRemedy);
   require_agreement(step, "the number of lanes", concat(options.lanes), kRemedy);
   require_agreement(step, "the signal pad's size", concat(options.signal_pad_bytes, " bytes"),
+                    kRemedy);
+  options.sum_algorithm = resolve_sum_algorithm(options);
+  require_agreement(step, "the algorithm for sums", concat(to_string(*options.sum_algorithm)),
                     kRemedy);
   const bool is_lent = options.nccl_communicator != nullptr;
   require_agreement(step, "the NCCL communicator", is_lent ? "one" : "none", kRemedy);

@@ -43,11 +43,13 @@ struct Route {
   }
 };
 
-/// The plan for ordinary operands: `packet` or `staged`. It depends only on what all ranks share,
-/// so all can fall back on it. A rank with symmetric operands plans to work on them in place, and
-/// does so only if the signatures show that every rank planned the same.
+/// The plan for ordinary operands: `packet`, or through the staging area. It depends only on what
+/// all ranks share, so all can fall back on it. A rank with symmetric operands plans to work on
+/// them in place, and does so only if the signatures show that every rank planned the same.
 struct CommonPlan {
   Algorithm algorithm = Algorithm::automatic;
+  /// If staged: whether slices go by way of their owners.
+  bool has_two_shots = false;
   /// If staged, no more than any other plan for the call has.
   int blocks = 1;
   /// With packets on a GPU, what a rank's slots for one sender hold. If that is less than the

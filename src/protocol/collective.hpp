@@ -66,7 +66,7 @@ SYMMEM_INLINE bool fall_back(Session<M>& session, Send send, Receive receive, St
   const CommonPlan& plan = session.call.common;
   const bool agreed = session.agreed();
   session.machine.note_fallback();
-  if (plan.algorithm == Algorithm::staged) {
+  if (plan.algorithm != Algorithm::packet) {
     return agreed && (session.machine.block() >= plan.blocks || staged(session));
   }
   if (agreed) send(session);
@@ -105,10 +105,16 @@ SYMMEM_INLINE int peer_at(const Call& call, int step) {
   return peer < call.world_size ? peer : peer - call.world_size;
 }
 
+/// See LaneLayout::has_links.
+template <class M>
+SYMMEM_INLINE bool pushes(const Session<M>& session) {
+  return M::kPushFlags && session.call.layout.has_links;
+}
+
 /// Passes streams of `total` bytes through the staging area, `piece_bytes` a round for each of
 /// the CommonPlan's blocks.
-/// `pack(piece, slot)` fills this rank's slots, and `unpack(piece, slot)` reads the peers';
-/// `slot(n)` is the offset in a lane of the n-th.
+/// `pack(piece, slot)` fills the slots from this rank, and `unpack(piece, slot)` reads those to it;
+/// `slot(sender, receiver)` is an address.
 ///
 /// Rounds alternate between two halves. A rank passes a round's barrier only when all have unpacked
 /// the round before, and the next call's signatures say the same of the last.
@@ -122,8 +128,9 @@ SYMMEM_INLINE bool stream_through_staging(Session<M>& session, std::size_t total
   for (std::size_t round = 0; round < total; round += blocks * piece_bytes) {
     const Piece piece(stretch_start(session.machine, blocks, piece_bytes, round, total),
                       piece_bytes, total);
-    const auto slot = [&](int number) {
-      return call.layout.staging + half + (number * blocks + block) * piece_bytes;
+    const auto slot = [&](int sender, int receiver) {
+      return session.lanes[pushes(session) ? receiver : sender] + call.layout.staging + half +
+             ((pushes(session) ? sender : receiver) * blocks + block) * piece_bytes;
     };
     pack(piece, slot);
     if (!session.barrier()) return false;

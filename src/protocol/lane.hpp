@@ -68,6 +68,9 @@ struct LaneLayout {
   std::uint32_t copy_engine_area;
   std::uint32_t staging;
   std::uint32_t staging_bytes;
+  /// Whether the lanes are on several GPUs. A sender then stages data in its receiver's lane, since
+  /// a load would cross the link twice. In one memory, reading from the sender's writes less.
+  bool has_links = false;
 };
 
 }  // namespace symmem::detail

@@ -5,12 +5,22 @@
 
 #include "protocol/collective.hpp"
 
-// The frame of the protocols that go through the switch (NVLS). The multicast addresses are aligned
-// to 16 bytes, as are the sizes.
-//
-// Every thread fences between the two names of the memory: after the opening exchange, for what was
-// written before the call, and around the closing barrier, for what is written in it.
+// The frames of the protocols that go through the switch (NVLS). The multicast addresses are
+// aligned to 16 bytes, as are the sizes.
 namespace symmem::detail {
+
+/// Does the work, and then meets the peers. Every thread fences between the two names of the
+/// memory: first for what was written before, and around the barrier for what the work writes.
+template <class M, class Work>
+SYMMEM_INLINE bool through_switch(Session<M>& session, Work work) {
+  const M& machine = session.machine;
+  machine.fence_alias();
+  work();
+  machine.fence_alias();
+  const bool ok = session.barrier();
+  machine.fence_alias();
+  return ok;
+}
 
 template <class M, class Work, class Common>
 SYMMEM_INLINE bool run_multicast(const M& machine, const Call& call, const Remote& remote,
@@ -19,12 +29,7 @@ SYMMEM_INLINE bool run_multicast(const M& machine, const Call& call, const Remot
     return run_direct<Exchange::same_places>(
         machine, call, remote,
         [&](Session<M>& session) {
-          machine.fence_alias();
-          work(machine);
-          machine.fence_alias();
-          const bool ok = session.barrier() && session.nobody_withdrew();
-          machine.fence_alias();
-          return ok;
+          return through_switch(session, [&] { work(machine); }) && session.nobody_withdrew();
         },
         common);
   } else {

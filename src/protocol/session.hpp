@@ -67,7 +67,7 @@ SYMMEM_COLD void report_signatures(const M& machine, const Call& call, int peer,
 ///   kPrivateCaches  whether a block has a cache of its own, which holds its part of the operands
 ///   kSplitsRows  whether a row can have several parts, with start_cluster() and load_if()
 ///   kMulticast   whether it has the multicast_* operations and fence_alias()
-///   reduce(), sum_wide(), copy(), load(), store(), count()     the inner loops
+///   reduce(), sum_wide(), copy(), fan_out(), load(), store(), count()     the inner loops
 ///   load_nearby()  a relaxed load, which may miss stores made since the kernel began
 ///   peer_table()  two tables of an address for each rank, which the block's threads share
 ///   note_fallback()  tells the host, if it can, that the call took its CommonPlan

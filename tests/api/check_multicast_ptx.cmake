@@ -1,19 +1,12 @@
 # Without an NVSwitch the multicast kernels cannot run, so this reads what nvcc makes of them.
 # Takes NVCC, SOURCE_DIR and PTX, the file to write.
 
-foreach(family common barrier all_reduce routed)
-  set(header operations/${family}/protocol.hpp)
-  if(family STREQUAL common)
-    set(header protocol/common.hpp)
-  endif()
-  execute_process(
-    COMMAND ${NVCC} -std=c++20 -O3 -ptx -arch=compute_90 -I${SOURCE_DIR}/include -I${SOURCE_DIR}/src
-            -DSYMMEM_FAMILY=${family} -DSYMMEM_FAMILY_HEADER=<${header}>
-            -o ${PTX} ${SOURCE_DIR}/src/exec/cuda/kernels.cu
-    COMMAND_ERROR_IS_FATAL ANY)
-  file(READ ${PTX} part)
-  string(APPEND ptx "${part}")
-endforeach()
+execute_process(
+  COMMAND ${NVCC} -std=c++20 -O3 -ptx -arch=compute_90 -I${SOURCE_DIR}/include -I${SOURCE_DIR}/src
+          -I${CMAKE_CURRENT_LIST_DIR} -DSYMMEM_FAMILY=multicast
+          -DSYMMEM_FAMILY_HEADER=<multicast_kernels.hpp> -o ${PTX} ${SOURCE_DIR}/src/exec/cuda/kernels.cu
+  COMMAND_ERROR_IS_FATAL ANY)
+file(READ ${PTX} ptx)
 
 # Each further argument is a regular expression that the kernel's body must match.
 function(expect_in protocol)
@@ -40,9 +33,9 @@ set(fence fence.proxy.alias)
 
 set(types float32 float16 bfloat16)
 foreach(type instruction IN ZIP_LISTS types sums)
-  expect_in(multicast_reduce_${type} ${instruction} ${flag} "${fence}.*${sum}.*${fence}")
-  expect_in(multicast_all_reduce_${type} ${instruction} ${flag}
-            "${fence}.*${sum}.*${store}.*${fence}")
+  foreach(protocol reduce_multicast reduce_staged)
+    expect_in(${protocol}_${type} ${instruction} ${flag} "${fence}.*${sum}.*${store}.*${fence}")
+  endforeach()
 endforeach()
-expect_in(multicast_gather_any ${flag} "${fence}.*${store}.*${fence}")
+expect_in(move_multicast_any ${flag} "${fence}.*${store}.*${fence}")
 expect_in(multicast_probe_any ${sums} "${fence}.*${sum}.*${store}.*${fence}")

@@ -24,9 +24,28 @@ using selftest::Depth;
 SYMMEM_API_SUITE(Conformance, setup.backend <= Backend::cuda);
 SYMMEM_API_SUITE(HostConformance, !setup.on_gpu());
 SYMMEM_API_SUITE(Simd, !setup.on_gpu() && !setup.in_processes());
-SYMMEM_API_SUITE(Multicast, setup.backend == Backend::cuda && !setup.in_processes());
+SYMMEM_API_SUITE(Links, setup.backend == Backend::cuda && !setup.in_processes());
 /// Every kernel, on little data: for compute-sanitizer, and for each backend of a GPU.
 SYMMEM_API_SUITE(Smoke, setup.on_gpu() ? !setup.in_processes() : setup.in_processes());
+
+class Multicast : public ApiTest {
+ protected:
+  /// Starts three ranks, or skips the test.
+  static void on_a_switch(const std::function<void(const Member&)>& body) {
+    // The fake driver's GPUs are then on a switch; the real one ignores it.
+    ::setenv("SYMMEM_FAKE_MULTICAST", "1", 1);
+    const auto checked = [&](const Member& member) {
+      if (device_count() < member.size() || !has_multicast_support(member.device())) {
+        GTEST_SKIP() << "multicast needs " << member.size() << " GPUs on an NVSwitch";
+      }
+      body(member);
+    };
+    start(3, checked, kUnhurried);
+    ::unsetenv("SYMMEM_FAKE_MULTICAST");
+  }
+};
+INSTANTIATE_TEST_SUITE_P(, Multicast, ::testing::Values(Setup{Backend::cuda, Hosting::threads}),
+                         ::testing::PrintToStringParamName());
 
 void expect_right(const selftest::SectionResult& section) {
   EXPECT_GT(section.cases, 0) << section.name;
@@ -62,6 +81,17 @@ TEST_P(Conformance, HoldsWith1And2And3And5And8Ranks) {
     }
   };
   start(8, body, kUnhurried);
+}
+
+// One GPU would otherwise never run what stages data between several.
+TEST_P(Links, ConformWithTheirProtocols) {
+  const auto body = [](const Member& member) {
+    if (device_count() > 1) GTEST_SKIP() << "with several GPUs, Conformance does this";
+    const Group group = member.join();
+    (*detail::GroupAccess::state(group).lanes)[0].geometry.layout.has_links = true;
+    expect_conformance(group, Depth::full);
+  };
+  start(5, body, kUnhurried);
 }
 
 TEST_P(HostConformance, NoticesWrongResultsAndOverruns) {
@@ -110,12 +140,7 @@ TEST_P(HostConformance, NoticesAWrongOperandAndAFalseClaim) {
 
 // Where there is multicast, the suite counts a call that could use it and does not as wrong.
 TEST_P(Multicast, RunsWhereverItCanAndConforms) {
-  // The fake driver's GPUs are then on a switch; the real one ignores it.
-  ::setenv("SYMMEM_FAKE_MULTICAST", "1", 1);
-  const auto body = [](const Member& member) {
-    if (device_count() < member.size() || !has_multicast_support(member.device())) {
-      GTEST_SKIP() << "multicast needs " << member.size() << " GPUs on an NVSwitch";
-    }
+  on_a_switch([](const Member& member) {
     in_new_group(member, [](const Member&, RankContext& context) {
       const Group& group = context.group();
       const Window<float> window = make_window(context, 1024).as<float>();
@@ -129,15 +154,49 @@ TEST_P(Multicast, RunsWhereverItCanAndConforms) {
                                 reduce(group, part, ordinary, 1, ReduceOp::sum, options),
                                 reduce_scatter(group, whole, ordinary, ReduceOp::sum, options),
                                 all_gather(group, ordinary, whole, options),
+                                broadcast(group, whole, 2, options),
                                 barrier(group, options)};
       EXPECT_EQ(used, std::vector(used.size(), Algorithm::multicast));
       EXPECT_EQ(all_reduce(group, part, part, ReduceOp::max, options), Algorithm::packet);
       context.synchronize();
       expect_conformance(group, Depth::full);
     });
+  });
+}
+
+TEST_P(Multicast, StoresUnaskedButSumsOnlyIfTheGroupAsks) {
+  const auto check = [](const Member& member, RankContext& context, bool has_asked) {
+    const Group& group = context.group();
+    const Options options = {.stream = context.stream()};
+    const Window<float> window = make_window(context, kMiB).as<float>();
+    // More than the staging area holds, and not whole vectors.
+    const Buffer<float> ordinary = allocate(context, 4 * kMiB + 1).as<float>();
+    EXPECT_EQ(broadcast(group, window.local(), 1, options), Algorithm::multicast);
+    for (const Buffer<float>& data :
+         {window.local(), ordinary, member.is(1) ? ordinary.slice(0, kMiB) : window.local()}) {
+      std::vector<float> values(data.size());
+      std::vector<float> sums(data.size());
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        values[i] = static_cast<float>(i % 1021 + group.rank());
+        sums[i] = static_cast<float>(i % 1021 * 3 + 3);
+      }
+      copy(group, values, data, options);
+      const Algorithm used = all_reduce(group, data, data, ReduceOp::sum, options);
+      EXPECT_EQ(used == Algorithm::multicast, has_asked);
+      copy(group, data, values, options);
+      context.synchronize();
+      EXPECT_TRUE(values == sums);
+    }
+    EXPECT_EQ(all_reduce(group, window.local(), window.local(), ReduceOp::max, options),
+              Algorithm::two_shot);
+    context.synchronize();
   };
-  start(3, body, kUnhurried);
-  ::unsetenv("SYMMEM_FAKE_MULTICAST");
+  on_a_switch([&](const Member& member) {
+    in_new_group(member,
+                 [&](const Member&, RankContext& context) { check(member, context, false); });
+    in_new_group(member, [&](const Member&, RankContext& context) { check(member, context, true); },
+                 {.sum_algorithm = Algorithm::multicast});
+  });
 }
 
 TEST_P(Simd, EveryLevelConforms) {

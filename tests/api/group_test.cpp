@@ -142,6 +142,10 @@ TEST_P(Variables, ChooseTheBackendAndTheTimeout) {
               std::string::npos);
     EXPECT_TRUE(rejects(with("SYMMEM_BACKEND", member.is(0) ? "hots" : "auto"), {"hots"}));
     ::unsetenv("SYMMEM_BACKEND");
+    EXPECT_TRUE(rejects(with("SYMMEM_SUM_ALGORITHM", "staged"), {"staged", "multicast"}));
+    EXPECT_TRUE(raises(with("SYMMEM_SUM_ALGORITHM", member.is(0) ? "NVLS" : "auto"),
+                       {ErrorCode::mismatch, {}, {"sums", "multicast", "auto"}}));
+    ::unsetenv("SYMMEM_SUM_ALGORITHM");
     EXPECT_TRUE(rejects(with("SYMMEM_TIMEOUT", member.is(0) ? "soon" : "15"), {"soon"}));
 
     const Group group = with("SYMMEM_TIMEOUT", "700ms")();

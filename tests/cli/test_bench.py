@@ -74,7 +74,7 @@ class Bench(CommandTest):
                 self.assert_has(line, algorithm="one_shot", wrong=0)
 
     def test_an_algorithm_that_the_operation_lacks_is_misuse(self):
-        result = self.symmem("bench", "broadcast", "--algorithm", "two_shot", status=2)
+        result = self.symmem("bench", "gather", "--algorithm", "two_shot", status=2)
         self.assertIn("two_shot cannot do this operation", result.stderr)
 
     def test_the_table_has_a_row_per_size(self):

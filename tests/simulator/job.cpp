@@ -243,6 +243,7 @@ Shape choose_shape(Random& random) {
   Shape shape{
       .on_gpu = random.one_in(2), .ranks = 0, .most_blocks = 1, .threads = 1, .finished_calls = 0};
   shape.marks_sums = !random.one_in(4);
+  shape.has_links = shape.on_gpu && !random.one_in(4);
   do {
     shape.ranks = random.pick({2, 2, 2, 3, 3, 3, 4, kMostRanks});
     shape.most_blocks = random.pick({1, 1, 2, 2, 3});
@@ -281,6 +282,19 @@ void age_lane(const Shape& shape, int rank) {
       memory.unchecked(packets + slot) = detail::Flagged{wrap + half}.pack({});
     }
   }
+}
+
+/// A later call would take what is left in a marked slot for its own.
+bool has_full_slots(const Shape& shape, int rank) {
+  const detail::LaneLayout layout = layout_for(shape);
+  const std::size_t bytes = detail::LLMailbox::area_bytes(shape.ranks, layout.payload_bytes);
+  for (std::size_t halves = 1; halves <= 2; ++halves) {
+    const std::size_t end = detail::LaneLayout::kMailbox + halves * layout.mailbox_half_bytes;
+    for (std::size_t at = end - bytes; at < end; at += sizeof(std::uint64_t)) {
+      if (memory.unchecked(address<std::uint64_t>(rank, kLaneAt + at)) != 0) return true;
+    }
+  }
+  return false;
 }
 
 std::string describe(const char* fault) {
@@ -340,6 +354,9 @@ std::optional<std::string> run_schedule(std::uint64_t seed, Tally& tally) {
     scheduler.spawn(caller_of(rank), run_caller);
   }
   const char* fault = scheduler.run();
+  for (int rank = 0; rank < shape.ranks && fault == nullptr; ++rank) {
+    if (shape.on_gpu && !has_trouble && has_full_slots(shape, rank)) fault = "a slot is left full";
+  }
   return fault == nullptr ? std::nullopt : std::optional(describe(fault));
 }
 

@@ -72,12 +72,14 @@ bool gather_late(const M& machine, const Call& call, const Remote& remote) {
     return detail::stream_through_staging(
         session, call.bytes, call.piece_bytes,
         [&](const detail::Piece& piece, auto slot) {
-          machine.copy(call.input + piece.begin, call.lane + slot(0), piece.bytes, Reuse::soon);
+          machine.fan_out(
+              call.input + piece.begin, [&](int rank) { return slot(call.rank, rank); },
+              call.world_size, piece.bytes, Reuse::soon);
         },
         [&](const detail::Piece& piece, auto slot) {
           for (int rank = 0; rank < call.world_size; ++rank) {
-            machine.copy(remote.lanes[rank] + slot(0),
-                         call.output + rank * call.bytes + piece.begin, piece.bytes, Reuse::soon);
+            machine.copy(slot(rank, call.rank), call.output + rank * call.bytes + piece.begin,
+                         piece.bytes, Reuse::soon);
           }
         });
   });

@@ -28,6 +28,10 @@ struct ThreadGroup {
     for (int index = 0; index < destinations; ++index) to[index] = destination(index);
     sum(from, sources, Name::own, to, destinations, Name::own, bytes);
   }
+  template <class... Arguments>
+  void fan_out(const std::byte* from, Arguments... arguments) const {
+    reduce([&](int) { return from; }, 1, arguments...);
+  }
   void copy(const std::byte* from, std::byte* to, std::size_t bytes, detail::Reuse) const;
   void sum(const std::byte* const* from, int sources, Name from_name, std::byte* const* to,
            int destinations, Name to_name, std::size_t bytes) const;
@@ -148,6 +152,7 @@ class ThreadMachine {
     write(&words, to, kKnownWhole ? sizeof(words) : std::min(left, sizeof(words)));
   }
   void prefetch(const std::byte*) const {}
+  void prefetch_to_l2(const std::byte*) const {}
   void prefetch_for_writing(const void*) const {}
 
   template <class... Arguments>
@@ -156,6 +161,10 @@ class ThreadMachine {
   }
   void copy(const std::byte* from, std::byte* to, std::size_t bytes, detail::Reuse reuse) const {
     whole_block().copy(from, to, bytes, reuse);
+  }
+  template <class... Arguments>
+  void fan_out(Arguments... arguments) const {
+    whole_block().fan_out(arguments...);
   }
   template <class Work>
   void share_out(std::size_t items, std::size_t item_bytes, Work work) const {

@@ -23,7 +23,7 @@ SOURCES = {
 }
 # These define the orderings, for which the simulator's machine stands in.
 PRIMITIVES = {"atomics.hpp", "machine.hpp", "multimem.hpp"}
-MOST_SCHEDULES = 200_000
+MOST_SCHEDULES = 1_000_000
 
 # Every call with such a name is weakened, or dropped.
 ORDERING = re.compile(
@@ -62,6 +62,13 @@ MISTAKES = (
     ),
     ("ll_mailbox.hpp", "reuse a half a call early", "(epoch & 1)", "0"),
     ("collective.hpp", "reuse staging a round early", "call.layout.staging_bytes / 2 - half", "0"),
+    (
+        "two_shot.hpp",
+        "reuse an area a round early",
+        "area * call.common.blocks",
+        "area / 2 * call.common.blocks",
+    ),
+    ("two_shot.hpp", "leave the last round uncollected", "call.bytes + round_bytes", "call.bytes"),
     (
         "rms_norm/protocol.hpp",
         "reuse the sums a round early",
@@ -244,7 +251,7 @@ def find_orderings(file: Path, text: str) -> list[Fault]:
         # takes barriers for want of flagged payloads, and stages whole rows.
         function = text[text.rfind("SYMMEM_INLINE", 0, match.start()) : match.start()]
         is_for_cpu = "kFlagsPayloads" in function[-300:] or " normalize_staged_rows(" in function
-        if name == "barrier" and not (arguments or is_for_cpu or file.name == "multicast.hpp"):
+        if name == "barrier" and not (arguments or is_for_cpu or "_switch(" in function):
             faulty = "session.barrier(Announces::end_of_reads)"
             faults.append(Fault(file, match.start(), end, faulty, "weaken barrier"))
     for match in ANY_ORDERING.finditer(text):

@@ -31,6 +31,7 @@ detail::LaneLayout layout_for(const Shape& shape) {
                            kPayloadBytes, shape.on_gpu ? 1 : shape.most_blocks);
   layout.fifo_depth = shape.on_gpu ? 8 : 4;
   layout.fifo_half_bytes = kLinePair;
+  layout.has_links = shape.has_links;
   layout.staging_bytes = 16 * detail::kKiB;
   if (kLaneAt + layout.staging + layout.staging_bytes > kWorkspaceAt) {
     throw std::logic_error("the lane has outgrown its place in arena.hpp");
@@ -239,7 +240,7 @@ Launch& Writer::launch(Step& step, int rank, const Plan& plan, std::size_t input
   call.bytes = bytes;
   detail::follow(plan, call);
   call.segments = address<std::uint64_t>(rank, kSegmentsAt);
-  if (plan.algorithm == Algorithm::multicast)
+  if (plan.algorithm == Algorithm::multicast || call.common.algorithm == Algorithm::multicast)
     call.multicast_lane = address(kMulticastRank, kLaneAt);
   call.rank = rank;
   call.world_size = ranks_;

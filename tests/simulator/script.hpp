@@ -22,6 +22,8 @@ struct Shape {
   std::uint64_t finished_calls;
   /// Whether sums travel as those of floats do.
   bool marks_sums = true;
+  /// Whether the GPUs are separate ones.
+  bool has_links = false;
 };
 
 /// A lane so small that a few lines go round it.

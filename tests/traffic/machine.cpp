@@ -57,10 +57,18 @@ bool Machine::replace_acquire(std::uint32_t* word, std::uint32_t from, std::uint
 }
 
 void Machine::copy(const std::byte* from, std::byte* to, std::size_t bytes, detail::Reuse) const {
-  if (bytes == 0 || from == to) return;
+  if (from != to)
+    fan_out(
+        from, [&](int) { return to; }, 1, bytes, detail::Reuse::soon);
+}
+
+void Machine::copy_to_all(const std::byte* from, const List<std::byte>& to, std::size_t bytes) {
+  if (bytes == 0) return;
   links.note_read(from, bytes);
-  links.note_write(to, bytes);
-  std::memcpy(to, from, bytes);
+  for (std::byte* destination : to.all()) {
+    links.note_write(destination, bytes);
+    std::memcpy(destination, from, bytes);
+  }
 }
 
 void Machine::sum(const List<const std::byte>& from, const List<std::byte>& to, std::size_t bytes) {

@@ -104,7 +104,13 @@ class Machine {
          kKnownWhole ? sizeof(words) : std::min(left, sizeof(words)), detail::Reuse::soon);
   }
   void copy(const std::byte* from, std::byte* to, std::size_t bytes, detail::Reuse) const;
+  template <class Destination>
+  void fan_out(const std::byte* from, Destination destination, int destinations, std::size_t bytes,
+               detail::Reuse) const {
+    copy_to_all(from, list<std::byte>(destination, destinations), bytes);
+  }
   void prefetch(const std::byte*) const {}
+  void prefetch_to_l2(const std::byte*) const {}
 
   template <class Source, class Destination>
   void reduce(Source source, int sources, Destination destination, int destinations,
@@ -175,6 +181,7 @@ class Machine {
     return made;
   }
 
+  static void copy_to_all(const std::byte* from, const List<std::byte>& to, std::size_t bytes);
   static void sum(const List<const std::byte>& from, const List<std::byte>& to, std::size_t bytes);
   static void widen_sum(const List<const std::byte>& from, const List<std::byte>& to,
                         std::size_t count);

@@ -23,9 +23,6 @@ TOLERANCE = 1.15
 # As `symmem bench` routes tokens.
 EXPERTS, TOP_K = 256, 8
 
-# Operations and rank counts that still pass their bound.
-KNOWN_MISSES = {(op, ranks) for op in ("broadcast", "reduce") for ranks in (4, 8)}
-
 
 def others(ranks):
     return (ranks - 1) / ranks
@@ -107,8 +104,7 @@ class Traffic(unittest.TestCase):
         )
 
     def test_no_port_carries_too_much(self):
-        misses = [row for row in count() if sends_too_much(row)]
-        self.assertEqual({(row["op"], row["ranks"]) for row in misses}, KNOWN_MISSES, misses)
+        self.assertEqual([row for row in count() if sends_too_much(row)], [])
 
     def test_small_calls_cross_once(self):
         self.assertEqual([row for row in count() if crosses_too_often(row)], [])

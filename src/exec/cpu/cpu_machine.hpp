@@ -109,6 +109,12 @@ class CpuMachine : public CpuWaiter {
     if (bytes != 0 && from != to) kernels_.copy(from, to, bytes, stores(reuse));
   }
 
+  template <class Destination>
+  void fan_out(const std::byte* from, Destination destination, int destinations, std::size_t bytes,
+               Reuse reuse) const {
+    for (int index = 0; index < destinations; ++index) copy(from, destination(index), bytes, reuse);
+  }
+
   template <int kCount, bool kKnownWhole = false>
   Words<kCount> load(const std::byte* from, std::size_t left) const {
     Words<kCount> words{};

@@ -24,19 +24,22 @@ namespace {
 constexpr int kMostBlocksBetweenGpus = 32;
 
 /// Blocks wait for their peers, so all must be resident at once. A block needs at most one SM.
-int agree_on_most_blocks(Step& step, const cu::Gpu& gpu, int lanes) {
+/// Gives the number of GPUs.
+std::size_t agree_on_blocks(Step& step, const cu::Gpu& gpu, int lanes, Geometry& geometry) {
   const std::vector<Message> everyones =
       step.gather({encode(gpu.uuid(), gpu.attribute(cu::kAttributeMultiprocessors))});
   std::map<std::string, int> ranks_by_gpu;
   for (const Message& message : everyones) ++ranks_by_gpu[message.bytes];
-  int most = ranks_by_gpu.size() > 1 ? kMostBlocksBetweenGpus : kMostBlocks;
+  int most = kMostBlocks;
   for (const auto& [description, ranks] : ranks_by_gpu) {
     cu::Uuid uuid{};
     int multiprocessors = 0;
     decode(description, uuid, multiprocessors);
-    most = std::min(most, multiprocessors / (ranks * lanes));
+    most = std::clamp(multiprocessors / (ranks * lanes), 1, most);
   }
-  return std::max(most, 1);
+  geometry.most_local_blocks = most;
+  geometry.most_blocks = ranks_by_gpu.size() > 1 ? std::min(most, kMostBlocksBetweenGpus) : most;
+  return ranks_by_gpu.size();
 }
 
 class CudaExecutor final : public Executor {
@@ -48,11 +51,13 @@ class CudaExecutor final : public Executor {
     health_ = make_pinned_health();
     queued_ = std::make_shared<QueuedWork>(gpu_);
     spins_ = 256;
-    const int blocks = agree_on_most_blocks(step, gpu_, lanes);
+    geometry_.on_gpu = true;
+    geometry_.world_size = ranks;
+    const std::size_t gpus = agree_on_blocks(step, gpu_, lanes, geometry_);
     const std::size_t payload = std::max(std::bit_floor(2 * kMiB / std::max(ranks, 2)), 64 * kKiB);
-    geometry_ = {
-        true, ranks, blocks,
-        lay_out_lane(device, ranks, blocks, LLMailbox::half_bytes(ranks, payload), payload)};
+    geometry_.layout = lay_out_lane(device, ranks, geometry_.most_local_blocks,
+                                    LLMailbox::half_bytes(ranks, payload), payload);
+    geometry_.layout.has_links = gpus > 1;
     const auto has_clusters = [](const Message& message) { return message.bytes == encode(true); };
     if (std::ranges::all_of(step.gather({encode(kernels_->has_sm90_launches())}), has_clusters)) {
       geometry_.most_row_parts = kMostRowParts;

@@ -82,6 +82,11 @@ struct CudaMachine : MulticastAccesses {
     ThreadGroup<Reducer>{reducer, threadIdx.x, kThreads}.copy(from, to, bytes, reuse);
   }
 
+  template <class... Arguments>
+  __device__ __forceinline__ void fan_out(Arguments... arguments) const {
+    ThreadGroup<Reducer>{reducer, threadIdx.x, kThreads}.fan_out(arguments...);
+  }
+
   /// Calls `work(group, item)` for each item. Short items are worked on side by side, by small
   /// groups.
   template <class Work>
@@ -90,7 +95,7 @@ struct CudaMachine : MulticastAccesses {
     constexpr std::uint32_t kBytesPerThread = 4 * kVectorBytes;
     std::uint32_t size = kThreads;
     std::uint32_t groups = 1;
-    for (; size > 2 && groups < items && size * kBytesPerThread > item_bytes; size /= 2)
+    for (; size > 2 && groups < items && size * kBytesPerThread >= item_bytes; size /= 2)
       groups *= 2;
     const ThreadGroup<Reducer> group{reducer, threadIdx.x & (size - 1), size};
 #pragma unroll 1

@@ -113,6 +113,9 @@ struct ThreadAccesses : device::ThisBlock {
   __device__ __forceinline__ void prefetch(const std::byte* address) const {
     asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
   }
+  __device__ __forceinline__ void prefetch_to_l2(const std::byte* address) const {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+  }
 
  private:
   // Out of line, since a kernel has dozens of loads and stores.

@@ -43,7 +43,7 @@ struct ThreadGroup {
   /// In rank order.
   template <class Source, class Destination>
   __device__ __forceinline__ void reduce(Source source, int sources, Destination destination,
-                                         int destinations, std::size_t bytes, Reuse) const {
+                                         int destinations, std::size_t bytes, Reuse reuse) const {
     // Vectors wherever all pointers are aligned alike; single elements for the rest.
     const std::uintptr_t first = number_of(source(0));
     std::uintptr_t skew = 0;
@@ -57,7 +57,10 @@ struct ThreadGroup {
 
     // Each shape keeps eight loads in flight per thread.
     if constexpr (std::is_same_v<Reducer, Passthrough>) {
-      vectors<1, 8>(source, sources, destination, destinations, head, head + body);
+      // A copy's other side is the caller's memory, which would push the staging area out of the
+      // cache.
+      vectors<1, 8>(source, sources, destination, destinations, head, head + body,
+                    reuse == Reuse::soon ? Streams::loads : Streams::stores);
     } else if constexpr (!Reducer::kUnrolled) {
       vectors<4, 1>(source, sources, destination, destinations, head, head + body);
     } else if (sources <= 2) {
@@ -85,10 +88,20 @@ struct ThreadGroup {
 
   __device__ __forceinline__ void copy(const std::byte* from, std::byte* to, std::size_t bytes,
                                        Reuse reuse) const {
-    if (from == to) return;
-    const std::uintptr_t bits = number_of(from) | number_of(to) | bytes | sizeof(std::uint64_t);
+    if (from != to && bytes != 0)
+      fan_out(
+          from, [&](int) { return to; }, 1, bytes, reuse);
+  }
+
+  /// A copy to several places, which reads once.
+  template <class Destination>
+  __device__ __forceinline__ void fan_out(const std::byte* from, Destination destination,
+                                          int destinations, std::size_t bytes, Reuse reuse) const {
+    std::uintptr_t bits = number_of(from) | bytes | sizeof(std::uint64_t);
+#pragma unroll 1
+    for (int i = 0; i < destinations; ++i) bits |= number_of(destination(i));
     ThreadGroup<Passthrough>{Passthrough(static_cast<int>(bits & -bits)), member, size}.reduce(
-        [&](int) { return from; }, 1, [&](int) { return to; }, 1, bytes, reuse);
+        [&](int) { return from; }, 1, destination, destinations, bytes, reuse);
   }
 
   /// A thread takes four elements, so that a warp's stores are whole lines.
@@ -127,12 +140,15 @@ struct ThreadGroup {
  private:
   using Accumulator = typename Reducer::Accumulator;
 
+  /// Which accesses are the first to leave the cache.
+  enum class Streams : std::uint8_t { none, loads, stores };
+
   /// Each thread loads `kDepth` vectors from `kBatch` sources before it uses any. With a depth
   /// above one, a single batch covers all sources.
   template <int kBatch, int kDepth, class Source, class Destination>
   __device__ __forceinline__ void vectors(Source source, int sources, Destination destination,
-                                          int destinations, std::size_t begin,
-                                          std::size_t end) const {
+                                          int destinations, std::size_t begin, std::size_t end,
+                                          Streams streams = Streams::none) const {
     const std::uint32_t stride = size * kVectorBytes;
 #pragma unroll 1
     for (std::size_t at = begin + member * kVectorBytes; at < end; at += kDepth * stride) {
@@ -149,7 +165,8 @@ struct ThreadGroup {
 #pragma unroll
           for (int d = 0; d < kDepth; ++d) {
             if (d * stride >= left) break;
-            loaded[d][i] = __ldcg(reinterpret_cast<const ulonglong2*>(from + d * stride));
+            const auto* vector = reinterpret_cast<const ulonglong2*>(from + d * stride);
+            loaded[d][i] = streams == Streams::loads ? __ldcs(vector) : __ldcg(vector);
           }
         }
 #pragma unroll
@@ -173,7 +190,8 @@ struct ThreadGroup {
 #pragma unroll
         for (int d = 0; d < kDepth; ++d) {
           if (d * stride >= left) break;
-          __stcg(reinterpret_cast<ulonglong2*>(to + d * stride), results[d]);
+          auto* vector = reinterpret_cast<ulonglong2*>(to + d * stride);
+          streams == Streams::stores ? __stcs(vector, results[d]) : __stcg(vector, results[d]);
         }
       }
     }

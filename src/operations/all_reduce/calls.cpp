@@ -19,7 +19,9 @@ using namespace detail;
   if (const std::optional<SmallCall> small = small_reduction(hosts, input, output, op)) {
     return call.across_hosts(fields, nullptr, &*small);
   }
-  const bool is_engines = call.options().algorithm == Algorithm::engine &&
+  const Algorithm asked = call.options().algorithm;
+  const bool is_engines = (asked == Algorithm::automatic ? call.group().options.sum_algorithm
+                                                         : asked) == Algorithm::engine &&
                           hosts.stream_engine != nullptr && is_model_float(input.type) &&
                           (op == ReduceOp::sum || op == ReduceOp::avg);
   if (is_engines) fields.algorithm = Algorithm::engine;
@@ -44,14 +46,18 @@ using namespace detail;
     if (call.spans_hosts()) return all_reduce_across_hosts(call, input, output, op);
 
     const bool sums_floats = op == ReduceOp::sum && is_model_float(input.type);
-    const Workload workload{.bytes = from.bytes,
-                            .symmetric_input = from.is_symmetric,
-                            .symmetric_output = to.is_symmetric,
-                            .multicast_input = sums_floats && from.suits_switch(from.bytes),
-                            .multicast_output = to.suits_switch(to.bytes),
-                            .overwrites_input = from.data == to.data,
-                            .sums_floats = sums_floats,
-                            .is_aligned_among_all = are_aligned_for_packets(from.data, to.data)};
+    const Workload workload{
+        .bytes = from.bytes,
+        .symmetric_input = from.is_symmetric,
+        .symmetric_output = to.is_symmetric,
+        .multicast_input = sums_floats && from.suits_switch(from.bytes),
+        .multicast_output = to.suits_switch(to.bytes),
+        .overwrites_input = from.data == to.data,
+        .sums_floats = sums_floats,
+        .is_aligned_among_all = are_aligned_for_packets(from.data, to.data),
+        .prefers_switch = sums_floats && is_open(options) &&
+                          call.group().options.sum_algorithm == Algorithm::multicast &&
+                          call.has_multicast()};
     const Plan plan = plan_all_reduce(call.geometry(), workload, options);
     call.work.input = from.data;
     call.work.output = to.data;

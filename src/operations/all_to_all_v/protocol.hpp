@@ -67,7 +67,7 @@ SYMMEM_INLINE bool move_splits_through_staging(Session<M>& session) {
           tables.send_before, peer, piece,
           [&](const auto& group, int chunk, std::size_t skip, std::size_t at, std::size_t bytes) {
             group.copy(call.input + tables.send_start[chunk] * splits.row_bytes + skip,
-                       call.lane + slot(peer) + at, bytes, Reuse::soon);
+                       slot(call.rank, peer) + at, bytes, Reuse::soon);
           });
     }
   };
@@ -78,7 +78,7 @@ SYMMEM_INLINE bool move_splits_through_staging(Session<M>& session) {
           tables.receive_before, peer, piece,
           [&](const auto& group, int chunk, std::size_t skip, std::size_t at, std::size_t bytes) {
             group.copy(step == 0 ? call.input + tables.source_start[chunk] * splits.row_bytes + skip
-                                 : session.lanes[peer] + slot(call.rank) + at,
+                                 : slot(peer, call.rank) + at,
                        call.output + tables.receive_start[chunk] * splits.row_bytes + skip, bytes,
                        Reuse::later);
           });

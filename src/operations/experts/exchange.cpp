@@ -79,7 +79,7 @@ std::string describe_shape(const ExpertOptions& shape) {
 /// Collective. A block meets its counterparts on all ranks, and hosts may have room for fewer.
 int agree_on_blocks(const Group& group, const Options& options) {
   const GroupState& state = GroupAccess::state(group);
-  std::array most = {state.executor->geometry().most_blocks};
+  std::array most = {for_local_work(state.executor->geometry()).most_blocks};
   if (!state.hosts) return most[0];
   if (!group.device().is_cuda()) return 1;
   const Options plain{.stream = options.stream, .lane = options.lane, .timeout = options.timeout};
@@ -260,9 +260,11 @@ void ExchangeState::launch(CollectiveCall& call, ExpertWork& work, DataType type
   const std::size_t bytes = work.phase != Phase::both ? 0
                                                       : std::size_t{work.cargo[0].row_bytes} *
                                                             work.capacity * shape.top_k;
-  const int most_blocks = blocks_for(call.geometry(), work.most_blocks, bytes, call.options());
+  const int most_blocks =
+      blocks_for(for_local_work(call.geometry()), work.most_blocks, bytes, call.options());
   // Across hosts only the first block's routing of a team would travel.
-  const std::size_t least_slice = call.geometry().on_gpu && !call.spans_hosts() ? kKiB : kAlways;
+  const std::size_t least_slice =
+      call.geometry().on_gpu && !call.spans_hosts() ? 4 * kKiB : kAlways;
   const Plan plan{Algorithm::staged,
                   dispatches ? dispatch_protocol(work.order) : combine_protocol(work.order),
                   share_among(work, most_blocks, least_slice)};

@@ -122,15 +122,16 @@ void dispatch_packed_rows(CollectiveCall& call, const ExchangeState& exchange,
   splits.launch_planning();
   call.work.input = operands.tokens.data;
   call.work.output = exchange.spare_rows();
-  call.launch_unsigned(
-      {Algorithm::automatic, &protocols::sort_tokens,
-       blocks_for(call.geometry(), operands.entries, operands.tokens.bytes, call.options())});
+  call.launch_unsigned({Algorithm::automatic, &protocols::sort_tokens,
+                        blocks_for(for_local_work(call.geometry()), operands.entries,
+                                   operands.tokens.bytes, call.options())});
   splits.launch_moves();
 }
 
 /// The sum of one array of bytes is a copy that a queued failure stops.
 void copy_unless_failed(CollectiveCall& call, std::byte* from, const Operand& to) {
-  const int blocks = blocks_for(call.geometry(), divide_up(to.bytes, 16 * kKiB), call.options());
+  const int blocks =
+      blocks_for(for_local_work(call.geometry()), divide_up(to.bytes, 16 * kKiB), call.options());
   call.work.world_size = 1;
   call.work.type = DataType::uint8;
   call.work.output = to.data;
@@ -170,9 +171,9 @@ void combine_packed_rows(CollectiveCall& call, const ExchangeState& exchange,
   splits.launch_moves();
   call.work.input = exchange.spare_rows();
   call.work.output = operands.tokens.data;
-  call.launch_unsigned(
-      {Algorithm::automatic, &protocols::weigh_tokens,
-       blocks_for(call.geometry(), output.rows, operands.tokens.bytes, call.options())});
+  call.launch_unsigned({Algorithm::automatic, &protocols::weigh_tokens,
+                        blocks_for(for_local_work(call.geometry()), output.rows,
+                                   operands.tokens.bytes, call.options())});
 }
 
 /// Too many tokens are left for the call to reject, which counts the rejection.

@@ -23,13 +23,19 @@ inline std::size_t most_norm_blocks(const Geometry& geometry, std::uint32_t colu
 inline Plan plan_norm_of_sums(const Geometry& geometry, std::size_t rows, std::uint32_t columns,
                               const Options& options) {
   return {Algorithm::staged, &protocols::norm_of_sums,
-          blocks_for(geometry, std::min(rows, most_norm_blocks(geometry, columns)),
+          blocks_for(for_local_work(geometry), std::min(rows, most_norm_blocks(geometry, columns)),
                      rows * columns * sizeof(float), options)};
 }
 
-inline NormPlan plan_norm(const Geometry& geometry, bool has_symmetric_input, const Norm& norm,
+inline NormPlan plan_norm(const Geometry& of_group, bool has_symmetric_input, const Norm& norm,
                           std::size_t element_bytes, const Options& options) {
   const std::size_t rows = norm.rows;
+  // The epilogue is local work. It takes more blocks as long as each has room for two rows a round.
+  Geometry geometry = for_local_work(of_group);
+  const auto roomy =
+      static_cast<int>(geometry.layout.staging_bytes /
+                       RoundScratch::block_bytes(norm.columns, 2, geometry.world_size));
+  geometry.most_blocks = std::clamp(roomy, of_group.most_blocks, geometry.most_blocks);
   const std::uint32_t columns = norm.columns;
   const std::size_t bytes = rows * round_up(columns, FloatPack::kSize) * element_bytes;
   const Payload payload{true, columns % FloatPack::kSize == 0 ? sizeof(float) / element_bytes : 0};

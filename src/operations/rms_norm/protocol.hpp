@@ -133,9 +133,7 @@ SYMMEM_INLINE bool normalize_in_rounds(Session<M>& session, const Rows& rows, bo
         },
         own.bytes);
     session.arrive(Announces::writes);
-    for (std::uint32_t row = 0; row < count && norm.residual != nullptr; ++row) {
-      rows.prefetch(norm.residual + rows.offset_of(first + row));
-    }
+    rows.prefetch(norm.residual, first, count);
     if (!session.await_peers()) return false;
     for (std::uint32_t row = 0; row < count; ++row) {
       const std::byte* from = call.lane + areas + sums + row * norm.columns * sizeof(float);
@@ -158,6 +156,12 @@ SYMMEM_INLINE bool normalize_from_inputs(Session<M>& session, const Rows& rows) 
                                        : RowRun{rows.first_row, norm.rows};
   const int step = M::kPrivateCaches ? 1 : blocks;
   for (std::size_t row = run.first; row < run.end; row += step) {
+    // A block has one row in flight, and would leave the memory idle half of the time. Each rank
+    // fetches only its own, since a GPU does not cache a peer's memory.
+    if (row + step < run.end) {
+      rows.prefetch(session.call.input, row + step, 1);
+      rows.prefetch(norm.residual, row + step, 1);
+    }
     const auto source = [&](int rank) { return session.inputs()[rank] + rows.offset_of(row); };
     const auto may_write = [&] {
       if (norm.overwrites_input) return session.barrier(Announces::end_of_reads);

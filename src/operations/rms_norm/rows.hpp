@@ -150,12 +150,17 @@ struct RowNormalizer {
     }
   }
 
-  SYMMEM_INLINE void prefetch(const std::byte* row) const {
+  /// Brings rows of an operand, which may be absent, into the GPU's cache.
+  SYMMEM_INLINE void prefetch(const std::byte* operand, std::size_t first,
+                              std::uint32_t count) const {
     if constexpr (kSimple) {
-      for_each_pack([&](std::uint32_t column, int) {
-        // One thread asks for each line.
-        if (column * sizeof(T) % kLinePair == 0) machine.prefetch(row + column * sizeof(T));
-      });
+      if (operand == nullptr) return;
+      const auto bytes = static_cast<std::uint32_t>(offset_of(count));
+      SYMMEM_NO_UNROLL
+      for (std::uint32_t line = machine.thread(); line * kLinePair < bytes;
+           line += machine.threads()) {
+        machine.prefetch_to_l2(operand + offset_of(first) + line * kLinePair);
+      }
     }
   }
 
@@ -168,28 +173,18 @@ struct RowNormalizer {
   template <class U, class Source, class MayWrite>
   SYMMEM_INLINE bool normalize_sum(std::size_t row, Source source, int sources, MayWrite may_write,
                                    [[maybe_unused]] const RowRun& run) const {
-    constexpr int kBatch = 8 / sizeof(U);
-    const auto sum_at = [&](std::uint32_t column, int, FloatPack& sum) {
-      SYMMEM_NO_UNROLL
-      for (int first = 0; first < sources; first += kBatch) {
-        Words<sizeof(U)> loaded[kBatch];
-        SYMMEM_UNROLL
-        for (int i = 0; i < kBatch; ++i) {
-          const bool exists = first + i < sources;
-          loaded[i] = load<U>(source(exists ? first + i : first), column, exists);
-        }
-        SYMMEM_UNROLL
-        for (int i = 0; i < kBatch; ++i) {
-          if (first + i >= sources) break;
-          sum = sum + FloatPack::from<U>(loaded[i]);
-        }
-      }
-      return true;
-    };
     if constexpr (requires { machine.row_loops(); }) {
       return normalize_in_loops<U>(*this, row, source, sources, may_write, run);
     } else {
-      return normalize(row, load_operands(row), sum_at, may_write);
+      const Operands operands = load_operands(row);
+      FloatPack sums[kHeld];
+      if constexpr (kSimple) sum_packs<U>(source, sources, first_column, sums);
+      const auto sum_at = [&](std::uint32_t column, int index, FloatPack& sum) {
+        if constexpr (!kSimple) sum_packs<U>(source, sources, column, sums);
+        sum = sums[index % kHeld];
+        return true;
+      };
+      return normalize(row, operands, sum_at, may_write);
     }
   }
 
@@ -291,6 +286,38 @@ struct RowNormalizer {
 
  private:
   [[nodiscard]] SYMMEM_INLINE unsigned parts() const { return 1U << call.part_shift; }
+
+  /// The held packs from `column` on. Their loads are in flight together.
+  template <class U, class Source>
+  SYMMEM_INLINE void sum_packs(Source source, int sources, std::uint32_t column,
+                               FloatPack (&sums)[kHeld]) const {
+    constexpr int kBatch = kSimple && sizeof(U) > sizeof(T) ? 1 : 8 / sizeof(U);
+    SYMMEM_UNROLL
+    for (FloatPack& sum : sums) sum = nothing();
+    int first = 0;
+    SYMMEM_NO_UNROLL
+    do {
+      Words<sizeof(U)> loaded[kBatch][kHeld];
+      SYMMEM_UNROLL
+      for (int i = 0; i < kBatch; ++i) {
+        const bool exists = first + i < sources;
+        const std::byte* from = source(exists ? first + i : first);
+        SYMMEM_UNROLL
+        for (int pack = 0; pack < kHeld; ++pack) {
+          loaded[i][pack] = load<U>(from, column + (column_of(pack) - first_column), exists);
+        }
+      }
+      SYMMEM_UNROLL
+      for (int i = 0; i < kBatch; ++i) {
+        if (first + i >= sources) break;
+        SYMMEM_UNROLL
+        for (int pack = 0; pack < kHeld; ++pack) {
+          sums[pack] = sums[pack] + FloatPack::from<U>(loaded[i][pack]);
+        }
+      }
+      first += kBatch;
+    } while (first < sources);
+  }
 
   struct Larger {
     SYMMEM_INLINE float operator()(float a, float b) const { return fmaxf(a, b); }

@@ -3,51 +3,23 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "operations/routed/fragments.hpp"
 #include "operations/routed/packets.hpp"
+#include "operations/routed/staged.hpp"
+#include "operations/routed/two_shot.hpp"
 #include "protocol/collective.hpp"
 #include "protocol/multicast.hpp"
 
-// The protocols of every collective that a Route describes. A receiver either reduces its shards or
-// moves them, and they reach it in one of three ways:
-//   packet   through the mailbox, in one exchange
-//   direct   read where they lie
-//   staged   through the staging area
-// Remote::outputs has where each receiver's shard lies in this rank's input, or null.
+// The protocols of every collective that a Route describes, the all-reduce too. A receiver either
+// reduces its shards or moves them, and they reach it in one of these ways:
+//   packet     through the mailbox
+//   direct     read where they lie
+//   two_shot   the same, by way of each slice's owner
+//   staged     through the staging area
+//   multicast  through the switch
+// Unless the switch sums, each element passes once through the machine's rank-order reduction, so
+// the bits depend on neither the algorithm, the grid nor the size.
 namespace symmem::detail {
-
-/// The part of a piece that lies in one row.
-struct Fragment {
-  /// From the start of the piece, and of a shard in the input and in the output.
-  std::size_t packed;
-  std::size_t input;
-  std::size_t output;
-  std::size_t bytes;
-};
-
-/// Calls `work(group, stream, fragment)` for each row of the piece in each of `streams` shards. A
-/// group is some of the block's threads, with the machine's reduce() and copy().
-template <class M, class Work>
-SYMMEM_INLINE void for_each_fragment(const M& machine, const Call& call, const Piece& piece,
-                                     int streams, Work work) {
-  if (piece.bytes == 0) return;
-  const Route& route = call.route;
-  const std::size_t end = piece.begin + piece.bytes;
-  const bool is_one_row = route.row_bytes == call.bytes;
-  const std::size_t first_row = is_one_row ? 0 : piece.begin / route.row_bytes;
-  const std::size_t rows = is_one_row ? 1 : (end - 1) / route.row_bytes + 1 - first_row;
-  const std::size_t longest = route.row_bytes < piece.bytes ? route.row_bytes : piece.bytes;
-  machine.share_out(rows * streams, longest, [&](const auto& group, std::size_t item) {
-    const std::size_t stream = rows == 1 ? item : item / rows;
-    const std::size_t row = first_row + item - stream * rows;
-    const std::size_t row_start = row * route.row_bytes;
-    const std::size_t start = row_start < piece.begin ? piece.begin : row_start;
-    const std::size_t column = start - row_start;
-    work(group, static_cast<int>(stream),
-         Fragment{start - piece.begin, row * route.input_pitch + column,
-                  row * route.output_pitch + column,
-                  Piece(start, route.row_bytes - column, end).bytes});
-  });
-}
 
 template <class M>
 SYMMEM_INLINE bool reduce_packet(const M& machine, const Call& call, const Remote& remote) {
@@ -72,62 +44,6 @@ SYMMEM_INLINE bool sum_dealt_packet(const M& machine, const Call& call, const Re
 template <class M>
 SYMMEM_INLINE bool move_shared_packet(const M& machine, const Call& call, const Remote& remote) {
   return run_unrolled_packets<false, false>(machine, call, remote);
-}
-
-/// `unpack(group, stream, fragment, source)` gets `source(rank)`: the fragment from that rank.
-template <class M, class Unpack>
-SYMMEM_INLINE bool stream_route(Session<M>& session, const Remote& remote, int streams,
-                                Unpack unpack) {
-  const M& machine = session.machine;
-  const Call& call = session.call;
-  const Route& route = call.route;
-  const bool sends = route.sender == kEveryRank || route.sender == call.rank;
-  const bool has_takers = call.world_size > 1 && route.receiver != call.rank;
-  const int packed = !sends ? 0 : route.is_shared ? (has_takers ? 1 : 0) : call.world_size - 1;
-  return stream_through_staging(
-      session, call.bytes, call.common.piece_bytes,
-      [&](const Piece& piece, auto slot) {
-        for_each_fragment(
-            machine, call, piece, packed, [&](const auto& group, int step, const Fragment& at) {
-              const int receiver = route.is_shared ? 0 : peer_at(call, step + 1);
-              const std::byte* shard = route.is_shared ? call.input : remote.outputs[receiver];
-              if (shard == nullptr) return;
-              group.copy(shard + at.input, call.lane + slot(receiver) + at.packed, at.bytes,
-                         Reuse::soon);
-            });
-      },
-      [&](const Piece& piece, auto slot) {
-        const std::size_t own_slot = slot(route.is_shared ? 0 : call.rank);
-        for_each_fragment(machine, call, piece, streams,
-                          [&](const auto& group, int step, const Fragment& at) {
-                            unpack(group, step, at, [&](int rank) -> const std::byte* {
-                              return rank == call.rank ? remote.outputs[rank] + at.input
-                                                       : remote.lanes[rank] + own_slot + at.packed;
-                            });
-                          });
-      });
-}
-
-template <class M>
-SYMMEM_INLINE bool reduce_through_staging(Session<M>& session, const Remote& remote) {
-  const Call& call = session.call;
-  return stream_route(session, remote, call.route.receives ? 1 : 0,
-                      [&](const auto& group, int, const Fragment& at, auto source) {
-                        group.reduce(
-                            source, call.world_size, [&](int) { return call.output + at.output; },
-                            1, at.bytes, Reuse::later);
-                      });
-}
-
-template <class M>
-SYMMEM_INLINE bool move_through_staging(Session<M>& session, const Remote& remote) {
-  const Call& call = session.call;
-  return stream_route(session, remote, sender_count(call),
-                      [&](const auto& group, int step, const Fragment& at, auto source) {
-                        const int sender = sender_at(call, step);
-                        group.copy(source(sender), output_for(call, sender) + at.output, at.bytes,
-                                   Reuse::later);
-                      });
 }
 
 template <class M>
@@ -211,29 +127,46 @@ SYMMEM_INLINE bool move_direct(const M& machine, const Call& call, const Remote&
   });
 }
 
-/// A receiver has the switch sum its shard of the multicast input.
 template <class M>
-SYMMEM_INLINE void sum_in_switch(const M& machine, const Call& call) {
-  const Piece piece(call, static_cast<std::size_t>(machine.block()) * call.piece_bytes);
-  if (!call.route.receives) return;
-  machine.multicast_sum(call.type, call.multicast_input + piece.begin, call.output + piece.begin,
-                        piece.bytes, false);
+SYMMEM_INLINE bool reduce_two_shot(const M& machine, const Call& call, const Remote& remote) {
+  return run_direct<Exchange::operands>(
+      machine, call, remote, [](auto& session) { return two_shot_in_place<true>(session); },
+      [&](auto& session) { return reduce_in_common(session, remote); });
 }
 
 template <class M>
-SYMMEM_INLINE bool multicast_reduce(const M& machine, const Call& call, const Remote& remote) {
+SYMMEM_INLINE bool move_two_shot(const M& machine, const Call& call, const Remote& remote) {
+  return run_direct<Exchange::operands>(
+      machine, call, remote, [](auto& session) { return two_shot_in_place<false>(session); },
+      [&](auto& session) { return move_in_common(session, remote); });
+}
+
+/// A receiver has the switch sum its shard of the multicast input. In an all-reduce with a
+/// multicast output, each rank has it sum one slice, and write that to all.
+template <class M>
+SYMMEM_INLINE bool reduce_multicast(const M& machine, const Call& call, const Remote& remote) {
   return run_multicast(
-      machine, call, remote, [&](const auto& on) { sum_in_switch(on, call); },
+      machine, call, remote,
+      [&](const auto& on) {
+        const bool to_all = call.multicast_output != nullptr;
+        const Piece piece(call,
+                          ((to_all ? call.rank * on.blocks() : 0) + on.block()) * call.piece_bytes);
+        if (!call.route.receives) return;
+        on.multicast_sum(call.type, call.multicast_input + piece.begin,
+                         (to_all ? call.multicast_output : call.output) + piece.begin, piece.bytes,
+                         to_all);
+      },
       [&](auto& session) { return reduce_in_common(session, remote); });
 }
 
 /// The multicast output is where this rank's shard goes.
 template <class M>
-SYMMEM_INLINE bool multicast_gather(const M& machine, const Call& call, const Remote& remote) {
+SYMMEM_INLINE bool move_multicast(const M& machine, const Call& call, const Remote& remote) {
   return run_multicast(
       machine, call, remote,
       [&](const auto& on) {
         const Piece piece(call, static_cast<std::size_t>(on.block()) * call.piece_bytes);
+        if (call.route.sender != kEveryRank && call.route.sender != call.rank) return;
         on.multicast_copy(call.input + piece.begin, call.multicast_output + piece.begin,
                           piece.bytes);
       },
@@ -246,13 +179,15 @@ SYMMEM_INLINE bool multicast_gather(const M& machine, const Call& call, const Re
   X(sum_shared_packet, kPacketThreads, floating) \
   X(sum_dealt_packet, kPacketThreads, floating) \
   X(reduce_direct, kBulkThreads, reducing) \
+  X(reduce_two_shot, kBulkThreads, reducing) \
+  X(reduce_multicast, kBulkThreads, floating) \
   X(reduce_staged, kBulkThreads, reducing) \
   X(move_packet, kBulkThreads, moving) \
   X(move_shared_packet, kPacketThreads, moving) \
   X(move_direct, kBulkThreads, moving) \
-  X(move_staged, kBulkThreads, moving) \
-  X(multicast_reduce, kBulkThreads, floating) \
-  X(multicast_gather, kBulkThreads, moving)
+  X(move_two_shot, kBulkThreads, moving) \
+  X(move_multicast, kBulkThreads, moving) \
+  X(move_staged, kBulkThreads, moving)
 // clang-format on
 SYMMEM_PROTOCOLS_routed(SYMMEM_DECLARE_PROTOCOL)
 

@@ -56,7 +56,7 @@ constexpr std::array kRoutedOperations = {
     RoutedOperation{
         .name = "broadcast",
         .call = [](Given a) { return broadcast(a.group, a.output.array, a.root, a.options); },
-        .root = Root::sends, .has_one_operand = true},
+        .root = Root::sends, .has_multicast_form = true, .has_one_operand = true},
     RoutedOperation{
         .name = "all_to_all",
         .call = [](Given a) {
@@ -104,6 +104,7 @@ class RoutedModel {
     const std::size_t bytes = call_.columns * size_of(call_.type);
     const bool can_sum = has_symmetric_input(call_.placement) && call_.op == ReduceOp::sum &&
                          detail::is_model_float(call_.type);
+    data_.only_copies = !operation_.reduces;
     data_.suits_switch = operation_.has_multicast_form && bytes != 0 && bytes % 16 == 0 &&
                          call_.shift == 0 &&
                          (operation_.reduces ? can_sum : has_symmetric_output(call_.placement));
@@ -186,7 +187,10 @@ bool accepts(const RoutedOperation& operation, Algorithm algorithm, Placement pl
     case Algorithm::packet: return operation.is_flat;
     case Algorithm::one_shot:
       return has_symmetric_input(placement) && !(cuts_both && is_in_place(placement));
-    case Algorithm::two_shot: return false;
+    case Algorithm::two_shot:
+      return operation.is_flat && operation.root != Root::none && !operation.input_axis &&
+             !operation.output_axis && has_symmetric_input(placement) &&
+             has_symmetric_output(placement);
     case Algorithm::copy_engine:
       return operation.has_copy_engine_form && has_symmetric_input(placement);
     default: return true;

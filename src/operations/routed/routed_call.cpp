@@ -51,6 +51,7 @@ class RoutedCall {
     workload_.is_aligned_among_all =
         !root && are_aligned_for_packets(input_.tile.data, output_.tile.data);
     workload_.symmetric_input = shares_input && input_.tile.is_symmetric;
+    workload_.symmetric_output = !output_.is_present || output_.tile.is_symmetric;
     fields_.input = input_.tile.location;
     if (!request.is_flat) {
       fields_.shape = digest_of(1, shard.rows, request.input_axis == Axis::rows,
@@ -73,7 +74,9 @@ class RoutedCall {
                                   .is_shared = !request_.input_axis,
                                   .is_flat = request_.is_flat,
                                   .has_copy_engine_form = has_copy_engine_form,
-                                  .is_rooted = request_.only_sender || request_.only_receiver},
+                                  .is_rooted = request_.only_sender || request_.only_receiver,
+                                  .has_two_shot = request_.operation == Operation::reduce ||
+                                                  request_.operation == Operation::broadcast},
                                  call_.options());
     describe_route();
     if (plan.algorithm == Algorithm::copy_engine) {
@@ -82,6 +85,9 @@ class RoutedCall {
       return used;
     }
     if (plan.algorithm == Algorithm::multicast) aim_at_switch();
+    if (plan.algorithm == Algorithm::two_shot) {
+      fields_.output = (output_.is_present ? output_ : input_).tile.location;
+    }
     if (plan.algorithm != Algorithm::packet) tabulate_shards();
     return call_.launch(fields_, plan);
   }
@@ -133,8 +139,8 @@ class RoutedCall {
   void offer_multicast() {
     if (!request_.is_flat) return;
     workload_.multicast_input = workload_.sums_floats && input_.tile.suits_switch(workload_.bytes);
-    workload_.multicast_output =
-        request_.operation == Operation::all_gather && output_.tile.suits_switch(workload_.bytes);
+    const bool copies_to_all = !request_.op && !request_.input_axis && !request_.only_receiver;
+    workload_.multicast_output = copies_to_all && output_.tile.suits_switch(workload_.bytes);
   }
 
   void describe_route() const {
@@ -161,6 +167,7 @@ class RoutedCall {
   void aim_at_switch() {
     if (request_.op) {
       call_.work.multicast_input = input_.tile.multicast + rank_ * input_.step;
+      call_.work.multicast_output = nullptr;
     } else {
       call_.work.multicast_output = output_.tile.multicast + rank_ * output_.step;
       fields_.input = kOrdinaryMemory;

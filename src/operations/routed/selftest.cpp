@@ -6,9 +6,9 @@
 namespace symmem::selftest {
 namespace {
 
-constexpr std::array kRoutedAlgorithms = {Algorithm::copy_engine, Algorithm::multicast,
-                                          Algorithm::packet,      Algorithm::one_shot,
-                                          Algorithm::staged,      Algorithm::automatic};
+constexpr std::array kRoutedAlgorithms = {
+    Algorithm::copy_engine, Algorithm::multicast, Algorithm::packet,   Algorithm::one_shot,
+    Algorithm::two_shot,    Algorithm::staged,    Algorithm::automatic};
 
 class RoutedCases {
  public:
@@ -31,7 +31,7 @@ class RoutedCases {
   [[nodiscard]] const TestCases& cases() const noexcept { return cases_; }
 
  private:
-  /// Each type is moved, and reduced by the protocols that all_reduce does not share.
+  /// Each type is moved, and reduced in the ways that all_reduce does not take.
   void add_every_type() {
     for (const DataType type : kDataTypes) {
       for (const RoutedOperation& operation : routed_operations()) {

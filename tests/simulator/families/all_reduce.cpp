@@ -16,6 +16,7 @@ Step Writer::all_reduce() {
   bool in_place = random_.one_in(2);
   const bool to_all = random_.one_in(2);
   const bool has_two_shots = shape_.marks_sums && random_.one_in(2);
+  const bool prefers_switch = shape_.on_gpu && random_.one_in(4);
   std::vector<Values> inputs = values_by_rank(count);
   // The word that means "not yet".
   const bool has_marker = count >= 2 && random_.one_in(4);
@@ -27,7 +28,9 @@ Step Writer::all_reduce() {
     const bool writes_peers =
         own == Algorithm::two_shot || (own == Algorithm::multicast && (in_place || to_all));
     Plan plan = unscaled(detail::plan_all_reduce(
-        scaled(owners), {bytes * kScale, true, true, true, writes_peers, in_place}, options_));
+        scaled(owners),
+        {bytes * kScale, true, true, true, writes_peers, in_place, false, false, prefers_switch},
+        options_));
     if (has_two_shots) plan = in_two_shots(plan, bytes);
     plan = unrolled(plan, bytes, true);
     const std::size_t input = buffer(0, rank);

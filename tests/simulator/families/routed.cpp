@@ -25,14 +25,18 @@ Step Writer::routed() {
                                {"broadcast", false, false, false, true, false},
                                {"all_to_all", false, true, true, false, false}});
   Step step{form.name};
-  const bool gathers_to_all = form.cuts_output && !form.cuts_input && !form.has_one_receiver;
-  const Algorithm chosen = algorithm({Algorithm::packet, Algorithm::one_shot, Algorithm::staged},
-                                     form.reduces || gathers_to_all);
-  const std::size_t count = count_for(choose_common(), shape_.most_blocks);
+  const bool copies_to_all = !form.reduces && !form.cuts_input && !form.has_one_receiver;
+  const bool has_two_shot = !form.cuts_input && !form.cuts_output;
+  const Algorithm chosen = algorithm({Algorithm::packet, Algorithm::one_shot, Algorithm::staged,
+                                      has_two_shot ? Algorithm::two_shot : Algorithm::staged},
+                                     form.reduces || copies_to_all);
+  const std::size_t count =
+      count_for(choose_common(), (has_two_shot ? ranks_ : 1) * shape_.most_blocks);
   const std::size_t bytes = count * sizeof(float);
   const bool cuts_both = form.cuts_input && form.cuts_output;
-  const bool in_place =
-      random_.one_in(2) && !(cuts_both && (is_mixed_ || chosen == Algorithm::one_shot));
+  const bool has_one_operand = form.has_one_sender && !form.cuts_input;
+  const bool in_place = (has_one_operand || random_.one_in(2)) &&
+                        !(cuts_both && (is_mixed_ || chosen == Algorithm::one_shot));
   const int slots = form.cuts_input ? ranks_ : 1;
   const int root = random_.below(ranks_);
   const std::size_t input_step = form.cuts_input ? bytes : 0;
@@ -48,18 +52,19 @@ Step Writer::routed() {
     const std::size_t output =
         in_place ? buffer(0, rank) + (cuts_both ? 0 : rank * input_step) : buffer(1, rank);
     const bool receives = !form.has_one_receiver || rank == root;
-    const bool gathers_in_switch =
-        own_algorithm(chosen, count) == Algorithm::multicast && !form.reduces;
+    const Algorithm own = own_algorithm(chosen, count);
+    const bool copies_in_switch = own == Algorithm::multicast && !form.reduces;
+    const bool writes_peers = copies_in_switch || own == Algorithm::two_shot;
     Plan plan = unscaled(detail::plan_route(
         scaled(2 * slots),
-        {bytes * kScale, true, true, form.reduces, gathers_to_all, in_place && cuts_both},
-        {form.reduces, !form.cuts_input, true, false}, options_));
+        {bytes * kScale, true, true, form.reduces, copies_to_all, in_place && cuts_both},
+        {form.reduces, !form.cuts_input, true, false, false, has_two_shot}, options_));
     if (!form.has_one_sender && !form.has_one_receiver)
       plan = unrolled(plan, bytes, !form.cuts_input);
 
     Launch& run = launch(step, rank, plan, input_of(rank), output, bytes,
-                         {.output = gathers_in_switch ? location(rank, output) : 0});
-    if (gathers_in_switch) run.call.signature.words[2] = detail::kOrdinaryMemory;
+                         {.output = writes_peers ? location(rank, output) : 0});
+    if (copies_in_switch) run.call.signature.words[2] = detail::kOrdinaryMemory;
     run.call.input_shift = rank * input_step;
     run.call.route = {input_step,
                       output_step,
@@ -75,7 +80,8 @@ Step Writer::routed() {
       run.outputs[peer] = address(rank, input_of(rank) + peer * input_step);
     }
     run.call.multicast_input = address(kMulticastRank, input_of(rank) + rank * input_step);
-    run.call.multicast_output = address(kMulticastRank, output + rank * output_step);
+    run.call.multicast_output =
+        copies_in_switch ? address(kMulticastRank, output + rank * output_step) : nullptr;
 
     Turn& turn = step.turns[rank];
     if (sends(rank)) turn.operands = {contents(address(rank, input_of(rank)), inputs[rank])};
