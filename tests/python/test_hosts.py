@@ -1,6 +1,7 @@
 """Groups across hosts, over gloo. TEST_LONG=1 adds the full suite, more layouts and torchrun."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -236,6 +237,41 @@ def test_an_abort_reaches_an_idle_host_and_shrink_leaves_a_late_rank_out(world):
     if world.rank == 0:
         with raises("timeout", "went on without rank 0"):
             group.shrink()
+
+
+@pytest.mark.skipif(not shutil.which("mpirun.openmpi"), reason="Open MPI is not installed")
+def test_news_and_shrinking_go_through_mpi():
+    program = """
+import array, time, symmem
+group = symmem.Group.from_environment()
+for culprit in (2, 0):
+    symmem.barrier(group)
+    if group.rank == culprit:
+        time.sleep(0.1)
+        group.abort("on purpose")
+    try:
+        while True:
+            time.sleep(0.01)
+            group.check()
+    except symmem.Error as error:
+        assert (error.code, error.rank) == ("aborted", culprit), error
+    group = group.shrink()
+total = array.array("f", [group.rank] * 700_000)
+symmem.all_reduce(group, total, total)
+assert (group.engine, group.hosts, set(total)) == ("mpi", [0, 1, 1], {3})
+"""
+    launch = "mpirun.openmpi --allow-run-as-root --oversubscribe --mca btl self,vader --timeout 60"
+    command = [
+        *launch.split(),
+        "-x",
+        "SYMMEM_TEAMS=0,1,1",
+        "-n",
+        "3",
+        sys.executable,
+        "-c",
+        program,
+    ]
+    subprocess.run(command, check=True)
 
 
 @unstarted(2)

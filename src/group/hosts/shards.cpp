@@ -142,13 +142,18 @@ class Pipeline {
                  });
   }
 
-  /// Whether this rank's own input is summed from where it lies. It is flat, and its only shard.
-  [[nodiscard]] bool sums_in_place(const Shard& shard) const {
-    return is_mutual_ && agent_of(shard) == rank_ && table_.input_type == wide_ &&
+  // A mutual table's rows are flat. So what no other rank reads is summed where the caller has it.
+  [[nodiscard]] std::byte* in_place(const std::vector<Rows>& rows, const Part& part) const {
+    return static_cast<std::byte*>(const_cast<void*>(rows[0].data)) + part.first * size_of(wide_);
+  }
+  [[nodiscard]] bool reads_in_place(const Shard& shard) const {
+    return is_mutual_ && owns(shard) && table_.input_type == wide_ &&
            shards_.size() <= team_.size();
   }
+  [[nodiscard]] bool writes_in_place() const { return is_mutual_ && team_.size() == 1; }
+
   void stage(const Part& part) {
-    if (!table_.op || team_.size() == 1 || sums_in_place(part.shard)) return;
+    if (!table_.op || team_.size() == 1 || reads_in_place(part.shard)) return;
     take_input(part, place(part, rank_, Area::staged));
   }
   /// For a term that is one rank's input.
@@ -168,9 +173,8 @@ class Pipeline {
     std::vector<std::byte*> sources;
     sources.reserve(team_.size());
     for (const int rank : team_) sources.push_back(place(*all, rank, Area::staged));
-    if (sums_in_place(all->shard)) {
-      for_each_run(all->shard.input, all->first * size_of(wide_), 1,
-                   [&](std::byte* own, auto...) { sources[topology_.place_of(rank_)] = own; });
+    if (reads_in_place(all->shard)) {
+      sources[topology_.place_of(rank_)] = in_place(all->shard.input, *all);
     }
     call_.fold(sources, place(*all, rank_, Area::partial), all->count * size_of(wide_), wide_,
                combining(*table_.op));
@@ -210,7 +214,8 @@ class Pipeline {
 
   void make_result(const Part& part) {
     if (!owns(part.shard)) return;
-    std::byte* result = place(part, rank_, Area::shared);
+    std::byte* result =
+        writes_in_place() ? in_place(part.shard.output, part) : place(part, rank_, Area::shared);
     const std::size_t bytes = part.count * size_of(wide_);
     std::vector<std::byte*> terms;
     for (const int maker : makers_of_terms(part.shard)) terms.push_back(term_of(part, maker));
@@ -227,7 +232,7 @@ class Pipeline {
     if (last != Conversion()) call_.copy(total, result, bytes, last);
   }
   void deliver(const Part& part) {
-    if (!table_.spreads && !(table_.op && owns(part.shard))) return;
+    if (writes_in_place() || (!table_.spreads && !(table_.op && owns(part.shard)))) return;
     give_output(part, place(part, agent_of(part.shard), Area::shared));
   }
 
