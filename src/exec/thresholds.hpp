@@ -57,7 +57,7 @@ inline constexpr std::array<BuiltInRow, 4> kOnHost{{
 inline constexpr std::array<BuiltInRow, 4> kOnSharedGpu{{
   {2,         1 * kMiB,    2 * kMiB,    2 * kMiB,    kAlways,     1 * kMiB,    kAlways},
   {4,         1 * kMiB,    2 * kMiB,    1 * kMiB,    kAlways,     512 * kKiB,  kAlways},
-  {8,         512 * kKiB,  1 * kMiB,    256 * kKiB,  512 * kKiB,  256 * kKiB,  2 * kMiB},
+  {8,         512 * kKiB,  1 * kMiB,    256 * kKiB,  512 * kKiB,  256 * kKiB,  kAlways},
   {kMaxRanks, 8 * kKiB,    16 * kKiB,   16 * kKiB,   32 * kKiB,   16 * kKiB,   32 * kKiB},
 }};
 

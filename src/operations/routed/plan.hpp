@@ -60,8 +60,8 @@ inline Plan plan_staged_two_shot(const Protocol* protocol, const Geometry& geome
   const int owners = owner_count(geometry.world_size, is_rooted);
   std::size_t round_bytes = geometry.layout.staging_bytes;
   if (geometry.on_gpu && !geometry.layout.has_links) {
-    // Together the ranks use what stays in the GPU's cache.
-    round_bytes /= geometry.world_size;
+    // Together the ranks use two areas' worth, which stays in the GPU's cache.
+    round_bytes = std::min(round_bytes, 2 * round_bytes / geometry.world_size);
   } else if (geometry.on_gpu) {
     round_bytes = round_bytes / kPipelineAreas / geometry.world_size * owners;
     // The owners' links are idle during the first round, and the root's during the last.
