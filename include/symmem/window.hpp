@@ -37,6 +37,9 @@ class SYMMEM_API WindowBase {
   [[nodiscard]] int world_size() const noexcept;
   /// Whether that rank is on this host. Any call here that names another throws.
   [[nodiscard]] bool can_reach(int rank) const noexcept;
+  /// Whether an atomic operation works on that rank's memory. Between GPUs on PCIe it does not, and
+  /// Update::add throws.
+  [[nodiscard]] bool has_native_atomics(int rank) const noexcept;
 
   /// Raises this rank's flag on `peer`, after this rank's earlier writes. A flag holds one signal:
   /// a second waits until the peer has taken the first.

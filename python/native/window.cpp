@@ -190,6 +190,10 @@ void bind_window(nb::module_& module) {
       .def(
           "can_reach", [](Self self, int rank) { return self.bytes.can_reach(rank); }, "rank"_a,
           "Whether that rank is on this host. Any call that names another raises.")
+      .def(
+          "has_native_atomics",
+          [](Self self, int rank) { return self.bytes.has_native_atomics(rank); }, "rank"_a,
+          "Whether atomics work on that rank's memory. Over PCIe they do not, and adding raises.")
       .def("peer", &part_of, "rank"_a, "That rank's buffer, on this rank's device.")
       .def("view", &view_window, "shape"_a, "dtype"_a, "byte_offset"_a = 0,
            "The same part of every rank's buffer, with the same signal pad.")

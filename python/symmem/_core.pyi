@@ -128,6 +128,11 @@ class Window:
     def can_reach(self, rank: int) -> bool:
         """Whether that rank is on this host. Any call that names another raises."""
 
+    def has_native_atomics(self, rank: int) -> bool:
+        """
+        Whether atomics work on that rank's memory. Over PCIe they do not, and adding raises.
+        """
+
     def peer(self, rank: int) -> Buffer:
         """That rank's buffer, on this rank's device."""
 

@@ -32,6 +32,10 @@ bool WindowBase::can_reach(int rank) const noexcept {
   return rank >= 0 && rank < world_size() && group_->topology.is_near(rank);
 }
 
+bool WindowBase::has_native_atomics(int rank) const noexcept {
+  return can_reach(rank) && signals({}).has_native_atomics(group_->topology.place_of(rank));
+}
+
 int WindowBase::channels() const noexcept {
   return static_cast<int>(group_->options.signal_pad_bytes / sizeof(std::uint32_t)) / group_->size;
 }
@@ -89,7 +93,8 @@ std::string_view WindowBase::multicast_reason() const noexcept {
 }
 
 device::Signals WindowBase::signals(const Options& options) const {
-  return {state_->pad.pad_table, group_->rank, group_->size, channels(), group_->watch(options)};
+  return {state_->pad.pad_table,  group_->rank,       group_->size, channels(),
+          group_->watch(options), group_->plain_links};
 }
 
 }  // namespace symmem::detail

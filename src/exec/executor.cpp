@@ -52,7 +52,8 @@ void Executor::write_value(std::uint32_t* word, std::uint32_t value, Stream stre
   if (queued_) queued_->mark(stream);
 }
 
-void Executor::adopt(const Thresholds& thresholds) noexcept {
+void Executor::adopt(Site site, const Thresholds& thresholds) noexcept {
+  geometry_.crossing_bytes = crossing_bytes_at(site);
   Thresholds& own = geometry_.thresholds = thresholds;
   for (std::size_t* size : {&own.packet_if_symmetric, &own.norm_packet}) {
     *size = std::min(*size, own.packet_otherwise);

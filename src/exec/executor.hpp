@@ -34,6 +34,8 @@ struct Geometry {
   std::size_t grain_bytes = 1;
   /// On a GPU, the blocks that are sure to be resident. Between GPUs `most_blocks` is lower.
   int most_local_blocks = 1;
+  /// What a link carries in the time of one crossing.
+  std::size_t crossing_bytes = crossing_bytes_at(Site::separate_gpus);
 };
 
 /// With a lane's address, the QueuedWork::Key of its messages. Its collectives have 0.
@@ -70,7 +72,7 @@ class Executor {
 
   /// Before the first call. Sizes that would choose packets where the CommonPlan does not are
   /// lowered.
-  void adopt(const Thresholds& thresholds) noexcept;
+  void adopt(Site site, const Thresholds& thresholds) noexcept;
 
   [[nodiscard]] const Runtime& runtime() const noexcept { return runtime_; }
   [[nodiscard]] const Geometry& geometry() const noexcept { return geometry_; }

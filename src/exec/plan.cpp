@@ -75,17 +75,16 @@ Plan plan_packets(const Protocol* protocol, const Geometry& geometry, std::size_
                   const Options& options, Payload payload) {
   Plan plan{Algorithm::packet, protocol};
   if (!geometry.on_gpu) return plan;
-  // A second crossing takes about as long as a link needs for this much.
-  constexpr std::size_t kCrossingBytes = 384 * kKiB;
   constexpr std::size_t kLeastWorkers = 128;
   constexpr std::size_t kWarp = 32;
   const auto ranks = static_cast<std::size_t>(geometry.world_size);
   // It is also quicker than a second packet for each thread.
   const std::size_t at_once = sizeof(Packet) * kBulkThreads * geometry.most_blocks;
   const bool is_two_shot =
-      payload.results != 0 && (ranks * bytes > (1 + payload.results) * bytes + kCrossingBytes ||
-                               bytes > (payload.results == 1 ? at_once : kAlways) ||
-                               bytes > most_packet_bytes(geometry, {true, 0}));
+      payload.results != 0 &&
+      (ranks * bytes > (1 + payload.results) * bytes + geometry.crossing_bytes ||
+       bytes > (payload.results == 1 ? at_once : kAlways) ||
+       bytes > most_packet_bytes(geometry, {true, 0}));
   const std::size_t piece = is_two_shot ? divide_up(bytes, ranks) : bytes;
   plan.piece_bytes = round_up(piece, is_two_shot ? kLinePair : sizeof(Packet));
   const std::size_t packets = divide_up(piece, sizeof(Packet) / (payload.is_marked ? 1 : 2));

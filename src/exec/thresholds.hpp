@@ -13,8 +13,9 @@
 // another. A tuning table can replace a row; see tuning_table.hpp.
 namespace symmem::detail {
 
-/// Where a group's ranks run. If any two share a GPU, it is `shared_gpu`.
-enum class Site : std::uint8_t { host, shared_gpu, separate_gpus };
+/// Where a group's ranks run. If any two share a GPU, it is `shared_gpu`; else if PCIe joins any
+/// two, it is `pcie`.
+enum class Site : std::uint8_t { host, shared_gpu, separate_gpus, pcie };
 
 /// The largest sizes at which an algorithm is chosen. Above them, symmetric operands take two_shot
 /// where the operation has it and else one_shot, and ordinary ones take staged.
@@ -72,14 +73,30 @@ inline constexpr std::array<BuiltInRow, 4> kOnSeparateGpus{{
   {8,         512 * kKiB,  1 * kMiB,    256 * kKiB,  512 * kKiB,  256 * kKiB,  512 * kKiB},
   {kMaxRanks, 8 * kKiB,    16 * kKiB,   16 * kKiB,   32 * kKiB,   16 * kKiB,   32 * kKiB},
 }};
+
+// Not measured either. PCIe carries a tenth of NVLink's bytes in the time of a crossing, and a read
+// is far slower than a write. So packets, which only write, go as far as they fit, and one_shot,
+// which reads everything from everyone, is left to two ranks, where it moves no more.
+inline constexpr std::array<BuiltInRow, 4> kOnPcie{{
+  {2,         1 * kMiB,    1 * kMiB,    0,           kAlways,     1 * kMiB,    kAlways},
+  {4,         1 * kMiB,    1 * kMiB,    0,           0,           1 * kMiB,    0},
+  {8,         1 * kMiB,    1 * kMiB,    0,           0,           512 * kKiB,  0},
+  {kMaxRanks, 16 * kKiB,   16 * kKiB,   0,           0,           16 * kKiB,   0},
+}};
 // clang-format on
 
 constexpr const Thresholds& built_in_thresholds(Site site, int ranks) {
   const BuiltInRow* row = site == Site::host         ? kOnHost.data()
                           : site == Site::shared_gpu ? kOnSharedGpu.data()
+                          : site == Site::pcie       ? kOnPcie.data()
                                                      : kOnSeparateGpus.data();
   while (row->up_to_ranks < ranks) ++row;
   return row->thresholds;
+}
+
+/// What a link carries in the time of one crossing.
+constexpr std::size_t crossing_bytes_at(Site site) {
+  return site == Site::pcie ? 48 * kKiB : 384 * kKiB;
 }
 
 /// Where ranks take turns on the cores, each barrier costs a round of the scheduler. That outweighs

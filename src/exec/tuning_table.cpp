@@ -23,7 +23,8 @@ using Cells = std::vector<std::string>;
 
 constexpr std::string_view kTuningMark = "symmem-tuning";
 constexpr int kTuningVersion = 1;
-constexpr std::array<std::string_view, 3> kSiteNames = {"host", "shared_gpu", "separate_gpus"};
+constexpr std::array<std::string_view, 4> kSiteNames = {"host", "shared_gpu", "separate_gpus",
+                                                        "pcie"};
 /// Far more than all possible rows take.
 constexpr std::size_t kLargestTuningFile = kMiB;
 
@@ -47,7 +48,7 @@ Cells cells_of(std::string_view line) {
 std::string line_of(const Cells& cells) {
   const Cells heading = heading_cells();
   std::string line = cells.front();
-  std::size_t end = kSiteNames.back().size();
+  std::size_t end = name_of(Site::separate_gpus).size();
   for (std::size_t index = 1; index < cells.size(); ++index) {
     end += 2 + heading[index].size();
     line.resize(std::max(line.size() + 1, end - std::min(end, cells[index].size())), ' ');
@@ -71,7 +72,7 @@ void check_tuning_version(const Cells& cells, const std::string& where) {
 TuningTable::Row parse_tuning_row(const Cells& cells, std::size_t line, const std::string& where) {
   const auto* site = std::ranges::find(kSiteNames, cells[0]);
   if (site == kSiteNames.end()) {
-    reject(where, ": '", cells[0], "' is not a kind; use host, shared_gpu or separate_gpus");
+    reject(where, ": '", cells[0], "' is not a kind; use host, shared_gpu, separate_gpus or pcie");
   }
   if (cells.size() != 2 + kTuningColumns.size()) {
     reject(where, ": the row has ", cells.size(), " values; give ", 2 + kTuningColumns.size(),

@@ -133,7 +133,7 @@ void GroupState::build(Step& step, const BackendChoice& choice) {
 
   executor = Executor::make(step, size, device, options.lanes, options.cpu_threads);
   site = agree_on_site(step, device);
-  executor->adopt(tuning.thresholds_for(site, executor->geometry()));
+  executor->adopt(site, tuning.thresholds_for(site, executor->geometry()));
   lanes = std::make_unique<Lanes>(step, *team, *allocator, *mapper, device, executor->geometry(),
                                   options.lanes);
   pads = std::make_unique<PadArena>(*allocator, *mapper, *team, device, options.signal_pad_bytes);

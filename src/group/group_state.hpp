@@ -130,6 +130,7 @@ class GroupState {
   std::atomic<Lookout*> lookout = nullptr;
   Tuning tuning;
   Site site = Site::host;
+  device::detail::PlainLinks plain_links = {};
 
  private:
   GroupState(std::unique_ptr<Team> members, GroupOptions chosen, std::optional<Topology> layout);

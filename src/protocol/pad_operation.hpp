@@ -54,11 +54,11 @@ SYMMEM_INLINE bool access_word(const M& machine, const PadCall& call) {
   if (!device::detail::may_publish(machine, watch)) {
     return device::detail::settle(machine, watch, {Status::stopped, call.peer}, call.operation);
   }
+  const auto value = static_cast<Word>(access.value);
   if (access.update == Update::add) {
-    machine.add_release(word, static_cast<Word>(access.value));
-  } else {
-    machine.store_release(word, static_cast<Word>(access.value));
+    return device::detail::add_to_word(machine, call.signals, call.peer, word, value);
   }
+  machine.store_release(word, value);
   return true;
 }
 

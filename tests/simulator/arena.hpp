@@ -32,6 +32,7 @@ inline constexpr std::size_t kBlockTableBytes = 48 * detail::kKiB;
 inline constexpr std::size_t kSegmentsAt = kRankBytes - detail::kKiB;
 /// For each block, a line of its own.
 inline constexpr std::size_t kSharedAt = kSegmentsAt - detail::kKiB;
+inline constexpr std::size_t kSlotLocksAt = kSharedAt - detail::kKiB;
 
 alignas(128) inline std::byte arena[(kMostRanks + 1) * kRankBytes];
 

@@ -121,7 +121,8 @@ void run_grid_thread() {
                     .blocks = launch.blocks,
                     .world_size = job.shape.ranks,
                     .timeout_odds = launch.kernel == Kernel::expire ? 1 : rank.timeout_odds,
-                    .marks_sums = job.shape.marks_sums};
+                    .marks_sums = job.shape.marks_sums,
+                    .has_native_atomics = job.shape.has_native_atomics};
   const Threads self = threads_from(scheduler.current());
   if (!run_kernel(job.shape.on_gpu, launch, place)) rank.refused |= self;
   rank.running &= ~self;
@@ -244,6 +245,7 @@ Shape choose_shape(Random& random) {
       .on_gpu = random.one_in(2), .ranks = 0, .most_blocks = 1, .threads = 1, .finished_calls = 0};
   shape.marks_sums = !random.one_in(4);
   shape.has_links = shape.on_gpu && !random.one_in(4);
+  shape.has_native_atomics = !shape.has_links || random.one_in(2);
   do {
     shape.ranks = random.pick({2, 2, 2, 3, 3, 3, 4, kMostRanks});
     shape.most_blocks = random.pick({1, 1, 2, 2, 3});

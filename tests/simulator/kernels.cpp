@@ -26,7 +26,10 @@ bool use_window(const M& machine, const Launch& launch) {
   const Call& call = launch.call;
   std::uint32_t* pads[kMostRanks];
   for (int rank = 0; rank < kMostRanks; ++rank) pads[rank] = address<std::uint32_t>(rank, kPadsAt);
-  const device::Signals signals{pads, call.rank, call.world_size, kChannels, call.watch};
+  const std::uint64_t plain = machine.has_native_atomics() ? 0 : ~(std::uint64_t{1} << call.rank);
+  const device::Signals signals{
+      pads,      call.rank,  call.world_size,
+      kChannels, call.watch, {plain, 0, address<std::uint32_t>(call.rank, kSlotLocksAt)}};
   const int next = detail::peer_at(call, 1);
   const int previous = detail::peer_at(call, call.world_size - 1);
   const int channel = 2 * machine.block() + (launch.kernel == Kernel::window_barrier ? 1 : 0);
@@ -39,6 +42,10 @@ bool use_window(const M& machine, const Launch& launch) {
   };
   if (launch.kernel == Kernel::expire) {
     return run(Operation::wait, previous) || run(Operation::wait, next);
+  }
+  if (launch.kernel == Kernel::share_slot) {
+    return device::signal(machine, signals, next, kChannels - 1) &&
+           device::wait(machine, signals, previous, kChannels - 1);
   }
 
   const std::size_t part = machine.block() * call.bytes;

@@ -49,6 +49,7 @@ struct Place {
   int timeout_odds;
   /// Whether sums travel as those of floats do, or as those of integers.
   bool marks_sums;
+  bool has_native_atomics = true;
 };
 
 inline constexpr std::uint64_t kTimeoutNs = std::uint64_t{1} << 50;
@@ -104,20 +105,28 @@ class ThreadMachine {
   }
   template <class Word>
   Word add_relaxed(Word* word, std::type_identity_t<Word> value) const {
-    return memory.add(word, sizeof(Word), value, Order::relaxed);
+    return memory.add(for_atomic(word), sizeof(Word), value, Order::relaxed);
   }
   template <class Word>
   void add_release(Word* word, std::type_identity_t<Word> value) const {
-    memory.add(word, sizeof(Word), value, Order::release);
+    memory.add(for_atomic(word), sizeof(Word), value, Order::release);
   }
   bool replace_relaxed(std::uint32_t* word, std::uint32_t from, std::uint32_t to) const {
-    return memory.replace(word, from, to, Order::relaxed);
+    return memory.replace(for_atomic(word), from, to, Order::relaxed);
   }
   bool replace_acquire(std::uint32_t* word, std::uint32_t from, std::uint32_t to) const {
-    return memory.replace(word, from, to, Order::acquire);
+    return memory.replace(for_atomic(word), from, to, Order::acquire);
   }
   bool replace_release(std::uint32_t* word, std::uint32_t from, std::uint32_t to) const {
-    return memory.replace(word, from, to, Order::release);
+    return memory.replace(for_atomic(word), from, to, Order::release);
+  }
+  [[nodiscard]] bool has_native_atomics() const { return place_.has_native_atomics; }
+  template <class Word>
+  Word* for_atomic(Word* word) const {
+    if (!has_native_atomics() && owner_of(word) != own_rank()) {
+      scheduler.fail("an atomic operation crosses a link that has none");
+    }
+    return word;
   }
   void count(std::uint64_t* counter, std::uint64_t amount) const { add_relaxed(counter, amount); }
   void fence() const { memory.fence(); }

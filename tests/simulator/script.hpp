@@ -24,6 +24,8 @@ struct Shape {
   bool marks_sums = true;
   /// Whether the GPUs are separate ones.
   bool has_links = false;
+  /// If not, an atomic operation on a peer's memory fails the schedule.
+  bool has_native_atomics = true;
 };
 
 /// A lane so small that a few lines go round it.
@@ -38,6 +40,8 @@ enum class Kernel : std::uint8_t {
   epoch_barrier,
   set_word,
   add_to_word,
+  /// All blocks signal through one slot, and announce nothing.
+  share_slot,
   /// Waits for signals that nobody sends.
   expire,
   /// Gathers through the staging area, in a call whose count of barriers is about to wrap.

@@ -138,6 +138,7 @@ struct ThisBlock {
   SYMMEM_INLINE void store_release(Word* word, std::type_identity_t<Word> value) const {
     detail::store_release(word, value);
   }
+  // Adding and swapping are atomic only on a rank for which has_native_atomics() holds.
   /// Returns the value from before.
   template <class Word>
   SYMMEM_INLINE Word add_relaxed(Word* word, std::type_identity_t<Word> value) const {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include <symmem/device/config.hpp>
 #include <symmem/device/machine.hpp>
@@ -25,24 +27,57 @@ SYMMEM_INLINE Outcome admit(const Signals& signals, int peer, int channel, bool 
   return {may_go_on ? Status::ok : Status::stopped, peer};
 }
 
+/// Compare-and-swap with a load and a store. Only the sender turns a slot to 1 and only the
+/// receiver back, so the peer leaves `from` alone, and a local lock keeps this rank's other threads
+/// away.
+template <Machine M>
+SYMMEM_INLINE bool replace_under_lock(const M& machine, const Signals& signals, int peer,
+                                      int channel, std::uint32_t* flag, std::uint32_t from) {
+  const auto number = static_cast<unsigned>(channel * signals.world_size + peer);
+  std::uint32_t* lock = signals.plain_links.locks + number % PlainLinks::kLocks;
+  // Acquire and release of the lock: its next holder sees what this one has stored in the slot.
+  if (machine.load_relaxed(flag) != from || !machine.replace_acquire(lock, 0, 1)) return false;
+  // Those of the flag: as in put() and take().
+  const bool is_unchanged = machine.load_acquire(flag) == from;
+  if (is_unchanged) machine.store_release(flag, 1 - from);
+  machine.store_release(lock, 0);
+  return is_unchanged;
+}
+
 template <Machine M>
 SYMMEM_INLINE Outcome put(const M& machine, const Signals& signals, int peer, int channel) {
   std::uint32_t* flag = slot(signals, peer, signals.rank, channel);
-  // Release: the block's writes, gathered by the sync before, are visible with the flag.
-  return wait_for(
-      machine, signals.watch, peer, [&] { return machine.replace_release(flag, 0, 1); },
-      [](int) { return false; });
+  const bool is_native = signals.has_native_atomics(peer);
+  const auto try_to_put = [&] {
+    // Release: the block's writes, gathered by the sync before, are visible with the flag.
+    return is_native ? machine.replace_release(flag, 0, 1)
+                     : replace_under_lock(machine, signals, peer, channel, flag, 0);
+  };
+  return wait_for(machine, signals.watch, peer, try_to_put, [](int) { return false; });
 }
 
 template <Machine M, class Needed>
 SYMMEM_INLINE Outcome take(const M& machine, const Signals& signals, int peer, int channel,
                            Needed needed) {
   std::uint32_t* flag = slot(signals, signals.rank, peer, channel);
-  // Polling with loads leaves the line shared. Acquire: pairs with the release in put().
-  return wait_for(
-      machine, signals.watch, peer,
-      [&] { return machine.load_relaxed(flag) == 1 && machine.replace_acquire(flag, 1, 0); },
-      needed);
+  const bool is_native = signals.has_native_atomics(peer);
+  const auto try_to_take = [&] {
+    // Polling with loads leaves the line shared. Acquire: pairs with the release in put().
+    return is_native ? machine.load_relaxed(flag) == 1 && machine.replace_acquire(flag, 1, 0)
+                     : replace_under_lock(machine, signals, peer, channel, flag, 1);
+  };
+  return wait_for(machine, signals.watch, peer, try_to_take, needed);
+}
+
+template <Machine M, class Word>
+SYMMEM_INLINE bool add_to_word(const M& machine, const Signals& signals, int peer, Word* word,
+                               Word value) {
+  if (!signals.has_native_atomics(peer)) {
+    return settle(machine, signals.watch, {Status::not_atomic, peer}, Operation::update);
+  }
+  // Release: pairs with the acquire that polls the word.
+  machine.add_release(word, value);
+  return true;
 }
 
 }  // namespace detail
@@ -102,6 +137,19 @@ template <Machine M>
   }
   return machine.sync_all(
       detail::settle(machine, signals.watch, outcome, detail::Operation::window_barrier, channel));
+}
+
+/// Adds to element `index` on `peer`, atomically, after the calling thread's earlier writes. One
+/// thread calls it. Without has_native_atomics(peer) it adds nothing, and fails the group.
+template <Machine M, class Word>
+[[nodiscard]] SYMMEM_INLINE bool remote_add(const M& machine, const WindowView<Word>& window,
+                                            int peer, std::size_t index,
+                                            std::type_identity_t<Word> value) {
+  detail::Outcome outcome =
+      detail::admit(window, peer, 0, detail::may_publish(machine, window.watch));
+  if (index >= window.size) outcome.status = detail::Status::out_of_range;
+  return detail::settle(machine, window.watch, outcome, detail::Operation::update) &&
+         detail::add_to_word(machine, window, peer, window.peer(peer) + index, value);
 }
 
 }  // namespace symmem::device

@@ -19,6 +19,7 @@ enum class Status : std::uint32_t {
   lane_busy,     ///< Two kernels ran on one lane at once.
   out_of_range,  ///< A kernel named a peer or channel that does not exist.
   bad_counts,    ///< Splits or expert indices in device memory were unusable.
+  not_atomic,    ///< A kernel added to a word across a link that has no atomics.
 };
 
 /// What ranks must agree on about a collective call.

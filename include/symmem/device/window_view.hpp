@@ -7,14 +7,37 @@
 #include <symmem/device/watch.hpp>
 
 namespace symmem::device {
+namespace detail {
+
+/// The links of a rank that carry loads and stores but no atomic operation, as PCIe does.
+struct PlainLinks {
+  static constexpr int kLocks = 256;
+
+  /// A bit for each rank at the end of one.
+  std::uint64_t low_ranks;
+  std::uint64_t high_ranks;
+  /// In this rank's own memory, and zero at rest. They stand in for compare-and-swap on a slot.
+  std::uint32_t* locks;
+};
+static_assert(kMaxRanks <= 128);
+
+}  // namespace detail
 
 /// The signal pads of a window. See signals.hpp.
 struct Signals {
+  /// Whether an add or a compare-and-swap on that rank's memory is atomic. Over PCIe it is not.
+  [[nodiscard]] SYMMEM_INLINE bool has_native_atomics(int peer_rank) const {
+    const std::uint64_t ranks = peer_rank < 64 ? plain_links.low_ranks : plain_links.high_ranks;
+    return (ranks >> (peer_rank & 63) & 1) == 0;
+  }
+
   std::uint32_t* const* pads;
   int rank;
   int world_size;
   int channels;
   Watch watch;
+  /// Internal.
+  detail::PlainLinks plain_links;
 };
 
 /// A Window as a kernel sees it: trivially copyable, and owning nothing.

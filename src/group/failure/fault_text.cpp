@@ -99,6 +99,8 @@ Error describe_cause(const Fault& fault, const Team& team) {
                      fault.channel, ", one of which does not exist"),
               team.rank()};
     case Status::bad_counts: return describe_count_error(fault);
+    case Status::not_atomic:
+      return {ErrorCode::unavailable, describe_refused_add(team.rank(), fault.peer), team.rank()};
     default:
       return {
           ErrorCode::aborted,
@@ -153,6 +155,12 @@ Error describe_mismatch(const Envelope& expected, int rank, const Envelope& sent
           concat(sent.tag == 0 ? "" : concat("for tag ", sent.tag, ", "),
                  describe_mismatch(fields(expected), rank, fields(sent), peer)),
           peer};
+}
+
+std::string describe_refused_add(int rank, int peer) {
+  return concat("rank ", rank, " cannot add to a word of rank ", peer, ", since the link between ",
+                "their GPUs has no atomics; ask has_native_atomics() first, or give each sender a ",
+                "word of its own to set");
 }
 
 Error describe(const Fault& fault, const Team& team) {

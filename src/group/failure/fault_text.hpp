@@ -39,4 +39,6 @@ auto naming_errors(std::string_view action, Body body) {
   }
 }
 
+std::string describe_refused_add(int rank, int peer);
+
 }  // namespace symmem::detail

@@ -122,6 +122,9 @@ void WindowBase::put_and_update(int peer, ConstDataRef source, WordRef word, Upd
   if (how > Update::add) reject(action, ": ", static_cast<int>(how), " is not an Update");
   check_index(action, word.index, word.window.local_.size / word.bytes);
   const int place = admit(*group_, action, peer);
+  if (how == Update::add && !has_native_atomics(peer)) {
+    fail(ErrorCode::unavailable, action, ": ", describe_refused_add(rank(), peer));
+  }
   const PadCall call{signals(options),
                      Operation::update,
                      place,

@@ -35,6 +35,9 @@ inline constexpr int kAttributeRdmaWithVirtualMemory = 110;
 inline constexpr int kAttributeFabricHandles = 128;
 inline constexpr int kAttributeMulticast = 132;
 
+inline constexpr int kPeerAccess = 2;
+inline constexpr int kPeerNativeAtomics = 3;
+
 inline constexpr int kHandlePosix = 1;
 inline constexpr int kHandleFabric = 8;
 inline constexpr int kAllocationPinned = 1;
@@ -42,6 +45,7 @@ inline constexpr int kLocationDevice = 1;
 inline constexpr int kAccessReadWrite = 3;
 inline constexpr int kGranularityRecommended = 1;
 inline constexpr int kMulticastGranularityMinimum = 0;
+inline constexpr int kMulticastGranularityRecommended = 1;
 
 inline constexpr int kPointerDevicePointer = 3;
 

@@ -17,6 +17,7 @@
   X(cuDeviceGetName, "", char*, int, Ordinal)                                                     \
   X(cuDeviceGetUuid, "_v2", Uuid*, Ordinal)                                                       \
   X(cuDeviceGetAttribute, "", int*, int, Ordinal)                                                 \
+  X(cuDeviceGetP2PAttribute, "", int*, int, Ordinal, Ordinal)                                     \
   X(cuDevicePrimaryCtxRetain, "", Context*, Ordinal)                                              \
   X(cuCtxGetCurrent, "", Context*)                                                                \
   X(cuCtxSetCurrent, "", Context)                                                                 \

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
@@ -50,6 +51,10 @@ Result release_call(const char* function, const std::function<void()>& body);
 int current_device();
 /// The GPU that an ordinal names, numbered alike in all processes; refuses a bad ordinal.
 int physical_device(int ordinal);
+
+enum class Wiring : std::uint8_t { nvlink, pcie, no_access, lost_writes };
+/// What one physical device's accesses to another's memory meet.
+Wiring wiring(int from, int to);
 
 /// Objects by the handle that the caller holds. Handles are never reused, so a stale one is caught.
 template <class Handle, class Object>

@@ -2,8 +2,11 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
+#include <cstdlib>
+#include <string_view>
 
 #include "fakes/cuda/call.hpp"
 
@@ -63,6 +66,18 @@ int current_device() {
 int physical_device(int ordinal) {
   require(ordinal >= 0 && ordinal < device_count(), kInvalidDevice);
   return variable("SYMMEM_FAKE_FIRST_DEVICE", 0) + ordinal;
+}
+
+Wiring wiring(int from, int to) {
+  const char* name = std::getenv("SYMMEM_FAKE_LINKS");
+  const bool is_bridged = variable("SYMMEM_FAKE_BRIDGED", 0) != 0 && from / 2 == to / 2;
+  if (name == nullptr || from == to || is_bridged || variable("SYMMEM_FAKE_BAD_GPU", to) != to) {
+    return Wiring::nvlink;
+  }
+  constexpr std::array<std::string_view, 4> kNames{"nvlink", "pcie", "no_access", "lost_writes"};
+  const auto* found = std::ranges::find(kNames, name);
+  demand(found != kNames.end(), "SYMMEM_FAKE_LINKS names a kind of link");
+  return static_cast<Wiring>(found - kNames.begin());
 }
 
 Result cuInit(unsigned flags) {
@@ -149,6 +164,16 @@ Result cuDeviceGetAttribute(int* value, int attribute, Ordinal device) {
       case kAttributeMulticast: *value = variable("SYMMEM_FAKE_MULTICAST", 0); break;
       default: demand(false, "the fake driver knows every attribute that is asked for");
     }
+  });
+}
+
+Result cuDeviceGetP2PAttribute(int* value, int attribute, Ordinal from, Ordinal to) {
+  return call(__func__, [&] {
+    require(from != to, kInvalidDevice);
+    demand(attribute == kPeerAccess || attribute == kPeerNativeAtomics,
+           "the fake driver knows every attribute that is asked for");
+    const Wiring link = wiring(physical_device(from), physical_device(to));
+    *value = attribute == kPeerAccess ? link != Wiring::no_access : link == Wiring::nvlink;
   });
 }
 

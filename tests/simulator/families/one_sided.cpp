@@ -4,8 +4,9 @@ namespace symmem::sim {
 
 Step Writer::one_sided() {
   Step step{"window"};
-  const Kernel kernel = random_.pick({Kernel::signal, Kernel::window_barrier, Kernel::epoch_barrier,
-                                      Kernel::set_word, Kernel::add_to_word});
+  const Kernel kernel =
+      random_.pick({Kernel::signal, Kernel::window_barrier, Kernel::epoch_barrier, Kernel::set_word,
+                    shape_.has_native_atomics ? Kernel::add_to_word : Kernel::share_slot});
   const int blocks = random_.between(1, shape_.most_blocks);
   const std::size_t count = random_.between(1, 6);
   const std::vector<Values> inputs = values_by_rank(blocks * count);
@@ -16,6 +17,7 @@ Step Writer::one_sided() {
     run.kernel = kernel;
     run.inputs = on_all_ranks(data);
     run.outputs = on_all_ranks(words);
+    if (kernel == Kernel::share_slot) continue;
     step.turns[rank].operands = {contents(address(rank, buffer(0)), inputs[rank])};
     step.turns[rank].results = {contents(run.call.output, inputs[(rank + ranks_ - 1) % ranks_])};
   }
