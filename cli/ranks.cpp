@@ -106,6 +106,7 @@ int run_as_processes(const Placement& placement) {
 
 Placement Placement::as_found_by(const Group& group) const {
   Placement found = *this;
+  found.backend = group.backend();
   found.hosts.assign(group.hosts().begin(), group.hosts().end());
   found.engine = group.engine();
   if (found.engine.empty()) {
@@ -160,6 +161,7 @@ Placement place_ranks(const RanksRequest& request, RankKind when_sharing_a_gpu) 
     wanted = Backend::host;
   }
   placement.backend = choose_backend(wanted);
+  placement.is_backend_named = wanted != Backend::automatic;
   require_available(placement.backend);
   if (placement.backend != Backend::host) {
     placement.gpus = std::min(device_count(), placement.ranks);
@@ -181,7 +183,7 @@ Placement place_ranks(const RanksRequest& request, RankKind when_sharing_a_gpu) 
 Rank::Rank(const Placement& placement, int number, int local_number, Join join)
     : number_(number),
       is_launched_(placement.launch.has_value()),
-      options_{.backend = placement.backend,
+      options_{.backend = placement.is_backend_named ? placement.backend : Backend::automatic,
                .timeout = placement.timeout,
                .cpu_threads = {.count = placement.cpu_threads_of(number)}},
       join_(std::move(join)) {

@@ -18,6 +18,8 @@ struct Placement {
   int ranks = 0;
   RankKind kind = RankKind::processes;
   Backend backend = Backend::host;
+  /// If not, the library may go on through NCCL where links fail.
+  bool is_backend_named = true;
   /// How many the ranks are spread over; 0 on the host.
   int gpus = 0;
   Duration timeout = {};

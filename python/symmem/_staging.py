@@ -17,7 +17,9 @@ def _stream_at(address: int, device: torch.device) -> torch.cuda.Stream:
 @contextlib.contextmanager
 def _on(stream: int, device: torch.device) -> Iterator[None]:
     """Autograd sees none of it, and inference tensors can be written."""
-    with torch.inference_mode(), torch.cuda.stream(_stream_at(stream, device)):
+    # A stream's block alone would end by opening a context on the thread's device, often GPU 0.
+    own_device = torch.cuda.device(device)
+    with torch.inference_mode(), own_device, torch.cuda.stream(_stream_at(stream, device)):
         yield
 
 

@@ -226,6 +226,18 @@ const detail::Geometry& detail::GroupAccess::geometry(const Group& group) noexce
   return state(group).executor->geometry();
 }
 
+detail::GpuLinks detail::GroupAccess::try_links(const Group& group, Device device) {
+  GroupState& own = state(group);
+  GpuLinks links;
+  own.set_up(
+      "try_links", {},
+      [&](Step& step) {
+        links = detail::try_links(step, {*own.team, device, *own.options.timeout});
+      },
+      [] {});
+  return links;
+}
+
 void detail::GroupAccess::set_epoch(const Group& group, std::uint64_t epoch) {
   const LaneHeader header{epoch << kCallShift, 0, epoch << kCallShift};
   Lanes& lanes = *state(group).lanes;

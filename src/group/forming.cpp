@@ -1,14 +1,18 @@
 // How ranks that have met become a group on one host.
 
+#include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <utility>
 
+#include "backend/links.hpp"
 #include "bootstrap/agreement.hpp"
 #include "bootstrap/meeting.hpp"
 #include "exec/limits.hpp"
 #include "exec/plan.hpp"
 #include "group/failure/diagnosis.hpp"
 #include "group/group_state.hpp"
+#include "group/hosts/forming.hpp"
 #include "group/hosts/lookout.hpp"
 #include "group/multicast_probe.hpp"
 #include "group/requests/side_streams.hpp"
@@ -54,6 +58,32 @@ Algorithm resolve_sum_algorithm(const GroupOptions& options) {
   return algorithm;
 }
 
+/// Throws if the backend was named, since that asks for mapped memory.
+BrokenLinks way_around(const GpuLinks& links, const Topology& topology,
+                       const std::vector<BackendChoice>& candidates) {
+  const std::string fault = links.first_fault(topology.ranks_of(topology.host()));
+  if (candidates.size() == 1) {
+    fail(ErrorCode::unavailable, kJoinStep, ": ", fault, "; the ",
+         to_string(candidates[0].entry->backend), " backend needs that, so mend the machine, or ",
+         "leave the backend at auto to go through NCCL");
+  }
+  if (std::ranges::any_of(links.all(), &GpuLink::loses_writes)) {
+    // NCCL believes the driver, and would hang.
+    ::setenv("NCCL_P2P_DISABLE", "1", 0);  // NOLINT(concurrency-mt-unsafe)
+  }
+  return {fault, links.parts()[topology.place_of(topology.rank())]};
+}
+
+device::detail::PlainLinks plain_links_of(const GpuLinks& links, int rank, std::uint32_t* locks) {
+  device::detail::PlainLinks plain{0, 0, locks};
+  for (int peer = 0; peer < links.size(); ++peer) {
+    if (links.at(rank, peer).has_native_atomics() && links.at(peer, rank).has_native_atomics())
+      continue;
+    (peer < 64 ? plain.low_ranks : plain.high_ranks) |= std::uint64_t{1} << peer % 64;
+  }
+  return plain;
+}
+
 }  // namespace
 
 Duration resolve_timeout(const GroupOptions& options) {
@@ -68,6 +98,8 @@ Duration resolve_timeout(const GroupOptions& options) {
 std::shared_ptr<GroupState> GroupState::form(std::unique_ptr<Team> members, GroupOptions chosen,
                                              std::optional<Topology> layout,
                                              const GroupState* parent) {
+  const GroupOptions asked = chosen;
+  const bool has_layout = layout.has_value();
   std::unique_ptr<GroupState> state(
       new GroupState(std::move(members), std::move(chosen), std::move(layout)));
   const nvtx::Range range(state->profiler, kJoinStep);
@@ -77,9 +109,20 @@ std::shared_ptr<GroupState> GroupState::form(std::unique_ptr<Team> members, Grou
     candidates = state->agree_on_options(step);
     state->tuning = parent != nullptr ? parent->tuning : agree_on_tuning(step);
   });
+  GpuLinks links;
   set_up_first_that_works(
       *state->team, kJoinStep, step_options, candidates,
-      [&](Step& step, const BackendChoice& choice) { state->build(step, choice); });
+      [&](Step& step, const BackendChoice& choice) {
+        if (asked.device.is_cuda() && state->size > 1) {
+          links = try_links(step, {*state->team, asked.device, state->timeout_});
+        }
+        if (links.first_fault().empty()) state->build(step, choice, links);
+      });
+  if (!links.first_fault().empty()) {
+    const BrokenLinks broken = way_around(links, state->topology, candidates);
+    if (has_layout) throw BrokenLinks(broken);
+    return form_apart(*state->team, asked, broken);
+  }
   if (state->options.device.is_cuda()) {
     state->side_streams = &state->progress->add<SideStreams>(*state);
   } else {
@@ -123,7 +166,7 @@ std::vector<BackendChoice> GroupState::agree_on_options(Step& step) {
 }
 
 /// May run again after a failure, with another backend.
-void GroupState::build(Step& step, const BackendChoice& choice) {
+void GroupState::build(Step& step, const BackendChoice& choice, const GpuLinks& links) {
   const Device device = options.device;
   options.backend = choice.entry->backend;
   backend_reason = choice.reason;
@@ -132,10 +175,11 @@ void GroupState::build(Step& step, const BackendChoice& choice) {
   pool = std::make_shared<PoolState>(*choice.entry, device, PoolOptions().limit);
 
   executor = Executor::make(step, size, device, options.lanes, options.cpu_threads);
-  site = agree_on_site(step, device);
+  site = site_of(device, links);
   executor->adopt(site, tuning.thresholds_for(site, executor->geometry()));
   lanes = std::make_unique<Lanes>(step, *team, *allocator, *mapper, device, executor->geometry(),
                                   options.lanes);
+  plain_links = plain_links_of(links, rank, lanes->slot_locks());
   pads = std::make_unique<PadArena>(*allocator, *mapper, *team, device, options.signal_pad_bytes);
   space = std::make_shared<SymmetricSpace>(*team, *mapper, *allocator, runtime(),
                                            executor->queued(), space_guards());

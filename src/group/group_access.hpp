@@ -10,6 +10,7 @@
 
 namespace symmem::detail {
 
+class GpuLinks;
 struct Geometry;
 
 /// The way into a Group for the library's free functions, the command and the tests.
@@ -24,6 +25,9 @@ struct GroupAccess {
 
   SYMMEM_API static Site site(const Group& group) noexcept;
   SYMMEM_API static const Geometry& geometry(const Group& group) noexcept;
+
+  /// Collective, in a group on one host. Tries the links among the GPUs that its ranks name.
+  SYMMEM_API static GpuLinks try_links(const Group& group, Device device);
 
   /// Group::from_environment, without regard to SYMMEM_TEAMS on one machine.
   SYMMEM_API static Group from_environment_unsplit(const GroupOptions& options);

@@ -51,6 +51,7 @@ class GroupState {
  public:
   /// Collective. The state outlives its last reference until its queued calls have ended. A group
   /// that comes from a `parent` keeps its tuning table, whatever has become of the file.
+  /// Where links fail it forms a group of several teams, or with a `layout` throws BrokenLinks.
   static std::shared_ptr<GroupState> form(std::unique_ptr<Team> members, GroupOptions chosen,
                                           std::optional<Topology> layout = std::nullopt,
                                           const GroupState* parent = nullptr);
@@ -135,7 +136,7 @@ class GroupState {
  private:
   GroupState(std::unique_ptr<Team> members, GroupOptions chosen, std::optional<Topology> layout);
   [[nodiscard]] std::vector<BackendChoice> agree_on_options(Step& step);
-  void build(Step& step, const BackendChoice& choice);
+  void build(Step& step, const BackendChoice& choice, const GpuLinks& links);
   [[nodiscard]] int look_up_place(std::string_view action, int peer) const;
   bool acknowledge_expiry();
   [[nodiscard]] SymmetricSpace::Guards space_guards() const;

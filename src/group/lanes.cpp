@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <symmem/device/window_view.hpp>
+
 #include "runtime/runtime.hpp"
 #include "support/errors.hpp"
 #include "support/rounding.hpp"
@@ -12,7 +14,10 @@ Lanes::Lanes(Step& step, const Team& team, const Allocator& allocator, Mapper& m
              Device device, const Geometry& geometry, int count)
     : lanes_(static_cast<std::size_t>(count)), message_lanes_(lanes_.size()) {
   const LaneLayout& layout = geometry.layout;
-  constexpr std::size_t kFaultFlagsBytes = round_up(sizeof(device::detail::FaultFlags), kLinePair);
+  constexpr std::size_t kFaultFlagsBytes =
+      round_up(sizeof(device::detail::FaultFlags) +
+                   device::detail::PlainLinks::kLocks * sizeof(std::uint32_t),
+               kLinePair);
   const std::size_t lane_bytes = std::size_t{layout.staging} + layout.staging_bytes;
   const std::shared_ptr<Segment> segment = allocator.allocate(
       round_up(kFaultFlagsBytes + lanes_.size() * lane_bytes, allocator.granularity()));

@@ -44,7 +44,7 @@ struct alignas(kLinePair) Lane {
   [[nodiscard]] LaneHeader* header() const noexcept { return reinterpret_cast<LaneHeader*>(own); }
 };
 
-/// A group's own symmetric memory: its FaultFlags, then its lanes.
+/// A group's own symmetric memory: its FaultFlags and slot locks, then its lanes.
 class Lanes {
  public:
   /// Collective.
@@ -58,6 +58,10 @@ class Lanes {
   /// Throws unless there is such a lane.
   void check(int index) const;
   [[nodiscard]] device::detail::FaultFlags* fault_flags() const noexcept { return fault_flags_; }
+  /// See PlainLinks.
+  [[nodiscard]] std::uint32_t* slot_locks() const noexcept {
+    return reinterpret_cast<std::uint32_t*>(fault_flags_ + 1);
+  }
   [[nodiscard]] const Mapping& mapping() const noexcept { return *mapping_; }
   /// Whether no thread is in a call.
   [[nodiscard]] bool are_idle() const noexcept;

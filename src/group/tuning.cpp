@@ -1,12 +1,11 @@
 #include "group/tuning.hpp"
 
+#include <algorithm>
 #include <cstdint>
 #include <ios>
-#include <set>
 
 #include "bootstrap/agreement.hpp"
 #include "group/failure/fault_text.hpp"
-#include "runtime/runtime.hpp"
 #include "support/digest.hpp"
 #include "support/text.hpp"
 #include "support/wire.hpp"
@@ -47,13 +46,14 @@ Tuning agree_on_tuning(Step& step) {
   return tuning;
 }
 
-Site agree_on_site(Step& step, Device device) {
+Site site_of(Device device, const GpuLinks& links) {
   if (!device.is_cuda()) return Site::host;
-  std::set<std::string> gpus;
-  for (const Message& message : step.gather({Runtime::of(device).identity()})) {
-    if (!gpus.insert(message.bytes).second) return Site::shared_gpu;
-  }
-  return Site::separate_gpus;
+  const auto count = [&](LinkKind kind) {
+    return std::ranges::count(links.all(), kind, &GpuLink::kind);
+  };
+  // Each rank has such a link to itself.
+  if (count(LinkKind::same_gpu) > links.size()) return Site::shared_gpu;
+  return count(LinkKind::pcie) != 0 ? Site::pcie : Site::separate_gpus;
 }
 
 }  // namespace symmem::detail

@@ -4,6 +4,7 @@
 
 #include <symmem/types.hpp>
 
+#include "backend/links.hpp"
 #include "bootstrap/team.hpp"
 #include "exec/executor.hpp"
 #include "exec/tuning_table.hpp"
@@ -22,7 +23,6 @@ struct Tuning {
 
 /// Collective. Compares whole tables, so that no smaller group can find a row to differ in.
 Tuning agree_on_tuning(Step& step);
-/// Collective.
-Site agree_on_site(Step& step, Device device);
+Site site_of(Device device, const GpuLinks& links);
 
 }  // namespace symmem::detail

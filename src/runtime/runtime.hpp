@@ -40,8 +40,6 @@ class Runtime {
   /// It lasts until the process ends. Throws if there is no such device.
   SYMMEM_API static const Runtime& of(Device device);
 
-  /// The same for ranks that share a device, whatever they call it.
-  [[nodiscard]] virtual std::string identity() const = 0;
   /// Whether work on the device can use the address.
   [[nodiscard]] virtual bool can_reach(const void* address) const = 0;
   /// Ordinary memory, aligned to 256 bytes. Allocating and freeing may wait for all running work.

@@ -17,5 +17,8 @@ symmem_add_fake(symmem_fake_cuda cuda 1
   SOURCES bookkeeping.cpp gpu_memory.cpp cuda/devices.cpp cuda/kernels.cpp cuda/multicast.cpp
           cuda/ordinary_memory.cpp cuda/streams.cpp cuda/virtual_memory.cpp
   USES symmem_simd symmem_bootstrap)
+add_custom_command(TARGET symmem_fake_cuda POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -E create_symlink libcuda.so.1
+          $<TARGET_FILE_DIR:symmem_fake_cuda>/libnvidia-ml.so.1)
 symmem_add_fake(symmem_fake_nccl nccl 2 SOURCES nccl.cpp USES symmem_fake_cuda)
 symmem_add_fake(symmem_fake_nvshmem nvshmem_host 3 SOURCES nvshmem.cpp USES symmem_fake_cuda)

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,11 @@ struct KernelArguments;
 //   SYMMEM_FAKE_MULTIPROCESSORS=N  of each GPU; 8 by default
 //   SYMMEM_FAKE_FIRST_DEVICE=N   the GPU that ordinal 0 names, as with CUDA_VISIBLE_DEVICES
 //   SYMMEM_FAKE_MULTICAST=1      the GPUs are on an NVSwitch
+//   SYMMEM_FAKE_MULTICAST_SLOTS=N  the multicast objects that a process can hold; 128 by default
+//   SYMMEM_FAKE_LINKS=KIND       between the GPUs: nvlink, the default; pcie, which has no atomics;
+//                                no_access; or lost_writes, where peer access is only claimed
+//   SYMMEM_FAKE_BRIDGED=1        GPUs 2k and 2k + 1 have NVLink all the same
+//   SYMMEM_FAKE_BAD_GPU=N        only the links into that GPU are of that kind
 //   SYMMEM_FAKE_FABRIC=N         fabric handles can be made, and imported where N is the same
 //   SYMMEM_FAKE_FAIL=NAME[:NTH]  as fail_call()
 //   SYMMEM_FAKE_KERNEL_LOG=FILE  gets a line "loaded NAME" or "launched NAME" for each such event
@@ -53,6 +59,11 @@ int device_holding(const void* at);
 
 /// How many objects of each kind this process holds, leaving out kinds of which it holds none.
 std::map<std::string, int> live_objects();
+
+/// The physical devices on which this process has made a context.
+std::set<int> devices_with_contexts();
+/// Whether the memory at that address was made for a network card to reach.
+bool is_for_rdma(const void* at);
 
 /// The memory that an access to a multicast address reaches: one address for each device.
 std::vector<std::byte*> multicast_members(const void* at);

@@ -1,5 +1,6 @@
 #include "fakes/gpu_memory.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include "fakes/cuda/memory.hpp"
@@ -38,6 +39,14 @@ int device_in_use() {
 bool is_a_gpu_shared(Meeting& meeting) {
   const std::vector<int> gpus = meeting.all_gather(physical_device(device_in_use()));
   return std::set(gpus.begin(), gpus.end()).size() != gpus.size();
+}
+
+bool has_lossy_link(Meeting& meeting) {
+  const std::vector<int> gpus = meeting.all_gather(physical_device(device_in_use()));
+  return std::ranges::any_of(gpus, [&](int from) {
+    return std::ranges::any_of(gpus,
+                               [&](int to) { return wiring(from, to) == Wiring::lost_writes; });
+  });
 }
 
 AddressRange::AddressRange(std::size_t bytes) : bytes_(bytes) {

@@ -15,6 +15,9 @@ int device_in_use();
 /// Whether two ranks of the meeting use one GPU. Collective.
 bool is_a_gpu_shared(Meeting& meeting);
 
+/// Whether a link between two GPUs of the meeting loses writes. Collective.
+bool has_lossy_link(Meeting& meeting);
+
 /// A range of addresses, with memory mapped here and there.
 class AddressRange {
  public:

@@ -23,7 +23,12 @@ namespace {
 
 using fake::AddressRange;
 using fake::demand;
-using fake::is_sabotaged;
+
+/// On a thread without a context, the real library's CUDA runtime would open one on GPU 0.
+bool is_sabotaged(std::string_view function) {
+  fake::device_in_use();
+  return fake::is_sabotaged(function);
+}
 
 constexpr Result kCudaError = 1;
 constexpr Result kInternalError = 3;
@@ -200,7 +205,10 @@ Result ncclCommInitRankConfig(Comm* made, int size, UniqueId id, int rank, Confi
     if (fails) return kInternalError;
     comm->wires = std::make_shared<fake::Wires>(comm->meeting);
     const bool shares = fake::is_a_gpu_shared(comm->meeting);
-    comm->has_multicast = !shares && fake::variable("SYMMEM_FAKE_MULTICAST", 0) != 0 &&
+    fake::demand(!fake::has_lossy_link(comm->meeting) || fake::variable("NCCL_P2P_DISABLE", 0) != 0,
+                 "NCCL, which would hang on a link that loses writes, has NCCL_P2P_DISABLE=1");
+    comm->has_multicast = !shares && fake::has_multicast_slot() &&
+                          fake::variable("SYMMEM_FAKE_MULTICAST", 0) != 0 &&
                           fake::variable("NCCL_NVLS_ENABLE", 1) != 0;
     const bool may_share =
         version() >= kWithSharedGpus && fake::variable("NCCL_MULTI_RANK_GPU_ENABLE", 0) != 0;

@@ -16,7 +16,12 @@ SYMMEM_NVSHMEM_FUNCTIONS(SYMMEM_DECLARE)
 namespace {
 
 using fake::demand;
-using fake::is_sabotaged;
+
+/// On a thread without a context, the real library's CUDA runtime would open one on GPU 0.
+bool is_sabotaged(std::string_view function) {
+  fake::device_in_use();
+  return fake::is_sabotaged(function);
+}
 
 constexpr int kInternalError = 7;
 constexpr int kStatusBootstrapped = 1;
@@ -48,7 +53,7 @@ struct Library {
 
   void add_multicast(PeTeam& team) {
     if (status != kStatusReady || team.meeting.size < 2) return;
-    if (fake::variable("SYMMEM_FAKE_MULTICAST", 0) == 0) return;
+    if (fake::variable("SYMMEM_FAKE_MULTICAST", 0) == 0 || !fake::has_multicast_slot()) return;
     if (fake::variable("NVSHMEM_DISABLE_NVLS", 0) != 0) return;
     team.multicast.emplace(team.meeting, kHeapBytes);
     for (const auto& [offset, bytes] : allocations) {

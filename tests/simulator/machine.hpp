@@ -123,7 +123,7 @@ class ThreadMachine {
   [[nodiscard]] bool has_native_atomics() const { return place_.has_native_atomics; }
   template <class Word>
   Word* for_atomic(Word* word) const {
-    if (!has_native_atomics() && owner_of(word) != own_rank()) {
+    if (!has_native_atomics() && owner_of(word) != scheduler.rank_of(scheduler.current())) {
       scheduler.fail("an atomic operation crosses a link that has none");
     }
     return word;

@@ -56,7 +56,8 @@ class SideStream:
         if self._stream is None:
             yield
             return
-        with torch.cuda.stream(self._stream):
+        # A stream's block alone would end by opening a context on the thread's device, often GPU 0.
+        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
             self.wait_for(start)
             yield
 

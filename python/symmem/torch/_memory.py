@@ -55,6 +55,11 @@ def set_backend(name: str) -> None:
         _gpu_backend = chosen
 
 
+def is_automatic(device: torch.device, backend: str) -> bool:
+    """Whether the library would choose that backend for the device by itself."""
+    return _gpu_backend == "auto" and _core.Pool(device).backend == backend
+
+
 def get_backend(device: _devices.DeviceLike) -> str | None:
     """The backend that the device's memory comes from, or None if there can be none."""
     kind = torch.device(device).type

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from symmem import Error, _core
-from symmem.torch import _devices, _failures
+from symmem.torch import _devices, _failures, _memory
 from symmem.torch._session import Session, Store
 
 Operation = Callable[..., object]
@@ -77,7 +77,7 @@ class Pair:
                 len(self.ranks),
                 device=self._device,
                 # Whatever the session's backend is, a pair can form this one alone.
-                backend="cuda",
+                backend="auto" if _memory.is_automatic(self._device, "cuda") else "cuda",
                 timeout=session.timeout,
                 name=f"torch/pair/{self.ranks[0]}/{self.ranks[-1]}",
                 on_failure=_failures.notify,

@@ -158,7 +158,8 @@ class Session:
                     self.rank,
                     self.size,
                     device=device,
-                    backend=backend,
+                    # Only then may the group go through NCCL where its GPUs cannot map each other.
+                    backend="auto" if _memory.is_automatic(device, backend) else backend,
                     timeout=self.timeout,
                     lanes=CPU_LANES if device.type == "cpu" else 1,
                     signal_pad_bytes=self._pad_bytes[device],

@@ -59,20 +59,17 @@ class CudaMapper final : public Mapper {
         rank_(context.team.rank()),
         shares_addresses_(context.team.is_threads() || context.team.size() == 1),
         handle_type_(agree_on_handle_type(step, gpu_)),
-        multicast_obstacle_(cu::why_no_multicast(step, gpu_)) {}
+        multicast_(step, gpu_, context.team, handle_type_) {}
 
   [[nodiscard]] std::shared_ptr<const Mapping> map(
       Step& step, const std::shared_ptr<Segment>& segment) override {
     const cu::ContextScope scope(gpu_);
     auto mapping = map_offers(step.gather(offer(segment)), rank_, segment,
                               [&](const Message& theirs) { return import(theirs); });
-    mapping->multicast_reason = cu::why_no_multicast(step, multicast_obstacle_, segment.get());
-    if (!mapping->multicast_reason.empty()) return mapping;
-    cu::add_multicast(*mapping, step, gpu_, rank_, handle_type_, segment);
+    multicast_.add_to(*mapping, step, segment);
     return mapping;
   }
 
- private:
   [[nodiscard]] Message offer(const std::shared_ptr<Segment>& segment) const {
     if (!segment) return {};
     if (shares_addresses_) return {.bytes = encode(segment->size()), .object = segment};
@@ -94,14 +91,23 @@ class CudaMapper final : public Mapper {
     return std::make_shared<cu::MappedMemory>(gpu_, cu::Physical::import(offer), bytes);
   }
 
+ private:
   const cu::Gpu& gpu_;
   int rank_;
   bool shares_addresses_;
   int handle_type_;
-  std::string multicast_obstacle_;
+  cu::Multicast multicast_;
 };
 
 }  // namespace
+
+SegmentImporter offer_segment(Step& step, const MapperContext& context,
+                              const std::shared_ptr<Segment>& segment) {
+  const auto mapper = std::make_shared<CudaMapper>(step, context);
+  return [mapper, offers = step.gather(mapper->offer(segment))](int peer) {
+    return mapper->import(offers[peer]);
+  };
+}
 
 BackendInfo require_gpu(BackendInfo info) {
   if (info.reason.empty()) info.reason = cu::driver_status().problem;

@@ -1,6 +1,8 @@
 #include "backend/cuda/multicast.hpp"
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 #include <vector>
 
 #include "backend/cuda/vmm.hpp"
@@ -8,51 +10,95 @@
 #include "bootstrap/agreement.hpp"
 #include "runtime/cuda/driver.hpp"
 #include "support/errors.hpp"
+#include "support/rounding.hpp"
 #include "support/text.hpp"
+#include "support/wire.hpp"
 
 namespace symmem::detail::cu {
-namespace {
 
-/// This rank's segment, bound into a multicast object that is mapped.
-class BoundMulticast {
+/// The driver's object, mapped whole, and which of its offsets this rank has in use.
+class MulticastObject {
  public:
-  /// Waits, with no deadline, until every rank has added its device to the object.
-  BoundMulticast(const Gpu& gpu, Physical object, std::shared_ptr<Segment> segment)
-      : segment_(std::move(segment)), mapped_(gpu, std::move(object), segment_->size()) {
-    SYMMEM_CU(cuMulticastBindAddr, mapped_.physical().handle(), 0, address(segment_->data()),
-              segment_->size(), 0);
+  /// Waits, with no deadline, until every rank has added its device.
+  MulticastObject(const Gpu& gpu, Physical physical, std::size_t bytes, std::size_t granule)
+      : memory(gpu, std::move(physical), bytes), granularity(granule) {}
+
+  /// The lowest offset, from `least` on, at which that many bytes are free on this rank.
+  [[nodiscard]] std::size_t first_fit(std::size_t least, std::size_t bytes) const {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [begin, end] : used_) {
+      if (begin < least + bytes) least = std::max(least, end);
+    }
+    return least;
   }
-  BoundMulticast(const BoundMulticast&) = delete;
-  BoundMulticast& operator=(const BoundMulticast&) = delete;
-  ~BoundMulticast() {
-    const ContextScope scope(mapped_.gpu());
-    loaded_driver().cuMulticastUnbind(mapped_.physical().handle(), mapped_.gpu().ordinal(), 0,
-                                      segment_->size());
+  void take(std::size_t offset, std::size_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    used_[offset] = offset + bytes;
+  }
+  void give_back(std::size_t offset) noexcept {
+    const std::scoped_lock lock(mutex_);
+    used_.erase(offset);
   }
 
-  [[nodiscard]] std::byte* data() const noexcept { return mapped_.data(); }
+  const MappedMemory memory;
+  const std::size_t granularity;
 
  private:
-  /// Declared first: the object must go before the memory that it was bound to.
-  std::shared_ptr<Segment> segment_;
-  MappedMemory mapped_;
+  mutable std::mutex mutex_;
+  std::map<std::size_t, std::size_t> used_;
 };
 
-Physical create_object(int devices, std::size_t bytes, int handle_type) {
-  const MulticastProperties wanted{static_cast<unsigned>(devices), bytes,
-                                   static_cast<unsigned long long>(handle_type), 0};
-  std::size_t granularity = 0;
-  SYMMEM_CU(cuMulticastGetGranularity, &granularity, &wanted, kMulticastGranularityMinimum);
-  if (bytes % granularity != 0) {
+namespace {
+
+/// Ranks release their segments at times of their own, so each may have to move the offset on.
+std::size_t agree_on_offset(Step& step, const MulticastObject& object, std::size_t bytes) {
+  if (bytes % object.granularity != 0) {
     fail(ErrorCode::unavailable, "a segment of ", format_size(bytes), " is no multiple of ",
-         format_size(granularity));
+         format_size(object.granularity));
   }
-  MemoryHandle handle = 0;
-  SYMMEM_CU(cuMulticastCreate, &handle, &wanted);
-  return Physical(handle);
+  for (std::size_t offset = 0; offset + bytes <= object.memory.size();) {
+    const auto [lowest, highest] =
+        std::ranges::minmax(gather_values(step, object.first_fit(offset, bytes)));
+    offset = highest;
+    if (lowest == highest && offset + bytes <= object.memory.size()) return offset;
+  }
+  fail(ErrorCode::out_of_memory, "the group's multicast addresses have no room for ",
+       format_size(bytes), "; trim the pools");
 }
 
 }  // namespace
+
+MulticastBinding::MulticastBinding(std::shared_ptr<MulticastObject> object, std::size_t offset,
+                                   std::shared_ptr<Segment> segment)
+    : segment_(std::move(segment)), object_(std::move(object)), offset_(offset) {
+  bind();
+  object_->take(offset_, segment_->size());
+}
+
+MulticastBinding::~MulticastBinding() {
+  unbind();
+  object_->give_back(offset_);
+}
+
+std::byte* MulticastBinding::data() const noexcept {
+  return object_->memory.data() + offset_;
+}
+
+void MulticastBinding::bind() {
+  if (is_bound_) return;
+  const ContextScope scope(object_->memory.gpu());
+  SYMMEM_CU(cuMulticastBindAddr, object_->memory.physical().handle(), offset_,
+            address(segment_->data()), segment_->size(), 0);
+  is_bound_ = true;
+}
+
+void MulticastBinding::unbind() noexcept {
+  if (!std::exchange(is_bound_, false)) return;
+  const MappedMemory& memory = object_->memory;
+  const ContextScope scope(memory.gpu());
+  loaded_driver().cuMulticastUnbind(memory.physical().handle(), memory.gpu().ordinal(), offset_,
+                                    segment_->size());
+}
 
 std::string why_no_multicast(int device_index) {
   for (const char* name : {"SYMMEM_DISABLE_MULTICAST", "TORCH_SYMM_MEM_DISABLE_MULTICAST"}) {
@@ -97,32 +143,66 @@ std::optional<std::pair<int, int>> find_shared_gpu(Step& step, const Gpu& gpu) {
   return std::nullopt;
 }
 
-void add_multicast(Mapping& mapping, Step& step, const Gpu& gpu, int rank, int handle_type,
-                   const std::shared_ptr<Segment>& segment) {
-  const ContextScope scope(gpu);
-  std::optional<Physical> object;
-  std::shared_ptr<BoundMulticast> bound;
+Multicast::Multicast(Step& step, const Gpu& gpu, const Team& team, int handle_type)
+    : gpu_(gpu),
+      rank_(team.rank()),
+      size_(team.size()),
+      handle_type_(handle_type),
+      obstacle_(why_no_multicast(step, gpu)) {}
+
+void Multicast::make_object(Step& step) {
+  std::optional<Physical> physical;
+  MulticastProperties wanted{static_cast<unsigned>(size_), 0,
+                             static_cast<unsigned long long>(handle_type_), 0};
+  std::size_t granularity = 0;
+  Message offer;
+  together(step, [&] {
+    if (rank_ != 0) return;
+    std::size_t free = 0;
+    std::size_t recommended = 0;
+    SYMMEM_CU(cuMemGetInfo, &free, &wanted.bytes);
+    SYMMEM_CU(cuMulticastGetGranularity, &granularity, &wanted, kMulticastGranularityMinimum);
+    SYMMEM_CU(cuMulticastGetGranularity, &recommended, &wanted, kMulticastGranularityRecommended);
+    wanted.bytes = round_up(wanted.bytes, recommended);
+    MemoryHandle handle = 0;
+    SYMMEM_CU(cuMulticastCreate, &handle, &wanted);
+    offer = physical.emplace(handle).offer(handle_type_);
+    offer.bytes += encode(wanted.bytes, granularity);
+  });
+  offer = step.gather(offer).front();
+  together(step, [&] {
+    FabricHandle handle{};
+    decode(offer.bytes, handle, wanted.bytes, granularity);
+    if (rank_ != 0) physical.emplace(Physical::import(offer));
+    SYMMEM_CU(cuMulticastAddDevice, physical->handle(), gpu_.ordinal());
+  });
+  together(step, [&] {
+    object_ =
+        std::make_shared<MulticastObject>(gpu_, std::move(*physical), wanted.bytes, granularity);
+  });
+}
+
+void Multicast::add_to(Mapping& mapping, Step& step, const std::shared_ptr<Segment>& segment) {
+  mapping.multicast_reason = why_no_multicast(step, obstacle_, segment.get());
+  if (!mapping.multicast_reason.empty()) return;
+  const ContextScope scope(gpu_);
+  const bool is_first = object_ == nullptr;
+  std::shared_ptr<MulticastBinding> binding;
   try {
-    Message offer;
-    together(step, [&] {
-      if (rank != 0) return;
-      object.emplace(
-          create_object(static_cast<int>(mapping.peers.size()), segment->size(), handle_type));
-      offer = object->offer(handle_type);
-    });
-    offer = step.gather(offer).front();
-    together(step, [&] {
-      if (rank != 0) object.emplace(Physical::import(offer));
-      SYMMEM_CU(cuMulticastAddDevice, object->handle(), gpu.ordinal());
-    });
-    together(step,
-             [&] { bound = std::make_shared<BoundMulticast>(gpu, std::move(*object), segment); });
+    if (is_first) make_object(step);
+    const std::size_t offset = agree_on_offset(step, *object_, segment->size());
+    together(step, [&] { binding = std::make_shared<MulticastBinding>(object_, offset, segment); });
   } catch (const Error& error) {
     mapping.multicast_reason = error.what();
+    // The driver may claim the slot as late as the first binding.
+    if (is_first) {
+      object_.reset();
+      obstacle_ = mapping.multicast_reason += "; the switch may have no multicast slot left";
+    }
     return;
   }
-  mapping.multicast = bound->data();
-  mapping.multicast_owner = std::move(bound);
+  mapping.multicast = binding->data();
+  mapping.multicast_owner = std::move(binding);
 }
 
 }  // namespace symmem::detail::cu

@@ -33,6 +33,7 @@ Communicator::~Communicator() {
 }
 
 void Communicator::open(Step& step, const MapperContext& context) {
+  const cu::ContextScope scope(gpu_);
   require_agreement(step, "NCCL's version", format_version(api().version),
                     "load the same libnccl.so.2 on every rank");
   if (context.nccl_communicator != nullptr) {

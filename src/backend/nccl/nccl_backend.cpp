@@ -46,7 +46,8 @@ class NcclMapper final : public Mapper {
         rank_(context.team.rank()),
         size_(context.team.size()),
         communicator_(std::make_shared<Communicator>(gpu_, context.timeout)),
-        driver_mapper_(kCudaBackend.make_mapper(step, context)) {
+        driver_mapper_(kCudaBackend.make_mapper(step, context)),
+        driver_multicast_(step, gpu_, context.team, cu::kHandlePosix) {
     communicator_->open(step, context);
     multicast_obstacle_ = cu::why_no_multicast(step, gpu_);
   }
@@ -76,13 +77,12 @@ class NcclMapper final : public Mapper {
       // NCCL's is a second address, which a kernel could not mix with the first without a fence.
       mapping->peers[rank_] = segment->data();
     });
-    mapping->multicast_reason = cu::why_no_multicast(step, multicast_obstacle_, segment.get());
-    if (!mapping->multicast_reason.empty()) return mapping;
     if (api().version < kWithPointerCalls) {
-      cu::add_multicast(*mapping, step, gpu_, rank_, cu::kHandlePosix, segment);
-    } else {
-      add_multicast(*mapping, step, window.handle);
+      driver_multicast_.add_to(*mapping, step, segment);
+      return mapping;
     }
+    mapping->multicast_reason = cu::why_no_multicast(step, multicast_obstacle_, segment.get());
+    if (mapping->multicast_reason.empty()) add_multicast(*mapping, step, window.handle);
     return mapping;
   }
 
@@ -111,6 +111,7 @@ class NcclMapper final : public Mapper {
   int size_;
   std::shared_ptr<Communicator> communicator_;
   std::unique_ptr<Mapper> driver_mapper_;
+  cu::Multicast driver_multicast_;
   std::string multicast_obstacle_;
 };
 

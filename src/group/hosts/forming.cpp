@@ -125,6 +125,8 @@ std::shared_ptr<GroupState> form_team(const Joiner& joiner, const Survey& survey
                          options, topology, joiner.parent);
     if (spans_hosts) group->hosts = std::make_unique<Hosts>(*group);
     return group;
+  } catch (const BrokenLinks&) {
+    throw;
   } catch (const Error& error) {
     throw topology.restate(error);
   }
@@ -156,16 +158,32 @@ std::shared_ptr<GroupState> form_team_on_fabric(const Joiner& joiner, const Surv
   return group;
 }
 
+std::shared_ptr<GroupState> form_around(const Joiner& joiner, const GroupOptions& options,
+                                        const std::string& fault);
+
 std::shared_ptr<GroupState> form_on_any_hosts(const Joiner& joiner, const GroupOptions& options) {
   return naming_errors(kJoinStep, [&] {
     const Directory& directory = joiner.directory;
     const Survey survey = survey_hosts(directory, joiner.label, terms_of(options));
     std::shared_ptr<GroupState> group = form_team_on_fabric(joiner, survey, options);
-    if (!group) {
-      directory.together([&] {
+    int part = 0;
+    const auto form_or_say_why = [&]() -> std::string {
+      try {
         group = form_team(joiner, survey, options);
         return "";
-      });
+      } catch (const BrokenLinks& broken) {
+        part = broken.part;
+        return broken.what();
+      }
+    };
+    std::vector<std::string> faults;
+    if (!group) faults = directory.together(form_or_say_why);
+    for (const std::string& fault : faults) {
+      if (fault.empty()) continue;
+      group = nullptr;
+      Joiner apart = joiner;
+      apart.label = survey.topology.ranks_of(survey.topology.host())[part];
+      return form_around(apart, options, fault);
     }
     if (!group->hosts) return group;
 
@@ -202,6 +220,19 @@ std::shared_ptr<GroupState> form_on_any_hosts(const Joiner& joiner, const GroupO
   });
 }
 
+/// With labels that keep the ends of every broken link apart.
+std::shared_ptr<GroupState> form_around(const Joiner& joiner, const GroupOptions& options,
+                                        const std::string& fault) {
+  try {
+    std::shared_ptr<GroupState> group = form_on_any_hosts(joiner, options);
+    group->backend_reason += concat("; NCCL joins the ranks, since ", fault);
+    group->log.info(group->backend_reason);
+    return group;
+  } catch (const Error& error) {
+    throw Error(error.code(), concat(error.what(), ". It needed NCCL since ", fault), error.rank());
+  }
+}
+
 std::shared_ptr<GroupState> form_on_one_host(std::unique_ptr<Team> team, GroupOptions options,
                                              EngineSource* source) {
   void* lent = source != nullptr ? source->lend_communicator() : nullptr;
@@ -212,6 +243,21 @@ std::shared_ptr<GroupState> form_on_one_host(std::unique_ptr<Team> team, GroupOp
 }
 
 }  // namespace
+
+std::shared_ptr<GroupState> form_apart(const Team& team, const GroupOptions& options,
+                                       const BrokenLinks& broken) {
+  const Duration timeout = resolve_timeout(options);
+  const std::vector<int> ranks = numbers_below(team.size());
+  const std::shared_ptr<Board> board = Board::in_team(team.subteam(ranks, timeout), timeout);
+  const auto check_ranks = [board, ranks] {
+    for (const int rank : ranks) {
+      if (board->has_died(rank)) throw death_error(rank);
+    }
+  };
+  return form_around({Directory::on_board(board, "apart", ranks, team.rank(), timeout, check_ranks),
+                      board, broken.part, ranks, nullptr},
+                     options, broken.what());
+}
 
 bool may_span_hosts(const Launch& launch) {
   return !launch.several_hosts.empty() || (launch.size > 1 && team_label(launch.rank));

@@ -7,10 +7,24 @@
 #include <symmem/group.hpp>
 
 #include "bootstrap/launch/launcher.hpp"
+#include "bootstrap/team.hpp"
 #include "network/topology.hpp"
 
 // How a group forms whose ranks may be on several hosts. The options have their timeout.
 namespace symmem::detail {
+
+/// Thrown by all ranks of a team in which some cannot write to each other's memory.
+struct BrokenLinks : Error {
+  BrokenLinks(const std::string& fault, int first_of_part)
+      : Error(ErrorCode::unavailable, fault), part(first_of_part) {}
+
+  /// The place of the first rank among those that this one can form a team with.
+  int part;
+};
+
+/// Collective. Forms the group as several teams, which NCCL joins.
+std::shared_ptr<GroupState> form_apart(const Team& team, const GroupOptions& options,
+                                       const BrokenLinks& broken);
 
 /// If not, the launcher's ranks can simply meet at a Unix socket.
 SYMMEM_API bool may_span_hosts(const Launch& launch);

@@ -37,11 +37,10 @@ struct PutCase {
 
 /// A flag with a neighbour on each side.
 template <class W>
-Window<W> add_flag(CaseData& data, W initial, W last) {
+Operand& add_flag(CaseData& data, W initial) {
   Operand& flags = data.add("flags", Memory::symmetric, DataType::uint8, 3 * sizeof(W));
   flags.give(sizeof(W), bytes_of(std::vector{initial}));
-  flags.expect(sizeof(W), bytes_of(std::vector{last}));
-  return flags.window->as<W>();
+  return flags;
 }
 
 /// Each rank puts into the next, which keeps a copy of what it finds when its wait ends.
@@ -52,9 +51,12 @@ void set_up_put(CaseData& data, const PutCase& call) {
   // In the upper half of a wide word.
   const auto wide = [](std::uint32_t value) { return W{value} << (8 * sizeof(W) - 32); };
   const FlagChange& change = call.change;
-  const W operand = wide(change.operand);
-  const Window<W> flags = add_flag<W>(
-      data, wide(change.initial), operand + (change.how == Update::add ? wide(change.initial) : 0));
+  const W last = wide(change.operand) + (change.how == Update::add ? wide(change.initial) : 0);
+  Operand& words = add_flag<W>(data, wide(change.initial));
+  words.expect(sizeof(W), bytes_of(std::vector{last}));
+  const Window<W> flags = words.window->as<W>();
+  const Update how = flags.has_native_atomics(next) ? change.how : Update::set;
+  const W operand = how == Update::set ? last : wide(change.operand);
   Operand& inbox = data.add("inbox", Memory::symmetric, DataType::uint8, call.bytes, call.shift);
   Operand& source = data.add("source", call.source, DataType::uint8, call.bytes, 2 * call.shift);
   Operand& kept = data.add("copy", Memory::ordinary, DataType::uint8, call.bytes);
@@ -68,11 +70,11 @@ void set_up_put(CaseData& data, const PutCase& call) {
     // So that a wait that does not wait is caught.
     if (group.rank() == 0) std::this_thread::sleep_for(std::chrono::microseconds(300));
     if (call.notice == Notice::put_with_signal) {
-      window.put_with_signal(next, from, flags, 1, change.how, operand, options);
+      window.put_with_signal(next, from, flags, 1, how, operand, options);
     } else {
       window.put(next, from, options);
     }
-    if (call.notice == Notice::update) flags.update(next, 1, change.how, operand, options);
+    if (call.notice == Notice::update) flags.update(next, 1, how, operand, options);
     if constexpr (sizeof(W) == sizeof(std::uint32_t)) {
       if (call.notice == Notice::write_value) {
         write_value(group, &flags.peer(next)[1], operand, options);
@@ -111,19 +113,21 @@ TestCase get_case(Memory destination, std::size_t bytes, std::size_t shift) {
   return {concat("get of ", bytes, " bytes, shifted by ", shift), set_up};
 }
 
-/// All ranks of a host add to one counter on each rank at the same time, and no addition may be
-/// lost.
+/// All ranks that have atomics among them add to one counter on each at the same time, and no
+/// addition may be lost.
 template <class W>
 void set_up_counters(CaseData& data) {
   constexpr W kStart = 0xFFFF'FFFD;
+  Operand& words = add_flag<W>(data, kStart);
+  const Window<W> counter = words.window->as<W>();
+  std::vector<int> adders = team_of(data.group());
+  std::erase_if(adders, [&](int rank) { return !counter.has_native_atomics(rank); });
   W total = kStart;
-  for (const int rank : team_of(data.group())) total += rank + 1;
-  data.call = [total, &group = data.group(),
-               counter = add_flag<W>(data, kStart, total)](const Options& options) {
+  for (const int rank : adders) total += rank + 1;
+  words.expect(sizeof(W), bytes_of(std::vector{total}));
+  data.call = [=, &group = data.group()](const Options& options) {
     barrier(group, options);
-    for (const int peer : team_of(group)) {
-      counter.update(peer, 1, Update::add, group.rank() + 1, options);
-    }
+    for (const int peer : adders) counter.update(peer, 1, Update::add, group.rank() + 1, options);
     counter.wait_until(neighbour(group, 1), 1, Compare::equal, total, options);
     return std::nullopt;
   };

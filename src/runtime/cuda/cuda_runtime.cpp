@@ -5,7 +5,6 @@
 #include "runtime/cuda/driver.hpp"
 #include "runtime/cuda/gpu.hpp"
 #include "support/errors.hpp"
-#include "support/wire.hpp"
 
 namespace symmem::detail {
 
@@ -83,10 +82,6 @@ class CudaEvent final : public detail::Event {
 };
 
 }  // namespace
-
-std::string Gpu::identity() const {
-  return encode(uuid());
-}
 
 bool Gpu::can_reach(const void* pointer) const {
   const ContextScope scope(*this);

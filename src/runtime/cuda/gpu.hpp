@@ -22,7 +22,6 @@ class Gpu final : public Runtime {
   [[nodiscard]] Uuid uuid() const;
   [[nodiscard]] std::string name() const { return describe_gpu(index_).name; }
   [[nodiscard]] std::size_t free_memory() const;
-  [[nodiscard]] std::string identity() const override;
   [[nodiscard]] bool can_reach(const void* pointer) const override;
   [[nodiscard]] std::shared_ptr<std::byte> allocate(std::size_t bytes) const override;
   [[nodiscard]] std::shared_ptr<CUstream_st> make_stream() const override;

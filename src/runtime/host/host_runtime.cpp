@@ -26,7 +26,6 @@ class HostEvent final : public Event {
 
 class HostRuntime final : public Runtime {
  public:
-  [[nodiscard]] std::string identity() const override { return "host"; }
   [[nodiscard]] bool can_reach(const void*) const override { return true; }
   [[nodiscard]] std::shared_ptr<std::byte> allocate(std::size_t bytes) const override {
     static constexpr std::align_val_t kAlignment{256};

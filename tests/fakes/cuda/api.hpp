@@ -12,6 +12,9 @@ SYMMEM_CUDA_FUNCTIONS(SYMMEM_DECLARE)
 SYMMEM_CUDA_MULTICAST_FUNCTIONS(SYMMEM_DECLARE)
 #undef SYMMEM_DECLARE
 
+/// Whether the switch has room for one more multicast object.
+bool has_multicast_slot();
+
 inline constexpr std::size_t kGranularity = std::size_t{2} << 20;
 
 }  // namespace symmem::fake

@@ -53,7 +53,7 @@ int current_device();
 int physical_device(int ordinal);
 
 enum class Wiring : std::uint8_t { nvlink, pcie, no_access, lost_writes };
-/// What one physical device's accesses to another's memory meet.
+/// What one physical device's accesses to another's memory meet. A multicast object is no device.
 Wiring wiring(int from, int to);
 
 /// Objects by the handle that the caller holds. Handles are never reused, so a stale one is caught.

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "fakes/control.hpp"
 #include "fakes/cuda/call.hpp"
 
 namespace symmem::fake {
@@ -21,6 +22,10 @@ pid_t initialised_in = 0;
 /// A context is the address of its device's element.
 std::array<char, kMostDevices> contexts;
 thread_local Context current_context = nullptr;
+
+struct Retained {
+  std::set<int> devices;
+};
 
 int device_count() {
   return variable("SYMMEM_FAKE_DEVICES", 8);
@@ -68,10 +73,16 @@ int physical_device(int ordinal) {
   return variable("SYMMEM_FAKE_FIRST_DEVICE", 0) + ordinal;
 }
 
+std::set<int> devices_with_contexts() {
+  const std::lock_guard lock(driver_mutex());
+  return singleton<Retained>().devices;
+}
+
 Wiring wiring(int from, int to) {
   const char* name = std::getenv("SYMMEM_FAKE_LINKS");
   const bool is_bridged = variable("SYMMEM_FAKE_BRIDGED", 0) != 0 && from / 2 == to / 2;
-  if (name == nullptr || from == to || is_bridged || variable("SYMMEM_FAKE_BAD_GPU", to) != to) {
+  if (name == nullptr || from == to || to < 0 || is_bridged ||
+      variable("SYMMEM_FAKE_BAD_GPU", to) != to) {
     return Wiring::nvlink;
   }
   constexpr std::array<std::string_view, 4> kNames{"nvlink", "pcie", "no_access", "lost_writes"};
@@ -179,7 +190,7 @@ Result cuDeviceGetP2PAttribute(int* value, int attribute, Ordinal from, Ordinal 
 
 Result cuDevicePrimaryCtxRetain(Context* context, Ordinal device) {
   return call(__func__, [&] {
-    physical_device(device);
+    singleton<Retained>().devices.insert(physical_device(device));
     *context = reinterpret_cast<Context>(&contexts.at(static_cast<std::size_t>(device)));
   });
 }
@@ -193,6 +204,32 @@ Result cuCtxGetCurrent(Context* context) {
 Result cuCtxSetCurrent(Context context) {
   current_context = context;
   return is_initialised() ? kSuccess : kNotInitialized;
+}
+
+// NVML, which this library also stands in for. It sees every GPU, and a handle is a physical
+// device.
+extern "C" int nvmlInit_v2() {
+  return is_sabotaged(__func__) ? kUnknown : kSuccess;
+}
+
+extern "C" int nvmlDeviceGetHandleByUUID(const char* uuid, void** device) {
+  constexpr std::string_view kStart = "GPU-face";
+  const std::string_view text = uuid;
+  demand(text.starts_with(kStart) && text.substr(10) == "00-0000-0000-0000-000000000000",
+         "a UUID is spelled as nvidia-smi does");
+  *device = &contexts.at(std::stoul(std::string(text.substr(kStart.size(), 2)), nullptr, 16));
+  return kSuccess;
+}
+
+extern "C" int nvmlDeviceGetP2PStatus(const char* from, const char* to, int capability,
+                                      int* obstacle) {
+  constexpr int kAtomics = 3;
+  constexpr int kUnsupported = 5;
+  demand(capability == kAtomics, "the fake NVML knows one capability");
+  const Wiring link =
+      wiring(static_cast<int>(from - contexts.data()), static_cast<int>(to - contexts.data()));
+  *obstacle = link == Wiring::nvlink ? 0 : kUnsupported;
+  return kSuccess;
 }
 
 }  // namespace symmem::fake

@@ -17,6 +17,7 @@ struct Physical {
     int handle_types;
     /// The physical device that holds the memory; kMulticast for a multicast object.
     int device;
+    bool is_for_rdma = false;
     int fabric = variable("SYMMEM_FAKE_FABRIC", 0);
   };
   static constexpr int kMulticast = -1;
@@ -28,6 +29,8 @@ struct Physical {
   UniqueFd file;
   Label label = {};
   Counted counted{"physical memory"};
+  /// For a multicast object, the slots of the devices that were added through this handle.
+  std::map<int, Counted> slots;
 };
 
 /// Addresses that the GPU may know: a mapping, or what cuMemAlloc or cuMemHostAlloc returned.
@@ -71,6 +74,9 @@ typename Map::value_type* holder_of(Map& map, Address at) {
 
 /// Aborts unless every device has been added to the object: the real driver would wait for ever.
 void demand_complete(const Physical& multicast);
+
+/// Whether that ordinal's writes to the address go nowhere.
+bool loses_writes(int device, Address at);
 
 /// Aborts unless the device may access all of the bytes: a real GPU would lose its context.
 void demand_access(int device, const void* start, std::size_t bytes);

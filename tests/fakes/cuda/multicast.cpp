@@ -26,7 +26,7 @@ struct Object {
   std::atomic<int> added;
   std::array<std::atomic<bool>, 256> is_member;
   std::atomic<int> bindings_made;
-  std::array<Binding, 4096> bindings;
+  std::array<Binding, 16384> bindings;
 };
 
 class ObjectView : FileView {
@@ -45,12 +45,18 @@ struct OwnBinding {
   Counted counted{"multicast binding"};
 };
 
+constexpr const char* kSlot = "multicast slot";
+
 void check(const MulticastProperties& properties) {
   require(variable("SYMMEM_FAKE_MULTICAST", 0) != 0, kNotSupported);
   require(properties.devices >= 2 && properties.flags == 0);
 }
 
 }  // namespace
+
+bool has_multicast_slot() {
+  return live_objects()[kSlot] < variable("SYMMEM_FAKE_MULTICAST_SLOTS", 128);
+}
 
 void demand_complete(const Physical& multicast) {
   const ObjectView object(multicast);
@@ -111,8 +117,10 @@ Result cuMulticastAddDevice(MemoryHandle handle, Ordinal device) {
   return call(__func__, [&] {
     const ObjectView object(*memory().handles.at(handle));
     require(object->added < object->devices);
+    require(has_multicast_slot(), kOutOfMemory);
     require(!object->is_member.at(physical_device(device)).exchange(true));
     ++object->added;
+    memory().handles.at(handle)->slots.try_emplace(device, kSlot);
   });
 }
 
@@ -130,6 +138,11 @@ Result cuMulticastBindAddr(MemoryHandle handle, std::size_t offset, Address star
     require(offset + bytes <= multicast->label.bytes &&
             memory_offset + bytes <= bound->label.bytes);
     require(bound->label.handle_types != 0 && object->is_member.at(bound->label.device));
+    for (const OwnBinding& other : singleton<std::list<OwnBinding>>()) {
+      if (other.multicast != multicast) continue;
+      const Binding& binding = object->bindings.at(other.index);
+      require(binding.offset >= offset + bytes || offset >= binding.offset + binding.bytes);
+    }
 
     OwnBinding& own = singleton<std::list<OwnBinding>>().emplace_back();
     own.multicast = multicast;

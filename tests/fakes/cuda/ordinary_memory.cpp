@@ -103,6 +103,7 @@ Result cuStreamWriteValue32(Stream stream, Address at, std::uint32_t value, unsi
   return call(__func__, [&] {
     require(flags == 0 && at % sizeof(value) == 0 && !is_pageable(at));
     demand_access(current_device(), pointer(at), sizeof(value));
+    if (loses_writes(current_device(), at)) return;
     enqueue(stream, [=] {
       __atomic_store_n(reinterpret_cast<std::uint32_t*>(pointer(at)), value, __ATOMIC_RELEASE);
     });

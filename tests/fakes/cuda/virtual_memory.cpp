@@ -3,6 +3,7 @@
 
 #include <cstring>
 
+#include "fakes/control.hpp"
 #include "fakes/cuda/memory.hpp"
 
 namespace symmem::fake {
@@ -49,6 +50,19 @@ Memory& memory() {
   return singleton<Memory>();
 }
 
+bool is_for_rdma(const void* at) {
+  const std::lock_guard lock(driver_mutex());
+  const auto* holder = holder_of(memory().ranges, address(at));
+  return holder != nullptr && holder->second.physical && holder->second.physical->label.is_for_rdma;
+}
+
+bool loses_writes(int device, Address at) {
+  const auto* holder = holder_of(memory().ranges, at);
+  return holder != nullptr && holder->second.physical &&
+         wiring(physical_device(device), holder->second.physical->label.device) ==
+             Wiring::lost_writes;
+}
+
 std::shared_ptr<Physical> Physical::create(const Label& label, std::size_t contents) {
   const bool fabric = (label.handle_types & kHandleFabric) != 0;
   require(!fabric || variable("SYMMEM_FAKE_FABRIC", 0) != 0, kNotPermitted);
@@ -80,8 +94,9 @@ Result cuMemCreate(MemoryHandle* handle, std::size_t bytes, const AllocationProp
   return call(__func__, [&] {
     require(is_granular(bytes) && flags == 0);
     require(bytes <= kDeviceBytes, kOutOfMemory);
-    const auto created =
-        Physical::create({bytes, properties->handle_types, device_in(*properties)}, bytes);
+    const auto created = Physical::create(
+        {bytes, properties->handle_types, device_in(*properties), properties->is_for_rdma != 0},
+        bytes);
     // New device memory is not zeroed. Soiling all of it would make large buffers cost their size.
     const std::size_t soiled = kGranularity / 8;
     std::memset(FileView(created->file, 0, soiled).as<void>(), 0xCD, soiled);
@@ -186,11 +201,18 @@ Result cuMemSetAccess(Address start, std::size_t bytes, const AccessDescriptor* 
       for (std::size_t i = 0; i < count; ++i) {
         const auto& [location, access] = descriptors[i];
         require(location.type == kLocationDevice && access == kAccessReadWrite);
-        physical_device(location.id);
+        require(
+            wiring(physical_device(location.id), range.physical->label.device) != Wiring::no_access,
+            kInvalidDevice);
         range.devices.insert(location.id);
       }
       // Only multimem instructions may use a multicast address.
       if (range.physical->label.device == Physical::kMulticast) return;
+      if (range.devices.size() == 1 && loses_writes(*range.devices.begin(), at)) {
+        // Its writes go to private copies of the pages.
+        ::mmap(pointer(at), range.bytes, PROT_NONE, MAP_PRIVATE | MAP_FIXED,
+               range.physical->file.get(), 0);
+      }
       ::mprotect(pointer(at), range.bytes, PROT_READ | PROT_WRITE);
     });
   });
