@@ -2,8 +2,11 @@
 #include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <new>
 #include <stdexcept>
 #include <string>
+#include <thread>
+#include <vector>
 
 #include "api/fixture.hpp"
 #include "api/user_kernel.hpp"
@@ -22,7 +25,7 @@ bool is_fake(Device device) {
 }
 
 /// CMake puts it beside this program wherever nvcc has built the library's own kernels.
-cu::Function load_kernel(Device device) {
+cu::Function load_kernel(Device device, const char* name) {
   const auto program = std::filesystem::read_symlink("/proc/self/exe");
   std::ifstream file(program.parent_path() / "user_kernel.fatbin", std::ios::binary);
   if (!file) throw std::runtime_error("user_kernel.fatbin is not beside the test program");
@@ -31,7 +34,7 @@ cu::Function load_kernel(Device device) {
   cu::Module module = nullptr;
   cu::Function kernel = nullptr;
   SYMMEM_CU(cuModuleLoadData, &module, image.data());
-  SYMMEM_CU(cuModuleGetFunction, &kernel, module, "ring");
+  SYMMEM_CU(cuModuleGetFunction, &kernel, module, name);
   return kernel;
 }
 
@@ -44,7 +47,7 @@ class Ring {
       : context_(context),
         window_(make_window(context, 2 * kPairs + 6).slice(6, 2 * kPairs)),
         completed_(allocate(context, member.device().is_cuda() ? 3 : 1)) {
-    if (member.device().is_cuda()) kernel_ = load_kernel(member.device());
+    if (member.device().is_cuda()) kernel_ = load_kernel(member.device(), "ring");
     member.meet();
   }
 
@@ -102,6 +105,88 @@ TEST_P(UserKernel, EndTheKernelAndReachTheCheck) {
       ring.run(1, 0, context.options(), 100);
     }
     EXPECT_TRUE(raises(check, {ErrorCode::invalid_argument, 0, {"channel"}}));
+  });
+}
+
+SYMMEM_API_SUITE(UserKernelAndCpu, !setup.has_vendor() && !setup.in_processes());
+
+/// What both sides of a volley reach: pinned memory if one is a GPU.
+struct Court {
+  static constexpr int kChannels = 4;
+  std::array<std::array<std::uint32_t, 2 * kChannels>, 2> pads = {};
+  std::array<std::uint32_t*, 2> table = {pads[0].data(), pads[1].data()};
+  std::array<std::uint32_t, 2> begun = {};
+  std::array<std::array<std::uint32_t, VolleyJob::kBlocks>, 2> done = {};
+};
+
+// The CPU is a real peer across PCIe, where compare-and-swap is not atomic.
+TEST_P(UserKernelAndCpu, TakeEachSignalOnceWithoutAtomics) {
+  run(1, [](const Member& member, RankContext& context) {
+    if (is_fake(member.device())) GTEST_SKIP() << "the fake driver runs no user's kernel";
+    const bool on_gpu = member.device().is_cuda();
+    const std::uint32_t alone = on_gpu ? 500'000 : 500;
+    const std::uint32_t shared = alone / 5;
+    Court on_stack;
+    Court* court = &on_stack;
+    if (on_gpu) {
+      const cu::ContextScope scope(cu::Gpu::get(member.device().index()));
+      void* pinned = nullptr;
+      SYMMEM_CU(cuMemHostAlloc, &pinned, sizeof(Court), cu::kHostPortable | cu::kHostDeviceMap);
+      court = new (pinned) Court;
+    }
+    // Each side takes its deadline and its locks from a group of its own.
+    const Group on_cpu = Group::from_threads(ThreadWorld(1), 0);
+    const std::array windows = {make_window(context, 1),
+                                on_cpu.rendezvous(on_cpu.allocate<Word>(1))};
+    std::array<VolleyJob, 2> jobs{};
+    for (int rank = 0; rank < 2; ++rank) {
+      const auto view = windows[rank].view({.timeout = std::chrono::seconds(on_gpu ? 5 : 60)});
+      const device::detail::PlainLinks to_peer{2U >> rank, 0, view.plain_links.locks};
+      jobs[rank] = {{court->table.data(), rank, 2, Court::kChannels, view.watch, to_peer},
+                    court->begun.data(),
+                    alone,
+                    shared,
+                    court->done[rank].data()};
+    }
+
+    if (on_gpu) {
+      const cu::Function kernel = load_kernel(member.device(), "volley");
+      const cu::ContextScope scope(cu::Gpu::get(member.device().index()));
+      std::array<void*, 1> parameters = {jobs.data()};
+      SYMMEM_CU(cuLaunchKernel, kernel, VolleyJob::kBlocks, 1, 1, 1, 1, 1, 0, context.stream(),
+                parameters.data(), nullptr);
+    }
+    std::vector<std::jthread> threads;
+    for (int rank = on_gpu ? 1 : 0; rank < 2; ++rank) {
+      for (int block = 0; block < VolleyJob::kBlocks; ++block) {
+        threads.emplace_back([&, rank, block] { volley(device::ThisBlock{}, jobs[rank], block); });
+      }
+    }
+    threads.clear();
+    EXPECT_NO_THROW(context.synchronize());
+    for (int rank = 0; rank < 2; ++rank) {
+      EXPECT_EQ(court->done[rank], (std::array{alone, alone, shared, shared, shared, shared}));
+      EXPECT_EQ(court->pads[rank], Court().pads[rank]) << "a signal was left over";
+    }
+  });
+}
+
+TEST_P(UserKernel, AddsOnlyWhereThatIsAtomic) {
+  run(2, [](const Member& member, RankContext& context) {
+    if (member.device().is_cuda()) GTEST_SKIP() << "it calls the device header on the CPU";
+    const auto counter = make_window(context, 1, 5).as<std::uint32_t>();
+    device::WindowView<std::uint32_t> view = counter.view();
+    const device::ThisBlock thread;
+    EXPECT_TRUE(device::remote_add(thread, view, member.next(), 0, 2));
+    member.meet();
+    if (member.is(0)) {
+      view.plain_links.low_ranks = 0b10;
+      EXPECT_FALSE(device::remote_add(thread, view, 1, 0, 2));
+      EXPECT_TRUE(raises([&] { context.group().check(); },
+                         {ErrorCode::unavailable, 0, {"word of rank 1", "no atomics"}}));
+    }
+    member.meet();
+    EXPECT_EQ(counter.local()[0], 7);
   });
 }
 

@@ -43,4 +43,41 @@ SYMMEM_INLINE void pass_around_ring(const M& machine, const RingJob& job) {
   if (machine.thread() == 0) job.completed[machine.block()] = round;
 }
 
+/// One side of a stream of signals in each direction, between ranks 0 and 1.
+struct VolleyJob {
+  /// In each direction, one block has a channel to itself, and two share another.
+  static constexpr int kBlocks = 6;
+
+  device::Signals signals;
+  /// By rank, how many signals it has begun to send on its own channel.
+  std::uint32_t* begun;
+  std::uint32_t alone;
+  std::uint32_t shared;
+  /// Receives, for each block, how many signals it has sent or taken in step with the peer.
+  std::uint32_t* done;
+};
+
+template <device::Machine M>
+SYMMEM_INLINE void volley(const M& machine, const VolleyJob& job, int block) {
+  const device::Signals& signals = job.signals;
+  const int peer = 1 - signals.rank;
+  const bool sends = block % 2 == 0;
+  const bool is_alone = block < 2;
+  const int channel = (is_alone ? 0 : 2) + (sends ? signals.rank : peer);
+  std::uint32_t done = 0;
+  for (; done < (is_alone ? job.alone : job.shared); ++done) {
+    if (sends) {
+      if (is_alone) machine.store_relaxed(&job.begun[signals.rank], done + 1);
+      if (!device::signal(machine, signals, peer, channel)) break;
+      continue;
+    }
+    // A slot holds one signal, so a sender that is further ahead has lost one.
+    if (is_alone && machine.load_acquire(&job.begun[peer]) > done + 2) break;
+    if (!device::wait(machine, signals, peer, channel)) break;
+    // One that is behind has not sent this one.
+    if (is_alone && machine.load_relaxed(&job.begun[peer]) <= done) break;
+  }
+  job.done[block] = done;
+}
+
 }  // namespace symmem::testing
