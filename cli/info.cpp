@@ -1,7 +1,9 @@
 #include <chrono>
 #include <iomanip>
 #include <iostream>
+#include <map>
 #include <string>
+#include <string_view>
 
 #include <symmem/backend.hpp>
 #include <symmem/pool.hpp>
@@ -54,10 +56,29 @@ Inventory take_inventory() {
   const Settings settings = read_settings();
   Inventory inventory = {backends(), choose_backend(settings.backend), settings.simd,
                          survey_resources()};
+  inventory.links = detail::GpuLinks(device_count());
   for (int index = 0; index < device_count(); ++index) {
     inventory.gpus.push_back(detail::describe_gpu(index));
+    for (int peer = 0; peer < device_count(); ++peer) {
+      inventory.links.at(index, peer) = detail::describe_link(index, peer);
+    }
   }
   return inventory;
+}
+
+/// "NVLink to 1; PCIe to 2, 3".
+void print_links(const detail::GpuLinks& links, int gpu) {
+  std::map<std::string_view, std::string> peers_by_kind;
+  for (int peer = 0; peer < links.size(); ++peer) {
+    if (peer == gpu) continue;
+    std::string& peers = peers_by_kind[name_of(links.at(gpu, peer))];
+    peers += detail::concat(peers.empty() ? "" : ", ", peer);
+  }
+  std::string line;
+  for (const auto& [kind, peers] : peers_by_kind) {
+    line += detail::concat(line.empty() ? "" : "; ", kind, " to ", peers);
+  }
+  if (!line.empty()) std::cout << std::setw(17) << "" << line << '\n';
 }
 
 void print_table(const Inventory& inventory) {
@@ -84,6 +105,7 @@ void print_table(const Inventory& inventory) {
     std::cout << std::setw(17) << detail::concat("GPU ", gpu.index, ':') << gpu.name
               << ", compute capability " << gpu.compute_capability << ", " << gpu.multiprocessors
               << " SMs\n";
+    print_links(inventory.links, gpu.index);
   }
   for (int number = 0; const HostInfo& host : inventory.hosts) {
     std::cout << std::setw(17) << detail::concat("host ", number++, ':') << host.name << ", "

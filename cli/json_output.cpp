@@ -28,10 +28,15 @@ void print_json(const Inventory& inventory) {
   }
   Json gpus = Json::array();
   for (const detail::GpuInfo& gpu : inventory.gpus) {
+    Json links = Json::array();
+    for (int peer = 0; peer < inventory.links.size(); ++peer) {
+      links.push_back(name_of(inventory.links.at(gpu.index, peer)));
+    }
     gpus.push_back({{"index", gpu.index},
                     {"name", gpu.name},
                     {"compute_capability", gpu.compute_capability},
-                    {"multiprocessors", gpu.multiprocessors}});
+                    {"multiprocessors", gpu.multiprocessors},
+                    {"links", links}});
   }
   Json hosts = Json::array();
   for (const HostInfo& host : inventory.hosts) {

@@ -10,6 +10,7 @@
 #include <symmem/backend.hpp>
 #include <symmem/types.hpp>
 
+#include "backend/links.hpp"
 #include "cli/bench/host_timing.hpp"
 #include "runtime/runtime.hpp"
 
@@ -37,6 +38,8 @@ struct Inventory {
   std::string_view simd = {};
   HostResources resources = {};
   std::vector<detail::GpuInfo> gpus = {};
+  /// As the driver describes them, by device.
+  detail::GpuLinks links = {};
   /// Of a job that may span several; else none.
   std::vector<HostInfo> hosts = {};
 };

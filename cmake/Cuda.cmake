@@ -3,7 +3,7 @@
 
 set(SYMMEM_CUDA AUTO CACHE STRING "Build the GPU kernels: AUTO (if nvcc is found), ON or OFF")
 set_property(CACHE SYMMEM_CUDA PROPERTY STRINGS AUTO ON OFF)
-set(SYMMEM_CUDA_ARCHITECTURES "80;90;100" CACHE STRING
+set(SYMMEM_CUDA_ARCHITECTURES "80;90;100;120" CACHE STRING
     "GPU architectures to build for, where nvcc can; newer GPUs use the last one's PTX")
 
 set(SYMMEM_NVCC "")

@@ -2,7 +2,7 @@
 
 import unittest
 
-from command import FAKE_DRIVER, FAKE_GPU, SYMMEM, CommandTest, json_lines
+from command import FAKE_DRIVER, FAKE_GPU, FAKE_NCCL, SYMMEM, CommandTest, json_lines
 
 TWO_GPUS = FAKE_GPU | {"SYMMEM_FAKE_DEVICES": "2"}
 
@@ -14,6 +14,24 @@ class Gpu(CommandTest):
         self.assert_has(info, default_backend="cuda")
         self.assertEqual([gpu["index"] for gpu in info["gpus"]], [0, 1])
         self.assertIn(info["gpus"][1]["name"], self.symmem("info", env=TWO_GPUS).stdout)
+
+    def test_info_shows_the_links(self):
+        env = FAKE_GPU | {
+            "SYMMEM_FAKE_DEVICES": "4",
+            "SYMMEM_FAKE_LINKS": "pcie",
+            "SYMMEM_FAKE_BRIDGED": "1",
+        }
+        self.assertIn("NVLink to 1; PCIe to 2, 3\n", self.symmem("info", env=env).stdout)
+        env["SYMMEM_FAKE_LINKS"] = "no_access"
+        [info] = json_lines(self.symmem("info", "--json", env=env))
+        self.assertEqual(info["gpus"][2]["links"], 2 * ["no peer access"] + ["same GPU", "NVLink"])
+
+    def test_auto_goes_around_a_broken_link_and_a_named_backend_does_not(self):
+        env = FAKE_NCCL | {"SYMMEM_FAKE_DEVICES": "2", "SYMMEM_FAKE_LINKS": "no_access"}
+        command = ["bench", "all_reduce", "--sizes", "64"]
+        self.assertIn("hosts of 1+1, joined by nccl", self.symmem(*command, env=env).stdout)
+        result = self.symmem(*command, "--backend", "cuda", env=env, status=1)
+        self.assertIn("rank 0 cannot write to the memory of rank 1", result.stderr)
 
     def test_check_starts_processes_and_replays_graphs(self):
         [report] = json_lines(self.symmem("check", "--json", env=FAKE_GPU))

@@ -45,6 +45,7 @@ class NvshmemMapper final : public Mapper {
       : rank_(context.team.rank()),
         pes_(World::get().join(step, context)),
         arena_(*World::get().arena()) {
+    const cu::ContextScope scope(arena_.gpu());
     together(step, [&] {
       for (const int pe : pes_) {
         bases_.push_back(static_cast<std::byte*>(api().nvshmem_ptr(arena_.base(), pe)));
