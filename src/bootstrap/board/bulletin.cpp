@@ -118,6 +118,7 @@ bool Bulletin::is_dead(int rank) {
 Membership::Outcome Bulletin::agree_on_members(bool says_yes, Duration timeout) {
   const int own = state_->rank;
   const bool confirms = open_round() != 0;
+  if (!confirms) pulses_.clear();
   Membership::Outcome outcome{};
   if (std::ranges::count(members_, own) != 0) {
     const std::string name = concat(state_->job, "/vote/", state_->open_round = ++round_);
