@@ -32,7 +32,7 @@ struct Geometry {
   int cpu_threads = 1;
   /// The most work that is left to one of those.
   std::size_t grain_bytes = 1;
-  /// On a GPU, the blocks that are sure to be resident. Between GPUs `most_blocks` is lower.
+  /// See for_local_work().
   int most_local_blocks = 1;
   /// What a link carries in the time of one crossing.
   std::size_t crossing_bytes = crossing_bytes_at(Site::separate_gpus);

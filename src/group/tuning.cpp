@@ -31,7 +31,10 @@ std::string summary_of(const TuningTable& table) {
 
 Thresholds Tuning::thresholds_for(Site site, const Geometry& geometry) const {
   const int ranks = geometry.world_size;
-  if (const Thresholds* tuned = table.find(site, ranks)) return *tuned;
+  const Thresholds* tuned = table.find(site, ranks);
+  // Release 0.1 wrote its rows for PCIe as that kind.
+  if (tuned == nullptr && site == Site::pcie) tuned = table.find(Site::separate_gpus, ranks);
+  if (tuned != nullptr) return *tuned;
   return geometry.has_too_few_cores ? on_too_few_cores(ranks) : built_in_thresholds(site, ranks);
 }
 

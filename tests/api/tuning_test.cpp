@@ -12,6 +12,7 @@
 
 #include "api/fixture.hpp"
 #include "exec/tuning_table.hpp"
+#include "group/tuning.hpp"
 #include "support/errors.hpp"
 #include "support/unique_fd.hpp"
 
@@ -49,6 +50,9 @@ TEST(TuningTables, OfVersion1AreRead) {
             "one_shot_ordinary 2M, norm_packet 128K, norm_one_shot 4M");
   EXPECT_THAT(row(Site::separate_gpus, 8), ::testing::StartsWith("packet_symmetric 64K"));
   EXPECT_EQ(row(Site::separate_gpus, 4), "none");
+  const detail::Geometry eight{.on_gpu = true, .world_size = 8, .most_blocks = 1, .layout = {}};
+  EXPECT_EQ(describe(detail::Tuning{"", table}.thresholds_for(Site::pcie, eight)),
+            row(Site::separate_gpus, 8));
 }
 
 TEST(TuningTables, AreReadAsPeopleEditThem) {

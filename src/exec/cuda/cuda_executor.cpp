@@ -10,6 +10,7 @@
 #include "exec/cuda/kernel_set.hpp"
 #include "exec/cuda/pinned_health.hpp"
 #include "exec/executor.hpp"
+#include "protocol/fifos.hpp"
 #include "protocol/ll_mailbox.hpp"
 #include "protocol/operations.hpp"
 #include "runtime/cuda/driver.hpp"
@@ -31,14 +32,17 @@ std::size_t agree_on_blocks(Step& step, const cu::Gpu& gpu, int lanes, Geometry&
   std::map<std::string, int> ranks_by_gpu;
   for (const Message& message : everyones) ++ranks_by_gpu[message.bytes];
   int most = kMostBlocks;
+  int half = kMostBlocks;
   for (const auto& [description, ranks] : ranks_by_gpu) {
     cu::Uuid uuid{};
     int multiprocessors = 0;
     decode(description, uuid, multiprocessors);
     most = std::clamp(multiprocessors / (ranks * lanes), 1, most);
+    half = std::min(half, (multiprocessors - kMostFifos) / (2 * ranks * lanes));
   }
-  geometry.most_local_blocks = most;
   geometry.most_blocks = ranks_by_gpu.size() > 1 ? std::min(most, kMostBlocksBetweenGpus) : most;
+  // Ranks may start messages and another group's call in any order, so those must fit too.
+  geometry.most_local_blocks = std::max(geometry.most_blocks, half);
   return ranks_by_gpu.size();
 }
 
