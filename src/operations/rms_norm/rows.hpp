@@ -66,7 +66,12 @@ struct RowRun {
   bool is_rewritten = false;
 };
 
-/// For a machine with row_loops(); see cpu_rows.hpp.
+template <class M>
+concept HasRowLoops = requires(const M machine) {
+  machine.row_loops();
+};
+
+/// For such a machine; see cpu_rows.hpp.
 template <class U, class Rows, class Source, class MayWrite>
 bool normalize_in_loops(const Rows& rows, std::size_t row, Source source, int sources,
                         MayWrite may_write, const RowRun& run);
@@ -173,7 +178,7 @@ struct RowNormalizer {
   template <class U, class Source, class MayWrite>
   SYMMEM_INLINE bool normalize_sum(std::size_t row, Source source, int sources, MayWrite may_write,
                                    [[maybe_unused]] const RowRun& run) const {
-    if constexpr (requires { machine.row_loops(); }) {
+    if constexpr (HasRowLoops<M>) {
       return normalize_in_loops<U>(*this, row, source, sources, may_write, run);
     } else {
       const Operands operands = load_operands(row);
