@@ -6,6 +6,9 @@ set_property(CACHE SYMMEM_CUDA PROPERTY STRINGS AUTO ON OFF)
 set(SYMMEM_CUDA_ARCHITECTURES "80;90;100;120" CACHE STRING
     "GPU architectures to build for, where nvcc can; newer GPUs use the last one's PTX")
 
+# Older ones lack multimem sums in float32. scripts/check-oldest-nvcc.sh reads this line.
+set(oldest_nvcc 12.2)
+
 set(SYMMEM_NVCC "")
 string(TOUPPER "${SYMMEM_CUDA}" cuda_mode)
 if(cuda_mode)
@@ -17,12 +20,16 @@ if(cuda_mode)
   if(found_nvcc)
     execute_process(COMMAND ${found_nvcc} --version OUTPUT_VARIABLE nvcc_banner)
     string(REGEX MATCH "release ([0-9.]+)" nvcc_banner "${nvcc_banner}")
-    if(CMAKE_MATCH_1 VERSION_GREATER_EQUAL 12.0)
+    if(CMAKE_MATCH_1 VERSION_GREATER_EQUAL oldest_nvcc)
       set(SYMMEM_NVCC ${found_nvcc})
+    else()
+      message(WARNING "${found_nvcc} is nvcc ${CMAKE_MATCH_1}, which cannot compile the GPU kernels; "
+                      "put ${oldest_nvcc} or newer on PATH, or name it in CUDACXX")
     endif()
   endif()
   if(NOT SYMMEM_NVCC AND NOT cuda_mode STREQUAL "AUTO")
-    message(FATAL_ERROR "SYMMEM_CUDA is on, but nvcc 12.0 or newer is neither on PATH nor in CUDACXX")
+    message(FATAL_ERROR "SYMMEM_CUDA is on, but nvcc ${oldest_nvcc} or newer is neither on PATH nor "
+                        "in CUDACXX")
   endif()
 endif()
 

@@ -6,7 +6,7 @@ set -euo pipefail
 scripts="$(dirname "$0")"
 source "$scripts/environment.sh"
 
-groups="build mpi bench python python3.N aarch64 lint fuzz vendors vllm sglang ccache debootstrap pkg-config"
+groups="build mpi bench python python3.N nvcc12.N aarch64 lint fuzz vendors vllm sglang ccache debootstrap pkg-config"
 
 say() {
   echo "setup: $*" >&2
@@ -192,6 +192,16 @@ offer_python() {
     say "what needs Python $1 will be skipped; it comes from conda-forge, through micromamba"
 }
 
+# offer_nvcc VERSION: the compiler and its headers, without conda's own g++.
+offer_nvcc() {
+  [[ -x $tools/nvcc$1/bin/nvcc ]] && return
+  say "installing nvcc $1 from conda-forge into $tools/nvcc$1"
+  micromamba create --yes --quiet --prefix "$tools/nvcc$1" --override-channels --no-deps \
+    --channel conda-forge cuda-{nvcc-tools,nvvm-tools,nvvm-impl,crt-tools}="$1" \
+    cuda-{nvcc-dev,crt-dev,cudart-dev,cccl}_linux-64="$1" >/dev/null ||
+    say "what needs nvcc $1 will be skipped; it comes from conda-forge, through micromamba"
+}
+
 offer_matplotlib() {
   local check="import matplotlib; assert matplotlib.__version_info__ >= (3, 7)"
   PYTHONPATH=$tools/plotting python3 -c "$check" 2>/dev/null && return
@@ -240,6 +250,7 @@ for group in "$@"; do
     mpi) offer mpi MPI || true ;;
     python) if offer python "the Python package"; then install_python_packages; fi ;;
     python3.*) offer_python "${group#python}" ;;
+    nvcc12.*) offer_nvcc "${group#nvcc}" ;;
     build) require build; offer_nvtx ;;
     vendors) offer_vendor_libraries ;;
     vllm | sglang) require python; install_engine "$group" ;;

@@ -28,6 +28,7 @@ class Gpu(CommandTest):
 
     def test_auto_goes_around_a_broken_link_and_a_named_backend_does_not(self):
         env = FAKE_NCCL | {"SYMMEM_FAKE_DEVICES": "2", "SYMMEM_FAKE_LINKS": "no_access"}
+        env["SYMMEM_BACKEND"] = "auto"
         command = ["bench", "all_reduce", "--sizes", "64"]
         self.assertIn("hosts of 1+1, joined by nccl", self.symmem(*command, env=env).stdout)
         result = self.symmem(*command, "--backend", "cuda", env=env, status=1)

@@ -109,8 +109,18 @@ MISTAKES = (
         "machine.replace_release(flag, 0, 1)",
         "machine.store_release(flag, 1), true",
     ),
-    ("signals.hpp", "swap across a link without atomics", "signals.has_native_atomics(peer)", "true"),
-    ("signals.hpp", "trust a look from before the lock", "machine.load_acquire(flag) == from", "(machine.load_acquire(flag), true)"),
+    (
+        "signals.hpp",
+        "swap across a link without atomics",
+        "signals.has_native_atomics(peer)",
+        "true",
+    ),
+    (
+        "signals.hpp",
+        "trust a look from before the lock",
+        "machine.load_acquire(flag) == from",
+        "(machine.load_acquire(flag), true)",
+    ),
     (
         "cache_line_mailbox.hpp",
         "compare epochs by order",
