@@ -41,19 +41,23 @@ def generate(llm, prompts):
     return [list(answer.outputs[0].token_ids) for answer in answers]
 
 
-def serve(layout, folder, victim, start_method="fork", **options):
-    """The victim is the rank that does not give out the tokens."""
+def start(folder, start_method="fork", **options):
     multiproc_executor.get_mp_context = lambda: multiprocessing.get_context(start_method)
-    llm = LLM(folder, **SMALL | options)
+    return LLM(folder, **SMALL | options)
+
+
+def serve(layout, folder, victim, **options):
+    """The victim is the rank that does not give out the tokens."""
+    llm = start(folder, **options)
     print(f"<{layout}>")
     report = {"tokens": generate(llm, models.PROMPTS), "victim": victim}
     print(f"</{layout}>")
     llm.collective_rpc(doom, args=(victim,))
-    start = time.monotonic()
+    before = time.monotonic()
     try:
         generate(llm, models.PROMPTS)
     except Exception as error:
-        report |= {"error": str(error), "seconds": time.monotonic() - start}
+        report |= {"error": str(error), "seconds": time.monotonic() - before}
     Path(f"{layout}.json").write_text(json.dumps(report))
     llm.llm_engine.engine_core.shutdown()
 
@@ -63,10 +67,11 @@ def serve_experts(rank, folder, port):
     ranks = {"VLLM_DP_RANK": rank, "VLLM_DP_RANK_LOCAL": rank, "VLLM_DP_SIZE": 2}
     address = {"VLLM_DP_MASTER_IP": "127.0.0.1", "VLLM_DP_MASTER_PORT": port}
     os.environ.update({name: str(value) for name, value in (ranks | address).items()})
-    llm = LLM(folder, **SMALL, enable_expert_parallel=True)
+    llm = start(folder, enable_expert_parallel=True)
     print("<experts>")
     [tokens] = generate(llm, [models.PROMPTS[rank]])
     Path(f"experts{rank}.json").write_text(json.dumps(tokens))
+    llm.llm_engine.engine_core.shutdown()
 
 
 def in_children(function, *arguments, **options):
@@ -97,7 +102,7 @@ def main(layouts):
             in_children(serve, (layout, gpt2, 0), pipeline_parallel_size=2)
         elif layout == "compiled":  # Spawned workers load the plugin themselves.
             options = {"tensor_parallel_size": 2, "enforce_eager": False}
-            in_children(serve, (layout, gpt2, 1, "spawn"), **options)
+            in_children(serve, (layout, gpt2, 1), start_method="spawn", **options)
         else:
             from vllm.model_executor.models.mixtral import MixtralForCausalLM
 
