@@ -4,6 +4,8 @@ It does not use SGLang's registry of hooks, which goes on without one that it ca
 """
 
 import logging
+from collections import deque
+from concurrent.futures import Future
 from typing import Any
 
 import symmem
@@ -13,9 +15,11 @@ from sglang.srt.distributed import parallel_state
 from sglang.srt.distributed.parallel_state import GroupCoordinator
 from sglang.srt.layers import flashinfer_comm_fusion
 from sglang.srt.managers.scheduler_components.output_streamer import SchedulerOutputStreamer
+from sglang.srt.managers.scheduler_pp_mixin import SchedulerPPMixin
 from torch import Tensor
 
 from symmem_engines._common import Function, Patch, around, begin_serving, name_group
+from symmem_engines._verdicts import Verdicts
 
 _logger = logging.getLogger("sglang.symmem")
 
@@ -97,6 +101,31 @@ def _stream_output(original: Function, *args: Any, **kwargs: Any) -> Any:
     return original(*args, **kwargs)
 
 
+def _run_pipeline(original: Function, scheduler: Any) -> Any:
+    """Every stage launches the same batches, and takes up their results, in one order."""
+    world = symmem.torch.get_group(scheduler.world_group.symmem_name, "cpu")
+    # With data-parallel attention, only some of a stage's ranks have these batches.
+    width = scheduler.attn_tp_group.world_size * scheduler.attn_cp_group.world_size
+    firsts = [rank - rank % width for rank in scheduler.pp_group.ranks]
+    workers = world.subgroup([first + place for first in firsts for place in range(width)])
+    verdicts = Verdicts(workers, scheduler.tp_group.device)
+    pending: deque[Future[None]] = deque()
+
+    def launch(original: Function, *args: Any, **kwargs: Any) -> Any:
+        launched = original(*args, **kwargs)
+        with scheduler.forward_stream_ctx:
+            pending.append(verdicts.after_step())
+        return launched
+
+    def take_up(original: Function, *args: Any, **kwargs: Any) -> Any:
+        pending.popleft().result()
+        return original(*args, **kwargs)
+
+    around(scheduler, "_pp_launch_batch", launch).apply()
+    around(scheduler, "_pp_process_batch_result", take_up).apply()
+    return original(scheduler)
+
+
 def list_patches() -> list[Patch]:
     pipeline = [
         "send_tensor_dict",
@@ -114,4 +143,5 @@ def list_patches() -> list[Patch]:
         *(around(GroupCoordinator, name, _over_device_group) for name in pipeline),
         Patch(flashinfer_comm_fusion, "flashinfer_allreduce_residual_rmsnorm", _fused_norm),
         around(SchedulerOutputStreamer, "stream_output", _stream_output),
+        around(SchedulerPPMixin, "event_loop_pp", _run_pipeline),
     ]

@@ -8,7 +8,7 @@ import pytest
 LAYERS, STEPS = 12, 8
 CALLS = {
     "tensor": {"all_reduce": 2 * 2 * LAYERS * STEPS, "all_gather": 2 * STEPS},
-    "pipeline": {r"send(_receive)? \(peer 1, \d+ KiB": STEPS},
+    "pipeline": {r"send(_receive)? \(peer 1, \d+ KiB": STEPS, "barrier": 2 * STEPS},
 }
 
 

@@ -11,7 +11,7 @@ LAYERS, STEPS = 12, 8
 # The last check of each pair of processes leaves its groups failed.
 CHECKS = ["communicator,graphs,fusion,experts,steps", "stages"]
 TENSOR = "tp", {"all_reduce": 2 * 2 * LAYERS * STEPS, "all_gather": 2 * STEPS}
-PIPELINE = "pp", {"send": STEPS, "receive": STEPS, "broadcast": 2 * STEPS}
+PIPELINE = "pp", {"send": STEPS, "receive": STEPS, "broadcast": 2 * STEPS, "barrier": STEPS}
 
 
 def serve(run, folder, layouts, *others):
