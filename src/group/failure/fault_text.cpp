@@ -65,16 +65,18 @@ Error describe_count_error(const Fault& fault) {
   }
 }
 
-/// A Triton kernel's access to a window. The words are the element and the window's size.
+/// A kernel's access to a window. The words are the element and the window's size, or zeros.
 Error describe_stray_access(const Fault& fault, const Team& team) {
-  const bool has_peer = fault.peer >= 0 && fault.peer < team.size();
-  const auto element = static_cast<std::int64_t>(fault.mine.words[0]);
-  return {ErrorCode::invalid_argument,
-          concat("a kernel of rank ", team.rank(), " named ",
-                 has_peer ? concat("element ", element, " of a window of ", fault.mine.words[1],
-                                   "; mask the offsets that lie outside")
-                          : concat("peer ", fault.peer, "; use 0 to ", team.size() - 1)),
-          team.rank()};
+  const auto named = [&](const auto&... parts) {
+    return Error(ErrorCode::invalid_argument,
+                 concat("a kernel of rank ", team.rank(), " named ", parts...), team.rank());
+  };
+  if (fault.peer < 0 || fault.peer >= team.size()) {
+    return named("peer ", fault.peer, "; use 0 to ", team.size() - 1);
+  }
+  if (fault.mine.words[1] == 0) return named("an element beyond its window; check the index");
+  return named("element ", static_cast<std::int64_t>(fault.mine.words[0]), " of a window of ",
+               fault.mine.words[1], "; mask the offsets that lie outside");
 }
 
 Error describe_cause(const Fault& fault, const Team& team) {
