@@ -57,6 +57,15 @@ class PythonStore final : public Store, public detail::EngineSource {
     return open_python_engine(store_, job, rank, size, timeout);
   }
 
+  /// A destructor gets here with the interpreter's lock. Once Python is ending, no thread gets
+  /// that.
+  void await(const std::function<void()>& wait) noexcept override {
+    if (Py_IsInitialized() == 0) return;
+    const Locked lock;
+    const Unlocked unlocked;
+    wait();
+  }
+
   /// The pool that symmem.torch's stores lend; null for any other.
   [[nodiscard]] const CpuThreads* lent_threads() const {
     const Locked lock;
@@ -219,6 +228,7 @@ void bind_registration(nb::class_<Group>& type) {
 }  // namespace
 
 void bind_group(nb::module_& module) {
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(detail::note_coming_exit));
   nb::class_<ThreadWorld>(module, "ThreadWorld", "Where threads meet, each as one rank.")
       .def(nb::init<int>(), "size"_a);
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -82,6 +83,8 @@ class SYMMEM_API EngineSource {
                                               Duration timeout) = 0;
   /// This process's rank in the framework's whole job, if it says.
   virtual std::optional<int> world_rank() = 0;
+  /// See Board::await.
+  virtual void await(const std::function<void()>& wait) noexcept = 0;
 };
 
 /// For memory that an engine may still write to.

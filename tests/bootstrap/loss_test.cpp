@@ -53,12 +53,12 @@ TEST_P(Loss, OfPatienceIsNotTakenForADeath) {
 TEST(NormalExit, IsKnownFromItsNoteWhereTheKernelDoesNotTell) {
   const detail::UniqueFd file = detail::ControlPage::create_file(3);
   const auto control = detail::ControlPage::in_file(file, 3);
-  const auto parents = detail::at_normal_exit([&] { control.mark_exiting(2); });
+  const auto parents = detail::at_exit([&](bool) { control.mark_exiting(2); });
   std::fflush(nullptr);
   for (const int rank : {0, 1}) {
     const pid_t child = ::fork();
     if (child == 0) {
-      const auto hook = detail::at_normal_exit([&] { control.mark_exiting(rank); });
+      const auto hook = detail::at_exit([&](bool) { control.mark_exiting(rank); });
       std::exit(rank);
     }
     ::waitpid(child, nullptr, 0);

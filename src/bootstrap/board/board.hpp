@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -31,6 +32,8 @@ class Board {
   bool is_thread_safe = true;
   /// If not, the launcher ends the job when a rank dies.
   bool outlives_ranks = true;
+  /// Runs a short wait for another thread that uses it, which may need a lock of the caller's.
+  std::function<void(const std::function<void()>&)> await = [](const auto& wait) { wait(); };
 };
 
 /// Less than 800 bytes.

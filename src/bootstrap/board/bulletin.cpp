@@ -93,7 +93,7 @@ void Bulletin::stop() const noexcept {
   if (std::exchange(state_->is_stopping, true)) return;
   lock.unlock();
   state_->changed.notify_all();
-  if (thread_.valid()) thread_.wait_for(kFlushTime);
+  if (thread_.valid()) board_->await([&] { thread_.wait_for(kFlushTime); });
 }
 
 int Bulletin::open_round() const noexcept {

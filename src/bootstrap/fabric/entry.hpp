@@ -47,8 +47,8 @@ struct Entry {
     if (text.empty()) return it;
     WireReader reader(text);
     std::size_t frames = 0;
-    [&](auto&... fields) { (reader.get(fields), ...); }(it.version, it.fate, it.failure, it.notes,
-                                                        it.reached, frames);
+    [&](auto&... fields) { (reader.get(fields), ...); }(it.version, it.fate, it.is_exiting,
+                                                        it.failure, it.notes, it.reached, frames);
     for (; frames > 0; --frames) {
       PostedFrame& frame = it.frames.emplace_back();
       reader.get(frame.position);
@@ -65,7 +65,7 @@ struct Entry {
   }
 
   [[nodiscard]] std::string text() const {
-    std::string all = encode(version, fate, failure, notes, reached, frames.size());
+    std::string all = encode(version, fate, is_exiting, failure, notes, reached, frames.size());
     for (const PostedFrame& frame : frames) all += encode(frame.position, frame.kind, frame.bytes);
     return all;
   }
@@ -94,6 +94,8 @@ struct Entry {
   /// Grows with each post, so it is also the rank's pulse.
   std::uint64_t version = 0;
   Fate fate = Fate::present;
+  /// Then the end of its process is no death.
+  bool is_exiting = false;
   /// If it had failed before its end, encode_error() of that: its end is not to be blamed.
   std::string failure;
   std::vector<NoteWord> notes;

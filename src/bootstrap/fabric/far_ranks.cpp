@@ -17,6 +17,7 @@ struct InformedBoard final : Board {
   InformedBoard(std::shared_ptr<Board> inner, std::vector<int> members, ControlPage page)
       : board(std::move(inner)), global_ranks(std::move(members)), control(std::move(page)) {
     outlives_ranks = board->outlives_ranks;
+    await = board->await;
   }
   void post(const std::string& key, const std::string& note, std::span<const int> to) override {
     board->post(key, note, to);

@@ -10,6 +10,7 @@
 
 #include "bootstrap/fabric/entry.hpp"
 #include "bootstrap/polling.hpp"
+#include "bootstrap/shm/normal_exit.hpp"
 #include "support/errors.hpp"
 
 namespace symmem::detail {
@@ -45,11 +46,16 @@ struct Relay::Desk {
   std::condition_variable news;
   bool has_work = true;
   bool is_leaving = false;
+  bool is_exiting = false;
+  bool has_posted_exit = false;
   /// A step waits until about then.
   RelayClock::time_point awaited_until;
   std::vector<PostedFrame> outgoing;
   FramePosition sent;
   FramePosition posted;
+  /// The collector's step must not end before its peers can end theirs: its program may then keep
+  /// the store from this thread.
+  bool owes_a_digest = false;
   std::vector<std::pair<int, Frame>> incoming;
   /// By peer.
   std::map<int, End> ends;
@@ -90,6 +96,7 @@ class Relay::Courier {
     Entry& own = entries_[rank_];
     std::ranges::move(std::exchange(desk_->outgoing, {}), std::back_inserter(own.frames));
     own.reached = desk_->sent;
+    own.is_exiting = desk_->is_exiting;
     lock.unlock();
 
     for (const auto& [peer, end] : ends) bury(peer, end);
@@ -105,9 +112,14 @@ class Relay::Courier {
     }
     if (is_leaving) return false;
     if (watch_.is_due(kLongestRest)) watch_predecessor();
-    const bool collects = std::ranges::none_of(std::span(entries_).first(rank_), is_present);
-    collects ? collect() : read_digest();
+    collects() ? collect() : read_digest();
+    lock.lock();
+    if (!held_ && std::exchange(desk_->owes_a_digest, false)) desk_->news.notify_all();
     return true;
+  }
+
+  [[nodiscard]] bool collects() const {
+    return std::ranges::none_of(std::span(entries_).first(rank_), is_present);
   }
 
   void rest() {
@@ -130,7 +142,9 @@ class Relay::Courier {
     post(concat(rank_), texts_[rank_] = own.text());
     const std::scoped_lock lock(desk_->mutex);
     desk_->posted = own.reached;
-    desk_->news.notify_one();
+    desk_->owes_a_digest = collects();
+    desk_->has_posted_exit = own.is_exiting;
+    desk_->news.notify_all();
   }
 
   /// No value comes twice, so whichever of two writers is the later, the listener sees a change.
@@ -160,15 +174,16 @@ class Relay::Courier {
       if (!is_present(entries_[peer])) continue;
       const std::string text = read(concat(peer));
       // A live rank's frames come only with the digest, and so after all that rank 0 has seen.
-      if (!is_present(Entry::in(text))) {
+      const Entry entry = Entry::in(text);
+      if (!is_present(entry)) {
         take(peer, text);
         continue;
       }
-      const std::pair heard(peer, Entry::version_in(text));
+      const std::pair heard(peer, entry.version);
       if (std::exchange(last_heard_, heard) != heard) silence_ = {};
       if (fabric_.board->outlives_ranks && silence_.is_due(kSilenceBeforeATrial) &&
           !fabric_.can_map(global_ranks_[peer])) {
-        bury(peer, {Entry::Fate::died, {}});
+        bury(peer, {entry.is_exiting ? Entry::Fate::left : Entry::Fate::died, {}});
       }
       return;
     }
@@ -212,11 +227,12 @@ class Relay::Courier {
     if (entry.reached > before.reached) last_news_ = RelayClock::now();
 
     const std::scoped_lock lock(desk_->mutex);
+    desk_->owes_a_digest = collects();
     for (const PostedFrame& frame : entry.frames) {
       if (frame.position <= before.reached) continue;
       desk_->incoming.emplace_back(peer, Frame{frame.kind, frame.position.step, {frame.bytes}});
     }
-    desk_->news.notify_one();
+    desk_->news.notify_all();
     if (!entry.failure.empty()) control_.mark_failed(peer, decode_error(entry.failure));
     if (entry.fate == Entry::Fate::left) control_.mark_left(peer);
     if (entry.fate == Entry::Fate::died) control_.mark_ended(peer, -1);
@@ -269,7 +285,20 @@ class Relay::Courier {
 
 Relay::Relay(Fabric fabric, std::string job, std::vector<int> global_ranks, int rank,
              ControlPage control)
-    : Transport(control.size()), first_peer_(rank == 0 ? 1 : 0), desk_(std::make_shared<Desk>()) {
+    : Transport(control.size()),
+      first_peer_(rank == 0 ? 1 : 0),
+      board_(fabric.board),
+      desk_(std::make_shared<Desk>()) {
+  exit_hook_ = at_exit([board = board_, desk = desk_](bool) {
+    board->await([&] {
+      std::unique_lock lock(desk->mutex);
+      if (!board->outlives_ranks || desk->is_leaving || std::exchange(desk->is_exiting, true))
+        return;
+      desk->wake_courier();
+      desk->news.wait_for(lock, kFlushTime,
+                          [&] { return desk->has_posted_exit || desk->store_failure; });
+    });
+  });
   auto courier = std::make_unique<Courier>(desk_, std::move(fabric), std::move(job),
                                            std::move(global_ranks), rank, std::move(control));
   thread_ = run_apart([own = std::move(courier)]() mutable { std::exchange(own, nullptr)->run(); });
@@ -302,7 +331,7 @@ void Relay::progress(std::chrono::milliseconds patience) {
 
 bool Relay::is_flushed(int /*peer*/) const {
   const std::scoped_lock lock(desk_->mutex);
-  return desk_->posted == desk_->sent || desk_->store_failure;
+  return (desk_->posted == desk_->sent && !desk_->owes_a_digest) || desk_->store_failure;
 }
 
 void Relay::publish_notes() const {
@@ -322,7 +351,7 @@ void Relay::leave() const noexcept {
   if (std::exchange(desk_->is_leaving, true)) return;
   desk_->wake_courier();
   lock.unlock();
-  thread_.wait_for(kFlushTime);
+  board_->await([&] { thread_.wait_for(kFlushTime); });
 }
 
 }  // namespace symmem::detail

@@ -47,7 +47,9 @@ class Relay final : public Transport {
   class Courier;
 
   int first_peer_;
+  std::shared_ptr<Board> board_;
   std::shared_ptr<Desk> desk_;
+  std::shared_ptr<const void> exit_hook_;
   std::future<void> thread_;
 };
 

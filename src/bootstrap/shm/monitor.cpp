@@ -26,7 +26,9 @@ constexpr std::chrono::milliseconds kTimeToEnd{200};
 Monitor::Monitor(ControlPage control, int rank, std::vector<int> sockets)
     : control_(std::move(control)),
       rank_(rank),
-      exit_hook_(at_normal_exit([page = control_, rank] { page.mark_exiting(rank); })),
+      exit_hook_(at_exit([page = control_, rank](bool is_normal) {
+        if (is_normal) page.mark_exiting(rank);
+      })),
       sockets_(std::move(sockets)),
       wakeup_(UniqueFd::opened_by([] { return ::eventfd(0, EFD_CLOEXEC); })) {
   if (!wakeup_) fail_with_errno("create an event for the group's monitor thread");

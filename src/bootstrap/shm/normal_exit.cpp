@@ -55,13 +55,23 @@ struct ExitHooks {
 
   OncePerFork emptying;
   std::mutex mutex;
-  std::vector<std::weak_ptr<const std::function<void()>>> all;
+  std::vector<std::weak_ptr<const std::function<void(bool)>>> all;
 };
 
 ExitHooks& exit_hooks() {
   static auto& hooks = *new ExitHooks;  // Groups in static objects outlive it otherwise.
   hooks.emptying.run([] { abandon(hooks.mutex, hooks.all); });
   return hooks;
+}
+
+void call_exit_hooks(bool is_normal) noexcept {
+  ExitHooks& hooks = exit_hooks();
+  std::unique_lock lock(hooks.mutex);
+  const auto all = hooks.all;
+  lock.unlock();  // A hook may wait.
+  for (const auto& weak : all) {
+    if (const auto hook = weak.lock()) (*hook)(is_normal);
+  }
 }
 
 }  // namespace
@@ -82,15 +92,15 @@ std::optional<bool> has_exited_normally(int socket, Duration patience) noexcept 
 }
 
 void note_normal_exit() noexcept {
-  ExitHooks& hooks = exit_hooks();
-  const std::scoped_lock lock(hooks.mutex);
-  for (const auto& weak : hooks.all) {
-    if (const auto hook = weak.lock()) (*hook)();
-  }
+  call_exit_hooks(true);
 }
 
-std::shared_ptr<const void> at_normal_exit(std::function<void()> hook) {
-  auto kept = std::make_shared<const std::function<void()>>(std::move(hook));
+void note_coming_exit() noexcept {
+  call_exit_hooks(false);
+}
+
+std::shared_ptr<const void> at_exit(std::function<void(bool)> hook) {
+  auto kept = std::make_shared<const std::function<void(bool)>>(std::move(hook));
   ExitHooks& hooks = exit_hooks();
   const std::scoped_lock lock(hooks.mutex);
   std::erase_if(hooks.all, [](const auto& weak) { return weak.expired(); });

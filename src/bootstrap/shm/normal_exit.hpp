@@ -18,7 +18,10 @@ namespace symmem::detail {
 /// exit normally. exit(0) does so. The teams go on working.
 SYMMEM_API void note_normal_exit() noexcept;
 
-/// While the result lives, note_normal_exit() calls `hook`.
-[[nodiscard]] std::shared_ptr<const void> at_normal_exit(std::function<void()> hook);
+/// The same with any status, while a store still works: Python's do not at the exit itself.
+SYMMEM_API void note_coming_exit() noexcept;
+
+/// While the result lives, both of those call `hook`.
+[[nodiscard]] std::shared_ptr<const void> at_exit(std::function<void(bool is_normal)> hook);
 
 }  // namespace symmem::detail

@@ -295,6 +295,7 @@ std::shared_ptr<GroupState> form_from_store(const std::shared_ptr<Store>& store,
     return engine ? engine : engine_of_launcher(timeout);
   };
   const std::shared_ptr<Board> board = Board::in_store(store);
+  if (source != nullptr) board->await = [source](const auto& wait) { source->await(wait); };
   return form_on_any_hosts(
       {Directory::on_board(board, job.id, numbers_below(size), rank, timeout, job.while_waiting),
        store.use_count() != 0 ? board : nullptr, label.value_or(0), numbers_below(size),
