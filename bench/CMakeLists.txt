@@ -2,9 +2,8 @@
 add_executable(bench_memcpy memcpy.cpp)
 target_link_libraries(bench_memcpy PRIVATE symmem_cli_workloads)
 target_compile_options(bench_memcpy PRIVATE -O3)
-# It calls NCCL and the driver itself, through copies of our loaders.
-add_executable(bench_nccl nccl.cpp ${PROJECT_SOURCE_DIR}/src/backend/nccl/nccl_api.cpp)
-target_link_libraries(bench_nccl PRIVATE symmem_cli_workloads symmem_runtime)
+add_executable(bench_nccl nccl.cpp)
+target_link_libraries(bench_nccl PRIVATE symmem_cli_workloads)
 # Only graph replays are timed.
 target_compile_options(bench_nccl PRIVATE -O0)
 
@@ -28,7 +27,6 @@ endif()
 if(SYMMEM_NVCC)
   add_subdirectory(gpu_peers)
 endif()
-add_executable(bench_host_time_across_hosts host_time_across_hosts.cpp
-               ${PROJECT_SOURCE_DIR}/src/backend/nccl/nccl_api.cpp)
-target_link_libraries(bench_host_time_across_hosts PRIVATE symmem::symmem symmem_runtime)
+add_executable(bench_host_time_across_hosts host_time_across_hosts.cpp)
+target_link_libraries(bench_host_time_across_hosts PRIVATE symmem_cli_ranks)
 target_compile_options(bench_host_time_across_hosts PRIVATE -O0)

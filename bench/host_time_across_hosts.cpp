@@ -19,7 +19,8 @@ int main() {
   const Group group =
       Group::from_environment({.device = Device::cuda(local_rank() % device_count())});
   const detail::cu::Gpu& gpu = detail::cu::Gpu::get(group.device().index());
-  const auto stream = gpu.make_stream();
+  const detail::Runtime& runtime = detail::Runtime::of(group.device());
+  const auto stream = runtime.make_stream();
   const Options options{.stream = stream.get()};
   const Buffer<float> values = group.allocate<float>(1 << 16, options.stream);
 
@@ -28,10 +29,12 @@ int main() {
   nccl::Config config{.blocking = 1};
   const detail::cu::ContextScope scope(gpu);
   SYMMEM_NCCL(ncclGetUniqueId, &id);
-  gpu.copy_now(&id, values.data(), sizeof(id));
+  runtime.copy(&id, values.data(), sizeof(id), stream.get());
+  runtime.synchronize(stream.get());
   broadcast(group, values, 0, options);
   group.synchronize(options.stream);
-  gpu.copy_now(values.data(), &id, sizeof(id));
+  runtime.copy(values.data(), &id, sizeof(id), stream.get());
+  runtime.synchronize(stream.get());
   SYMMEM_NCCL(ncclCommInitRankConfig, &comm, group.size(), id, group.rank(), &config);
 
   const auto sum = [&](std::size_t count) {

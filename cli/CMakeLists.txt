@@ -26,7 +26,8 @@ target_link_libraries(symmem_cli_operations PRIVATE symmem_cli_ranks)
 
 # What a benchmark runs, checks and prints, which is the same for a peer's program.
 add_library(symmem_cli_workloads STATIC
-  json_output.cpp bench/flags.cpp bench/operations.cpp bench/printer.cpp bench/shard_workload.cpp)
+  json_output.cpp bench/flags.cpp bench/nccl.cpp bench/operations.cpp bench/printer.cpp
+  bench/shard_workload.cpp)
 target_link_libraries(symmem_cli_workloads
   PUBLIC symmem_cli_ranks
   PRIVATE nlohmann_json::nlohmann_json)
@@ -35,9 +36,11 @@ target_compile_options(symmem_cli_workloads PRIVATE -O0)
 add_subdirectory(${PROJECT_SOURCE_DIR}/bench programs)
 
 add_executable(symmem_cli
-  check.cpp command_line.cpp info.cpp main.cpp bench/benchmark.cpp bench/command.cpp
-  bench/late_timer.cpp tune/algorithm_timer.cpp tune/command.cpp tune/crossovers.cpp tune/table_file.cpp)
-target_link_libraries(symmem_cli PRIVATE symmem_cli_workloads CLI11::CLI11)
+  check.cpp command_line.cpp info.cpp main.cpp output_file.cpp
+  bench/benchmark.cpp bench/command.cpp bench/late_timer.cpp
+  report/command.cpp report/findings.cpp report/measuring.cpp report/part.cpp
+  tune/algorithm_timer.cpp tune/command.cpp tune/crossovers.cpp tune/table_file.cpp)
+target_link_libraries(symmem_cli PRIVATE symmem_cli_workloads CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(symmem_cli PROPERTIES OUTPUT_NAME symmem)
 # Only these are in a timed loop. Optimising the rest would double their build time for nothing.
 target_compile_options(symmem_cli PRIVATE -O0)

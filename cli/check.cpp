@@ -40,20 +40,21 @@ void print_summary(const CheckReport& report) {
   }
 }
 
-int check_on_rank(const Rank& rank, const Placement& planned, Format format) {
+int check_on_rank(const Rank& rank, const Placement& planned, const CheckRequest& request) {
   const HostGroup host_group(rank);
   GroupOptions options = rank.options();
   options.sum_algorithm = Algorithm::automatic;  // The references add in rank order.
   options.cpu_threads.grain_bytes = kGrainBytes;
   const Group group = rank.join(options);
   const Placement placement = planned.as_found_by(group);
-  const bool prints_table = rank.number() == 0 && format == Format::table;
-  const bool prints_json = rank.number() == 0 && format == Format::json;
+  const bool prints_table = rank.number() == 0 && request.format == Format::table;
+  const bool prints_json = rank.number() == 0 && request.format == Format::json;
   if (prints_table) std::cout << "Checking " << placement.describe() << std::endl;
 
   CheckReport report;
   bool right_here = true;
-  const auto depth = placement.is_time_sliced() ? selftest::Depth::quick : selftest::Depth::full;
+  const bool is_quick = request.is_quick || placement.is_time_sliced();
+  const auto depth = is_quick ? selftest::Depth::quick : selftest::Depth::full;
   selftest::run_conformance(group, depth, [&](const selftest::SectionResult& section) {
     say_wrong_cases(rank.number(), section);
     right_here &= section.wrong.empty();
@@ -77,8 +78,8 @@ int check_on_rank(const Rank& rank, const Placement& planned, Format format) {
 
 int execute(const CheckRequest& request) {
   const Placement placement = place_ranks(request.ranks, RankKind::processes);
-  return run_on_ranks(
-      placement, [&](const Rank& rank) { return check_on_rank(rank, placement, request.format); });
+  return run_on_ranks(placement,
+                      [&](const Rank& rank) { return check_on_rank(rank, placement, request); });
 }
 
 }  // namespace symmem::cli

@@ -28,6 +28,7 @@ constexpr const char* kExamples = R"(Examples:
   symmem check -n 4               test every operation on four ranks
   symmem bench all_reduce -n 2    time a sweep of sizes
   symmem tune -n 4                find where each algorithm is the fastest
+  symmem report                   test and time this machine, into one file
   symmem run -n 4 -- ./program    start four ranks of your own program
 
 'symmem COMMAND --help' lists a command's flags.
@@ -52,6 +53,10 @@ constexpr const char* kBenchExamples = R"(Examples:
 constexpr const char* kTuneExamples = R"(Examples:
   symmem tune -n 8 -o tuning.txt
   SYMMEM_TUNING=tuning.txt symmem run -n 8 -- ./program)";
+
+constexpr const char* kReportExamples = R"(Examples:
+  symmem report
+  CUDA_VISIBLE_DEVICES=4,5,6,7 symmem report -o four-gpus.md)";
 
 struct RanksFlags {
   Typed count;
@@ -164,7 +169,10 @@ Request parse_command_line(int argc, const char* const* argv) {
   RanksFlags ranks;
   BenchFlags bench_flags;
   Typed output;
+  Typed time_limit;
+  Typed part;
   bool json = false;
+  bool is_quick = false;
 
   CLI::App app("Symmetric memory for CPUs and GPUs.", "symmem");
   app.set_version_flag("--version", concat("symmem ", version()), "Print the version and exit");
@@ -175,7 +183,9 @@ Request parse_command_line(int argc, const char* const* argv) {
   auto* bench = app.add_subcommand("bench", "Time an operation, and check its results");
   auto* tune =
       app.add_subcommand("tune", "Measure where each algorithm is the fastest, and save it");
+  auto* report = app.add_subcommand("report", "Test and time this machine, into one Markdown file");
   app.footer(kExamples);
+  report->footer(kReportExamples);
   run->footer(kRunExamples);
   check->footer(kCheckExamples);
   bench->footer(kBenchExamples);
@@ -192,6 +202,13 @@ Request parse_command_line(int argc, const char* const* argv) {
   add_ranks_flags(*tune, ranks);
   add_value(*tune, "-o,--output", output, "FILE",
             "The table to create or update (SYMMEM_TUNING, else symmem-tuning.txt)");
+  add_switch(*check, "--quick", is_quick, "Run the shorter suite");
+  add_value(*report, "-o,--output", output, "FILE", "Where to write it (symmem-report.md)");
+  add_value(*report, "-n,--ranks", ranks.count, "N",
+            "How many ranks (one for each GPU, else for up to 8 cores; at least 2)");
+  add_value(*report, "--time-limit", time_limit, "TIME", "For all parts together (280s)");
+  add_switch(*report, "--quick", is_quick, "Run the shorter suite, and time one all-reduce");
+  add_value(*report, "--part", part, "NAME", "")->group("");
   for (auto* command : {info, check, bench}) {
     add_switch(*command, "--json", json, "Print JSON instead of a table");
   }
@@ -211,7 +228,7 @@ Request parse_command_line(int argc, const char* const* argv) {
 
   const Format format = json ? Format::json : Format::table;
   if (info->parsed()) return InfoRequest{format};
-  if (check->parsed()) return CheckRequest{interpret(ranks, arguments), format};
+  if (check->parsed()) return CheckRequest{interpret(ranks, arguments), format, is_quick};
   if (bench->parsed()) {
     BenchRequest request = interpret(bench_flags);
     request.ranks = interpret(ranks, arguments);
@@ -222,8 +239,13 @@ Request parse_command_line(int argc, const char* const* argv) {
     if (!output) output = detail::environment(detail::kTuningVariable);
     return TuneRequest{interpret(ranks, arguments), output.value_or("symmem-tuning.txt")};
   }
+  if (report->parsed()) {
+    return ReportRequest{interpret(ranks, arguments), output.value_or("symmem-report.md"),
+                         detail::parse_duration(time_limit.value_or("280s"), "--time-limit"),
+                         is_quick, part};
+  }
   if (!run->parsed())
-    reject("name a command: info, run, check, bench or tune; see 'symmem --help'");
+    reject("name a command: info, run, check, bench, tune or report; see 'symmem --help'");
   if (!ranks.count || program.empty()) {
     reject("run needs ", ranks.count ? "a program" : "a number of ranks",
            ", as in 'symmem run -n 4 -- ./program'");

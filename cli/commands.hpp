@@ -9,5 +9,6 @@ int execute(const InfoRequest& request);
 int execute(const CheckRequest& request);
 int execute(const BenchRequest& request);
 int execute(const TuneRequest& request);
+int execute(const ReportRequest& request);
 
 }  // namespace symmem::cli

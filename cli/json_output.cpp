@@ -24,7 +24,8 @@ void print_json(const Inventory& inventory) {
     backends.push_back({{"name", to_string(info.backend)},
                         {"available", info.available},
                         {"version", info.version},
-                        {"reason", info.reason}});
+                        {"reason", info.reason},
+                        {"limits", info.limits}});
   }
   Json gpus = Json::array();
   for (const detail::GpuInfo& gpu : inventory.gpus) {

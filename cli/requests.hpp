@@ -47,6 +47,7 @@ struct RunRequest {
 struct CheckRequest {
   RanksRequest ranks = {};
   Format format = Format::table;
+  bool is_quick = false;
 };
 
 struct BenchRequest {
@@ -65,6 +66,8 @@ struct BenchRequest {
   /// How late rank 0 comes to each call.
   std::optional<Duration> late = std::nullopt;
   Format format = Format::table;
+  /// From this size on, a GPU makes a few calls in place of hundreds.
+  std::size_t few_calls_from = SIZE_MAX;
 };
 
 struct TuneRequest {
@@ -72,8 +75,17 @@ struct TuneRequest {
   std::string path = {};
 };
 
-using Request =
-    std::variant<TextRequest, InfoRequest, RunRequest, CheckRequest, BenchRequest, TuneRequest>;
+struct ReportRequest {
+  RanksRequest ranks = {};
+  std::string path = {};
+  Duration time_limit = {};
+  bool is_quick = false;
+  /// Set in the processes that the report starts for what no other command measures.
+  std::optional<std::string> part = std::nullopt;
+};
+
+using Request = std::variant<TextRequest, InfoRequest, RunRequest, CheckRequest, BenchRequest,
+                             TuneRequest, ReportRequest>;
 
 inline const char* name_of(RankKind kind) {
   return kind == RankKind::threads ? "threads" : "processes";

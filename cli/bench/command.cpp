@@ -24,7 +24,7 @@ int bench_on_rank(const Rank& rank, const Placement& placement, const BenchReque
 
   std::size_t wrong = 0;
   for (const std::size_t bytes : request.sizes) {
-    const Measurement measurement = benchmark.measure(bytes);
+    const Measurement measurement = benchmark.measure(request, bytes);
     wrong += measurement.wrong;
     if (printer) printer->print(measurement);
   }

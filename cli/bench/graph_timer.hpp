@@ -19,10 +19,19 @@ inline constexpr GraphSchedule kConcurrentRanks = {.calls_per_graph = 50, .repla
 /// Processes that share a GPU take turns on it, so that each call lasts milliseconds.
 inline constexpr GraphSchedule kTimeSlicedRanks = {.calls_per_graph = 2, .replays = 3};
 
+inline GraphSchedule schedule_for(const BenchRequest& request, const Placement& placement,
+                                  std::size_t bytes) {
+  return bytes >= request.few_calls_from || placement.is_time_sliced() ? kTimeSlicedRanks
+                                                                       : kConcurrentRanks;
+}
+
 /// Times GPU work as replays of a captured graph, which leaves out the cost of launching it.
 class GraphTimer {
  public:
   GraphTimer(selftest::RankContext& context, const HostGroup& host_group, GraphSchedule schedule);
+
+  /// For the graphs that are captured from now on.
+  void reschedule(GraphSchedule schedule) { schedule_ = schedule; }
 
   /// Collective. The median over replays of the slowest rank's time for what one `enqueue` puts on
   /// the context's stream.

@@ -14,9 +14,10 @@ set(environment
   TEST_FAULTY_COMMAND=${faulty})
 if(TARGET symmem_fake_cuda)
   list(APPEND environment TEST_FAKE_DRIVER_FOLDER=$<TARGET_FILE_DIR:symmem_fake_cuda>
-                          TEST_FAKE_NCCL_FOLDER=$<TARGET_FILE_DIR:symmem_fake_nccl>)
+                          TEST_FAKE_NCCL_FOLDER=$<TARGET_FILE_DIR:symmem_fake_nccl>
+                          TEST_FAKE_NVSHMEM_FOLDER=$<TARGET_FILE_DIR:symmem_fake_nvshmem>)
 endif()
-foreach(topic bench check compare docs gpu gpu_smoke hosts run tune usage)
+foreach(topic bench check compare docs gpu gpu_smoke hosts report run tune usage)
   add_test(NAME Command.${topic} COMMAND Python3::Interpreter -m unittest --verbose test_${topic}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(Command.${topic} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 300)

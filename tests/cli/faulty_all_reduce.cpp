@@ -2,8 +2,12 @@
 // wrong result.
 
 #include <dlfcn.h>
+#include <unistd.h>
 
+#include <csignal>
 #include <cstddef>
+#include <cstdlib>
+#include <string_view>
 
 #include <symmem/collectives.hpp>
 #include <symmem/norm.hpp>
@@ -11,13 +15,17 @@
 namespace symmem {
 
 /// Flips the lowest bit of the last float32 on the last rank. The command pools its verdicts in
-/// other types.
+/// other types. With TEST_FAULT=crash or hang, it does that instead.
 Algorithm all_reduce(const Group& group, const ConstArrayRef& input, const ArrayRef& output,
                      ReduceOp op, const Options& options) {
   static const auto real = reinterpret_cast<decltype(&all_reduce)>(
       ::dlsym(RTLD_NEXT,
               "_ZN6symmem10all_reduceERKNS_5GroupERKNS_13BasicArrayRefIKvEERKNS3_IvEENS_"
               "8ReduceOpERKNS_7OptionsE"));
+  if (const char* fault = std::getenv("TEST_FAULT")) {
+    if (std::string_view(fault) == "crash") std::raise(SIGKILL);
+    ::pause();
+  }
   const Algorithm algorithm = real(group, input, output, op, options);
   if (output.type == DataType::float32 && output.count > 0 && group.rank() == group.size() - 1) {
     static_cast<std::byte*>(output.data)[(output.count - 1) * sizeof(float)] ^= std::byte{1};

@@ -25,7 +25,7 @@ class Manual(CommandTest):
                 self.call("bash", "-euo", "pipefail", "-c", example, env=path | gpu)
 
     def test_every_flag_is_described(self):
-        for command in ["info", "run", "check", "bench", "tune"]:
+        for command in ["info", "run", "check", "bench", "tune", "report"]:
             usage = self.symmem(command, "--help").stdout.partition("Examples:")[0]
             for flag in re.findall(r"--[a-z][a-z-]+", usage):
                 with self.subTest(flag):

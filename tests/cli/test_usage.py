@@ -124,7 +124,7 @@ class Info(CommandTest):
         self.assertEqual(names[:2], ["host", "cuda"])
         self.assertEqual(info["default_backend"], "host")
         for backend in info["backends"]:
-            self.assertEqual(list(backend), ["name", "available", "version", "reason"])
+            self.assertEqual(list(backend), ["name", "available", "version", "reason", "limits"])
             self.assertIs(backend["available"], backend["name"] == "host")
             self.assertEqual(backend["reason"] == "", backend["available"])
             self.assertRegex(

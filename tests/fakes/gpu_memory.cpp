@@ -41,11 +41,10 @@ bool is_a_gpu_shared(Meeting& meeting) {
   return std::set(gpus.begin(), gpus.end()).size() != gpus.size();
 }
 
-bool has_lossy_link(Meeting& meeting) {
+bool has_link(Meeting& meeting, Wiring kind) {
   const std::vector<int> gpus = meeting.all_gather(physical_device(device_in_use()));
   return std::ranges::any_of(gpus, [&](int from) {
-    return std::ranges::any_of(gpus,
-                               [&](int to) { return wiring(from, to) == Wiring::lost_writes; });
+    return std::ranges::any_of(gpus, [&](int to) { return wiring(from, to) == kind; });
   });
 }
 

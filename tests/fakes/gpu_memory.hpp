@@ -4,6 +4,7 @@
 #include <map>
 
 #include "fakes/cuda/api.hpp"
+#include "fakes/cuda/call.hpp"
 #include "fakes/meeting.hpp"
 
 // What the fake NCCL and NVSHMEM build from the fake driver. No test can make these calls fail.
@@ -15,8 +16,8 @@ int device_in_use();
 /// Whether two ranks of the meeting use one GPU. Collective.
 bool is_a_gpu_shared(Meeting& meeting);
 
-/// Whether a link between two GPUs of the meeting loses writes. Collective.
-bool has_lossy_link(Meeting& meeting);
+/// Whether a link between two GPUs of the meeting is of that kind. Collective.
+bool has_link(Meeting& meeting, Wiring kind);
 
 /// A range of addresses, with memory mapped here and there.
 class AddressRange {

@@ -156,7 +156,7 @@ struct OpaqueComm {
 
   fake::Meeting meeting;
   const bool is_blocking;
-  const bool has_windows = fake::variable("NCCL_WIN_ENABLE", 1) != 0;
+  bool has_windows = fake::variable("NCCL_WIN_ENABLE", 1) != 0;
   const int device = fake::device_in_use();
   bool has_multicast = false;
   std::atomic<Result> state = kSuccess;
@@ -205,7 +205,9 @@ Result ncclCommInitRankConfig(Comm* made, int size, UniqueId id, int rank, Confi
     if (fails) return kInternalError;
     comm->wires = std::make_shared<fake::Wires>(comm->meeting);
     const bool shares = fake::is_a_gpu_shared(comm->meeting);
-    fake::demand(!fake::has_lossy_link(comm->meeting) || fake::variable("NCCL_P2P_DISABLE", 0) != 0,
+    if (fake::has_link(comm->meeting, fake::Wiring::no_access)) comm->has_windows = false;
+    fake::demand(!fake::has_link(comm->meeting, fake::Wiring::lost_writes) ||
+                     fake::variable("NCCL_P2P_DISABLE", 0) != 0,
                  "NCCL, which would hang on a link that loses writes, has NCCL_P2P_DISABLE=1");
     comm->has_multicast = !shares && fake::has_multicast_slot() &&
                           fake::variable("SYMMEM_FAKE_MULTICAST", 0) != 0 &&
@@ -311,11 +313,45 @@ Result ncclGroupEnd() {
   });
 }
 
-/// Sums float32 from the last rank to the first.
+namespace {
+
+using Floats = std::vector<float>;
+
+/// Enqueues a gather of every rank's `count` floats, whose `result` goes to the output.
+Result enqueue_collective(const void* input, void* output, std::size_t count, int type, Comm comm,
+                          Stream stream, std::function<Floats(Floats all)> result) {
+  demand(type == kFloat32 && comm->is_blocking, "the fake's collectives take float32, and block");
+  demand(comm->device == fake::device_in_use(), "the communicator's context is current");
+  const auto run = [=, wires = comm->wires, ranks = comm->meeting.size] {
+    const std::size_t bytes = count * sizeof(float);
+    Floats all(count * ranks);
+    std::vector<fake::Wires::Transfer> transfers;
+    for (int peer = 0; peer < ranks; ++peer) {
+      transfers.push_back({true, peer, static_cast<std::byte*>(const_cast<void*>(input)), bytes});
+      transfers.push_back({false, peer, reinterpret_cast<std::byte*>(&all[peer * count]), bytes});
+    }
+    wires->complete(transfers);
+    std::ranges::copy(result(std::move(all)), static_cast<float*>(output));
+  };
+  return fake::run_locked([&] { fake::enqueue(stream, run); });
+}
+
+Floats shard_of(const Floats& all, std::size_t count, int index) {
+  return {&all[index * count], &all[index * count] + count};
+}
+
+/// From the last rank to the first.
+Floats sum_of(Floats all, std::size_t count, int op) {
+  demand(op == kSum, "the fake only sums");
+  for (std::size_t at = all.size() - 1; at >= count; --at) all[at - count] += all[at];
+  if (fake::variable("SYMMEM_FAKE_NCCL_WRONG", 0) != 0) all.front() += 1;
+  return shard_of(all, count, 0);
+}
+
+}  // namespace
+
 Result ncclAllReduce(const void* input, void* output, std::size_t count, int type, int op,
                      Comm comm, Stream stream) {
-  demand(type == 7 && op == 0 && comm->is_blocking, "the fake sums float32, and blocks");
-  demand(comm->device == fake::device_in_use(), "the communicator's context is current");
   if (is_sabotaged(__func__)) return kInternalError;
   const std::size_t bytes = count * sizeof(float);
   const auto is_in_a_window = [&](const void* data) {
@@ -328,19 +364,35 @@ Result ncclAllReduce(const void* input, void* output, std::size_t count, int typ
     std::printf("NCCL INFO AllReduce [Symmetric]: %zu Bytes -> Kernel Fake nchannels %d\n", bytes,
                 fake::variable("NCCL_SYM_CTAS", 8));
   }
-  const auto sum = [=, wires = comm->wires, ranks = comm->meeting.size] {
-    std::vector<float> all(count * ranks);
-    std::vector<fake::Wires::Transfer> transfers;
-    for (int peer = 0; peer < ranks; ++peer) {
-      transfers.push_back({true, peer, static_cast<std::byte*>(const_cast<void*>(input)), bytes});
-      transfers.push_back({false, peer, reinterpret_cast<std::byte*>(&all[peer * count]), bytes});
-    }
-    wires->complete(transfers);
-    for (std::size_t at = all.size() - 1; at >= count; --at) all[at - count] += all[at];
-    std::memcpy(output, all.data(), bytes);
-    if (fake::variable("SYMMEM_FAKE_NCCL_WRONG", 0) != 0) *static_cast<float*>(output) += 1;
-  };
-  return fake::run_locked([&] { fake::enqueue(stream, sum); });
+  return enqueue_collective(input, output, count, type, comm, stream,
+                            [=](Floats all) { return sum_of(std::move(all), count, op); });
+}
+
+Result ncclReduceScatter(const void* input, void* output, std::size_t count, int type, int op,
+                         Comm comm, Stream stream) {
+  const std::size_t whole = count * comm->meeting.size;
+  return enqueue_collective(input, output, whole, type, comm, stream, [=](Floats all) {
+    return shard_of(sum_of(std::move(all), whole, op), count, comm->meeting.rank);
+  });
+}
+
+Result ncclAllGather(const void* input, void* output, std::size_t count, int type, Comm comm,
+                     Stream stream) {
+  return enqueue_collective(input, output, count, type, comm, stream,
+                            [](Floats all) { return all; });
+}
+
+Result ncclBroadcast(const void* input, void* output, std::size_t count, int type, int root,
+                     Comm comm, Stream stream) {
+  return enqueue_collective(input, output, count, type, comm, stream,
+                            [=](const Floats& all) { return shard_of(all, count, root); });
+}
+
+Result ncclReduce(const void* input, void* output, std::size_t count, int type, int op, int root,
+                  Comm comm, Stream stream) {
+  return enqueue_collective(input, output, count, type, comm, stream, [=](Floats all) {
+    return comm->meeting.rank == root ? sum_of(std::move(all), count, op) : Floats();
+  });
 }
 
 Result ncclMemAlloc(void** data, std::size_t bytes) {

@@ -27,6 +27,11 @@
   X(kOldest, Result, ncclSend, const void*, std::size_t, int, int, Comm, Stream)              \
   X(kOldest, Result, ncclRecv, void*, std::size_t, int, int, Comm, Stream)                    \
   X(kOldest, Result, ncclAllReduce, const void*, void*, std::size_t, int, int, Comm, Stream)  \
+  X(kOldest, Result, ncclReduceScatter, const void*, void*, std::size_t, int, int, Comm,      \
+    Stream)                                                                                   \
+  X(kOldest, Result, ncclAllGather, const void*, void*, std::size_t, int, Comm, Stream)       \
+  X(kOldest, Result, ncclBroadcast, const void*, void*, std::size_t, int, int, Comm, Stream)  \
+  X(kOldest, Result, ncclReduce, const void*, void*, std::size_t, int, int, int, Comm, Stream) \
   X(kOldest, Result, ncclMemAlloc, void**, std::size_t)                                       \
   X(kOldest, Result, ncclMemFree, void*)                                                      \
   X(kOldest, Result, ncclCommRegister, Comm, void*, std::size_t, void**)                      \
@@ -92,13 +97,13 @@ struct Api {
 BackendInfo inspect_library();
 
 /// Loads the library for good. Throws `unavailable` if it cannot be used.
-const Api& api();
+SYMMEM_API const Api& api();
 
 /// "2.28.9".
 std::string format_version(int version);
 
 /// Throws unless the result is success.
-void check(Result result, std::string_view function);
+SYMMEM_API void check(Result result, std::string_view function);
 
 }  // namespace symmem::detail::nccl
 

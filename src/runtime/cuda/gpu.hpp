@@ -13,7 +13,7 @@ class Gpu final : public Runtime {
  public:
   /// Retains the context until the process ends, as the CUDA runtime does: releasing it would wait
   /// for every kernel, and so for peers. Throws if there is no such device.
-  static const Gpu& get(int index);
+  SYMMEM_API static const Gpu& get(int index);
 
   [[nodiscard]] int index() const noexcept { return index_; }
   [[nodiscard]] Ordinal ordinal() const noexcept { return ordinal_; }
@@ -49,7 +49,7 @@ class Gpu final : public Runtime {
 /// Makes a GPU's context current for a scope. It also relaxes the thread's capture mode, so that
 /// our calls do not invalidate a graph that the caller is capturing. Within another
 /// scope of the same GPU it costs next to nothing.
-class ContextScope {
+class SYMMEM_API ContextScope {
  public:
   explicit ContextScope(const Gpu& gpu) noexcept;
   ContextScope(const ContextScope&) = delete;
