@@ -171,9 +171,10 @@ TEST_P(UserKernelAndCpu, TakeEachSignalOnceWithoutAtomics) {
   });
 }
 
-TEST_P(UserKernel, AddsOnlyWhereThatIsAtomic) {
+SYMMEM_API_SUITE(RemoteAdd, !setup.on_gpu() && !setup.in_processes());
+
+TEST_P(RemoteAdd, IsRefusedWhereItIsNotAtomic) {
   run(2, [](const Member& member, RankContext& context) {
-    if (member.device().is_cuda()) GTEST_SKIP() << "it calls the device header on the CPU";
     const auto counter = make_window(context, 1, 5).as<std::uint32_t>();
     device::WindowView<std::uint32_t> view = counter.view();
     const device::ThisBlock thread;

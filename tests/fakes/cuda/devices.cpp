@@ -208,6 +208,7 @@ Result cuCtxSetCurrent(Context context) {
 
 // NVML, which this library also stands in for. It sees every GPU, and a handle is a physical
 // device.
+// NOLINTBEGIN(readability-identifier-naming)
 extern "C" int nvmlInit_v2() {
   return is_sabotaged(__func__) ? kUnknown : kSuccess;
 }
@@ -231,5 +232,6 @@ extern "C" int nvmlDeviceGetP2PStatus(const char* from, const char* to, int capa
   *obstacle = link == Wiring::nvlink ? 0 : kUnsupported;
   return kSuccess;
 }
+// NOLINTEND(readability-identifier-naming)
 
 }  // namespace symmem::fake

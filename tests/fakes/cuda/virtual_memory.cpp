@@ -210,8 +210,9 @@ Result cuMemSetAccess(Address start, std::size_t bytes, const AccessDescriptor* 
       if (range.physical->label.device == Physical::kMulticast) return;
       if (range.devices.size() == 1 && loses_writes(*range.devices.begin(), at)) {
         // Its writes go to private copies of the pages.
-        ::mmap(pointer(at), range.bytes, PROT_NONE, MAP_PRIVATE | MAP_FIXED,
-               range.physical->file.get(), 0);
+        require(::mmap(pointer(at), range.bytes, PROT_NONE, MAP_PRIVATE | MAP_FIXED,
+                       range.physical->file.get(), 0) != MAP_FAILED,
+                kOutOfMemory);
       }
       ::mprotect(pointer(at), range.bytes, PROT_READ | PROT_WRITE);
     });
