@@ -1,8 +1,6 @@
 #include "backend/links.hpp"
 
-#include <algorithm>
 #include <array>
-#include <cstdio>
 #include <memory>
 #include <optional>
 #include <string>
@@ -140,8 +138,9 @@ GpuLinks try_links(Step& step, const MapperContext& context) {
       // Unlike a copy, which the driver may route through the host, it takes a kernel's way.
       gpu.write_value(reinterpret_cast<std::uint32_t*>(mapped.back()->data()) + rank, kTrialMark,
                       gpu.service_stream());
+      // At once, so that no later error unmaps the memory under the write.
+      gpu.synchronize(gpu.service_stream());
     }
-    gpu.synchronize(gpu.service_stream());
   });
   gpu.copy_now(segment->data(), words.data(), bytes);
 
