@@ -18,10 +18,8 @@ void Runtime::copy_now(const void* from, void* to, std::size_t bytes) const {
 void Runtime::zero_now(void* to, std::size_t bytes) const {
   const std::vector<std::byte> zeros(std::min(bytes, std::size_t{1} << 20));
   for (std::size_t at = 0; at < bytes; at += zeros.size()) {
-    copy(zeros.data(), static_cast<std::byte*>(to) + at, std::min(zeros.size(), bytes - at),
-         service_stream());
+    copy_now(zeros.data(), static_cast<std::byte*>(to) + at, std::min(zeros.size(), bytes - at));
   }
-  synchronize(service_stream());
 }
 
 }  // namespace symmem::detail
