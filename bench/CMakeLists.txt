@@ -12,10 +12,13 @@ target_link_libraries(bench_rendezvous PRIVATE symmem_cli_ranks)
 
 add_executable(bench_setup_cost setup_cost.cpp)
 target_link_libraries(bench_setup_cost PRIVATE symmem_cli_ranks)
+add_executable(bench_suspend suspend.cpp)
+target_link_libraries(bench_suspend PRIVATE symmem_cli_ranks)
 add_executable(bench_faults faults.cpp)
 target_link_libraries(bench_faults PRIVATE symmem::symmem)
 # They time only the library's code.
 target_compile_options(bench_setup_cost PRIVATE -O0)
+target_compile_options(bench_suspend PRIVATE -O0)
 target_compile_options(bench_faults PRIVATE -O0)
 
 # What `make bench` builds.

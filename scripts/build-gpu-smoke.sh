@@ -23,7 +23,7 @@ cp "$build_dir"/bin/{symmem,symmem_api_tests,user_kernel.fatbin} "$package/bin"
 cp --dereference "$build_dir/lib/$(readlink "$build_dir/lib/libsymmem.so")" "$package/lib"
 cp -r python/symmem/{*.py,torch,triton} "$package"
 cp tests/python/{conftest,ranks,workers,test_arrays,test_operations,test_recipes,test_streams}.py "$folder/tests"
-cp tests/python/{test_backend,test_requests}.py "$folder/tests"
+cp tests/python/{test_backend,test_requests,test_suspend}.py "$folder/tests"
 # These find the examples and the manual as in the source.
 cp --parents tests/python/{ranks,workers,test_triton,triton_checks}.py examples/python/triton_*.py \
   docs/how-to/triton.md "$folder"

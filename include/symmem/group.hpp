@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -46,6 +47,12 @@ struct GroupOptions {
   /// `multicast` or `engine` lets the switch, or NCCL across hosts, take the large all-reduces of
   /// floats, in an order that is not fixed. If unset, SYMMEM_SUM_ALGORITHM, else `automatic`.
   std::optional<Algorithm> sum_algorithm = std::nullopt;
+};
+
+/// What becomes of the values in the buffers of a group that is suspended.
+enum class Contents : std::uint8_t {
+  discard,  ///< They are unspecified after resume().
+  keep,     ///< They wait in host memory.
 };
 
 /// Where threads of one process meet, each as one rank. Copies refer to the same place.
@@ -134,6 +141,15 @@ class SYMMEM_API Group {
   void reserve(const Pool& pool, std::size_t bytes, const Options& options = {}) const;
   /// How the segment that holds `address` is registered with this group, if it is.
   [[nodiscard]] std::optional<Registration> registration_of(const void* address) const;
+
+  /// Collective. Waits for the device, and gives back the memory of the group's scratch, of its
+  /// pool, and of each segment that it maps once all groups that map that are suspended. The
+  /// addresses stay. Until resume(), calls throw, and nothing may touch a buffer or replay a graph.
+  void suspend(Contents contents = Contents::discard, const Options& options = {}) const;
+  /// Collective. Every pointer, window and captured graph works again. If a rank has too little
+  /// memory, all throw, stay suspended, and can try again. Each of the two does nothing if repeated.
+  void resume(const Options& options = {}) const;
+  [[nodiscard]] bool is_suspended() const noexcept;
 
   /// Throws the group's failure, if it has one. Does not wait for the GPU.
   void check() const;

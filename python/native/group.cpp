@@ -225,6 +225,27 @@ void bind_registration(nb::class_<Group>& type) {
           "address"_a, "How the segment that holds the address is registered, if it is.");
 }
 
+void bind_suspension(nb::class_<Group>& type) {
+  const auto timeout = "timeout"_a = nb::none();
+  type.def(
+          "suspend",
+          [](const Group& self, bool keep_contents, Timeout limit) {
+            const Options options{.timeout = read_timeout(limit)};
+            wait([&] { self.suspend(keep_contents ? Contents::keep : Contents::discard, options); });
+          },
+          nb::kw_only(), "keep_contents"_a = false, timeout,
+          "Collective. Gives the group's memory back, and keeps its addresses for resume().")
+      .def(
+          "resume",
+          [](const Group& self, Timeout limit) {
+            const Options options{.timeout = read_timeout(limit)};
+            wait([&] { self.resume(options); });
+          },
+          nb::kw_only(), timeout,
+          "Collective. Every buffer, window and graph works again. If it raises, try again.")
+      .def_prop_ro("is_suspended", &Group::is_suspended);
+}
+
 }  // namespace
 
 void bind_group(nb::module_& module) {
@@ -324,6 +345,7 @@ void bind_group(nb::module_& module) {
                               name_of(self.device()), ", backend ", to_string(self.backend()), ">");
       });
   bind_registration(type);
+  bind_suspension(type);
 }
 
 }  // namespace symmem::python

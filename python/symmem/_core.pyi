@@ -440,6 +440,21 @@ class Group:
     def registration_of(self, address: int) -> str | None:
         """How the segment that holds the address is registered, if it is."""
 
+    def suspend(
+        self, *, keep_contents: bool = False, timeout: symmem._types.Timeout | None = None
+    ) -> None:
+        """
+        Collective. Gives the group's memory back, and keeps its addresses for resume().
+        """
+
+    def resume(self, *, timeout: symmem._types.Timeout | None = None) -> None:
+        """
+        Collective. Every buffer, window and graph works again. If it raises, try again.
+        """
+
+    @property
+    def is_suspended(self) -> bool: ...
+
 def _new_allocator(backend: str) -> tuple[int, int, int]:
     """Its number, and the addresses of its two functions."""
 

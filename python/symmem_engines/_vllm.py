@@ -110,6 +110,23 @@ class _Collectives(DeviceCommunicatorBase):
         symmem.receive(self.group, tensor, previous if src is None else src)
         return tensor
 
+    def suspend(self) -> None:
+        symmem.torch.suspend(self.name, keep_contents=True)
+        super().suspend()
+
+    def resume(self) -> None:
+        super().resume()
+        symmem.torch.resume(self.name)
+
+    def checkpoint_prepare(self) -> None:
+        """A snapshot cannot hold memory that is shared with other processes."""
+        symmem.torch.suspend(self.name, keep_contents=True)
+        super().checkpoint_prepare()
+
+    def checkpoint_restore(self) -> None:
+        super().checkpoint_restore()
+        symmem.torch.resume(self.name)
+
 
 class SymmemCudaCommunicator(_Collectives, CudaCommunicator):
     """It keeps vLLM's own communicators, which some models and the expert balancer call."""

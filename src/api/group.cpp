@@ -177,6 +177,18 @@ Pool Group::pool() const {
   return Pool(state_->pool);
 }
 
+void Group::suspend(Contents contents, const Options& options) const {
+  state_->suspension->suspend(contents, options);
+}
+
+void Group::resume(const Options& options) const {
+  state_->suspension->resume(options);
+}
+
+bool Group::is_suspended() const noexcept {
+  return state_->supervisor->is_suspended();
+}
+
 void Group::check() const {
   state_->supervisor->check("check");
   state_->supervisor->check_expiry("");

@@ -37,7 +37,7 @@ void sync(GroupState& state, std::string_view action, PoolState& pool, std::size
 detail::WindowBase Group::rendezvous_bytes(const detail::Bytes& bytes,
                                            const Options& options) const {
   GroupState& state = *state_;
-  if (!state.supervisor->is_healthy()) state.supervisor->check("rendezvous");
+  if (!state.supervisor->is_healthy()) state.supervisor->admit("rendezvous");
   std::shared_ptr<const detail::WindowState> window;
   if (bytes.allocation) window = state.windows->find(*bytes.allocation, bytes.size);
   if (window) return {state_, std::move(window), bytes};

@@ -75,7 +75,7 @@ Request start(const Group& group, std::function<void(const Options&)> body,
               const Options& options) {
   using namespace detail;
   GroupState& state = GroupAccess::state(group);
-  if (!state.supervisor->is_healthy()) state.supervisor->check("start");
+  if (!state.supervisor->is_healthy()) state.supervisor->admit("start");
   try {
     state.lanes->check(options.lane);
     if (!body) reject("the body is empty; pass a function");

@@ -33,6 +33,8 @@ Group Group::shrink(std::optional<Duration> patience) const {
     state.supervisor->retire(
         {ErrorCode::aborted, detail::concat("rank ", rank(), " is shrinking the group"), rank()});
 
+    state.suspension->abandon();
+
     GroupOptions options = state.options;
     // NVSHMEM's collective calls would wait for the ranks that are lost.
     if (options.backend == Backend::nvshmem) options.backend = Backend::cuda;

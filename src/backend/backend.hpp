@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <symmem/backend.hpp>
@@ -28,6 +29,16 @@ class Segment {
  private:
   std::byte* data_;
   std::size_t size_;
+};
+
+/// A segment whose addresses outlast the memory behind them. Both calls are local.
+class Reservation : public Segment {
+ public:
+  using Segment::Segment;
+  /// Gives the memory back. Nothing may be using it.
+  virtual void detach() noexcept = 0;
+  /// Puts new memory behind the addresses, or throws and leaves none.
+  virtual void attach() = 0;
 };
 
 /// The local half of a backend. It needs no group, and is safe to use from several threads.
@@ -77,6 +88,18 @@ class Registry {
   ~Registry() = default;
 };
 
+/// For a Mapper whose mappings hold on to the memory that they were made of.
+class Suspender {
+ public:
+  /// Local. All its mappings let go of the peers' memory, and keep their addresses.
+  virtual void unmap() noexcept = 0;
+  /// Collective. Undoes that, with the memory that the segments have now.
+  virtual void remap(Step& step) = 0;
+
+ protected:
+  ~Suspender() = default;
+};
+
 /// The collective half of a backend, for one group.
 class Mapper {
  public:
@@ -87,6 +110,8 @@ class Mapper {
       Step& step, const std::shared_ptr<Segment>& segment) = 0;
   /// Null if the backend has none.
   [[nodiscard]] virtual Registry* registry() noexcept { return nullptr; }
+  /// Null if a mapping follows its segments through detach() and attach() by itself.
+  [[nodiscard]] virtual Suspender* suspender() noexcept { return nullptr; }
 };
 
 struct MapperContext {
@@ -105,6 +130,8 @@ struct BackendEntry {
   std::unique_ptr<Allocator> (*make_allocator)(Device device);
   /// Collective.
   std::unique_ptr<Mapper> (*make_mapper)(Step& step, const MapperContext& context);
+  /// For people. Empty if its groups can be suspended, and then its segments are Reservations.
+  std::string_view why_no_suspension = {};
 };
 
 }  // namespace symmem::detail

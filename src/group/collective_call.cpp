@@ -50,7 +50,7 @@ Algorithm CollectiveCall::launch_and_count_threads(const Plan& plan) {
 void CollectiveCall::check_group() const {
   const std::string_view action = name_of(work.operation);
   if (is_message(work.operation)) {
-    group_.supervisor->check(action);  // Two ranks need no others.
+    group_.supervisor->admit(action);  // Two ranks need no others.
   } else if (!group_.supervisor->is_healthy()) {
     group_.supervisor->check_all_present(action);
   }

@@ -171,7 +171,8 @@ void GroupState::build(Step& step, const BackendChoice& choice, const GpuLinks& 
   options.backend = choice.entry->backend;
   backend_reason = choice.reason;
   mapper = choice.entry->make_mapper(step, {*team, device, timeout_, options.nccl_communicator});
-  allocator = choice.entry->make_allocator(device);
+  allocator = std::make_unique<ScratchAllocator>(choice.entry->make_allocator(device));
+  suspension = std::make_unique<Suspension>(*this, choice.entry->why_no_suspension);
   pool = std::make_shared<PoolState>(*choice.entry, device, PoolOptions().limit);
 
   executor = Executor::make(step, size, device, options.lanes, options.cpu_threads);

@@ -56,6 +56,7 @@ void GroupState::destroy(GroupState* state) noexcept {
   // A fork copies no threads, and may have caught any lock held.
   if (state->supervisor->is_forked_copy()) return;
   state->supervisor->silence();
+  state->suspension->try_to_abandon();
   const std::shared_ptr<QueuedWork> queued = state->executor->queued();
   if (!queued) state->supervisor->close();
   // It leaks if the body of one of its own requests has dropped it.
@@ -102,6 +103,7 @@ void GroupState::set_up(std::string_view action, const Options& call,
   if (is_inside_wait())
     reject(action, ": this thread is waiting in another call; finish that first");
   const std::scoped_lock lock(set_up_mutex_);
+  if (supervisor->is_suspended() && !terms.allows_suspension) supervisor->admit(action);
   (*lanes)[0].record->note_step(action);
   // What a step has mapped stays only if the step succeeds.
   const std::unique_ptr<SymmetricSpace, decltype([](auto* drafts) { drafts->roll_back(); })> undo(
@@ -163,6 +165,7 @@ void GroupState::sync_local_pool(const PoolState& grown) {
 }
 
 void GroupState::count_rejection(Scope scope, const Options& call) {
+  if (supervisor->is_suspended()) return;  // The peers refuse theirs too.
   const bool is_message = scope == Scope::pair;
   const bool has_lane = call.lane >= 0 && call.lane < lanes->count();
   try {
@@ -253,6 +256,7 @@ void GroupState::close() {
     const std::scoped_lock no_subgroup_forms(hosts->lanes.front().mutex);
     hosts->engine.reset();
   }
+  suspension->try_to_abandon();
   registered_pools->clear();
   windows->clear();
   space->close();

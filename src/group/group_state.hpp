@@ -19,6 +19,7 @@
 #include "group/hosts/hosts.hpp"
 #include "group/lanes.hpp"
 #include "group/requests/progress.hpp"
+#include "group/suspension.hpp"
 #include "group/tuning.hpp"
 #include "memory/pad_arena.hpp"
 #include "memory/pool_state.hpp"
@@ -43,6 +44,8 @@ struct SetUpTerms {
   std::string_view text = {};
   /// Whether the body itself decides what it can do during a graph capture.
   bool allows_capture = false;
+  /// Whether it can do without the group's memory.
+  bool allows_suspension = false;
 };
 
 /// Everything that one rank's group owns. Across hosts, all but `topology` and `hosts` is about the
@@ -111,7 +114,7 @@ class GroupState {
   GroupOptions options;
   std::string backend_reason;
   std::unique_ptr<Mapper> mapper;
-  std::unique_ptr<Allocator> allocator;
+  std::unique_ptr<ScratchAllocator> allocator;
   std::unique_ptr<Executor> executor;
   std::unique_ptr<Lanes> lanes;
   /// As a FlightRecord names it.
@@ -122,6 +125,7 @@ class GroupState {
   std::shared_ptr<RegisteredPools> registered_pools;
   std::shared_ptr<WindowCache> windows;
   std::unique_ptr<Supervisor> supervisor;
+  std::unique_ptr<Suspension> suspension;
   std::shared_ptr<Progress> progress = std::make_shared<Progress>(*this);
   /// Null on the host. The progress owns it.
   SideStreams* side_streams = nullptr;

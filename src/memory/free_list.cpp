@@ -85,6 +85,15 @@ void resize_range(Tree& tree, Place place, std::size_t offset, std::size_t bytes
   refresh(*tree);
 }
 
+const FreeList::Extent* first_fit_in(const Tree& tree, std::size_t bytes, SegmentId from) {
+  if (largest_in(tree) < bytes) return nullptr;
+  if (tree->range.place.segment >= from) {
+    if (const FreeList::Extent* earlier = first_fit_in(tree->left, bytes, from)) return earlier;
+    if (tree->range.bytes >= bytes) return &tree->range;
+  }
+  return first_fit_in(tree->right, bytes, from);
+}
+
 Place end_of(const FreeList::Extent& extent) {
   return {extent.place.segment, extent.place.offset + extent.bytes};
 }
@@ -100,12 +109,8 @@ void add_streams(const FreeList::Extent& from, FreeList::Extent& to) {
 FreeList::FreeList() noexcept = default;
 FreeList::~FreeList() = default;
 
-const FreeList::Extent* FreeList::first_fit(std::size_t bytes) const noexcept {
-  if (largest_in(root_) < bytes) return nullptr;
-  for (const Node* node = root_.get();; node = node->right.get()) {
-    while (largest_in(node->left) >= bytes) node = node->left.get();
-    if (node->range.bytes >= bytes) return &node->range;
-  }
+const FreeList::Extent* FreeList::first_fit(std::size_t bytes, SegmentId from) const noexcept {
+  return first_fit_in(root_, bytes, from);
 }
 
 FreeList::Extent FreeList::take(const Extent& range, std::size_t bytes) {

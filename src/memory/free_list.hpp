@@ -35,8 +35,9 @@ class FreeList {
   FreeList() noexcept;
   ~FreeList();
 
-  /// The first range that is large enough, or null. Valid until the list changes.
-  [[nodiscard]] const Extent* first_fit(std::size_t bytes) const noexcept;
+  /// The first range that is large enough, from that segment on, or null. Valid until the list
+  /// changes.
+  [[nodiscard]] const Extent* first_fit(std::size_t bytes, SegmentId from = 0) const noexcept;
   /// The start of a range that first_fit() has given.
   Extent take(const Extent& range, std::size_t bytes);
   void give_back(Extent extent);

@@ -44,8 +44,8 @@ constinit std::atomic<std::uint64_t> quarantines = 0;
 
 }  // namespace
 
-PoolSegment::PoolSegment(std::shared_ptr<Segment> segment, Use use)
-    : id(next_segment_id()), memory(std::move(segment)), use_(use) {}
+PoolSegment::PoolSegment(std::shared_ptr<Segment> segment, Device device, Use use)
+    : id(next_segment_id()), memory(std::move(segment)), residence(memory, device), use_(use) {}
 
 void PoolSegment::quarantine() noexcept {
   is_quarantined_ = true;
@@ -72,6 +72,10 @@ Allocation::~Allocation() {
   }
   on_free.run();
   if (!whole) pool->free(*this);
+}
+
+std::span<std::byte> Allocation::extent() const noexcept {
+  return whole ? whole->extent() : std::span(data(), extent_bytes_for(size));
 }
 
 PoolState::PoolState(const BackendEntry& backend, Device device, std::size_t limit)
@@ -117,7 +121,7 @@ void PoolState::reserve(std::size_t bytes) {
   std::unique_lock lock(mutex_);
   const auto suffices = [&](const std::shared_ptr<PoolSegment>& segment) {
     return segment->use_ == PoolSegment::Use::reserved && segment->used_bytes_ == 0 &&
-           !segment->is_quarantined_ && segment->memory->size() >= bytes;
+           !segment->is_quarantined_ && segment->residence.has_memory() && segment->memory->size() >= bytes;
   };
   if (bytes == 0 || std::ranges::any_of(segments_, suffices)) return;
   lock.unlock();
@@ -162,10 +166,15 @@ void PoolState::observe_growth(const std::shared_ptr<const std::function<void()>
 }
 
 const FreeList::Extent* PoolState::first_fit(PoolSegment::Use use, std::size_t extent_bytes) {
-  while (true) {
-    const FreeList::Extent* range = free_list(use).first_fit(extent_bytes);
-    if (range == nullptr || !range->segment->is_quarantined_) return range;
-    free_list(use).forget(range->place.segment);
+  for (SegmentId from = 0;;) {
+    const FreeList::Extent* range = free_list(use).first_fit(extent_bytes, from);
+    if (range == nullptr) return nullptr;
+    from = range->place.segment + 1;
+    if (range->segment->is_quarantined_) {
+      free_list(use).forget(range->place.segment);
+    } else if (range->segment->residence.has_memory()) {
+      return range;
+    }
   }
 }
 
@@ -229,7 +238,7 @@ std::shared_ptr<PoolSegment> PoolState::make_segment(std::size_t bytes, PoolSegm
   // Sizes that vary leave segments that fit nothing. Those go once the cache is twice the need.
   shrink_to(2 * peak + 4 * kSegmentMultiple - segment_bytes, PoolSegment::Use::reserved);
   shrink_to(limit - segment_bytes);
-  return std::make_shared<PoolSegment>(obtain(segment_bytes), use);
+  return std::make_shared<PoolSegment>(obtain(segment_bytes), device_, use);
 }
 
 std::shared_ptr<Segment> PoolState::obtain(std::size_t segment_bytes) {

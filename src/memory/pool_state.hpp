@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include <symmem/pool.hpp>
@@ -16,6 +17,7 @@
 #include "backend/backend.hpp"
 #include "memory/attachments.hpp"
 #include "memory/free_list.hpp"
+#include "memory/residence.hpp"
 #include "runtime/queued_work.hpp"
 #include "support/fork.hpp"
 
@@ -28,23 +30,26 @@ class PoolSegment : public std::enable_shared_from_this<PoolSegment> {
   /// A reserved segment takes both kinds, and goes only when memory is short or at a trim.
   enum class Use : std::uint8_t { small_extents, large_extents, reserved };
 
-  PoolSegment(std::shared_ptr<Segment> segment, Use use);
+  PoolSegment(std::shared_ptr<Segment> segment, Device device, Use use);
 
   /// Never the same for two segments of a process.
   const SegmentId id;
   const std::shared_ptr<Segment> memory;
+  /// The pool passes over the segment while it has no memory.
+  Residence residence;
   /// Run when the pool lets go of the segment.
   Attachments on_release;
 
   /// Keeps the pool from handing out any part again: a peer that was given up on may still write.
   void quarantine() noexcept;
+  [[nodiscard]] std::size_t used_bytes() const noexcept { return used_bytes_; }
 
  private:
   friend class PoolState;
 
   Use use_;
   std::atomic<bool> is_quarantined_ = false;
-  std::size_t used_bytes_ = 0;
+  std::atomic<std::size_t> used_bytes_ = 0;
 };
 
 class PoolState;
@@ -60,6 +65,8 @@ class Allocation {
   ~Allocation();
 
   [[nodiscard]] std::byte* data() const noexcept { return segment->memory->data() + offset; }
+  /// All that the pool has set aside for it, or for its `whole`.
+  [[nodiscard]] std::span<std::byte> extent() const noexcept;
   /// Whether it came through a fork, so that the parent and its other children have it too.
   [[nodiscard]] bool is_inherited() const noexcept { return process_.is_inherited(); }
 

@@ -83,7 +83,12 @@ SymmetricSpace::Slot SymmetricSpace::agree_on_slot(Step& step, std::size_t bytes
 SymmetricSpace::Slot SymmetricSpace::map(Step& step, const std::shared_ptr<PoolSegment>& segment) {
   Row row;
   const Slot slot = agree_on_slot(step, segment ? segment->memory->size() : 0, row.sizes);
+  const auto claim = segment ? segment->residence.claim() : nullptr;
+  if (claim) segment->residence.resume(*claim);  // Other groups may have given its memory back.
   row.mapping = *mapper_.map(step, segment ? segment->memory : nullptr);
+  // A window's addresses stay valid after close(), so the claim lasts as long as one does.
+  std::shared_ptr<const void>& owner = row.mapping.owners[rank_];
+  if (claim) owner = std::make_shared<Resources>(Resources{std::move(owner), claim});
   if (!no_multicast_reason.empty()) row.mapping.multicast = nullptr;
   row.own = {Location{slot} << kSlotShift, row.mapping.peers[rank_], row.sizes[rank_],
              row.mapping.multicast};
@@ -93,7 +98,7 @@ SymmetricSpace::Slot SymmetricSpace::map(Step& step, const std::shared_ptr<PoolS
                     size_ * sizeof(std::uint64_t));
   const std::scoped_lock lock(mutex_);
   notes_of(rank_).forget(slot);
-  drafts_.push_back({slot, segment, std::move(row)});
+  drafts_.push_back({slot, segment, std::move(row), claim});
   free_slots_.erase(slot);
   next_slot_ = std::max(next_slot_, slot + 1);
   return slot;
@@ -104,11 +109,12 @@ void SymmetricSpace::commit() {
   // Dropped last: if one is a segment's last reference, that unmaps it.
   auto drafts = std::exchange(drafts_, {});
   const std::scoped_lock lock(mutex_);
-  for (auto& [slot, segment, drafted] : drafts) {
+  for (auto& [slot, segment, drafted, claim] : drafts) {
     const Row& row = rows_[slot] = std::move(drafted);
     if (!segment) continue;
     Mapped& mapped = mapped_[segment->id];
     mapped.segment = segment;
+    mapped.claim = claim;
     mapped.slots.push_back(slot);
     addresses.insert(AddressMap::Layer::segment, row.own);
     segment->on_release.add([weak = weak_from_this(), id = segment->id] {
@@ -180,6 +186,15 @@ Region SymmetricSpace::whole(Location location) const {
   region.peers = row.mapping.peers;
   region.owners = row.mapping.owners;
   return region;
+}
+
+SymmetricSpace::Claims SymmetricSpace::claims() const {
+  Claims claims;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [id, entry] : mapped_) {
+    if (auto segment = entry.segment.lock()) claims.emplace(std::move(segment), entry.claim);
+  }
+  return claims;
 }
 
 void SymmetricSpace::pin(const PoolSegment& segment) {

@@ -69,6 +69,10 @@ class SymmetricSpace : public std::enable_shared_from_this<SymmetricSpace> {
   /// The segment at a location, paired if every rank has one of its size in that slot.
   [[nodiscard]] Region whole(Location location) const;
 
+  /// This rank's mapped segments, each with the group's claim on it.
+  using Claims = std::map<std::shared_ptr<PoolSegment>, std::shared_ptr<Residence::Claim>>;
+  [[nodiscard]] Claims claims() const;
+
   /// Keeps the segment mapped for as long as its pool has it.
   void pin(const PoolSegment& segment);
   void unmap_unless_pinned(SegmentId segment) noexcept;
@@ -105,6 +109,7 @@ class SymmetricSpace : public std::enable_shared_from_this<SymmetricSpace> {
     /// last.
     std::vector<Slot> slots;
     bool is_pinned = false;
+    std::shared_ptr<Residence::Claim> claim;
   };
 
   /// What map() has added in the present step.
@@ -112,6 +117,7 @@ class SymmetricSpace : public std::enable_shared_from_this<SymmetricSpace> {
     Slot slot;
     std::shared_ptr<PoolSegment> segment;
     Row row;
+    std::shared_ptr<Residence::Claim> claim;
   };
 
   [[nodiscard]] Notes& notes_of(int rank) const noexcept;

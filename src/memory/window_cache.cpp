@@ -199,6 +199,13 @@ std::shared_ptr<const WindowState> WindowCache::commit(Draft draft, const Reques
   return entry.window;
 }
 
+Ranges WindowCache::extents() {
+  Ranges extents;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [allocation, entry] : entries_) extents.push_back(allocation->extent());
+  return extents;
+}
+
 void WindowCache::clear() noexcept {
   std::unique_lock lock(mutex_);
   for (const auto& [allocation, entry] : entries_) {

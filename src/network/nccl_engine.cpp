@@ -155,6 +155,10 @@ struct NcclEngine final : StreamEngine {
   [[nodiscard]] Stream stream_of(int queue) const override { return queues[queue]->stream.get(); }
   [[nodiscard]] std::uint32_t* word_of(int queue) const override { return queues[queue]->word; }
 
+  [[nodiscard]] bool is_in_graph() const override {
+    return std::ranges::any_of(queues, [](const auto& queue) { return queue->is_in_graph.load(); });
+  }
+
   std::string failure() override {
     for (const auto& queue : queues) {
       const std::shared_lock lock(queue->mutex, std::try_to_lock);

@@ -29,6 +29,8 @@ class StreamEngine : public Engine {
   [[nodiscard]] virtual Stream stream_of(int queue) const = 0;
   /// A word for each queue, in host memory that streams can write to. It is never freed.
   [[nodiscard]] virtual std::uint32_t* word_of(int queue) const = 0;
+  /// Whether a graph has captured a batch.
+  [[nodiscard]] virtual bool is_in_graph() const = 0;
   /// What has gone wrong with the network; empty if nothing.
   [[nodiscard]] virtual std::string failure() = 0;
   /// Soon ends all batches, those of later replays too. Does not wait.

@@ -45,6 +45,10 @@ class Runtime {
   /// Ordinary memory, aligned to 256 bytes. Allocating and freeing may wait for all running work.
   [[nodiscard]] virtual std::shared_ptr<std::byte> allocate(std::size_t bytes) const = 0;
 
+  /// Speeds up copies of host memory while the result lives; null if that cannot be had. Dropping it
+  /// may wait for all running work.
+  [[nodiscard]] virtual std::shared_ptr<void> pin(void* host_memory, std::size_t bytes) const = 0;
+
   /// One that waits for no other stream.
   [[nodiscard]] virtual std::shared_ptr<CUstream_st> make_stream() const = 0;
   /// The same, whose kernels go ahead of others that wait for room on the device.
@@ -55,6 +59,8 @@ class Runtime {
   [[nodiscard]] virtual const void* identify(Stream stream) const noexcept = 0;
   [[nodiscard]] virtual std::unique_ptr<Event> make_event(Timing timing) const = 0;
   virtual void synchronize(Stream stream) const = 0;
+  /// Waits for all of this process's work on the device, and so for the peers that it waits for.
+  virtual void synchronize_device() const = 0;
 
   // In stream order.
   virtual void copy(const void* from, void* to, std::size_t bytes, Stream stream) const = 0;

@@ -9,7 +9,8 @@ symmem_add_test(symmem_api_tests
           float_mode_test.cpp fork_test.cpp free_list_test.cpp process_test.cpp
           graph_test.cpp group_test.cpp hosts_test.cpp lifetime_test.cpp limits_test.cpp
           packets_test.cpp placement_test.cpp pool_test.cpp
-          registration_test.cpp shrink_test.cpp stress_test.cpp tuning_test.cpp types_test.cpp
+          registration_test.cpp shrink_test.cpp stress_test.cpp suspend_test.cpp
+          tuning_test.cpp types_test.cpp
           request_test.cpp request_ending_test.cpp request_gpu_test.cpp request_host_test.cpp
           expert_faults_test.cpp window_test.cpp
   USES symmem_test_fixture)

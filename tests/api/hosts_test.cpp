@@ -47,6 +47,30 @@ TEST_P(AcrossHosts, TheSelfTestPassesEagerlyAndByReplay) {
   start(3, body, kUnhurried);
 }
 
+TEST_P(AcrossHosts, AGraphReplaysAfterASuspensionUnlessNcclMayHoldItsMemory) {
+  start(3, [](const Member& member) {
+    SYMMEM_NEEDS_NCCL();
+    ::setenv("NCCL_GRAPH_REGISTER", "0", 1);
+    RankContext context(join_hosts(member, "0,1,0"));
+    const Group& group = context.group();
+    const Buffer<Word> buffer = make_window(context, 100'000, 2).local();
+    const selftest::Graph graph = context.capture(
+        [&] { all_reduce(group, buffer, buffer, ReduceOp::sum, context.options()); });
+    context.replay(graph);
+    group.suspend(Contents::keep);
+    EXPECT_FALSE(context.runtime().can_reach(buffer.data()));
+    group.resume();
+    context.replay(graph);
+    context.synchronize();
+    EXPECT_EQ(read(context, buffer), Words(buffer.size(), 18));
+    if (member.is(1)) ::unsetenv("NCCL_GRAPH_REGISTER");
+    EXPECT_TRUE(
+        raises([&] { group.suspend(); }, {ErrorCode::unavailable, {}, {"NCCL_GRAPH_REGISTER=0"}}));
+    barrier(group, context.options());
+    context.synchronize();
+  });
+}
+
 TEST_P(AcrossHosts, CallsReturnBeforeTheOtherHostHasMadeThem) {
   start(2, [](const Member& member) {
     SYMMEM_NEEDS_NCCL();

@@ -101,7 +101,8 @@ def test_the_tutorials_python_prints_what_the_page_shows():
     subprocess.run([sys.executable, script, symmem.get_prefix(), "python"], check=True)
 
 
+@pytest.mark.parametrize("page", ["pytorch", "suspend"])
 @pytest.mark.parametrize("device", DEVICES)
-def test_the_manuals_pytorch_runs(device, tmp_path):
-    (tmp_path / "page.py").write_text(python_of("docs/how-to/pytorch.md"))
+def test_the_manuals_pytorch_runs(device, page, tmp_path):
+    (tmp_path / "page.py").write_text(python_of(f"docs/how-to/{page}.md"))
     torchrun(device, 2, tmp_path / "page.py")

@@ -46,6 +46,7 @@ from symmem.torch._memory import (
     set_signal_pad_size,
 )
 from symmem.torch._process_group import register_backend as _register_backend
+from symmem.torch._suspension import resume, suspend
 
 __all__ = [
     "_SymmetricMemory",
@@ -75,8 +76,10 @@ __all__ = [
     "rendezvous",
     "restride_A_for_fused_matmul_reduce_scatter",
     "restride_A_shard_for_fused_all_gather_matmul",
+    "resume",
     "set_backend",
     "set_signal_pad_size",
+    "suspend",
     "wait_signal",
 ]
 

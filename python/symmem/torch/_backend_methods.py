@@ -16,7 +16,7 @@ from torch.distributed import distributed_c10d
 from torch.distributed.constants import default_pg_timeout
 
 from symmem import Error, _core
-from symmem.torch import _collectives, _devices, _failures, _mem_pool
+from symmem.torch import _collectives, _devices, _failures, _mem_pool, _suspension
 from symmem.torch._collectives import Lane
 from symmem.torch._monitored_barrier import monitored_barrier
 from symmem.torch._pairs import Pair
@@ -59,7 +59,7 @@ class BackendMethods:
         self.session = session
         self._timeout: timedelta | None = None
         self._lanes: dict[torch.device, Lane] = {}
-        self._pairs: dict[tuple[torch.device, int], Pair] = {}
+        self._pairs = session.pairs
         # Threads that share a process group take turns, apart on a GPU and on the CPU.
         self._turns = threading.RLock(), threading.RLock()
         self._coalesced: list[Work] | None = None
@@ -241,6 +241,7 @@ class BackendMethods:
             raise ValueError("a GPU cannot receive from any source; pass src")
         self.session.group(_devices.CPU).check()
         if (device, peer) not in self._pairs:
+            self.session.check_is_awake()
             if not 0 <= peer < self.session.size:
                 raise ValueError(f"a group of {self.session.size} has no rank {peer}")
             self._pairs[device, peer] = Pair(self.session, _devices.resolve(device), peer)
@@ -294,6 +295,13 @@ class BackendMethods:
     def _groups(self) -> list[_core.Group]:
         pairs = [pair.group for pair in self._pairs.values() if pair.group is not None]
         return [*pairs, *self.session.formed_groups().values()]
+
+    def suspend(self) -> None:
+        """With NCCL it leaves tensors alone, so here they keep their contents."""
+        _suspension.suspend_session(self.session, keep_contents=True)
+
+    def resume(self) -> None:
+        _suspension.resume_session(self.session)
 
     def abort(self) -> None:
         for group in self._groups():

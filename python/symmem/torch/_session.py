@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
@@ -17,8 +17,11 @@ from torch._C._distributed_c10d import _register_process_group, _resolve_process
 from torch.distributed import distributed_c10d as c10d
 from torch.distributed.constants import default_pg_nccl_timeout, default_pg_timeout
 
-from symmem import _core, _torch_ops
+from symmem import Error, _core, _torch_ops
 from symmem.torch import _devices, _failures, _hosts, _memory, _nccl
+
+if TYPE_CHECKING:
+    from symmem.torch._pairs import Pair
 
 GroupLike = dist.ProcessGroup | str
 
@@ -74,7 +77,9 @@ class Session:
         # Torch fills in a default, which should not hide SYMMEM_TIMEOUT.
         is_default = timeout in (default_pg_timeout, default_pg_nccl_timeout)
         self.timeout = None if is_default and os.environ.get("SYMMEM_TIMEOUT") else timeout
-        self.is_closed = False
+        self.is_closed = self.is_suspended = False
+        #: The process-group backend's, by device and peer.
+        self.pairs: dict[tuple[torch.device, int], Pair] = {}
         #: Workspaces, exchanges and the like, which go with the groups.
         self.cache: dict[tuple[object, ...], Any] = {}
         self.lent_communicators: dict[torch.device, int] = {}
@@ -90,6 +95,7 @@ class Session:
 
     def group_for_rendezvous(self, device: torch.device) -> _core.Group:
         """A group has one size of signal pad, so a new size needs a new group."""
+        self.check_is_awake()
         self.check_communicator(device)
         with self._lock:
             if self._pad_bytes.get(device) not in (None, _memory.get_signal_pad_size()):
@@ -116,6 +122,14 @@ class Session:
     def formed_groups(self) -> dict[torch.device, _core.Group]:
         return dict(self._groups)
 
+    def common_groups(self) -> list[_core.Group]:
+        """With those that old handles still use. In the same order on every rank."""
+        return [*self._groups.values(), *self._replaced]
+
+    def check_is_awake(self) -> None:
+        if self.is_suspended:
+            raise Error("the group is suspended; call resume() on every rank first", "unavailable")
+
     def side_stream(self, device: torch.device) -> _devices.SideStream:
         key = ("side stream", device)
         stream: _devices.SideStream = self.cache.get(key) or self.cache.setdefault(
@@ -138,6 +152,7 @@ class Session:
             if self.is_closed:
                 raise ValueError(f"the process group {self.name!r} is destroyed; make a new one")
             if device not in self._groups:
+                self.check_is_awake()
                 if _devices.is_capturing(device):
                     raise RuntimeError(
                         "the ranks must meet before a graph is captured; run the code once first"
@@ -178,7 +193,7 @@ class Session:
             _torch_ops.forget_group(name)
 
     def close_groups(self) -> None:
-        groups = [*self._groups.values(), *self._replaced]
+        groups = self.common_groups()
         self._groups, self._pad_bytes, self._replaced, self.cache = {}, {}, [], {}
         self._forget_natively()
         _failures.groups.difference_update(groups)
@@ -189,6 +204,7 @@ class Session:
         if self.is_closed:
             return
         self.is_closed = True
+        self.pairs = {}  # They refer to this, and their backend closes them.
         for name in (self.name, *self.aliases):
             if _sessions.get(name) is self:
                 del _sessions[name]

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "backend/cuda/multicast.hpp"
+#include "backend/cuda/remapper.hpp"
 #include "backend/cuda/vmm.hpp"
 #include "backend/peer_mapping.hpp"
 #include "bootstrap/agreement.hpp"
@@ -59,7 +60,8 @@ class CudaMapper final : public Mapper {
         rank_(context.team.rank()),
         shares_addresses_(context.team.is_threads() || context.team.size() == 1),
         handle_type_(agree_on_handle_type(step, gpu_)),
-        multicast_(step, gpu_, context.team, handle_type_) {}
+        multicast_(step, gpu_, context.team, handle_type_),
+ remapper_(gpu_, rank_, handle_type_, shares_addresses_) {}
 
   [[nodiscard]] std::shared_ptr<const Mapping> map(
       Step& step, const std::shared_ptr<Segment>& segment) override {
@@ -67,8 +69,11 @@ class CudaMapper final : public Mapper {
     auto mapping = map_offers(step.gather(offer(segment)), rank_, segment,
                               [&](const Message& theirs) { return import(theirs); });
     multicast_.add_to(*mapping, step, segment);
+    remapper_.add(step, *mapping);
     return mapping;
   }
+
+  [[nodiscard]] Suspender* suspender() noexcept override { return &remapper_; }
 
   [[nodiscard]] Message offer(const std::shared_ptr<Segment>& segment) const {
     if (!segment) return {};
@@ -97,6 +102,7 @@ class CudaMapper final : public Mapper {
   bool shares_addresses_;
   int handle_type_;
   cu::Multicast multicast_;
+  cu::Remapper remapper_;
 };
 
 }  // namespace

@@ -27,16 +27,22 @@ void set_access(const Gpu& gpu, Address start, std::size_t bytes) {
   SYMMEM_CU(cuMemSetAccess, start, bytes, &access, 1);
 }
 
+void map_at(const Gpu& gpu, const Physical& physical, Address start, std::size_t bytes) {
+  SYMMEM_CU(cuMemMap, start, bytes, 0, physical.handle(), 0);
+  try {
+    set_access(gpu, start, bytes);
+  } catch (...) {
+    loaded_driver().cuMemUnmap(start, bytes);
+    throw;
+  }
+}
+
 std::byte* map(const Gpu& gpu, const Physical& physical, std::size_t bytes) {
   Address start = 0;
   SYMMEM_CU(cuMemAddressReserve, &start, bytes, 0, 0, 0);
-  bool mapped = false;
   try {
-    SYMMEM_CU(cuMemMap, start, bytes, 0, physical.handle(), 0);
-    mapped = true;
-    set_access(gpu, start, bytes);
+    map_at(gpu, physical, start, bytes);
   } catch (...) {
-    if (mapped) loaded_driver().cuMemUnmap(start, bytes);
     loaded_driver().cuMemAddressFree(start, bytes);
     throw;
   }
@@ -107,13 +113,30 @@ Message Physical::offer(int handle_type) const {
 }
 
 MappedMemory::MappedMemory(const Gpu& gpu, Physical physical, std::size_t bytes)
-    : Segment(map(gpu, physical, bytes), bytes), gpu_(gpu), physical_(std::move(physical)) {}
+    : Reservation(map(gpu, physical, bytes), bytes), gpu_(gpu), physical_(std::move(physical)) {}
 
 MappedMemory::~MappedMemory() {
   const ContextScope scope(gpu_);
-  loaded_driver().cuMemUnmap(address(data()), size());
+  detach();
   loaded_driver().cuMemAddressFree(address(data()), size());
+}
+
+void MappedMemory::detach() noexcept {
+  if (physical_.handle() == 0) return;
+  const ContextScope scope(gpu_);
+  loaded_driver().cuMemUnmap(address(data()), size());
   const Physical released = std::move(physical_);
+}
+
+void MappedMemory::attach() {
+  const ContextScope scope(gpu_);
+  if (physical_.handle() == 0) attach(Physical::create(gpu_, size(), shareable_handle_types(gpu_)));
+}
+
+void MappedMemory::attach(Physical physical) {
+  if (physical_.handle() != 0) return;
+  map_at(gpu_, physical, address(data()), size());
+  physical_ = std::move(physical);
 }
 
 void MappedMemory::grant_access(const Gpu& gpu) const {

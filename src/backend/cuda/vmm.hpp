@@ -20,7 +20,10 @@ class Physical {
 
   explicit Physical(MemoryHandle handle) noexcept : handle_(handle) {}
   Physical(Physical&& other) noexcept : handle_(std::exchange(other.handle_, 0)) {}
-  Physical& operator=(Physical&&) = delete;
+  Physical& operator=(Physical&& other) noexcept {
+    std::swap(handle_, other.handle_);
+    return *this;
+  }
   ~Physical();
 
   [[nodiscard]] MemoryHandle handle() const noexcept { return handle_; }
@@ -32,14 +35,20 @@ class Physical {
 };
 
 /// Physical memory at an address that `gpu` can read and write.
-class MappedMemory final : public Segment {
+class MappedMemory final : public Reservation {
  public:
   MappedMemory(const Gpu& gpu, Physical physical, std::size_t bytes);
   ~MappedMemory() override;
 
   [[nodiscard]] const Gpu& gpu() const noexcept { return gpu_; }
   [[nodiscard]] const Physical& physical() const noexcept { return physical_; }
+  /// Lasts until detach().
   void grant_access(const Gpu& gpu) const;
+
+  // Each does nothing if it has been done.
+  void detach() noexcept override;
+  void attach() override;
+  void attach(Physical physical);
 
  private:
   const Gpu& gpu_;

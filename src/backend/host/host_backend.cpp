@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstdint>
 #include <memory>
+#include <tuple>
 #include <utility>
 
 #include "backend/peer_mapping.hpp"
@@ -47,25 +48,57 @@ std::byte* map_file(const UniqueFd& file, std::size_t bytes) {
   return start;
 }
 
-class MappedFile : public Segment {
+class MappedFile final : public Segment {
  public:
   MappedFile(const UniqueFd& file, std::size_t bytes) : Segment(map_file(file, bytes), bytes) {}
   ~MappedFile() override { ::munmap(data(), size()); }
 };
 
-class HostSegment final : public MappedFile {
+/// The kernel does not refuse too much shared memory; it kills a process instead.
+void require_memory(std::size_t bytes) {
+  if (const std::size_t left = available_memory(); bytes > left) {
+    fail(ErrorCode::out_of_memory, "cannot allocate ", format_size(bytes),
+         " of host memory: ", format_size(left), " is available; free some, or ask for less");
+  }
+}
+
+/// Its file stays the same, so the peers' mappings lose and regain their pages with this one.
+class HostSegment final : public Reservation {
  public:
   HostSegment(std::shared_ptr<const UniqueFd> file, std::size_t bytes)
-      : MappedFile(*file, bytes), file_(std::move(file)) {
+      : Reservation(map_file(*file, bytes), bytes), file_(std::move(file)) {
     prefer_own_node(data(), bytes);
+  }
+  ~HostSegment() override { ::munmap(data(), size()); }
+
+  void detach() noexcept override {
+    // MPI watches for this call, and drops what it has registered with a network card.
+    ::madvise(data(), size(), MADV_DONTNEED);
+    // Not a hole, which gVisor cannot punch.
+    if (::ftruncate(file_->get(), 0) == 0) {
+      std::ignore = ::ftruncate(file_->get(), static_cast<off_t>(size()));
+    }
+  }
+
+  void attach() override {
+    require_memory(size());
+    try {
+      take_pages();
+    } catch (const Error&) {
+      detach();
+      throw;
+    }
+  }
+
+  void take_pages() const {
     // The kernel makes a huge page only where a small one exists, and copies what it replaces.
-    for (std::size_t at = 0; at + kHugePage <= bytes; at += kHugePage) reserve(at, 1);
-    ::madvise(data(), bytes, kAdviseCollapse);
+    for (std::size_t at = 0; at + kHugePage <= size(); at += kHugePage) reserve(at, 1);
+    ::madvise(data(), size(), kAdviseCollapse);
     // Taking every page now rules out SIGBUS later, and a peer's touching it first. In steps,
     // since a signal undoes a whole call.
     constexpr std::size_t kStep = 16 * kMiB;
-    for (std::size_t at = 0; at < bytes; at += kStep) reserve(at, std::min(kStep, bytes - at));
-    ::madvise(data(), bytes, kAdvisePopulateWrite);
+    for (std::size_t at = 0; at < size(); at += kStep) reserve(at, std::min(kStep, size() - at));
+    ::madvise(data(), size(), kAdvisePopulateWrite);
   }
 
   [[nodiscard]] const std::shared_ptr<const UniqueFd>& file() const noexcept { return file_; }
@@ -90,13 +123,11 @@ class HostAllocator final : public Allocator {
   [[nodiscard]] std::size_t available() const override { return available_memory(); }
 
   [[nodiscard]] std::shared_ptr<Segment> allocate(std::size_t bytes) const override {
-    // The kernel does not refuse too much shared memory; it kills a process instead.
-    if (const std::size_t left = available(); bytes > left) {
-      fail(ErrorCode::out_of_memory, "cannot allocate ", format_size(bytes),
-           " of host memory: ", format_size(left), " is available; free some, or ask for less");
-    }
-    return std::make_shared<HostSegment>(
+    require_memory(bytes);
+    auto segment = std::make_shared<HostSegment>(
         std::make_shared<const UniqueFd>(create_shared_memory("symmem", bytes)), bytes);
+    segment->take_pages();
+    return segment;
   }
 };
 

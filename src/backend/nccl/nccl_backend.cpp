@@ -143,6 +143,8 @@ constexpr BackendEntry kNcclBackend{
     .make_allocator = [](Device device) { return kCudaBackend.make_allocator(device); },
     .make_mapper = [](Step& step, const MapperContext& context) -> std::unique_ptr<Mapper> {
       return std::make_unique<nccl::NcclMapper>(step, context);
-    }};
+    },
+    .why_no_suspension =
+        "NCCL's windows hold on to their memory, and new ones would have other addresses"};
 
 }  // namespace symmem::detail

@@ -121,6 +121,7 @@ constexpr BackendEntry kNvshmemBackend{
     },
     .make_mapper = [](Step& step, const MapperContext& context) -> std::unique_ptr<Mapper> {
       return std::make_unique<nvshmem::NvshmemMapper>(step, context);
-    }};
+    },
+    .why_no_suspension = "NVSHMEM's heap keeps its memory until the process ends"};
 
 }  // namespace symmem::detail

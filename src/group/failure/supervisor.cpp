@@ -25,8 +25,14 @@ void Supervisor::check(std::string_view action) {
   if (const std::optional<Error> cause = failure()) throw prefixed(action, *cause);
 }
 
-void Supervisor::check_all_present(std::string_view action) {
+void Supervisor::admit(std::string_view action) {
   check(action);
+  if (!is_suspended()) return;
+  detail::fail(ErrorCode::unavailable, action, ": the group is suspended; call resume() on every rank first");
+}
+
+void Supervisor::check_all_present(std::string_view action) {
+  admit(action);
   for (int peer = 0; peer < team_.size(); ++peer) {
     if (!team_.is_gone(peer)) continue;
     fail(prefixed(action, hooks_.why_gone(peer)));

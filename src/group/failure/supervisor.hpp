@@ -35,18 +35,20 @@ class Supervisor {
 
   Supervisor(Team& team, device::detail::Health& health, Hooks hooks);
 
-  /// If so, check() has nothing to throw and no peer is known to have gone. A few local loads.
+  /// If so, admit() has nothing to throw and no peer is known to have gone. A few local loads.
   [[nodiscard, gnu::always_inline]] bool is_healthy() const noexcept {
     // Relaxed: this only decides whether to look closer.
     const auto load = [](const std::uint32_t& word) { return device::detail::load_relaxed(&word); };
     std::uint32_t trouble =
         load(health_.stopped) | load(health_.fatal.written) | load(health_.expired_signal.written);
     for (const std::uint32_t& word : health_.gone) trouble |= load(word);
-    return trouble == 0 && !process_.is_inherited();
+    return trouble == 0 && !process_.is_inherited() && !is_suspended();
   }
 
   /// Throws if the group has failed or is closed. `action` leads the message.
   void check(std::string_view action);
+  /// The same for a call that needs the group's memory, which also throws while that is away.
+  void admit(std::string_view action);
   /// The same, for work that needs every rank: one that has left fails the group.
   void check_all_present(std::string_view action);
   /// Throws for a signal or wait whose own timeout has expired, until that has been acknowledged.
@@ -62,6 +64,11 @@ class Supervisor {
   /// From now on, calls are refused.
   void close() noexcept;
   [[nodiscard]] bool is_closed() const noexcept { return is_closed_; }
+  void set_suspended(bool is_suspended) noexcept { is_suspended_ = is_suspended; }
+  /// Relaxed: the caller orders its calls with suspend() and resume().
+  [[nodiscard]] bool is_suspended() const noexcept {
+    return is_suspended_.load(std::memory_order_relaxed);
+  }
   /// Drops the caller's callback, and waits for it if it is running.
   void silence() noexcept;
 
@@ -77,6 +84,7 @@ class Supervisor {
   Team& team_;
   device::detail::Health& health_;
   ForkStamp process_;
+  std::atomic<bool> is_suspended_ = false;
   Hooks hooks_;
   std::atomic<bool> is_closed_ = false;
   std::uint32_t ticks_ = 0;

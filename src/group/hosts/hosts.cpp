@@ -63,10 +63,13 @@ Hosts::Hosts(GroupState& owner)
     leaders.push_back(group.topology.ranks_of(host).front());
   }
   group.team->run_step(kJoinStep, {.timeout = *group.options.timeout}, [&](Step& step) {
-    // After the lanes come the letters of set-up steps.
-    const std::size_t bytes = lanes.size() * lane_bytes_ + group.world_size * letter_bytes;
-    Allocator& allocator = *group.allocator;
-    scratch = group.mapper->map(step, allocator.allocate(round_up(bytes, allocator.granularity())));
+    const ScratchAllocator& allocator = *group.allocator;
+    const std::size_t bytes = round_up(lanes.size() * lane_bytes_, allocator.granularity());
+    const auto parts = std::make_shared<std::pair<Mapping, std::shared_ptr<Segment>>>(
+        *group.mapper->map(step, allocator.allocate(bytes)),
+        allocator.allocate_lasting(group.world_size * letter_bytes));
+    scratch = {parts, &parts->first};
+    set_up_letters_ = parts->second->data();
     for (int lane = 0; lane < std::ssize(lanes); ++lane) {
       group.runtime().zero_now(area(group.rank, lane, Area::letters, 0), letters_bytes_);
     }
@@ -151,7 +154,7 @@ std::vector<std::string> Hosts::gather(std::span<const int> ranks, std::string_v
     own.resize(letter_bytes);
     std::string table;
     while (table.size() < ranks.size() * letter_bytes) table += own;
-    std::byte* room = area(group.rank, static_cast<int>(lanes.size()), Area::letters, 0);
+    std::byte* room = set_up_letters_;
     group.runtime().copy_now(table.data(), room, table.size());
     std::vector<Transfer> transfers = letter_transfers(ranks, room);
     const std::vector<int> peers = address(0, transfers);

@@ -126,6 +126,8 @@ class Hosts {
 
   std::size_t letters_bytes_;
   std::size_t lane_bytes_;
+  /// They end with the scratch, but stay in a suspension: a resume that fails must say so.
+  std::byte* set_up_letters_ = nullptr;
 };
 
 }  // namespace symmem::detail

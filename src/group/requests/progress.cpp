@@ -70,6 +70,13 @@ void Progress::add_callback(RequestState& request, std::function<void()> callbac
   callback();
 }
 
+bool Progress::is_busy() const {
+  for (Activity* activity = first_; activity != nullptr; activity = activity->next_.get()) {
+    if (activity->is_busy()) return true;
+  }
+  return false;
+}
+
 std::optional<Error> Progress::ending() const {
   // Relaxed: the supervisor's lock orders its cause.
   if (device::detail::load_relaxed(&group_.executor->health().stopped) == 0) return std::nullopt;

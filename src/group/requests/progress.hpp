@@ -40,6 +40,8 @@ class Activity {
   virtual Pace advance() = 0;
   /// Ends what is pending, as the group is going.
   virtual void stop(const Error& cause) = 0;
+  /// Whether the host has work of it left that needs the group's memory.
+  [[nodiscard]] virtual bool is_busy() { return false; }
   /// Whether the calling code runs as part of one of its requests.
   [[nodiscard]] virtual bool has_called() const noexcept { return false; }
 
@@ -75,6 +77,9 @@ class Progress final : public std::enable_shared_from_this<Progress>, private Yi
   /// Ends a request, unless it has ended. The thread then runs its callbacks.
   void finish(RequestState& request, std::exception_ptr error = nullptr);
   void add_callback(RequestState& request, std::function<void()> callback);
+
+  /// Whether any activity is.
+  [[nodiscard]] bool is_busy() const;
 
   /// Why no request can go on, once the group has failed or is closed.
   [[nodiscard]] std::optional<Error> ending() const;

@@ -168,7 +168,7 @@ void StreamRequest::block(std::optional<Duration> timeout) {
 
 void StreamRequest::wait(const Group& group, std::optional<Stream> stream) {
   Stream waiting = stream.value_or(options_.stream);
-  if (group_.supervisor->is_closed()) return poll();
+  if (group_.supervisor->is_closed() || group_.supervisor->is_suspended()) return poll();
   if (!group_.supervisor->is_healthy()) group_.supervisor->check("wait");
   if (group_.runtime().capture_of(waiting) == capture_) {
     return hold_back(group, waiting, !has_been_waited_for_.exchange(true));

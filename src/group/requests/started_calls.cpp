@@ -182,6 +182,10 @@ Pace StartedCalls::advance() {
   return Pace::moving;
 }
 
+bool StartedCalls::is_busy() {
+  return lane_.unfinished != 0;
+}
+
 void StartedCalls::stop(const Error& cause) {
   std::unique_lock lock(mutex_);
   const auto calls = std::exchange(waiting_, {});

@@ -32,6 +32,7 @@ class StartedCalls final : public Activity {
 
   Pace advance() override;
   void stop(const Error& cause) override;
+  [[nodiscard]] bool is_busy() override;
   [[nodiscard]] bool has_called() const noexcept override { return runner_ == this_context(); }
 
  private:

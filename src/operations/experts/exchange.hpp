@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -29,6 +30,8 @@ struct Workspace {
   std::once_flag is_made;
   /// On one host.
   std::optional<Window<std::byte>> window;
+  /// Whether the last call was a first half. Relaxed: only a suspension reads it, after that call.
+  std::atomic<bool> has_rows_in_transit = false;
 };
 
 /// What an ExpertExchange refers to: one shape, in a workspace.
@@ -73,11 +76,13 @@ class ExchangeState {
   [[nodiscard]] std::size_t local_bytes() const;
   [[nodiscard]] std::size_t shared_bytes() const;
   void make_shared(Stream stream) const;
+  [[nodiscard]] Suspension::Preserver make_preserver() const;
 
   /// Empty if all ranks have as many.
   std::vector<std::int32_t> first_experts_;
   Buffer<std::int32_t> first_experts_on_device_;
   std::uint64_t digest_ = 0;
+  std::shared_ptr<const Suspension::Preserver> preserver_;
 };
 
 /// For a half that may meet no peer, and so must not count as a collective.

@@ -247,6 +247,13 @@ Pace Messenger::advance() {
   return work([] {}) ? Pace::moving : Pace::stalled;
 }
 
+bool Messenger::is_busy() {
+  const std::scoped_lock lock(mutex_);
+  if (requests_.empty() && !(matcher_ && matcher_->has_answers())) return false;
+  work([] {});  // The progress thread may not have been told of an answer.
+  return true;
+}
+
 void Messenger::stop(const Error& cause) {
   const std::scoped_lock lock(mutex_);
   if (!ending_) ending_ = cause;

@@ -35,6 +35,7 @@ class Messenger final : public Activity {
 
   Pace advance() override;
   void stop(const Error& cause) override;
+  [[nodiscard]] bool is_busy() override;
 
  private:
   friend class MessageRequest;

@@ -19,7 +19,7 @@ namespace {
 int admit(GroupState& group, std::string_view action, int peer) {
   const int place = group.place_to_reach(action, peer);
   if (!group.supervisor->is_healthy()) {
-    group.supervisor->check(action);
+    group.supervisor->admit(action);
     // On the host an expiry belongs to the thread that waited.
     if (group.options.device.is_cuda()) group.supervisor->check_expiry(action);
   }

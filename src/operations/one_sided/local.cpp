@@ -10,6 +10,8 @@
 namespace symmem {
 
 void copy(const Group& group, ConstDataRef source, DataRef destination, const Options& options) {
+  detail::GroupState& state = detail::GroupAccess::state(group);
+  if (state.supervisor->is_suspended()) state.supervisor->admit("copy");
   detail::naming_errors("copy", [&] {
     detail::match_bytes(source, destination);
     const std::size_t bytes = detail::bytes_to_copy(source, group.device(), "source");
@@ -20,7 +22,7 @@ void copy(const Group& group, ConstDataRef source, DataRef destination, const Op
     if (detail::overlap(source.data, bytes, destination.data, bytes)) {
       detail::reject_overlap("source", "destination", false);
     }
-    detail::GroupAccess::state(group).executor->copy(static_cast<const std::byte*>(source.data),
+    state.executor->copy(static_cast<const std::byte*>(source.data),
                                                      static_cast<std::byte*>(destination.data),
                                                      bytes, options.stream);
   });
@@ -29,7 +31,7 @@ void copy(const Group& group, ConstDataRef source, DataRef destination, const Op
 void write_value(const Group& group, std::uint32_t* word, std::uint32_t value,
                  const Options& options) {
   detail::GroupState& state = detail::GroupAccess::state(group);
-  if (!state.supervisor->is_healthy()) state.supervisor->check("write_value");
+  if (!state.supervisor->is_healthy()) state.supervisor->admit("write_value");
   detail::naming_errors("write_value", [&] {
     if (word == nullptr || reinterpret_cast<std::uintptr_t>(word) % sizeof(*word) != 0) {
       detail::reject("the word is null, or not aligned to 4 bytes");

@@ -100,6 +100,12 @@ std::shared_ptr<std::byte> Gpu::allocate(std::size_t bytes) const {
              [](std::byte* old) { loaded_driver().cuMemFree(address(old)); });
 }
 
+std::shared_ptr<void> Gpu::pin(void* host_memory, std::size_t bytes) const {
+  const ContextScope scope(*this);
+  if (driver().cuMemHostRegister(host_memory, bytes, 0) != kSuccess) return nullptr;
+  return own(*this, host_memory, loaded_driver().cuMemHostUnregister);
+}
+
 std::shared_ptr<CUstream_st> Gpu::make_stream() const {
   const ContextScope scope(*this);
   Stream stream = nullptr;
@@ -130,6 +136,12 @@ std::unique_ptr<detail::Event> Gpu::make_event(Timing timing) const {
 void Gpu::synchronize(Stream stream) const {
   const ContextScope scope(*this);
   SYMMEM_CU(cuStreamSynchronize, stream);
+}
+
+void Gpu::synchronize_device() const {
+  const ContextScope scope(*this);
+  const Result result = driver().cuCtxSynchronize();
+  if (result != kSuccess) fail_with_result(result, "cuCtxSynchronize");
 }
 
 void Gpu::copy(const void* from, void* to, std::size_t bytes, Stream stream) const {

@@ -21,6 +21,7 @@
   X(cuDevicePrimaryCtxRetain, "", Context*, Ordinal)                                              \
   X(cuCtxGetCurrent, "", Context*)                                                                \
   X(cuCtxSetCurrent, "", Context)                                                                 \
+  X(cuCtxSynchronize, "", void)                                                                   \
   X(cuModuleLoadData, "", Module*, const void*)                                                   \
   X(cuModuleGetFunction, "", Function*, Module, const char*)                                      \
   X(cuFuncGetAttribute, "", int*, int, Function)                                                  \
@@ -41,6 +42,8 @@
   X(cuMemAlloc, "_v2", Address*, std::size_t)                                                     \
   X(cuMemFree, "_v2", Address)                                                                    \
   X(cuMemHostAlloc, "", void**, std::size_t, unsigned)                                            \
+  X(cuMemHostRegister, "_v2", void*, std::size_t, unsigned)                                       \
+  X(cuMemHostUnregister, "", void*)                                                               \
   X(cuMemcpyAsync, "", Address, Address, std::size_t, Stream)                                     \
   X(cuMemsetD8Async, "", Address, unsigned char, std::size_t, Stream)                             \
   X(cuPointerGetAttributes, "", unsigned, int*, void**, Address)                                  \

@@ -24,12 +24,14 @@ class Gpu final : public Runtime {
   [[nodiscard]] std::size_t free_memory() const;
   [[nodiscard]] bool can_reach(const void* pointer) const override;
   [[nodiscard]] std::shared_ptr<std::byte> allocate(std::size_t bytes) const override;
+  [[nodiscard]] std::shared_ptr<void> pin(void* host_memory, std::size_t bytes) const override;
   [[nodiscard]] std::shared_ptr<CUstream_st> make_stream() const override;
   [[nodiscard]] std::shared_ptr<CUstream_st> make_urgent_stream() const override;
   [[nodiscard]] Stream service_stream() const noexcept override { return service_stream_; }
   [[nodiscard]] const void* identify(Stream stream) const noexcept override;
   [[nodiscard]] std::unique_ptr<detail::Event> make_event(Timing timing) const override;
   void synchronize(Stream stream) const override;
+  void synchronize_device() const override;
   void copy(const void* from, void* to, std::size_t bytes, Stream stream) const override;
   void fill(void* to, std::byte value, std::size_t bytes, Stream stream) const override;
   void write_value(std::uint32_t* word, std::uint32_t value, Stream stream) const override;

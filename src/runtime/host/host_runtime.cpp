@@ -32,6 +32,7 @@ class HostRuntime final : public Runtime {
     return {static_cast<std::byte*>(::operator new(bytes, kAlignment)),
             [](std::byte* memory) { ::operator delete(memory, kAlignment); }};
   }
+  [[nodiscard]] std::shared_ptr<void> pin(void*, std::size_t) const override { return nullptr; }
 
   [[nodiscard]] std::shared_ptr<CUstream_st> make_stream() const override { return nullptr; }
   [[nodiscard]] std::shared_ptr<CUstream_st> make_urgent_stream() const override { return nullptr; }
@@ -41,6 +42,7 @@ class HostRuntime final : public Runtime {
     return std::make_unique<HostEvent>();
   }
   void synchronize(Stream) const override {}
+  void synchronize_device() const override {}
 
   void copy(const void* from, void* to, std::size_t bytes, Stream) const override {
     if (bytes != 0) std::memmove(to, from, bytes);

@@ -437,6 +437,12 @@ def check_graphs(rank):
     for seed in (0, 1, 2) if graph else (0,):
         inputs = shared(2, 6, HIDDEN, seed=seed)
         own.copy_(inputs[rank])
+        # What a worker does when it sleeps, and for each of the two tags with which it wakes up.
+        distributed.parallel_state.suspend_device_comms()
+        assert group.device_communicator.group.is_suspended
+        for _ in range(2):
+            distributed.parallel_state.resume_device_comms()
+        same(group.all_reduce(own), inputs[0] + inputs[1])
         if graph:
             graph.replay()
         total = inputs[0] + inputs[1]

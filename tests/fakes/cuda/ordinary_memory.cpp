@@ -77,6 +77,21 @@ Result cuMemHostAlloc(void** data, std::size_t bytes, unsigned) {
   });
 }
 
+Result cuMemHostRegister(void* data, std::size_t bytes, unsigned) {
+  return call(__func__, [&] {
+    current_device();
+    require(bytes != 0 && is_pageable(address(data)));
+    memory().ranges.try_emplace(address(data), bytes, "pinned host memory").first->second.on_host = true;
+  });
+}
+
+Result cuMemHostUnregister(void* data) {
+  return release_call(__func__, [&] {
+    wait_for_device(current_device());
+    demand(memory().ranges.erase(address(data)) == 1, "what is unregistered has been registered");
+  });
+}
+
 Result cuMemcpyAsync(Address to, Address from, std::size_t bytes, Stream stream) {
   return call(__func__, [&] {
     const int device = current_device();

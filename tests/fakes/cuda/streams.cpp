@@ -227,6 +227,10 @@ Result cuStreamSynchronize(Stream stream) {
   });
 }
 
+Result cuCtxSynchronize() {
+  return call(__func__, [&] { wait_for_device(current_device()); });
+}
+
 Result cuStreamWaitEvent(Stream stream, Event event, unsigned flags) {
   return call(__func__, [&] {
     require(flags == 0);

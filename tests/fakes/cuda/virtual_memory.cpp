@@ -84,8 +84,13 @@ Result cuMemGetAllocationGranularity(std::size_t* granularity,
 
 Result cuMemGetInfo(std::size_t* free, std::size_t* total) {
   return call(__func__, [&] {
-    current_device();
+    const int device = physical_device(current_device());
     *free = *total = kDeviceBytes;
+    // What other processes have mapped is out of sight.
+    for (const auto& [start, range] : memory().ranges) {
+      if (range.physical && range.physical->label.device == device)
+        *free -= std::min(*free, range.bytes);
+    }
   });
 }
 

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include <symmem/group.hpp>
+
+#include "memory/residence.hpp"
+
+namespace symmem::detail {
+
+class GroupState;
+class PoolSegment;
+
+/// Gives a group's memory back, and obtains it again at the same addresses.
+///
+/// What the protocols remember is put back as it was, so epochs, pending signals and messages that
+/// have been sent go on as if nothing had happened, and graphs need not know.
+class Suspension {
+ public:
+  /// `obstacle` is BackendEntry::why_no_suspension.
+  Suspension(GroupState& group, std::string_view obstacle) noexcept
+      : group_(group), obstacle_(obstacle) {}
+
+  /// While it lives, the ranges of pools that it gives keep their contents, whatever the caller asks.
+  using Preserver = std::function<Ranges()>;
+  void add(const std::shared_ptr<const Preserver>& preserver);
+
+  // Collective.
+  void suspend(Contents contents, const Options& options);
+  void resume(const Options& options);
+
+  /// Local, for a group that will never resume: buffers outlive it, so they get their memory back.
+  void abandon();
+  /// The same, but a buffer for which there is none goes without until its next rendezvous.
+  void try_to_abandon() noexcept;
+
+ private:
+  /// A segment, for as long as the group is suspended.
+  struct Part {
+    /// One of the two. A pool may release its segment meanwhile.
+    std::weak_ptr<PoolSegment> pooled;
+    std::shared_ptr<Residence> scratch;
+    std::shared_ptr<Residence::Claim> claim;
+    Residence::Terms terms;
+
+    /// Calls `action(residence, bytes in use)`, if the segment is still there.
+    template <class Action>
+    void visit(Action action) const;
+  };
+
+  [[nodiscard]] std::unique_lock<std::mutex> take_turn(std::string_view action);
+  void check_is_possible(Contents contents) const;
+  /// Collective. Waits for this rank's work, or gives a rank whose requests do not end.
+  std::optional<int> come_to_rest(Step& step) const;
+  [[nodiscard]] Ranges preserved_ranges();
+  [[nodiscard]] std::vector<Part> list_parts(Contents contents);
+  void give_back();
+
+  GroupState& group_;
+  const std::string_view obstacle_;
+  /// Held through all steps of a call.
+  std::mutex call_mutex_;
+  /// Guards the rest. Never held while waiting for a peer.
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<const Preserver>> preservers_;
+  std::vector<Part> parts_;
+};
+
+}  // namespace symmem::detail
