@@ -94,7 +94,7 @@ void Suspension::suspend(Contents contents, const Options& options) {
                          "wait for it first"),
                   *busy);
     }
-    parts = list_parts(contents);
+    parts = list_parts(step, contents);
     if (!group_.options.device.is_cuda()) return;
     std::size_t bytes = 0;
     for (const Part& part : parts) {
@@ -211,7 +211,8 @@ std::optional<int> Suspension::come_to_rest(Step& step) const {
   return std::nullopt;
 }
 
-Ranges Suspension::preserved_ranges() {
+Ranges Suspension::preserved_ranges(Step& step) {
+  const bool has_half_calls = std::ranges::max(gather_values(step, int{has_half_calls_})) != 0;
   Lanes& lanes = *group_.lanes;
   Ranges ranges = {{reinterpret_cast<std::byte*>(lanes.fault_flags()), lanes[0].own}};
   // The rest of a lane's scratch holds nothing between calls.
@@ -224,14 +225,14 @@ Ranges Suspension::preserved_ranges() {
   const std::scoped_lock lock(mutex_);
   for (const std::weak_ptr<const Preserver>& weak : preservers_) {
     if (const auto preserver = weak.lock())
-      std::ranges::copy((*preserver)(), std::back_inserter(ranges));
+      std::ranges::copy((*preserver)(has_half_calls), std::back_inserter(ranges));
   }
   std::ranges::sort(ranges, {}, start_of);
   return ranges;
 }
 
-std::vector<Suspension::Part> Suspension::list_parts(Contents contents) {
-  const Ranges preserved = preserved_ranges();
+std::vector<Suspension::Part> Suspension::list_parts(Step& step, Contents contents) {
+  const Ranges preserved = preserved_ranges(step);
   std::vector<Part> parts;
   for (const std::shared_ptr<Segment>& segment : group_.allocator->segments()) {
     const auto residence = std::make_shared<Residence>(segment, group_.options.device);
@@ -241,17 +242,18 @@ std::vector<Suspension::Part> Suspension::list_parts(Contents contents) {
         {{}, residence, residence->claim(), {.kept = kept.empty() ? all_of(*segment) : kept}});
   }
 
-  Ranges paired = group_.windows->extents();
-  std::ranges::sort(paired, {}, start_of);
   const auto add = [&](const std::shared_ptr<PoolSegment>& segment,
                        std::shared_ptr<Residence::Claim> claim, bool knows_all) {
     const Segment& memory = *segment->memory;
+    const auto known = [windows = std::weak_ptr(group_.windows), &memory, knows_all] {
+      const std::shared_ptr<WindowCache> cache = windows.lock();
+      return knows_all ? all_of(memory) : cache ? cache->extents_in(memory) : Ranges();
+    };
     const bool keeps_all = contents == Contents::keep && segment->used_bytes() != 0;
     parts.push_back({segment,
                      nullptr,
                      std::move(claim),
-                     {knows_all ? all_of(memory) : within(memory, paired),
-                      keeps_all ? all_of(memory) : within(memory, preserved)}});
+                     {known, keeps_all ? all_of(memory) : within(memory, preserved)}});
   };
   SymmetricSpace::Claims mapped = group_.space->claims();
   for (const std::shared_ptr<PoolSegment>& segment : group_.pool->segments()) {

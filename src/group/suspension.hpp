@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -26,9 +27,15 @@ class Suspension {
   Suspension(GroupState& group, std::string_view obstacle) noexcept
       : group_(group), obstacle_(obstacle) {}
 
-  /// While it lives, the ranges of pools that it gives keep their contents, whatever the caller asks.
-  using Preserver = std::function<Ranges()>;
+  /// While it lives, the ranges of pools that it gives keep their contents, whatever the caller
+  /// asks.
+  using Preserver = std::function<Ranges(bool has_half_calls)>;
   void add(const std::shared_ptr<const Preserver>& preserver);
+
+  /// For a call that leaves data in the peers' memory until a later one. It counts for all ranks,
+  /// and for good, since a graph may repeat it unseen. Relaxed: the caller orders it with
+  /// suspend().
+  void note_half_call() noexcept { has_half_calls_.store(true, std::memory_order_relaxed); }
 
   // Collective.
   void suspend(Contents contents, const Options& options);
@@ -57,12 +64,13 @@ class Suspension {
   void check_is_possible(Contents contents) const;
   /// Collective. Waits for this rank's work, or gives a rank whose requests do not end.
   std::optional<int> come_to_rest(Step& step) const;
-  [[nodiscard]] Ranges preserved_ranges();
-  [[nodiscard]] std::vector<Part> list_parts(Contents contents);
+  [[nodiscard]] Ranges preserved_ranges(Step& step);
+  [[nodiscard]] std::vector<Part> list_parts(Step& step, Contents contents);
   void give_back();
 
   GroupState& group_;
   const std::string_view obstacle_;
+  std::atomic<bool> has_half_calls_ = false;
   /// Held through all steps of a call.
   std::mutex call_mutex_;
   /// Guards the rest. Never held while waiting for a peer.

@@ -75,7 +75,7 @@ Allocation::~Allocation() {
 }
 
 std::span<std::byte> Allocation::extent() const noexcept {
-  return whole ? whole->extent() : std::span(data(), extent_bytes_for(size));
+  return {data(), whole ? size : extent_bytes_for(size)};
 }
 
 PoolState::PoolState(const BackendEntry& backend, Device device, std::size_t limit)
@@ -121,7 +121,8 @@ void PoolState::reserve(std::size_t bytes) {
   std::unique_lock lock(mutex_);
   const auto suffices = [&](const std::shared_ptr<PoolSegment>& segment) {
     return segment->use_ == PoolSegment::Use::reserved && segment->used_bytes_ == 0 &&
-           !segment->is_quarantined_ && segment->residence.has_memory() && segment->memory->size() >= bytes;
+           !segment->is_quarantined_ && segment->residence.is_awake() &&
+           segment->memory->size() >= bytes;
   };
   if (bytes == 0 || std::ranges::any_of(segments_, suffices)) return;
   lock.unlock();
@@ -172,7 +173,7 @@ const FreeList::Extent* PoolState::first_fit(PoolSegment::Use use, std::size_t e
     from = range->place.segment + 1;
     if (range->segment->is_quarantined_) {
       free_list(use).forget(range->place.segment);
-    } else if (range->segment->residence.has_memory()) {
+    } else if (range->segment->residence.is_awake()) {
       return range;
     }
   }

@@ -35,7 +35,7 @@ class PoolSegment : public std::enable_shared_from_this<PoolSegment> {
   /// Never the same for two segments of a process.
   const SegmentId id;
   const std::shared_ptr<Segment> memory;
-  /// The pool passes over the segment while it has no memory.
+  /// The pool hands out no part while that is not awake.
   Residence residence;
   /// Run when the pool lets go of the segment.
   Attachments on_release;
@@ -65,7 +65,7 @@ class Allocation {
   ~Allocation();
 
   [[nodiscard]] std::byte* data() const noexcept { return segment->memory->data() + offset; }
-  /// All that the pool has set aside for it, or for its `whole`.
+  /// With its padding.
   [[nodiscard]] std::span<std::byte> extent() const noexcept;
   /// Whether it came through a fork, so that the parent and its other children have it too.
   [[nodiscard]] bool is_inherited() const noexcept { return process_.is_inherited(); }

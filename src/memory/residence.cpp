@@ -64,7 +64,8 @@ class Residence::Copy {
   /// Pinned only meanwhile: a pool may drop the copy, and must not wait for the GPU then.
   void copy(const Runtime& runtime, const void* from, void* to) const {
     constexpr std::size_t kLeastPinnedBytes = 32 * kMiB;
-    const auto pin = range_.size() < kLeastPinnedBytes ? nullptr : runtime.pin(data_, range_.size());
+    const auto pin =
+        range_.size() < kLeastPinnedBytes ? nullptr : runtime.pin(data_, range_.size());
     runtime.copy_now(from, to, range_.size());
   }
 
@@ -88,17 +89,19 @@ std::shared_ptr<Residence::Claim> Residence::claim() {
 void Residence::suspend(Claim& claim, const Terms& terms, std::size_t used_bytes) {
   const std::scoped_lock lock(mutex_);
   claim = {Claim::State::suspended, terms};
+  is_awake_ = false;
   if (!has_memory_) return;
-  Terms all;
+  Ranges known;
+  Ranges kept;
   for (const std::weak_ptr<Claim>& weak : claims_) {
     const std::shared_ptr<Claim> each = weak.lock();
     if (!each) continue;
     if (each->state == Claim::State::awake) return;
-    std::ranges::copy(each->terms.known, std::back_inserter(all.known));
-    std::ranges::copy(each->terms.kept, std::back_inserter(all.kept));
+    if (each->terms.known) std::ranges::copy(each->terms.known(), std::back_inserter(known));
+    std::ranges::copy(each->terms.kept, std::back_inserter(kept));
   }
-  if (bytes_in(union_of(all.known)) < used_bytes) return;
-  const Ranges kept = union_of(all.kept);
+  if (bytes_in(union_of(known)) < used_bytes) return;
+  kept = union_of(kept);
   if (!device_.is_cuda() && bytes_in(kept) == segment_->size()) return;  // A copy would free none.
 
   std::vector<std::shared_ptr<const Copy>> copies;
@@ -114,16 +117,22 @@ void Residence::resume(Claim& claim) {
   const std::scoped_lock lock(mutex_);
   bring_back();
   claim = {};
+  is_awake_ = !has_suspended_claim();
 }
 
 void Residence::withdraw(Claim& claim, bool is_in_use) {
   const std::scoped_lock lock(mutex_);
   claim = {Claim::State::withdrawn};
-  const auto is_suspended = [](const std::weak_ptr<Claim>& weak) {
-    const std::shared_ptr<Claim> each = weak.lock();
-    return each && each->state == Claim::State::suspended;
-  };
-  if (is_in_use && std::ranges::none_of(claims_, is_suspended)) bring_back();
+  if (has_suspended_claim()) return;
+  if (is_in_use) bring_back();
+  is_awake_ = has_memory_;
+}
+
+bool Residence::has_suspended_claim() const {
+  return std::ranges::any_of(claims_, [](const std::weak_ptr<Claim>& weak) {
+    const std::shared_ptr<Claim> claim = weak.lock();
+    return claim && claim->state == Claim::State::suspended;
+  });
 }
 
 void Residence::bring_back() {

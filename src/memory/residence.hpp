@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -23,8 +24,9 @@ class Residence {
 
   /// What a group says of the segment when it suspends. Ranges may overlap.
   struct Terms {
-    /// The extents that it speaks for. A segment that has any other in use stays.
-    Ranges known = {};
+    /// The extents that it speaks for, when the last group suspends. A segment that has any other
+    /// in use stays. May be empty.
+    std::function<Ranges()> known = {};
     /// What must come back as it is.
     Ranges kept = {};
   };
@@ -32,7 +34,8 @@ class Residence {
   Residence(std::shared_ptr<Segment> segment, Device device) noexcept;
   ~Residence();
 
-  [[nodiscard]] bool has_memory() const noexcept { return has_memory_; }
+  /// Whether it has memory, and no suspended group has a say in how long that stays.
+  [[nodiscard]] bool is_awake() const noexcept { return is_awake_; }
 
   /// Keeps the memory from going, but only resume() brings it back.
   [[nodiscard]] std::shared_ptr<Claim> claim();
@@ -46,14 +49,16 @@ class Residence {
  private:
   class Copy;
 
+  [[nodiscard]] bool has_suspended_claim() const;
   void bring_back();
 
   const std::shared_ptr<Segment> segment_;
   const Device device_;
-  std::atomic<bool> has_memory_ = true;
+  std::atomic<bool> is_awake_ = true;
 
   /// Guards the rest, and the claims.
   std::mutex mutex_;
+  bool has_memory_ = true;
   std::vector<std::weak_ptr<Claim>> claims_;
   std::vector<std::shared_ptr<const Copy>> copies_;
 };

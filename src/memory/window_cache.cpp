@@ -199,10 +199,12 @@ std::shared_ptr<const WindowState> WindowCache::commit(Draft draft, const Reques
   return entry.window;
 }
 
-Ranges WindowCache::extents() {
+Ranges WindowCache::extents_in(const Segment& segment) {
   Ranges extents;
   const std::scoped_lock lock(mutex_);
-  for (const auto& [allocation, entry] : entries_) extents.push_back(allocation->extent());
+  for (const auto& [allocation, entry] : entries_) {
+    if (allocation->segment->memory.get() == &segment) extents.push_back(allocation->extent());
+  }
   return extents;
 }
 

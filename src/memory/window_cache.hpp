@@ -53,8 +53,8 @@ class WindowCache : public std::enable_shared_from_this<WindowCache> {
   [[nodiscard]] Draft exchange(Step& step, const Request& request);
   [[nodiscard]] std::shared_ptr<const WindowState> commit(Draft draft, const Request& request);
 
-  /// Those of the live allocations.
-  [[nodiscard]] Ranges extents();
+  /// Those of the live allocations in that segment.
+  [[nodiscard]] Ranges extents_in(const Segment& segment);
 
   /// Forgets every allocation. Windows keep their state.
   void clear() noexcept;

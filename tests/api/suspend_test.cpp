@@ -182,6 +182,28 @@ TEST_P(Suspension, ASegmentGoesWithTheLastOfItsGroups) {
   });
 }
 
+TEST_P(Suspension, ABufferThatNoGroupWasGivenKeepsItsValues) {
+  run(2, [](const Member& member, RankContext& context) {
+    const Group& first = context.group();
+    const Group second = member.join({.name = "second"});
+    for (const bool is_older : {false, true}) {
+      const Pool pool = member.make_pool();
+      const auto make = [&] { return pool.allocate<Word>(100, context.stream()); };
+      Buffer<Word> freed = first.rendezvous(make()).local();
+      const Buffer<Word> other = second.rendezvous(make()).local();
+      Buffer<Word> stranger = is_older ? make() : Buffer<Word>();
+      first.suspend();
+      freed = {};
+      if (!is_older) stranger = make();
+      write(context, stranger, 7);
+      second.suspend();
+      EXPECT_EQ(read(context, stranger), Words(100, 7));
+      first.resume();
+      second.resume();
+    }
+  });
+}
+
 TEST_P(Suspension, PoolsMayChangeInBetween) {
   run(2, [](const Member& member, RankContext& context) {
     const Group& group = context.group();
@@ -213,14 +235,13 @@ TEST_P(Suspension, AnExpertExchangeGoesOnEvenBetweenItsHalves) {
     const Options options = context.options();
     constexpr std::size_t kHidden = 64;
     const std::array<std::size_t, 2> experts_by_rank = {1, 2};
-    const ExpertExchange exchange(group,
-                                  {.experts = 3,
-                                   .top_k = 1,
-                                   .hidden = kHidden,
-                                   .max_tokens = 1,
-                                   .type = DataType::int32,
-                                   .experts_by_rank = experts_by_rank},
-                                  options);
+    const ExpertOptions shape = {.experts = 3,
+                                 .top_k = 1,
+                                 .hidden = kHidden,
+                                 .max_tokens = 1,
+                                 .type = DataType::int32,
+                                 .experts_by_rank = experts_by_rank};
+    ExpertExchange exchange(group, shape, options);
     const Pool pool = member.make_pool();
     const auto make = [&](std::size_t count) { return pool.allocate<Word>(count, options.stream); };
     const Buffer<Word> token = make(kHidden);
@@ -230,19 +251,29 @@ TEST_P(Suspension, AnExpertExchangeGoesOnEvenBetweenItsHalves) {
     const ExpertPayload payload{{token, 1, kHidden}, {rows, 2, kHidden}};
     write(context, expert, member.next());
     member.meet();
-    for (const Phase phase : {Phase::both, Phase::both, Phase::send, Phase::receive}) {
-      const Word value = phase == Phase::both ? 10 : 20;
+    const auto dispatch = [&](Phase phase, Word value) {
       write(context, token, value + member.number());
-      write(context, rows, 0);
       exchange.dispatch_fixed({&payload, 1}, expert, {}, {.routes = routes}, phase, options);
+    };
+    const auto arrived = [&] {
+      return read(context, rows.slice(member.next() * kHidden, kHidden));
+    };
+    for (const Word value : {10, 20}) {
+      dispatch(Phase::both, value);
       group.suspend();
-      EXPECT_TRUE(phase == Phase::send || !has_memory(context, exchange.buffers().routes.data()));
+      EXPECT_FALSE(has_memory(context, exchange.buffers().routes.data()));
       member.meet();
       group.resume();
-      if (phase == Phase::send) continue;
-      EXPECT_EQ(read(context, rows.slice(member.next() * kHidden, kHidden)),
-                Words(kHidden, value + member.next()));
+      EXPECT_EQ(arrived(), Words(kHidden, value + member.next()));
     }
+    // The rows lie with a rank that has yet to begin the call. A second dispatch would wait for it.
+    exchange = ExpertExchange(group, shape, options);
+    if (member.is(0)) dispatch(Phase::send, 30);
+    group.suspend();
+    group.resume();
+    if (member.is(1)) dispatch(Phase::send, 30);
+    dispatch(Phase::receive, 30);
+    EXPECT_EQ(arrived(), Words(kHidden, 30 + member.next()));
   });
 }
 

@@ -175,12 +175,12 @@ ExchangeState::ExchangeState(const Group& members, const ExpertOptions& wanted,
   state.suspension->add(preserver_);
 }
 
-/// The flags and the last routing outlast a suspension. Rows do so only between a call's halves.
+/// The flags and the last routing outlast a suspension. Rows do so if calls come in halves.
 Suspension::Preserver ExchangeState::make_preserver() const {
   return [space = workspace, first_experts = first_experts_on_device_,
-          local_bytes = routing_bytes(), shared_bytes = layout.payloads[0]] {
+          local_bytes = routing_bytes(), shared_bytes = layout.payloads[0]](bool has_half_calls) {
     const auto start = [&](std::span<std::byte> whole, std::size_t bytes) {
-      return space->has_rows_in_transit || whole.empty() ? whole : whole.first(bytes);
+      return has_half_calls || whole.empty() ? whole : whole.first(bytes);
     };
     return Ranges{start(space->local, local_bytes), start(space->shared, shared_bytes),
                   std::as_writable_bytes(std::span(first_experts.data(), first_experts.size()))};
@@ -286,7 +286,7 @@ void ExchangeState::launch(CollectiveCall& call, ExpertWork& work, DataType type
   const SignatureFields fields{.type = type,
                                .count = columns,
                                .shape = digest_of(work.digest, work.phase, workspace->number)};
-  workspace->has_rows_in_transit.store(work.phase == Phase::send, std::memory_order_relaxed);
+  if (work.phase == Phase::send) call.group().suspension->note_half_call();
   if (call.spans_hosts()) {
     launch_across_hosts(call, work, fields, plan);
     return;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -30,8 +29,6 @@ struct Workspace {
   std::once_flag is_made;
   /// On one host.
   std::optional<Window<std::byte>> window;
-  /// Whether the last call was a first half. Relaxed: only a suspension reads it, after that call.
-  std::atomic<bool> has_rows_in_transit = false;
 };
 
 /// What an ExpertExchange refers to: one shape, in a workspace.
