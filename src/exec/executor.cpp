@@ -17,8 +17,8 @@ LaneLayout lay_out_lane(Device device, int world_size, int most_blocks,
   const std::uint32_t fifo_depth = device.is_cuda() ? 1024 : 64;
   const auto fifo_count = static_cast<std::size_t>(std::min(most_blocks, kMostFifos));
   const std::size_t fifos = fifo_count * world_size;
-  const std::size_t fifo_half =
-      device.is_cuda() ? std::bit_floor(4 * kMiB / fifos) : std::bit_floor(256 * kKiB / fifos);
+  const std::size_t fifo_half = std::bit_floor(
+      device.is_cuda() ? std::min(16 * kMiB / fifos, 128 * kKiB) : 256 * kKiB / fifos);
   const std::size_t mailbox_half = round_up(mailbox_half_bytes, kLinePair);
   std::size_t end = LaneLayout::kMailbox + 2 * mailbox_half;
   const auto append = [&](std::size_t bytes) {
@@ -28,8 +28,9 @@ LaneLayout lay_out_lane(Device device, int world_size, int most_blocks,
           .payload_bytes = static_cast<std::uint32_t>(payload_bytes),
           .flags = append(
               std::max(sizeof(std::uint64_t) * world_size * most_blocks, kLinePair * cpu_threads)),
-          .fifos = append(device.is_cuda() ? StripeLayout(world_size, fifo_depth).stripe(fifo_count)
-                                           : fifos * ring_bytes(fifo_depth)),
+          .fifos = append(device.is_cuda()
+                              ? StripeLayout(world_size, fifo_depth, fifo_half).stripe(fifo_count)
+                              : fifos * ring_bytes(fifo_depth)),
           .fifo_count = static_cast<std::uint32_t>(fifo_count),
           .fifo_depth = fifo_depth,
           .fifo_buffers = append(fifos * (device.is_cuda() ? kStripeSlots : 2) * fifo_half),

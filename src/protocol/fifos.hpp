@@ -1,13 +1,17 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
 #include <symmem/device/config.hpp>
+#include <symmem/device/packets.hpp>
 #include <symmem/types.hpp>
 
 #include "protocol/lane.hpp"
+#include "protocol/protocol.hpp"
 #include "protocol/signature.hpp"
+#include "support/rounding.hpp"
 
 // The part of a lane that carries messages: on the host a ring from each peer, and on a GPU a few
 // stripes. operations/messages has the protocols.
@@ -45,6 +49,8 @@ struct Posting {
   bool is_send;
   /// For a receive: whether it overwrites the input of the send before it.
   bool is_in_place;
+  /// For a receive that may invite its sender: that of `data`.
+  Location location = kOrdinaryMemory;
 };
 
 /// One cache line of a ring.
@@ -98,80 +104,128 @@ constexpr std::size_t ring_bytes(std::size_t frames) noexcept {
   return sizeof(RingEnd) + frames * sizeof(Frame);
 }
 
-inline constexpr int kMostFifos = 8;
+inline constexpr int kMostFifos = 16;
 /// The buffers from one rank to another in a stripe.
 inline constexpr int kStripeSlots = 3;
 inline constexpr int kNoSlot = -1;
 
 struct StripeHeader {
+  /// For a kernel that does not take the lock.
+  enum Use : std::uint32_t { kUnused, kHasEntries, kHadEntries };
+
   // A ticket lock, for all of the stripe but what peers write.
   alignas(kLinePair) std::uint32_t tickets;
   std::uint32_t serving;
   /// Grows whenever the table does.
   std::uint64_t posts;
-  /// Whether there are entries, for a kernel that does not take the lock.
-  std::uint32_t is_used;
+  std::uint32_t use;
   std::int32_t entries;
+};
+
+/// How far a message has got in a stripe.
+struct MessageProgress {
+  /// In pieces.
+  std::uint64_t moved;
+  /// For a send: the number of its first label.
+  std::uint64_t first_label;
+};
+
+/// What a block is about to do for a message.
+struct SlotMove {
+  std::int32_t slot;
+  /// The flag of the slot's packets, if it has any.
+  std::uint32_t flag;
+  /// The pieces that go straight into the receive's memory, and leave the slot's buffer unused.
+  std::uint32_t direct;
+  /// For their sender: where that memory is mapped.
+  std::byte* destination;
+
+  [[nodiscard]] SYMMEM_INLINE std::uint32_t pieces() const { return direct == 0 ? 1 : direct; }
 };
 
 /// A message in a stripe's table.
 struct StripeEntry {
   Posting posting;
   std::uint64_t request;
-  /// How many of its pieces have moved.
-  std::uint64_t moved;
-  /// The slot through which the next is about to.
-  std::int32_t slot;
+  MessageProgress progress;
+  SlotMove move;
 };
 
 /// This rank's end of a stripe to and from one peer.
 struct StripeEnd {
-  /// Written by the peer, with the slot's data.
-  struct Label {
-    Envelope envelope;
-    /// Counts the pieces between the two ranks.
-    std::uint64_t number;
-  } labels[kStripeSlots];
+  static constexpr int kLabelPackets = 4;
+
+  /// A receiver's answer to a label: the rest of that message may go straight to this place.
+  struct Invitation {
+    std::uint64_t label;
+    Location location;
+    std::int32_t tag;
+  };
+  struct Sent {
+    std::uint64_t labels;
+    /// For each slot, 16 bits that count its uses for packets.
+    std::uint64_t packets;
+  };
+
+  // Written by the peer, as it fills a slot and as it empties one.
+  device::Packet labels[kStripeSlots][kLabelPackets];
+  Invitation invitations[kStripeSlots];
 
   // This rank's own.
   alignas(kLinePair) std::uint64_t told;
   std::uint64_t to_tell;
-  std::uint64_t pieces_sent;
+  Sent sent;
 };
 
 /// Offsets from LaneLayout::fifos on a GPU. The stripes follow a table that has, for recent
 /// requests and each stripe, the request's number once it has ended there.
 class StripeLayout {
  public:
-  SYMMEM_INLINE StripeLayout(std::size_t ranks, std::size_t depth) : ranks_(ranks), depth_(depth) {}
+  StripeLayout() = default;
+  /// Beside its buffer a slot has packets: at most one for each thread of a block.
+  StripeLayout(std::size_t ranks, std::size_t depth, std::size_t buffer_bytes)
+      : depth_(depth),
+        slot_packets_(std::min<std::size_t>(buffer_bytes / 2 / kPacketBytes, kBulkThreads)),
+        ends_(news() + round_up(ranks * sizeof(std::uint64_t), kLinePair)),
+        packets_(end(ranks)),
+        table_(packets(ranks, 0)),
+        asks_(table_ + depth * sizeof(StripeEntry)),
+        stripe_bytes_(round_up(asks(ranks), kLinePair)) {}
 
-  [[nodiscard]] SYMMEM_INLINE std::size_t ended(std::uint64_t request) const {
-    return request % depth_ * kMostFifos * sizeof(std::uint64_t);
+  [[nodiscard]] SYMMEM_INLINE std::uint32_t slot_packets() const { return slot_packets_; }
+  [[nodiscard]] SYMMEM_INLINE std::uint32_t ended(std::uint64_t request) const {
+    return static_cast<std::uint32_t>(request % depth_) * kEndedBytes;
   }
-  [[nodiscard]] SYMMEM_INLINE std::size_t stripe(std::size_t number) const {
-    const std::size_t each = lines(asks() + ranks_ * depth_ * sizeof(std::int32_t));
-    return lines(depth_ * kMostFifos * sizeof(std::uint64_t)) + number * each;
+  [[nodiscard]] SYMMEM_INLINE std::uint32_t stripe(std::uint32_t number) const {
+    return depth_ * kEndedBytes + number * stripe_bytes_;
   }
 
   // Within a stripe, after its header.
-  [[nodiscard]] SYMMEM_INLINE static std::size_t news() { return sizeof(StripeHeader); }
-  [[nodiscard]] SYMMEM_INLINE std::size_t ends() const {
-    return news() + lines(ranks_ * sizeof(std::uint64_t));
+  [[nodiscard]] SYMMEM_INLINE static std::uint32_t news() { return sizeof(StripeHeader); }
+  [[nodiscard]] SYMMEM_INLINE std::uint32_t end(std::uint32_t peer) const {
+    return ends_ + peer * std::uint32_t{sizeof(StripeEnd)};
   }
-  [[nodiscard]] SYMMEM_INLINE std::size_t table() const {
-    return ends() + ranks_ * sizeof(StripeEnd);
+  [[nodiscard]] SYMMEM_INLINE std::uint32_t packets(std::uint32_t sender,
+                                                    std::uint32_t slot) const {
+    return packets_ + (sender * kStripeSlots + slot) * slot_packets_ * kPacketBytes;
   }
-  [[nodiscard]] SYMMEM_INLINE std::size_t asks() const {
-    return table() + lines(depth_ * sizeof(StripeEntry));
+  [[nodiscard]] SYMMEM_INLINE std::uint32_t table() const { return table_; }
+  [[nodiscard]] SYMMEM_INLINE std::uint32_t asks(std::uint32_t receiver) const {
+    return asks_ + receiver * depth_ * std::uint32_t{sizeof(std::int32_t)};
   }
 
  private:
-  SYMMEM_INLINE static std::size_t lines(std::size_t bytes) {
-    return (bytes + kLinePair - 1) / kLinePair * kLinePair;
-  }
+  static constexpr std::uint32_t kPacketBytes = sizeof(device::Packet);
+  static constexpr std::uint32_t kEndedBytes = kMostFifos * sizeof(std::uint64_t);
+  static_assert(kEndedBytes % kLinePair == 0);
 
-  std::size_t ranks_;
-  std::size_t depth_;
+  std::uint32_t depth_ = 0;
+  std::uint32_t slot_packets_ = 0;
+  std::uint32_t ends_ = 0;
+  std::uint32_t packets_ = 0;
+  std::uint32_t table_ = 0;
+  std::uint32_t asks_ = 0;
+  std::uint32_t stripe_bytes_ = 0;
 };
 
 }  // namespace symmem::detail

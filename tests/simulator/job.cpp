@@ -246,6 +246,7 @@ Shape choose_shape(Random& random) {
   shape.marks_sums = !random.one_in(4);
   shape.has_links = shape.on_gpu && !random.one_in(4);
   shape.has_native_atomics = !shape.has_links || random.one_in(2);
+  shape.has_one_stripe = random.one_in(3);
   do {
     shape.ranks = random.pick({2, 2, 2, 3, 3, 3, 4, kMostRanks});
     shape.most_blocks = random.pick({1, 1, 2, 2, 3});
@@ -257,6 +258,23 @@ Shape choose_shape(Random& random) {
         (std::uint64_t{1} << random.pick({30, 32, 48, 48})) - random.between(3, 4);
   }
   return shape;
+}
+
+/// Each slot's count is about to wrap, and its packets have the flag of the use after that.
+void age_stripes(const Shape& shape, int rank) {
+  const detail::LaneLayout lane = layout_for(shape);
+  const detail::StripeLayout layout(shape.ranks, lane.fifo_depth, lane.fifo_half_bytes);
+  for (std::uint32_t number = 0; number < lane.fifo_count; ++number) {
+    const std::size_t stripe = kLaneAt + lane.fifos + layout.stripe(number);
+    for (int peer = 0; peer < shape.ranks; ++peer) {
+      auto* end = address<detail::StripeEnd>(rank, stripe + layout.end(peer));
+      memory.unchecked(&end->sent.packets) = 0xFFFF'FFFF'FFFF;
+    }
+    for (std::size_t at = layout.packets(0, 0); at < layout.table(); at += sizeof(detail::Packet)) {
+      memory.unchecked(address<detail::Packet>(rank, stripe + at)) =
+          detail::Flagged{0x10001}.pack({});
+    }
+  }
 }
 
 /// Leaves the counters and flags as the shape's finished calls would have.
@@ -351,6 +369,7 @@ std::optional<std::string> run_schedule(std::uint64_t seed, Tally& tally) {
           reinterpret_cast<std::uintptr_t>(address(entry % shape.ranks, 0));
     }
     if (shape.finished_calls != 0) age_lane(shape, rank);
+    if (shape.on_gpu && seed % 4 == 0) age_stripes(shape, rank);
     scheduler.spawn(monitor_of(rank), run_monitor);
     if (has_slow_news) scheduler.put_last(monitor_of(rank));
     scheduler.spawn(caller_of(rank), run_caller);

@@ -115,6 +115,7 @@ bool pass_frames(const M& machine, const Call& call, const Remote& remote) {
   const auto move_any = [&] {
     return move_frame(work.postings[0]) || move_frame(work.postings[1]);
   };
+  if (work.count == 1) work.postings[1] = {};
   for (const detail::Posting& message : work.postings) {
     while (message.envelope.bytes != 0) {
       const Outcome outcome =
@@ -144,7 +145,7 @@ bool run_one_of_several(const Launch& launch, Place place, const Remote& remote)
     has_ended = machine.load_acquire(stripe.ended(request)) == request;
   }
   if (has_ended) memory.note_read(call.output, call.bytes);
-  call.set(detail::MessageWork{request, {}, 0, true});
+  detail::MessageWork{request, {}, 0, true}.put_into(call);
   return detail::move_messages(machine, call, remote);
 }
 

@@ -29,6 +29,7 @@ detail::LaneLayout layout_for(const Shape& shape) {
   detail::LaneLayout layout =
       detail::lay_out_lane(Device::host(), shape.ranks, shape.on_gpu ? shape.most_blocks : 1, half,
                            kPayloadBytes, shape.on_gpu ? 1 : shape.most_blocks);
+  if (shape.has_one_stripe) layout.fifo_count = 1;
   layout.fifo_depth = shape.on_gpu ? 8 : 4;
   layout.fifo_half_bytes = kLinePair;
   layout.has_links = shape.has_links;

@@ -26,6 +26,8 @@ struct Shape {
   bool has_links = false;
   /// If not, an atomic operation on a peer's memory fails the schedule.
   bool has_native_atomics = true;
+  /// If so, a kernel of messages can have all stripes and still leave room for others beside it.
+  bool has_one_stripe = false;
 };
 
 /// A lane so small that a few lines go round it.

@@ -55,6 +55,8 @@ class Writer {
   Step experts_in_one_launch();
   Step letters();
   Step envelopes();
+  detail::Posting posting(bool is_send, std::byte* data, std::size_t count, int peer, int tag);
+  Step burst();
   Step overtaking();
   Step requests();
   Step expiry();

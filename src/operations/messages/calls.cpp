@@ -29,7 +29,8 @@ Posting check_message(const CollectiveCall& call, const ConstArrayRef& array,
   if (tag < 0) reject("the tag is ", tag, "; use 0 or more");
   const Operand operand = call.locate(array, is_send ? "input" : "output");
   return {
-      operand.data, {operand.bytes, tag, 0, array.type}, peer.value_or(kAnyPeer), is_send, false};
+      operand.data,    {operand.bytes, tag, 0, array.type}, peer.value_or(kAnyPeer), is_send, false,
+      operand.location};
 }
 
 /// The sends come first.

@@ -4,22 +4,12 @@
 
 #include "operations/messages/lone_call.hpp"
 #include "operations/messages/stripe.hpp"
+#include "operations/messages/work.hpp"
 
 // Messages on a GPU. One kernel does all three things that a request needs: it posts messages to
 // the stripes' tables, it moves whatever is in those, and it waits for the request to end. Since
 // any kernel that waits moves all messages, no request needs a kernel or a stream of its own.
 namespace symmem::detail {
-
-struct MessageWork {
-  static constexpr int kMostPostings = 2;
-
-  /// Its number on the lane; 0 for a blocking call, of which there is one at a time.
-  std::uint64_t request;
-  Posting postings[kMostPostings];
-  int count;
-  /// If not, the kernel ends once they are posted.
-  bool waits;
-};
 
 /// What a block's first thread knows of its stripes.
 struct Standing {
@@ -44,10 +34,10 @@ SYMMEM_INLINE void for_each_stripe(const M& machine, const Call& call, const Rem
 
 /// Whether the kernel may post, and is the only one that does: otherwise the stripes could take two
 /// kernels' messages in different orders. See Session::count_start(). In the first thread, it
-/// clears `is_alone` if one of the block's stripes is in use.
+/// borrows the block's stripes if `may_be_alone`, and sets the bits of their uses in `uses`.
 template <class M>
 SYMMEM_INLINE bool claim_stripes(const M& machine, const Call& call, const Remote& remote,
-                                 bool& is_alone) {
+                                 bool may_be_alone, std::uint32_t& uses) {
   LaneHeader& header = *reinterpret_cast<LaneHeader*>(call.lane);
   Status status = Status::ok;
   if (machine.thread() == 0) {
@@ -55,8 +45,10 @@ SYMMEM_INLINE bool claim_stripes(const M& machine, const Call& call, const Remot
     const std::uint64_t started =
         machine.add_relaxed(&header.messages_started, share_of_call(machine));
     const bool may_publish = device::detail::may_publish(machine, call.watch);
-    for_each_stripe(machine, call, remote,
-                    [&](const Stripe<M>& stripe) { is_alone = is_alone && !stripe.is_used(); });
+    if (may_be_alone) {
+      for_each_stripe(machine, call, remote,
+                      [&](const Stripe<M>& stripe) { uses |= stripe.borrow(); });
+    }
     if (started >> kCallShift != finished >> kCallShift) status = Status::lane_busy;
     if (!may_publish) status = Status::stopped;
   }
@@ -91,12 +83,10 @@ SYMMEM_INLINE void take_turn(const M& machine, const Stripe<M>& stripe, Standing
   }
   // It also hands the table from the first thread to the others, and their ends of the stripe back.
   while (machine.sync_all(goes_on)) {
-    if (!machine.sync_all(stripe.plan())) {
+    if (!machine.sync_all(stripe.plan()) || !machine.sync_all(stripe.copy())) {
       has_failed = true;
       break;
     }
-    stripe.copy();
-    machine.sync();
     stripe.tell();
     if (!is_first) continue;
     has_moved = stripe.retire();
@@ -143,13 +133,20 @@ template <class M>
 SYMMEM_INLINE bool post_and_serve(const M& machine, const Call& call, const Remote& remote) {
   const auto& work = call.as<MessageWork>();
   // Taking several stripes one after the other would tie a send to its receive.
-  bool is_alone = work.request == 0 &&
-                  (work.count == 1 || machine.blocks() == static_cast<int>(call.layout.fifo_count));
-  if (work.count != 0 && !claim_stripes(machine, call, remote, is_alone)) return false;
+  const bool has_one_stripe = machine.blocks() == static_cast<int>(call.layout.fifo_count);
+  const bool may_be_alone = work.request == 0 && (work.count == 1 || has_one_stripe);
+  HeadStart head_start;
+  if (may_be_alone && has_one_stripe) {
+    head_start.load(Slots<M>{machine, call, remote, static_cast<std::uint32_t>(machine.block())},
+                    work);
+  }
+  std::uint32_t uses = StripeHeader::kUnused;
+  if (work.count != 0 && !claim_stripes(machine, call, remote, may_be_alone, uses)) return false;
+  head_start.is_current = uses == StripeHeader::kUnused;
   bool ok = true;
-  if (machine.sync_all(is_alone)) {
+  if (machine.sync_all(may_be_alone && (uses & StripeHeader::kHasEntries) == 0)) {
     for_each_stripe(machine, call, remote, [&](const Stripe<M>& stripe) {
-      ok = ok && LoneCall<M>(stripe.slots, work.postings[0], work.postings[work.count - 1]).run();
+      ok = ok && LoneCall<M>(stripe.slots, work).run(head_start);
     });
   } else {
     ok = serve_tables(machine, call, remote);

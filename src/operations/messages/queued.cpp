@@ -19,10 +19,17 @@ void launch_messages(CollectiveCall& call, std::uint64_t request, std::span<cons
                      bool waits) {
   MessageWork work{request, {}, static_cast<int>(postings.size()), waits};
   std::ranges::copy(postings, work.postings);
+  // Closing the group cancels a request, and an invited sender could write even after that.
+  for (Posting& posting : work.postings) {
+    if (request != 0) posting.location = kOrdinaryMemory;
+  }
   call.work.type = DataType::uint8;
   call.work.op = ReduceOp::sum;
-  call.work.set(work);
-  call.launch_unsigned(plan_messages(call));
+  work.put_into(call.work);
+  Plan plan = plan_messages(call);
+  // Two of a request's kernels may be resident at once.
+  if (request != 0) plan.blocks = std::clamp(call.geometry().most_blocks / 2, 1, plan.blocks);
+  call.launch_unsigned(plan);
 }
 
 class QueuedMessages final : public StreamRequest {
@@ -64,8 +71,9 @@ class QueuedMessages final : public StreamRequest {
     if (end->is_reached()) return true;
     if (!posted_->is_reached()) return false;
     const LaneLayout& layout = group_.executor->geometry().layout;
-    const std::byte* words = (*group_.lanes)[options_.lane].own + layout.fifos +
-                             StripeLayout(group_.size, layout.fifo_depth).ended(number_);
+    const std::byte* words =
+        (*group_.lanes)[options_.lane].own + layout.fifos +
+        StripeLayout(group_.size, layout.fifo_depth, layout.fifo_half_bytes).ended(number_);
     std::array<std::uint64_t, kMostFifos> ended{};
     group_.runtime().copy_now(words, ended.data(), sizeof(ended));
     return std::ranges::count(ended, number_) == layout.fifo_count;

@@ -77,6 +77,7 @@ Sections test_messages(const Setting& setting) {
     add({is_paired, is_paired ? Placement::ordinary : Placement::ordinary_in_place, DataType::uint8,
          bytes * 7 / 8, 1},
         is_paired ? 0 : 3);
+    add({is_paired, Placement::symmetric, DataType::uint8, bytes * 7 / 8, 1}, 0);
   }
   return {{"send and receive", cases}};
 }

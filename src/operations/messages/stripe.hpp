@@ -8,7 +8,7 @@
 namespace symmem::detail {
 
 /// A stripe's table of the rank's pending messages, in the order of their posting, as one block
-/// uses it. All but doorbell(), is_used() and lock() need the lock.
+/// uses it. All but doorbell(), borrow() and lock() need the lock.
 template <class M>
 struct Stripe {
   const M& machine;
@@ -26,9 +26,17 @@ struct Stripe {
 
   // In one thread.
 
-  /// Acquire: pairs with unlock(), in the kernel that ended the last message.
-  [[nodiscard]] SYMMEM_INLINE bool is_used() const {
-    return machine.load_acquire(&header().is_used) != 0;
+  /// For a LoneCall, beside which nothing is posted, and which may have the slots unless there are
+  /// entries. Gives a StripeHeader::Use.
+  [[nodiscard]] SYMMEM_INLINE std::uint32_t borrow() const {
+    const std::uint32_t use = machine.load_relaxed(&header().use);
+    if (use == StripeHeader::kHadEntries) {
+      // Pairs with unlock(), in the kernel that ended the last message. It also makes relaxed news
+      // cover what that kernel wrote, as the start of a kernel does for those before.
+      machine.fence();
+      machine.store_relaxed(&header().use, StripeHeader::kUnused);
+    }
+    return use;
   }
 
   /// It needs no deadline: a holder is running, and waits for nothing.
@@ -42,8 +50,8 @@ struct Stripe {
     return machine.load_relaxed(&header().tickets) != ticket + 1;
   }
   SYMMEM_INLINE void unlock(std::uint32_t ticket) const {
-    if (header().entries == 0 && machine.load_relaxed(&header().is_used) != 0) {
-      machine.store_release(&header().is_used, 0);
+    if (header().entries == 0 && machine.load_relaxed(&header().use) == StripeHeader::kHasEntries) {
+      machine.store_release(&header().use, StripeHeader::kHadEntries);
     }
     machine.store_release(&header().serving, ticket + 1);
   }
@@ -56,13 +64,13 @@ struct Stripe {
     const std::uint16_t rejected = slots.rejected();
     for (int index = 0; index < count; ++index) {
       StripeEntry& entry = table()[first + index];
-      entry = {postings[index], request, 0, kNoSlot};
+      entry = {postings[index], request, {}, {kNoSlot, 0, 0, nullptr}};
       entry.posting.envelope.rejected = rejected;
     }
     header().entries = first + count;
     // The first messages of a batch may have ended before these.
     if (request != 0) machine.store_relaxed(ended(request), 0);
-    machine.store_relaxed(&header().is_used, 1);
+    machine.store_relaxed(&header().use, StripeHeader::kHasEntries);
     machine.store_relaxed(&header().posts, machine.load_relaxed(&header().posts) + 1);
     return true;
   }
@@ -86,10 +94,13 @@ struct Stripe {
     int kept = 0;
     for (int index = 0; index < entries; ++index) {
       StripeEntry& entry = table()[index];
-      const bool is_moving = entry.slot != kNoSlot;
+      const bool is_moving = entry.move.slot != kNoSlot;
       has_moved = has_moved || is_moving;
-      if (is_moving) entry.slot = kNoSlot;
-      if (!is_moving || ++entry.moved < slots.pieces(entry.posting)) {
+      if (is_moving) {
+        entry.move.slot = kNoSlot;
+        entry.progress.moved += entry.move.pieces();
+      }
+      if (!is_moving || entry.progress.moved < slots.pieces(entry.posting.envelope)) {
         if (kept++ != index) table()[kept - 1] = entry;
         continue;
       }
@@ -105,38 +116,44 @@ struct Stripe {
 
   // In all threads, with the block in step between them.
 
-  /// Chooses one piece each way for each peer. False in a thread that found a mismatch.
+  /// Chooses one piece each way for each peer. False in a thread that found a mismatch, or gave up.
   [[nodiscard]] SYMMEM_INLINE bool plan() const {
     bool ok = true;
     SYMMEM_NO_UNROLL
     for (int peer = machine.thread(); peer < call.world_size; peer += machine.threads()) {
       StripeEnd& own = slots.end(call.rank, peer);
-      own.to_tell = own.told;
+      const std::uint64_t told = own.to_tell = slots.told(peer);
       if (find([&](const StripeEntry& entry) { return entry.posting.peer == peer; }) == nullptr)
         continue;
       const News heard = slots.hear(peer);
-      News next = News::in(own.told);
+      News next = News::in(told);
       plan_send(peer, heard, next);
       ok = plan_receive(peer, heard, next) && ok;
-      own.to_tell = next.after(own.told);
+      own.to_tell = next.after(told);
     }
     return ok;
   }
 
-  SYMMEM_INLINE void copy() const {
+  /// False in a thread that gave up.
+  [[nodiscard]] SYMMEM_INLINE bool copy() const {
     const int entries = header().entries;
     SYMMEM_NO_UNROLL
     for (int index = 0; index < entries; ++index) {
       const StripeEntry& entry = table()[index];
-      if (entry.slot != kNoSlot) slots.copy(entry.posting, entry.moved, entry.slot);
+      if (entry.move.slot == kNoSlot) continue;
+      const Posting& message = entry.posting;
+      if (!slots.copy(message, entry.progress.moved, entry.move, slots.first_word(message))) {
+        return false;
+      }
     }
+    return true;
   }
 
   SYMMEM_INLINE void tell() const {
     SYMMEM_NO_UNROLL
     for (int peer = machine.thread(); peer < call.world_size; peer += machine.threads()) {
       const StripeEnd& own = slots.end(call.rank, peer);
-      if (own.to_tell != own.told) slots.tell(peer, own.to_tell);
+      if (own.to_tell != slots.told(peer)) slots.tell(peer, own.to_tell);
     }
   }
 
@@ -148,8 +165,8 @@ struct Stripe {
       return send != nullptr;
     });
     if (slot == kNoSlot) return;
-    send->slot = slot;
-    slots.claim(peer, slot, {send->posting.envelope, slots.end(call.rank, peer).pieces_sent}, next);
+    send->move = slots.claim(peer, send->posting.envelope, send->progress, slot, slots.sent(peer),
+                             heard, next);
   }
 
   [[nodiscard]] SYMMEM_INLINE bool plan_receive(int peer, const News& heard, News& next) const {
@@ -160,13 +177,14 @@ struct Stripe {
       receive = candidate;
       return true;
     };
-    StripeEnd::Label label{};
-    const int slot = slots.find_full(peer, heard, next, has_receive, label);
+    SlotLabel label{};
+    bool ok = true;
+    const int slot = slots.find_full(peer, heard, next, has_receive, label, ok);
     if (slot != kNoSlot) {
-      receive->slot = slot;
-      next.emptied ^= 1U << slot;
-      return slots.check(peer, receive->posting.envelope, label.envelope);
+      if (!slots.check(peer, receive->posting.envelope, label.envelope)) return false;
+      receive->move = slots.take(receive->posting, receive->progress.moved, slot, label, next);
     }
+    if (slot != kNoSlot || !ok) return ok;
     std::uint32_t place = 0;
     for (int index = 0; Slots<M>::must_ask(next) && index < header().entries; ++index) {
       const Posting& posting = table()[index].posting;
@@ -181,7 +199,7 @@ struct Stripe {
   [[nodiscard]] SYMMEM_INLINE bool is_held_back(const StripeEntry* receive) const {
     if (!receive->posting.is_in_place || receive == table()) return false;
     const StripeEntry* send = receive - 1;
-    return send->request == receive->request && send->moved <= receive->moved;
+    return send->request == receive->request && send->progress.moved <= receive->progress.moved;
   }
 
   template <class Test>

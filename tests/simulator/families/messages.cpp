@@ -10,22 +10,29 @@ namespace {
 using detail::MessageWork;
 using detail::Posting;
 
-Posting posting(bool is_send, std::byte* data, std::size_t count, int peer, int tag) {
-  return {data, {count * sizeof(float), tag, 0, DataType::float32}, peer, is_send, false};
-}
-
 MessageWork waiting_for(std::uint64_t request) {
   return {request, {}, 0, true};
 }
 
 }  // namespace
 
+/// Its memory is symmetric or ordinary.
+Posting Writer::posting(bool is_send, std::byte* data, std::size_t count, int peer, int tag) {
+  const detail::Location place = random_.one_in(3)
+                                     ? detail::kOrdinaryMemory
+                                     : location(owner_of(data), position_of(data) % kRankBytes);
+  return {data, {count * sizeof(float), tag, 0, DataType::float32}, peer, is_send, false, place};
+}
+
 /// A ring, or one message between two ranks while the others run ahead.
 Step Writer::messages() {
-  if (shape_.on_gpu && !random_.one_in(3)) return random_.one_in(3) ? overtaking() : requests();
+  if (shape_.on_gpu && !random_.one_in(4)) {
+    return (this->*random_.pick({&Writer::burst, &Writer::overtaking, &Writer::requests,
+                                 &Writer::requests}))();
+  }
   Step step{"messages"};
   const int fifos = static_cast<int>(geometry_.layout.fifo_count);
-  const std::size_t count = random_.below(random_.pick({8, 140 * fifos}));
+  const std::size_t count = random_.below(random_.pick({9 * fifos, 140 * fifos}));
   const bool is_ring = random_.one_in(2);
   const int distance = random_.between(is_ring ? 0 : 1, ranks_ - 1);
   const int sender = random_.below(ranks_);
@@ -49,10 +56,44 @@ Step Writer::messages() {
     // The two ends need not have the same grid.
     Launch& added = launch(
         step, rank, {Algorithm::staged, &protocols::move_messages, random_.between(1, fifos)});
-    added.call.set(work);
+    work.put_into(added.call);
     if (shape_.on_gpu) continue;
     added.kernel = Kernel::frames;
     added.call.piece_bytes = random_.pick({detail::Frame::kInlineBytes, kLinePair});
+  }
+  return step;
+}
+
+/// Several messages between two ranks, which meet what those before have left in the slots. The
+/// second may have another tag, and then starts while the first waits.
+Step Writer::burst() {
+  constexpr int kMessages = 3;
+  Step step{"burst"};
+  const int fifos = static_cast<int>(geometry_.layout.fifo_count);
+  const auto run = [&](int rank, const MessageWork& work) {
+    work.put_into(launch(step, rank,
+                         {Algorithm::staged, &protocols::move_messages, random_.between(1, fifos)})
+                      .call);
+  };
+  const bool has_tags = random_.one_in(2);
+  // Packets, a few pieces, or more than go straight to their place at once.
+  const int most = has_tags ? 140 : random_.pick({9, 140});
+  std::array<Posting, kMessages> receives{};
+  for (int index = 0; index < kMessages; ++index) {
+    const Values input = values(has_tags && index == 0 ? 600 * fifos : random_.below(most * fifos));
+    const int tag = has_tags ? index % 2 : 0;
+    const Posting send = posting(true, address(0, buffer(index)), input.size(), 1, tag);
+    receives[index] = posting(false, address(1, buffer(index)), input.size(), 0, tag);
+    step.turns[0].operands.push_back(contents(send.data, input));
+    step.turns[1].results.push_back(contents(receives[index].data, input));
+    run(0, {has_tags ? index + 1U : 0U, {send}, 1, !has_tags});
+  }
+  if (has_tags) std::swap(receives[0], receives[1]);
+  for (int index = 0; index < kMessages; ++index) {
+    run(1, {has_tags ? index + 1U : 0U, {receives[index]}, 1, !has_tags});
+  }
+  for (int request = 1; has_tags && request <= kMessages; ++request) {
+    for (const int rank : {0, 1}) run(rank, waiting_for(request));
   }
   return step;
 }
@@ -62,8 +103,9 @@ Step Writer::overtaking() {
   Step step{"overtaking"};
   const int fifos = static_cast<int>(geometry_.layout.fifo_count);
   const auto run = [&](int rank, const MessageWork& work) {
-    launch(step, rank, {Algorithm::staged, &protocols::move_messages, random_.between(1, fifos)})
-        .call.set(work);
+    work.put_into(launch(step, rank,
+                         {Algorithm::staged, &protocols::move_messages, random_.between(1, fifos)})
+                      .call);
   };
   std::array<Posting, 3> sends{};
   std::array<Posting, 3> receives{};
@@ -111,8 +153,10 @@ Step Writer::requests() {
       step.turns[rank].results.push_back(contents(receives[index].data, inputs[index][from]));
     }
     const auto run = [&](const MessageWork& work) {
-      launch(step, rank, {Algorithm::staged, &protocols::move_messages, random_.between(1, fifos)})
-          .call.set(work);
+      work.put_into(
+          launch(step, rank,
+                 {Algorithm::staged, &protocols::move_messages, random_.between(1, fifos)})
+              .call);
     };
     // The others wait for `request`, whose receive is `watched`.
     const auto run_together = [&](const MessageWork& first, std::uint64_t request,
@@ -121,7 +165,7 @@ Step Writer::requests() {
           launch(step, rank, {Algorithm::staged, &protocols::move_messages, shape_.most_blocks});
       added.kernel = Kernel::several;
       added.awaited_request = request;
-      added.call.set(first);
+      first.put_into(added.call);
       added.call.output = watched.data;
       added.call.bytes = watched.envelope.bytes;
     };
