@@ -150,7 +150,7 @@ TEST_P(UserKernelAndCpu, TakeEachSignalOnceWithoutAtomics) {
     }
 
     if (on_gpu) {
-      const cu::Function kernel = load_kernel(member.device(), "volley");
+      cu::Function kernel = load_kernel(member.device(), "volley");
       const cu::ContextScope scope(cu::Gpu::get(member.device().index()));
       std::array<void*, 1> parameters = {jobs.data()};
       SYMMEM_CU(cuLaunchKernel, kernel, VolleyJob::kBlocks, 1, 1, 1, 1, 1, 0, context.stream(),
