@@ -110,8 +110,10 @@ inline constexpr int kStripeSlots = 3;
 inline constexpr int kNoSlot = -1;
 
 struct StripeHeader {
-  /// For a kernel that does not take the lock.
-  enum Use : std::uint32_t { kUnused, kHasEntries, kHadEntries };
+  // The values of `use`, which is for a kernel that does not take the lock.
+  static constexpr std::uint32_t kUnused = 0;
+  static constexpr std::uint32_t kHasEntries = 1;
+  static constexpr std::uint32_t kHadEntries = 2;
 
   // A ticket lock, for all of the stripe but what peers write.
   alignas(kLinePair) std::uint32_t tickets;

@@ -27,7 +27,7 @@ struct Stripe {
   // In one thread.
 
   /// For a LoneCall, beside which nothing is posted, and which may have the slots unless there are
-  /// entries. Gives a StripeHeader::Use.
+  /// entries. Gives StripeHeader::use.
   [[nodiscard]] SYMMEM_INLINE std::uint32_t borrow() const {
     const std::uint32_t use = machine.load_relaxed(&header().use);
     if (use == StripeHeader::kHadEntries) {
