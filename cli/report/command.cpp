@@ -139,7 +139,7 @@ int execute(const ReportRequest& request) {
     detail::reject("cannot write '", request.path, "': it is not a file; name another with -o");
   }
   // The report is about this machine as it is, and not about its network.
-  ::unsetenv("SYMMEM_TEAMS");
+  for (const char* name : {"SYMMEM_TEAMS", "SYMMEM_BACKEND", "TORCH_SYMMMEM"}) ::unsetenv(name);
   for (const auto& [name, value] : {std::pair("NCCL_SOCKET_IFNAME", "lo"),
                                     {"NCCL_IB_DISABLE", "1"},
                                     {"NCCL_MULTI_RANK_GPU_ENABLE", "1"},

@@ -71,6 +71,13 @@ bool Findings::judge(std::string_view part, const PartOutcome& outcome, bool has
   return false;
 }
 
+void Findings::explain_missing_gpus(const std::string& reason) {
+  for (const char* absence : {"no CUDA driver", "sees no GPU", "too old", "without GPU kernels"}) {
+    if (reason.find(absence) != std::string::npos) return add_limit("No GPU was tested: " + reason);
+  }
+  faults_.push_back("The GPUs' driver: " + reason);
+}
+
 Machine Findings::add_machine(const PartOutcome& outcome) {
   add_heading("Machine");
   const std::vector<Json> lines = lines_with("backends", outcome);
@@ -95,12 +102,10 @@ Machine Findings::add_machine(const PartOutcome& outcome) {
     text_ << table_row({name, backend.at("available") ? "yes" : "no", backend.at("version"),
                         reason.empty() ? limits : reason});
     machine.backends.emplace_back(name, reason);
+    if (name == "cuda" && !reason.empty()) explain_missing_gpus(reason);
     if (name == "nccl") machine.nccl_can_share_a_gpu = limits.find("share a GPU") == limits.npos;
   }
-  if (machine.gpus == 0) {
-    add_limit("No GPU was found, so this is about host memory only");
-    return machine;
-  }
+  if (machine.gpus == 0) return machine;
   text_ << table_head({"GPU", "Name", "Compute capability", "SMs"});
   for (const Json& gpu : info.at("gpus")) {
     text_ << table_row({text_of(gpu.at("index")), gpu.at("name"), gpu.at("compute_capability"),

@@ -41,6 +41,8 @@ class Findings {
  private:
   /// Whether the part has succeeded. If not, the text and the verdict say so.
   bool judge(std::string_view part, const PartOutcome& outcome, bool has_result);
+  /// Having no usable driver is a limit; having one that does not work is a fault.
+  void explain_missing_gpus(const std::string& reason);
 
   std::ostringstream text_;
   std::vector<std::string> faults_;

@@ -20,5 +20,7 @@ struct FabricOffer {
 SYMMEM_API FabricOffer offer_on_fabric(Device device);
 /// Maps another process's offer, and lets go again.
 bool can_map_from_fabric(Device device, const std::string& handle);
+/// Whether the driver no longer knows an offer. A fault of this process's own says nothing of that.
+bool is_gone_from_fabric(Device device, const std::string& handle);
 
 }  // namespace symmem::detail

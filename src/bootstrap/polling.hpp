@@ -31,6 +31,11 @@ inline void sleep_between_polls(std::uint64_t waited_ns) {
   std::this_thread::sleep_for(std::min<Duration>(Duration(waited_ns / 4), kPollInterval));
 }
 
+/// Between two tries of a store that has been throwing for so long, and may log each.
+inline Duration retry_interval(Duration outage) {
+  return std::clamp<Duration>(outage / 4, std::chrono::milliseconds(100), std::chrono::seconds(30));
+}
+
 /// For work without a deadline: it runs on a thread that can be left behind.
 template <class Work>
 std::future<void> run_apart(Work work) {

@@ -100,7 +100,7 @@ class OnTheCpu(ReportTest):
 @unittest.skipUnless(FAKE_DRIVER, "built without nvcc")
 class OnFakeGpus(ReportTest):
     def report_on(self, gpus=2, status=0, libraries="", **fake):
-        env = FAKE_NCCL | {"SYMMEM_BACKEND": "", "SYMMEM_FAKE_DEVICES": str(gpus)}
+        env = FAKE_NCCL | {"SYMMEM_BACKEND": "host", "SYMMEM_FAKE_DEVICES": str(gpus)}
         env |= {f"SYMMEM_FAKE_{name.upper()}": str(value) for name, value in fake.items()}
         env["LD_LIBRARY_PATH"] += libraries
         return self.report("--quick", status=status, env=env)
@@ -114,6 +114,12 @@ class OnFakeGpus(ReportTest):
         for backend in ["host", "cuda", "nccl", "nvshmem"]:
             self.assertRegex(text, rf"self-test on {backend}: all \d+ cases are right")
         self.assertRegex(text, r"\| all_reduce \| 16 KiB .* \d+% \| [\d.]+ \| [\d.]+ \| 0 \|")
+
+    def test_a_driver_that_does_not_start_is_a_fault_and_an_old_one_a_limit(self):
+        _, verdict = self.report_on(status=1, fail="cuInit")
+        self.assertIn("Faults:\n\n- The GPUs' driver: the CUDA driver does not start", verdict)
+        _, verdict = self.report_on(driver_version=11000)
+        self.assertIn("- No GPU was tested: the CUDA driver is 11.0, too old", verdict)
 
     def test_each_operation_of_nccl_is_called_rightly(self):
         operations = "all_gather,reduce_scatter,broadcast,reduce,all_to_all,send_receive"

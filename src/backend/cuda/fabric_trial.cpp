@@ -1,6 +1,10 @@
 #include "backend/fabric_trial.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "backend/cuda/vmm.hpp"
+#include "runtime/cuda/driver.hpp"
 #include "support/wire.hpp"
 
 namespace symmem::detail {
@@ -29,6 +33,19 @@ bool can_map_from_fabric(Device device, const std::string& handle) try {
   return true;
 } catch (const Error&) {
   return false;
+}
+
+bool is_gone_from_fabric(Device device, const std::string& handle) {
+  // CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_INVALID_HANDLE and CUDA_ERROR_NOT_FOUND.
+  constexpr std::array<cu::Result, 3> kRejections{1, 400, 500};
+  const cu::ContextScope scope(cu::Gpu::get(device.index()));
+  cu::FabricHandle opaque{};
+  decode(handle, opaque);
+  cu::MemoryHandle imported = 0;
+  const cu::Result result =
+      cu::driver().cuMemImportFromShareableHandle(&imported, &opaque, cu::kHandleFabric);
+  if (result == cu::kSuccess) cu::driver().cuMemRelease(imported);
+  return std::ranges::count(kRejections, result) != 0;
 }
 
 }  // namespace symmem::detail

@@ -19,27 +19,49 @@ struct Bulletin::State {
 
   template <class Test>
   bool rest_until(Test test) {
+    const Duration outage =
+        down_since ? std::chrono::steady_clock::now() - *down_since : Duration();
     std::unique_lock lock(mutex);
-    return changed.wait_for(lock, kInterval, test);
+    return changed.wait_for(lock, std::max<Duration>(kInterval, retry_interval(outage)), test);
   }
 
-  void run(Board& board, Duration timeout) {
+  /// A store that throws may be back later.
+  template <class Calls>
+  void try_store(const Log& log, Calls calls) {
+    try {
+      calls();
+      down_since.reset();
+    } catch (const std::exception& error) {
+      if (down_since) return;
+      down_since = std::chrono::steady_clock::now();
+      log.info("failures reach no other host while the store fails: ", error.what());
+    }
+  }
+
+  void run(Board& board, Duration timeout, const Log& log) {
     const std::string key = job + "/failure";
     bool has_failed = false;
     while (!rest_until([&] { return (has_failed = failure.has_value()) || is_stopping; })) {
-      const std::optional<std::string> note = listens ? board.read(key) : std::nullopt;
+      std::optional<std::string> note;
+      if (listens) try_store(log, [&] { note = board.read(key); });
       const std::scoped_lock lock(mutex);
       if (note) news = decode_error(*note);
     }
     if (!has_failed) return;
-    if (!readers.empty() && !board.read(key)) board.post(key, encode_error(*failure), readers);
+    bool has_told = readers.empty();
     const Deadline deadline(timeout);
-    for (int pulse = 0; board.outlives_ranks && !rest_until([&] { return is_stopping; });) {
-      if (deadline.has_passed() && open_round == 0) continue;
-      board.post(concat(job, "/pulse/", rank), concat(++pulse), {});
-    }
+    int pulse = 0;
+    do {
+      try_store(log, [&] {
+        if (!has_told && !board.read(key)) board.post(key, encode_error(*failure), readers);
+        has_told = true;
+        if (!board.outlives_ranks || (deadline.has_passed() && open_round == 0)) return;
+        board.post(concat(job, "/pulse/", rank), concat(++pulse), {});
+      });
+    } while (board.outlives_ranks && !rest_until([&] { return is_stopping; }));
   }
 
+  std::optional<std::chrono::steady_clock::time_point> down_since;
   std::string job;
   int rank;
   std::atomic<bool> listens = false;
@@ -63,11 +85,7 @@ Bulletin::Bulletin(std::shared_ptr<Board> board, std::string job, std::vector<in
   state_->rank = rank;
   if (!board_->is_thread_safe) return;
   thread_ = run_apart([state = state_, kept = board_, timeout, log]() mutable {
-    try {
-      state->run(*std::exchange(kept, nullptr), timeout);
-    } catch (const std::exception&) {
-      log.info("the store is gone, so failures no longer reach other hosts through it");
-    }
+    state->run(*std::exchange(kept, nullptr), timeout, log);
   });
 }
 

@@ -15,8 +15,8 @@ struct Fabric {
   std::shared_ptr<Board> board;
   /// By rank; equal for ranks that can reach each other's sockets.
   std::vector<int> machines;
-  /// Whether the memory of the process with that global rank can still be mapped.
-  std::function<bool(int)> can_map;
+  /// Whether the fabric has forgotten the memory of the process with that global rank.
+  std::function<bool(int)> is_gone;
 };
 
 }  // namespace symmem::detail

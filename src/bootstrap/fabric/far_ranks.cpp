@@ -85,7 +85,7 @@ void FarRanks::meet(Step& step, const Meeting& meeting) {
 }
 
 std::unique_ptr<Team> FarRanks::subteam(std::span<const int> ranks, Meeting meeting) const {
-  Fabric part{fabric_.board, {}, fabric_.can_map};
+  Fabric part{fabric_.board, {}, fabric_.is_gone};
   std::vector<int> members;
   for (const int rank : ranks) {
     part.machines.push_back(fabric_.machines[rank]);

@@ -25,7 +25,10 @@ constexpr Duration kLongestRest = std::chrono::milliseconds(200);
 /// How long a digest is held back for the rest of a round's frames.
 constexpr Duration kLongestHold = std::chrono::milliseconds(100);
 constexpr Duration kPulseInterval = std::chrono::seconds(1);
-constexpr Duration kSilenceBeforeATrial = std::chrono::seconds(3);
+constexpr Duration kSilenceBeforeATrial = std::chrono::milliseconds(1500);
+constexpr int kTrialsToBury = 2;
+/// How long a step bears with a store that throws.
+constexpr Duration kLongestOutage = std::chrono::seconds(2);
 
 }  // namespace
 
@@ -59,7 +62,6 @@ struct Relay::Desk {
   std::vector<std::pair<int, Frame>> incoming;
   /// By peer.
   std::map<int, End> ends;
-  std::optional<Error> store_failure;
 };
 
 /// The thread. It owns all that it touches, since one that is stuck in a store outlives the team.
@@ -77,20 +79,33 @@ class Relay::Courier {
         entries_(size_),
         texts_(size_) {}
 
-  void run() try {
-    while (take_turn()) rest();
-  } catch (const std::exception& error) {
-    const std::scoped_lock lock(desk_->mutex);
-    desk_->store_failure.emplace(ErrorCode::system,
-                                 concat("the store through which the machines talk has failed (",
-                                        error.what(), "); it must outlive the group"));
+  void run() {
+    std::optional<RelayClock::time_point> outage;
+    do {
+      try {
+        take_turn();
+        outage.reset();
+      } catch (const std::exception& error) {
+        if (!outage) outage = RelayClock::now();
+        // For good, since the peers may have ended the step.
+        if (is_awaited_ && RelayClock::now() - *outage > kLongestOutage) {
+          control_.mark_failed(
+              rank_, {ErrorCode::system,
+                      concat("the store through which the machines talk has failed (", error.what(),
+                             "); it must outlive the group"),
+                      rank_});
+        }
+      }
+      if (!is_leaving_) rest(outage ? retry_interval(RelayClock::now() - *outage) : rest_time());
+    } while (!is_leaving_);
   }
 
  private:
-  bool take_turn() {
+  /// Whatever the store throws, the next turn takes up what this one has left.
+  void take_turn() {
     std::unique_lock lock(desk_->mutex);
     const bool has_work = std::exchange(desk_->has_work, false);
-    const bool is_leaving = desk_->is_leaving;
+    is_leaving_ = desk_->is_leaving;
     const auto ends = desk_->ends;
     is_awaited_ = RelayClock::now() < desk_->awaited_until;
     Entry& own = entries_[rank_];
@@ -99,32 +114,36 @@ class Relay::Courier {
     own.is_exiting = desk_->is_exiting;
     lock.unlock();
 
+    if (has_work) last_news_ = RelayClock::now();
+    const bool beats = fabric_.board->outlives_ranks && pulse_.is_due(kPulseInterval);
+    must_post_ = must_post_ || has_work || beats;
+    // A step that waits long looks at the peers' notes, to see whether they are in another call.
+    must_ring_ = must_ring_ || has_work || (beats && is_awaited_);
+
     for (const auto& [peer, end] : ends) bury(peer, end);
-    if (is_leaving) {
+    if (is_leaving_) {
       own.fate = Entry::Fate::left;
       if (const auto failure = control_.failure_of(rank_)) own.failure = encode_error(*failure);
     }
-    if (has_work || (fabric_.board->outlives_ranks && pulse_.is_due(kPulseInterval))) {
-      post_own();
-      // A step that waits long looks at the peers' notes, to see whether they are in another call.
-      if (has_work || is_awaited_) ring();
-      if (has_work) last_news_ = RelayClock::now();
-    }
-    if (is_leaving) return false;
+    if (must_post_) post_own();
+    if (must_ring_) ring();
+    if (is_leaving_) return;
     if (watch_.is_due(kLongestRest)) watch_predecessor();
     collects() ? collect() : read_digest();
     lock.lock();
     if (!held_ && std::exchange(desk_->owes_a_digest, false)) desk_->news.notify_all();
-    return true;
   }
 
   [[nodiscard]] bool collects() const {
     return std::ranges::none_of(std::span(entries_).first(rank_), is_present);
   }
 
-  void rest() {
-    const Duration time = std::clamp<Duration>((RelayClock::now() - last_news_) / 4, kShortestRest,
-                                               is_awaited_ ? kRestInAStep : kLongestRest);
+  [[nodiscard]] Duration rest_time() const {
+    return std::clamp<Duration>((RelayClock::now() - last_news_) / 4, kShortestRest,
+                                is_awaited_ ? kRestInAStep : kLongestRest);
+  }
+
+  void rest(Duration time) {
     std::unique_lock lock(desk_->mutex);
     desk_->work.wait_for(lock, time, [&] { return desk_->has_work; });
   }
@@ -140,6 +159,7 @@ class Relay::Courier {
     own.read_notes(control_.notes(rank_));
     ++own.version;
     post(concat(rank_), texts_[rank_] = own.text());
+    must_post_ = false;
     const std::scoped_lock lock(desk_->mutex);
     desk_->posted = own.reached;
     desk_->owes_a_digest = collects();
@@ -148,7 +168,10 @@ class Relay::Courier {
   }
 
   /// No value comes twice, so whichever of two writers is the later, the listener sees a change.
-  void ring() { post("bell", concat(rank_, '/', ++posts_)); }
+  void ring() {
+    post("bell", concat(rank_, '/', ++posts_));
+    must_ring_ = false;
+  }
 
   /// Its last frames stay in the entry.
   void bury(int peer, const Desk::End& end) {
@@ -158,6 +181,7 @@ class Relay::Courier {
       last.version = std::numeric_limits<std::uint64_t>::max();
       last.fate = end.fate;
       last.failure = end.failure;
+      must_ring_ = true;
       post(concat(peer), last.text());
       ring();
     }
@@ -180,9 +204,14 @@ class Relay::Courier {
         continue;
       }
       const std::pair heard(peer, entry.version);
-      if (std::exchange(last_heard_, heard) != heard) silence_ = {};
-      if (fabric_.board->outlives_ranks && silence_.is_due(kSilenceBeforeATrial) &&
-          !fabric_.can_map(global_ranks_[peer])) {
+      if (std::exchange(last_heard_, heard) != heard) {
+        silence_ = {};
+        failed_trials_ = 0;
+      }
+      if (fabric_.board->outlives_ranks && silence_.is_due(kSilenceBeforeATrial)) {
+        failed_trials_ = fabric_.is_gone(global_ranks_[peer]) ? failed_trials_ + 1 : 0;
+      }
+      if (failed_trials_ >= kTrialsToBury) {
         bury(peer, {entry.is_exiting ? Entry::Fate::left : Entry::Fate::died, {}});
       }
       return;
@@ -191,27 +220,27 @@ class Relay::Courier {
 
   void collect() {
     if (std::string bell = read("bell"); bell != bell_) {
-      bell_ = std::move(bell);
       for (int peer = 0; peer < size_; ++peer) {
         if (peer != rank_ && is_present(entries_[peer])) take(peer, read(concat(peer)));
       }
       if (!held_) held_.emplace();
+      bell_ = std::move(bell);
     }
     const bool is_round_complete = std::ranges::all_of(entries_, [&](const Entry& entry) {
       return !is_present(entry) || entry.reached == entries_[rank_].reached;
     });
     if (!held_ || !(is_round_complete || held_->is_due(kLongestHold))) return;
-    held_.reset();
     post("digest", encode(texts_));
     post("edition", concat(rank_, '/', ++posts_));
+    held_.reset();
   }
 
   void read_digest() {
     std::string edition = read("edition");
     if (edition == edition_) return;
-    edition_ = std::move(edition);
     std::vector<std::string> texts;
     decode(read("digest"), texts);
+    edition_ = std::move(edition);
     // From the back, so that rank 0's frames come last.
     for (int peer = size_; peer-- > 0;) {
       if (peer != rank_) take(peer, texts.at(peer));
@@ -276,6 +305,11 @@ class Relay::Courier {
   RelayClock::time_point last_news_;
   /// The predecessor, and its version.
   std::pair<int, std::uint64_t> last_heard_;
+  int failed_trials_ = 0;
+  /// Each stays set until the store has taken it.
+  bool must_post_ = false;
+  bool must_ring_ = false;
+  bool is_leaving_ = false;
   Timer pulse_;
   Timer watch_;
   Timer silence_;
@@ -295,8 +329,7 @@ Relay::Relay(Fabric fabric, std::string job, std::vector<int> global_ranks, int 
       if (!board->outlives_ranks || desk->is_leaving || std::exchange(desk->is_exiting, true))
         return;
       desk->wake_courier();
-      desk->news.wait_for(lock, kFlushTime,
-                          [&] { return desk->has_posted_exit || desk->store_failure; });
+      desk->news.wait_for(lock, kFlushTime, [&] { return desk->has_posted_exit; });
     });
   });
   auto courier = std::make_unique<Courier>(desk_, std::move(fabric), std::move(job),
@@ -320,7 +353,6 @@ void Relay::send(int peer, const Frame& frame) {
 void Relay::progress(std::chrono::milliseconds patience) {
   std::unique_lock lock(desk_->mutex);
   if (patience.count() > 0 && desk_->incoming.empty()) {
-    if (desk_->store_failure) throw Error(*desk_->store_failure);
     desk_->awaited_until = RelayClock::now() + kLongestRest;
     desk_->news.wait_for(lock, std::max<Duration>(patience, kRestInAStep));
   }
@@ -331,7 +363,7 @@ void Relay::progress(std::chrono::milliseconds patience) {
 
 bool Relay::is_flushed(int /*peer*/) const {
   const std::scoped_lock lock(desk_->mutex);
-  return (desk_->posted == desk_->sent && !desk_->owes_a_digest) || desk_->store_failure;
+  return desk_->posted == desk_->sent && !desk_->owes_a_digest;
 }
 
 void Relay::publish_notes() const {

@@ -29,7 +29,6 @@ class Relay final : public Transport {
 
   /// A step sends each frame to every peer in turn, and one copy serves them all.
   void send(int peer, const Frame& frame) override;
-  /// Throws, if it would wait, once the store has failed.
   void progress(std::chrono::milliseconds patience) override;
   [[nodiscard]] bool is_flushed(int peer) const override;
   [[nodiscard]] int hangup_descriptor(int /*peer*/) const override { return -1; }

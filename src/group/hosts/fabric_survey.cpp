@@ -97,8 +97,8 @@ std::optional<FabricSurvey> survey_fabric(const Directory& directory, const Topo
     by_global_rank[global_ranks[rank]] = handles[rank];
   }
   // The peers take this rank's offer for a sign of life, so it lasts as long as its teams.
-  fabric.can_map = [device, by_global_rank, kept = own.memory](int global) {
-    return can_map_from_fabric(device, by_global_rank.at(global));
+  fabric.is_gone = [device, by_global_rank, kept = own.memory](int global) {
+    return is_gone_from_fabric(device, by_global_rank.at(global));
   };
   return FabricSurvey{std::move(joined), std::move(fabric)};
 }

@@ -1,6 +1,7 @@
 // cuMemCreate and its family. Memory is a memfd, and a device address is a host address that stays
 // inaccessible until access has been granted.
 
+#include <cerrno>
 #include <cstring>
 
 #include "fakes/control.hpp"
@@ -136,6 +137,7 @@ Result cuMemImportFromShareableHandle(MemoryHandle* handle, void* shareable, int
       FileName name{};
       std::memcpy(&name, shareable, sizeof(name));
       imported->file = name.open();
+      require(imported->file || errno == EMFILE, kInvalidHandle);
     } else {
       imported->file = UniqueFd(::fcntl(static_cast<int>(address(shareable)), F_DUPFD_CLOEXEC, 0));
     }
