@@ -319,7 +319,7 @@ using Floats = std::vector<float>;
 
 /// Enqueues a gather of every rank's `count` floats, whose `result` goes to the output.
 Result enqueue_collective(const void* input, void* output, std::size_t count, int type, Comm comm,
-                          Stream stream, std::function<Floats(Floats all)> result) {
+                          Stream stream, const std::function<Floats(Floats all)>& result) {
   demand(type == kFloat32 && comm->is_blocking, "the fake's collectives take float32, and block");
   demand(comm->device == fake::device_in_use(), "the communicator's context is current");
   const auto run = [=, wires = comm->wires, ranks = comm->meeting.size] {
