@@ -23,10 +23,10 @@ struct Machine {
 /// Turns what the parts printed into Markdown, a section for each call, and keeps the verdict.
 class Findings {
  public:
-  Machine add_machine(const PartOutcome& info);
+  Machine add_machine(const PartOutcome& outcome);
   /// Whether some GPUs cannot write to each other.
-  bool add_links(const PartOutcome& links);
-  void add_check(const std::string& backend, const PartOutcome& check);
+  bool add_links(const PartOutcome& outcome);
+  void add_check(const std::string& backend, const PartOutcome& outcome);
   /// `nccl` has no output if it did not run.
   void add_sweep(const PartOutcome& sweep, const PartOutcome& nccl);
   /// A part that does not apply to this machine.
