@@ -34,6 +34,8 @@ struct Geometry {
   std::size_t grain_bytes = 1;
   /// See for_local_work().
   int most_local_blocks = 1;
+  /// On a GPU, of a kernel that moves the messages of requests.
+  int most_request_blocks = 1;
   /// What a link carries in the time of one crossing.
   std::size_t crossing_bytes = crossing_bytes_at(Site::separate_gpus);
 };

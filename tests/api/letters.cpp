@@ -18,7 +18,7 @@ Words words_of_text(std::size_t count, int seed) {
 
 Letters::Letters(const Member& member, const RankContext& context)
     : context_(context),
-      long_count_(member.device().is_cuda() ? 2'400'002 / std::max(member.size(), 2) : 140'003),
+      long_count_(member.device().is_cuda() ? 1'100'003 : 140'003),
       memory_(allocate(context, 6 * long_count_ + kMiB / 2)) {
   member.meet();
 }

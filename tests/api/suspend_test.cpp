@@ -333,7 +333,8 @@ void replay_between_suspensions(const Member& member, int cycles) {
     group.suspend(is_checked ? Contents::keep : Contents::discard);
     if (cycle == 1 || cycle == cycles - 1) {
       const double free_bytes = settled_free_bytes();
-      const int open = count_descriptors();
+      // Counting opens one, which another thread would count.
+      const int open = member.is(0) ? count_descriptors() : 0;
       member.meet();
       EXPECT_GE(free_bytes - awake, 0.95 * (at_first - awake));
       EXPECT_GE(free_bytes, std::exchange(asleep, free_bytes));

@@ -33,16 +33,21 @@ std::size_t agree_on_blocks(Step& step, const cu::Gpu& gpu, int lanes, Geometry&
   for (const Message& message : everyones) ++ranks_by_gpu[message.bytes];
   int most = kMostBlocks;
   int half = kMostBlocks;
+  int sharers = 1;
   for (const auto& [description, ranks] : ranks_by_gpu) {
     cu::Uuid uuid{};
     int multiprocessors = 0;
     decode(description, uuid, multiprocessors);
     most = std::clamp(multiprocessors / (ranks * lanes), 1, most);
     half = std::min(half, (multiprocessors - kMostFifos) / (2 * ranks * lanes));
+    sharers = std::max(sharers, ranks);
   }
   geometry.most_blocks = ranks_by_gpu.size() > 1 ? std::min(most, kMostBlocksBetweenGpus) : most;
   // Ranks may start messages and another group's call in any order, so those must fit too.
   geometry.most_local_blocks = std::max(geometry.most_blocks, half);
+  // Two kernels of each rank's requests may wait beside the other ranks' collectives. The last rank
+  // then still finds an SM, on which its blocks run in turn.
+  geometry.most_request_blocks = std::max((most - 1) / (2 * sharers), 1);
   return ranks_by_gpu.size();
 }
 

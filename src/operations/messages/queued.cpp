@@ -27,8 +27,7 @@ void launch_messages(CollectiveCall& call, std::uint64_t request, std::span<cons
   call.work.op = ReduceOp::sum;
   work.put_into(call.work);
   Plan plan = plan_messages(call);
-  // Two of a request's kernels may be resident at once.
-  if (request != 0) plan.blocks = std::clamp(call.geometry().most_blocks / 2, 1, plan.blocks);
+  if (request != 0) plan.blocks = std::min(plan.blocks, call.geometry().most_request_blocks);
   call.launch_unsigned(plan);
 }
 
