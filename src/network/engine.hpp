@@ -65,6 +65,8 @@ class SYMMEM_API Engine {
 
   const std::string_view name;
   const int address;
+  /// Whether a long send can end before all of it has left.
+  bool needs_receipts = false;
 
  private:
   std::atomic<int> next_tag_;

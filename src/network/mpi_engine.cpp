@@ -220,6 +220,7 @@ class MpiEngine final : public Engine, public Board {
       : Engine("mpi", rank, kBoardTag + 1), library_(library) {
     is_thread_safe = thread_level == kThreadMultiple;
     outlives_ranks = false;
+    needs_receipts = true;
   }
 
   std::unique_ptr<Batch> start(int /*queue*/, std::span<const Transfer> transfers,

@@ -43,6 +43,13 @@ class RealHosts(CommandTest):
                 result = self.call(*network.mpirun(layout), SYMMEM, "check", "--json")
                 self.assert_has(json.loads(result.stdout), ok=True, hosts=layout, engine="mpi")
 
+    def test_a_long_send_arrives_though_its_socket_was_full(self):
+        bench = [SYMMEM, "bench", "all_reduce", "--json", "--timeout", "5s", "--sizes", "2M,3M"]
+        with network_of(3) as network:
+            launch = [*network.mpirun([0, 1, 2, 0]), "--mca", "btl_tcp_sndbuf", "4096"]
+            result = self.call(*launch, *bench)
+        self.assertEqual([json.loads(line)["wrong"] for line in result.stdout.splitlines()], [0, 0])
+
     def test_info_shows_the_hosts(self):
         with network_of(2) as network:
             result = self.call(*network.mpirun([1, 0, 1]), SYMMEM, "info", "--json")

@@ -15,11 +15,12 @@ endif()
 set(for_the_headers "WindowBase|check_tile|check_window_type|reinterpret|slice")
 # See src/api/bindings.hpp and src/network/engine.hpp.
 set(for_python "WeakGroup|barrier_over|count_rejected_call|from_store_within|has_window|note_normal_exit"
-               "(add_to|find_in|is_in)_allocator|compare_registered_pools|Batch|Engine|EngineSource")
+               "(add_to|find_in|is_in)_allocator|compare_registered_pools|note_coming_exit|Batch|Engine|EngineSource")
 list(JOIN for_python | for_python)
 set(for_the_command "Runtime::of|describe_gpu|GroupAccess|simd::select_level"
                     "announce_end|detect_launcher|may_span_hosts|survey_launch|team_label"
-                    "TuningTable|format_threshold|name_of")
+                    "TuningTable|format_threshold|name_of"
+                    "describe_link|offer_on_fabric|cu::ContextScope|cu::Gpu::get|nccl::(api|check)")
 list(JOIN for_the_command | for_the_command)
 
 set(internal ${symbols})

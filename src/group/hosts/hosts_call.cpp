@@ -14,6 +14,25 @@
 #include "support/rounding.hpp"
 
 namespace symmem::detail {
+namespace {
+
+/// A byte back for each long transfer. MPI may end a send while its last packet waits for room in
+/// the socket, and that leaves only during a later call of MPI, which this rank may never make.
+std::vector<Transfer> receipts_for(std::span<const Transfer> transfers) {
+  constexpr std::size_t kSurelyEagerBytes = 32 * kKiB;
+  static std::byte sent;
+  static std::byte received;
+  std::vector<Transfer> receipts;
+  for (const Transfer& transfer : transfers) {
+    if (transfer.bytes <= kSurelyEagerBytes) continue;
+    const bool sends = transfer.direction == Direction::receive;
+    receipts.push_back({sends ? Direction::send : Direction::receive, transfer.peer,
+                        sends ? &sent : &received, 1});
+  }
+  return receipts;
+}
+
+}  // namespace
 
 HostsCall::HostsCall(GroupState& group, const Options& options, const Call& work)
     : group_(group),
@@ -64,10 +83,13 @@ void HostsCall::exchange(std::vector<Transfer> transfers, const std::function<vo
   if (transfers.empty()) {
     work();
   } else if (hosts_.stream_engine == nullptr) {
+    std::vector<Transfer> receipts;
+    if (hosts_.engine->needs_receipts) receipts = receipts_for(transfers);
     const std::vector<int> ranks = hosts_.address(options_.lane, transfers);
     const std::unique_ptr<Batch> batch = hosts_.engine->start(queue, transfers, hosts_.scratch);
     work();
     hosts_.await(*batch, ranks, timeout_);
+    exchange(std::move(receipts), nullptr);
   } else if (!beside) {
     enqueue(Queue::collectives, std::move(transfers), options_.stream);
   } else {

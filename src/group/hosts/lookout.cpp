@@ -60,7 +60,8 @@ void Lookout::tick() {
     if (const std::optional<Error> cause = bulletin->news()) return supervisor.fail(*cause);
     int first = 0;
     while (first < group.rank && group.team->is_gone(first)) ++first;
-    bulletin->listen(first == group.rank);
+    // A look at MPI's board also moves on what a message has left in its buffers.
+    bulletin->listen(first == group.rank || !hosts_.board->outlives_ranks);
   }
   std::vector<int> far;
   for (int rank = 0; rank < group.world_size; ++rank) {
