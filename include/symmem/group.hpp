@@ -147,7 +147,8 @@ class SYMMEM_API Group {
   /// addresses stay. Until resume(), calls throw, and nothing may touch a buffer or replay a graph.
   void suspend(Contents contents = Contents::discard, const Options& options = {}) const;
   /// Collective. Every pointer, window and captured graph works again. If a rank has too little
-  /// memory, all throw, stay suspended, and can try again. Each of the two does nothing if repeated.
+  /// memory, all throw, stay suspended, and can try again. Each of the two does nothing if
+  /// repeated.
   void resume(const Options& options = {}) const;
   [[nodiscard]] bool is_suspended() const noexcept;
 

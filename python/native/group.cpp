@@ -231,7 +231,8 @@ void bind_suspension(nb::class_<Group>& type) {
           "suspend",
           [](const Group& self, bool keep_contents, Timeout limit) {
             const Options options{.timeout = read_timeout(limit)};
-            wait([&] { self.suspend(keep_contents ? Contents::keep : Contents::discard, options); });
+            wait(
+                [&] { self.suspend(keep_contents ? Contents::keep : Contents::discard, options); });
           },
           nb::kw_only(), "keep_contents"_a = false, timeout,
           "Collective. Gives the group's memory back, and keeps its addresses for resume().")

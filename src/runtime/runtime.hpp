@@ -45,8 +45,8 @@ class Runtime {
   /// Ordinary memory, aligned to 256 bytes. Allocating and freeing may wait for all running work.
   [[nodiscard]] virtual std::shared_ptr<std::byte> allocate(std::size_t bytes) const = 0;
 
-  /// Speeds up copies of host memory while the result lives; null if that cannot be had. Dropping it
-  /// may wait for all running work.
+  /// Speeds up copies of host memory while the result lives; null if that cannot be had. Dropping
+  /// it may wait for all running work.
   [[nodiscard]] virtual std::shared_ptr<void> pin(void* host_memory, std::size_t bytes) const = 0;
 
   /// One that waits for no other stream.

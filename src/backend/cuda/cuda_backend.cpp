@@ -61,7 +61,7 @@ class CudaMapper final : public Mapper {
         shares_addresses_(context.team.is_threads() || context.team.size() == 1),
         handle_type_(agree_on_handle_type(step, gpu_)),
         multicast_(step, gpu_, context.team, handle_type_),
- remapper_(gpu_, rank_, handle_type_, shares_addresses_) {}
+        remapper_(gpu_, rank_, handle_type_, shares_addresses_) {}
 
   [[nodiscard]] std::shared_ptr<const Mapping> map(
       Step& step, const std::shared_ptr<Segment>& segment) override {

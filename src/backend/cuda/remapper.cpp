@@ -40,7 +40,8 @@ void Remapper::remap(Step& step) {
   Segments own;
   Segments imports;
   for (const auto& [name, weak] : segments_) {
-    if (auto segment = weak.lock()) (name.first == rank_ ? own : imports)[name] = std::move(segment);
+    if (auto segment = weak.lock())
+      (name.first == rank_ ? own : imports)[name] = std::move(segment);
   }
   // A window keeps a peer's address valid after that has released the segment. So there must be
   // memory behind such a one too, here and below.

@@ -23,7 +23,8 @@ constexpr std::string_view kLastCalls = "Last calls";
 std::uint64_t count_begun(const GroupState& group, Operation operation, int rank, int lane) {
   const FlightRecord& record = FlightRecord::of(*group.team, rank, lane);
   if (operation == Operation::window_barrier) return record.window_barriers();
-  if (!group.options.device.is_cuda() || group.supervisor->is_suspended()) return record.collectives();
+  if (!group.options.device.is_cuda() || group.supervisor->is_suspended())
+    return record.collectives();
   // The host knows neither how far a stream has come, nor what graphs have replayed. This rank's
   // own later kernels still start, so its count is taken from those that have finished.
   LaneHeader header{};

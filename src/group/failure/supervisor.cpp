@@ -28,7 +28,8 @@ void Supervisor::check(std::string_view action) {
 void Supervisor::admit(std::string_view action) {
   check(action);
   if (!is_suspended()) return;
-  detail::fail(ErrorCode::unavailable, action, ": the group is suspended; call resume() on every rank first");
+  detail::fail(ErrorCode::unavailable, action,
+               ": the group is suspended; call resume() on every rank first");
 }
 
 void Supervisor::check_all_present(std::string_view action) {

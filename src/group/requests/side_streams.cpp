@@ -122,11 +122,14 @@ Pace SideStreams::advance() {
 
 void SideStreams::stop(const Error& cause) {
   std::unique_lock lock(mutex);
-  const auto requests = std::exchange(watched_, {});
+  // While they are watched the progress thread stays, and so runs their callbacks.
+  const auto requests = watched_;
   lock.unlock();
   for (const std::shared_ptr<RequestState>& request : requests) {
     progress_.finish(*request, std::make_exception_ptr(cause));
   }
+  lock.lock();
+  watched_.clear();
 }
 
 StreamRequest::StreamRequest(GroupState& group, const Options& options)

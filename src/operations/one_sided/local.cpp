@@ -23,8 +23,7 @@ void copy(const Group& group, ConstDataRef source, DataRef destination, const Op
       detail::reject_overlap("source", "destination", false);
     }
     state.executor->copy(static_cast<const std::byte*>(source.data),
-                                                     static_cast<std::byte*>(destination.data),
-                                                     bytes, options.stream);
+                         static_cast<std::byte*>(destination.data), bytes, options.stream);
   });
 }
 

@@ -81,7 +81,8 @@ Result cuMemHostRegister(void* data, std::size_t bytes, unsigned) {
   return call(__func__, [&] {
     current_device();
     require(bytes != 0 && is_pageable(address(data)));
-    memory().ranges.try_emplace(address(data), bytes, "pinned host memory").first->second.on_host = true;
+    memory().ranges.try_emplace(address(data), bytes, "pinned host memory").first->second.on_host =
+        true;
   });
 }
 
