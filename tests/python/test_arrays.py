@@ -164,6 +164,7 @@ def test_the_buffer_protocols_other_forms_are_summed_or_refused(world):
     ]:
         with pytest.raises(TypeError, match="array of numbers"):
             symmem.all_reduce(group, others)
+    symmem.barrier(group)
 
 
 @ranks(2, backend=None, devices="cuda")
