@@ -32,7 +32,7 @@ struct GpuLink {
 };
 
 /// The links among a team's ranks. The same on all of them.
-class SYMMEM_API GpuLinks {
+class GpuLinks {
  public:
   GpuLinks() = default;
   explicit GpuLinks(int size) : size_(size), links_(static_cast<std::size_t>(size) * size) {}
@@ -44,7 +44,7 @@ class SYMMEM_API GpuLinks {
 
   /// Names the first pair that cannot be used, and why; empty if all can. `numbers` are what the
   /// ranks are called, if not their places.
-  [[nodiscard]] std::string first_fault(std::span<const int> numbers = {}) const;
+  [[nodiscard]] SYMMEM_API std::string first_fault(std::span<const int> numbers = {}) const;
   /// Splits the ranks into parts within which every link works, and gives the first rank of each
   /// rank's part.
   [[nodiscard]] std::vector<int> parts() const;

@@ -20,7 +20,8 @@ list(JOIN for_python | for_python)
 set(for_the_command "Runtime::of|describe_gpu|GroupAccess|simd::select_level"
                     "announce_end|detect_launcher|may_span_hosts|survey_launch|team_label"
                     "TuningTable|format_threshold|name_of"
-                    "describe_link|offer_on_fabric|cu::ContextScope|cu::Gpu::get|nccl::(api|check)")
+                    "describe_link|GpuLinks::first_fault|offer_on_fabric"
+                    "cu::ContextScope|cu::Gpu::get|nccl::(api|check)")
 list(JOIN for_the_command | for_the_command)
 
 set(internal ${symbols})
