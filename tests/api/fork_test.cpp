@@ -9,6 +9,7 @@
 #include <symmem/allocator.h>
 
 #include "api/fixture.hpp"
+#include "support/sanitizers.hpp"
 
 namespace symmem::testing {
 namespace {
@@ -45,7 +46,7 @@ TEST_P(Forks, StartWithEmptyPoolsAndNeverReuseWhatTheyInherit) {
 }
 
 TEST_P(Forks, MayCatchAnyLockHeld) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if defined(SYMMEM_ASAN) || defined(SYMMEM_TSAN)
   GTEST_SKIP() << "a sanitizer's own locks do not survive such a fork";
 #endif
   start(1, [](const Member& member) {

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "api/fixture.hpp"
+#include "support/sanitizers.hpp"
 
 namespace symmem::testing {
 namespace {
@@ -184,7 +185,7 @@ std::optional<bool> runs_without_system_calls(const std::function<void()>& work)
 }
 
 TEST_P(HostPools, RepeatARendezvousWithNoSystemCallAndNoPeer) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if defined(SYMMEM_ASAN) || defined(SYMMEM_TSAN)
   GTEST_SKIP() << "a sanitizer makes system calls of its own";
 #endif
   run(2, [](const Member& member, RankContext& context) {

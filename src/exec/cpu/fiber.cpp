@@ -6,11 +6,12 @@
 
 #include "support/errors.hpp"
 #include "support/rounding.hpp"
+#include "support/sanitizers.hpp"
 
-#ifdef __SANITIZE_ADDRESS__
+#ifdef SYMMEM_ASAN
 #include <sanitizer/common_interface_defs.h>
 #endif
-#ifdef __SANITIZE_THREAD__
+#ifdef SYMMEM_TSAN
 #include <sanitizer/tsan_interface.h>
 #endif
 
@@ -33,14 +34,14 @@ Fiber::Fiber(std::function<void()> body)
   inside_.stack = inside_.registers.uc_stack.ss_sp = static_cast<std::byte*>(memory_) + kGuardBytes;
   inside_.stack_bytes = inside_.registers.uc_stack.ss_size = kStackBytes;
   ::makecontext(&inside_.registers, enter, 0);
-#ifdef __SANITIZE_THREAD__
+#ifdef SYMMEM_TSAN
   inside_.shadow = __tsan_create_fiber(0);
   outside_.shadow = __tsan_get_current_fiber();
 #endif
 }
 
 Fiber::~Fiber() {
-#ifdef __SANITIZE_THREAD__
+#ifdef SYMMEM_TSAN
   __tsan_destroy_fiber(inside_.shadow);
 #endif
   ::munmap(memory_, kGuardBytes + kStackBytes);
@@ -55,7 +56,7 @@ std::optional<std::uint64_t> Fiber::resume() {
 
 void Fiber::enter() {
   Fiber& fiber = *static_cast<Fiber*>(current);
-#ifdef __SANITIZE_ADDRESS__
+#ifdef SYMMEM_ASAN
   __sanitizer_finish_switch_fiber(nullptr, &fiber.outside_.stack, &fiber.outside_.stack_bytes);
 #endif
   while (true) {
@@ -71,14 +72,14 @@ void Fiber::yield(std::uint64_t waited_ns) {
 }
 
 void Fiber::switch_between(Context& from, Context& to) {
-#ifdef __SANITIZE_ADDRESS__
+#ifdef SYMMEM_ASAN
   __sanitizer_start_switch_fiber(&from.shadow, to.stack, to.stack_bytes);
 #endif
-#ifdef __SANITIZE_THREAD__
+#ifdef SYMMEM_TSAN
   __tsan_switch_to_fiber(to.shadow, 0);
 #endif
   ::swapcontext(&from.registers, &to.registers);
-#ifdef __SANITIZE_ADDRESS__
+#ifdef SYMMEM_ASAN
   __sanitizer_finish_switch_fiber(from.shadow, nullptr, nullptr);
 #endif
 }
