@@ -15,6 +15,8 @@ find_package(Threads REQUIRED)
 
 # A fused multiply-add rounds differently, and results must not depend on the instruction set.
 add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off)
+# The protocols join conditions with | where a branch would cost a GPU time.
+add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-bitwise-instead-of-logical>)
 if(SYMMEM_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)
 endif()

@@ -35,7 +35,8 @@ std::vector<BenchRequest> main_operations(bool is_quick) {
     // Over PCIe or through NCCL, hundreds of the largest would take minutes.
     request.few_calls_from = is_quick ? 0 : std::size_t{64} << 20;
     std::erase_if(request.sizes, [&](auto bytes) { return bytes > request.operation->last_size; });
-    request.sizes.erase(std::ranges::unique(request.sizes).begin(), request.sizes.end());
+    request.sizes.erase(std::unique(request.sizes.begin(), request.sizes.end()),
+                        request.sizes.end());
     if (is_quick) break;
   }
   return requests;

@@ -180,10 +180,11 @@ std::shared_ptr<const WindowState> WindowCache::commit(Draft draft, const Reques
   lock.lock();
   if (draft.window && request.is_capturing) captured_pads_.push_back(draft.window->pad.lease);
   if (draft.is_of_views) {
-    const auto unused = std::ranges::partition(
-        entry.view_windows, [](const auto& window) { return window.use_count() > 1; });
-    Entry dropped{.view_windows = {unused.begin(), unused.end()}};
-    entry.view_windows.erase(unused.begin(), unused.end());
+    auto& windows = entry.view_windows;
+    const auto unused = std::partition(windows.begin(), windows.end(),
+                                       [](const auto& window) { return window.use_count() > 1; });
+    Entry dropped{.view_windows = {unused, windows.end()}};
+    windows.erase(unused, windows.end());
     entry.view_windows.push_back(draft.window);
     lock.unlock();
     release(std::move(dropped), allocation.stream);

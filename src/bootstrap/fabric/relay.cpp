@@ -223,7 +223,7 @@ class Relay::Courier {
       for (int peer = 0; peer < size_; ++peer) {
         if (peer != rank_ && is_present(entries_[peer])) take(peer, read(concat(peer)));
       }
-      if (!held_) held_.emplace();
+      if (!held_) held_ = Timer{};
       bell_ = std::move(bell);
     }
     const bool is_round_complete = std::ranges::all_of(entries_, [&](const Entry& entry) {

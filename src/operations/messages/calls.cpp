@@ -79,10 +79,15 @@ void accept(CollectiveCall& call, std::span<const Posting> postings) {
   call.note_messages(postings.back().peer, postings.back().envelope.bytes, plan_messages(call));
 }
 
+/// Moves those that do not `stay` to the end, in their order, and gives them.
+std::span<Posting> move_to_end(std::span<Posting> postings, auto stay) {
+  return {std::stable_partition(postings.begin(), postings.end(), stay), postings.end()};
+}
+
 /// Takes out a GPU's messages that cross hosts, and leaves the rest, with places for ranks.
 std::span<Posting> take_far_part(const GroupState& group, std::span<Posting>& postings) {
   if (!group.hosts) return {};
-  const std::span<Posting> far = std::ranges::stable_partition(
+  const std::span<Posting> far = move_to_end(
       postings, [&](const Posting& posting) { return group.topology.is_near(posting.peer); });
   postings = postings.first(postings.size() - far.size());
   for (Posting& posting : postings) posting.peer = group.topology.place_of(posting.peer);
@@ -124,8 +129,8 @@ Request start_messages(const Group& group, Operation operation, std::span<const 
       return Messenger::of(state, options.lane).post(operation, postings, options, false);
     }
     const std::span<Posting> far = take_far_part(state, postings);
-    const std::span<Posting> tagged = std::ranges::stable_partition(
-        far, [](const Posting& posting) { return posting.envelope.tag == 0; });
+    const std::span<Posting> tagged =
+        move_to_end(far, [](const Posting& posting) { return posting.envelope.tag == 0; });
     std::vector<std::shared_ptr<RequestState>> parts;
     if (!tagged.empty()) {
       // NCCL has no tags, so the host matches these, once the stream has come to them.

@@ -37,7 +37,6 @@ inline Plan plan_routed_packets(const Geometry& geometry, const Workload& work, 
   const std::size_t data_bytes = payload.is_marked ? sizeof(Marked::Data) : sizeof(Flagged::Data);
   const bool suits_unrolling = geometry.on_gpu && work.is_aligned_among_all &&
                                work.bytes % data_bytes == 0 && has_unrolled_size(geometry) &&
-
                                plan.piece_bytes <= data_bytes * plan.blocks * plan.workers;
   const bool deals = !is_shared || plan.piece_bytes < work.bytes;
   if (suits_unrolling && work.sums_floats) {

@@ -193,7 +193,7 @@ Algorithm reduce_uneven_shards(CollectiveCall& call, const ConstArrayRef& input,
   check_shard_counts(counts, call.rank(), call.ranks(), output, "output", input, "input");
   std::vector<std::size_t> cuts(counts.begin(), counts.end());
   std::ranges::sort(cuts);
-  cuts.erase(std::ranges::unique(cuts).begin(), cuts.end());
+  cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
 
   const ConstMatrixRef whole{input, 1, input.count};
   const MatrixRef own{output, 1, output.count};
