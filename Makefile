@@ -15,6 +15,8 @@ SMOKE_PYTHON ?= 3.12
 export CMAKE_GENERATOR ?= Ninja
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CTEST_PARALLEL_LEVEL := $(JOBS)
+# Or each process of the tests would compile torch's modules anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 WITH_TOOLS := scripts/with-tools.sh
 CMAKE := $(WITH_TOOLS) cmake
@@ -110,11 +112,11 @@ test-aarch64: ## Cross-compile for aarch64 and test the result under qemu-user
 	@$(WITH_TOOLS) scripts/test-aarch64.sh "$(BUILD_DIR)-aarch64" $(FLAGS)
 
 sanitize: ## Run the host's tests under AddressSanitizer, UBSan and ThreadSanitizer
-	@scripts/setup.sh build
+	@scripts/setup.sh build sanitizers
 	@$(WITH_TOOLS) scripts/sanitize.sh "$(BUILD_DIR)" $(FLAGS)
 
 fuzz: ## Run libFuzzer on the parsers for a minute
-	@scripts/setup.sh build fuzz
+	@scripts/setup.sh build sanitizers
 	@$(WITH_TOOLS) scripts/fuzz.sh "$(BUILD_DIR)-fuzz" 60
 
 lint: ## Run clang-format, clang-tidy, ruff and mypy

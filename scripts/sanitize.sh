@@ -11,12 +11,14 @@ cd "$(dirname "$0")/.."
 slow='^(Conformance|Simd|HugeBuffers|Stress|HostResources|Pools.StayBounded|Groups.Many)'
 slow+='|MostRanks|OnOneCore|DenseLayer|LentThreadsOfProcesses.Conform|UnlikeRanks.GetExact.*threads'
 
-# check NAME COMPILER_FLAGS TESTS TARGET...: unoptimised, which builds in half the time.
+# check NAME COMPILER_FLAGS TESTS TARGET...: unoptimised and with clang, each of which halves the
+# build's time.
 check() {
   local build_dir="$prefix-$1"
   cmake -S . -B "$build_dir" -DSYMMEM_CUDA=OFF -DSYMMEM_BUILD_CLI=OFF -DSYMMEM_BUILD_EXAMPLES=OFF \
     -DSYMMEM_INSTALL=OFF -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1 \
-    -DCMAKE_CXX_FLAGS="$2" -DSYMMEM_WIDE_SIMD_FLAGS=-fno-sanitize=all "${flags[@]}"
+    -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS="$2" -DSYMMEM_WIDE_SIMD_FLAGS=-fno-sanitize=all \
+    "${flags[@]}"
   cmake --build "$build_dir" --target "${@:4}"
   "${fixed_addresses[@]}" ctest --test-dir "$build_dir" --output-on-failure --no-tests=error \
     --progress -R "$3" -E "$slow"
@@ -36,5 +38,5 @@ export ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 TSAN_OPTIONS
 # A null pointer crashes anyway, and checking each one makes the build much slower.
 check asan "-fsanitize=address,undefined -fno-sanitize=null,vptr -fno-sanitize-recover=all" \
   '/host_processes|^(Pools|HostAftermath).*/host_threads|^(Alone|Fuzz)\.' symmem_api_tests symmem_fuzz
-# Threads share one mapping, so it sees races between ranks. It cannot see fences, and says so.
-check tsan "-fsanitize=thread -Wno-tsan" '/host_threads' symmem_api_tests
+# Threads share one mapping, so it sees races between ranks. It cannot see fences.
+check tsan -fsanitize=thread '/host_threads' symmem_api_tests

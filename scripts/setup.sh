@@ -6,7 +6,7 @@ set -euo pipefail
 scripts="$(dirname "$0")"
 source "$scripts/environment.sh"
 
-groups="build mpi bench python python3.N nvcc12.N aarch64 lint fuzz vendors vllm sglang ccache debootstrap pkg-config"
+groups="build mpi bench python python3.N nvcc12.N aarch64 lint sanitizers vendors vllm sglang ccache debootstrap pkg-config"
 
 say() {
   echo "setup: $*" >&2
@@ -69,9 +69,9 @@ probe() {
       need python3-dev "Python's headers" python3 -c \
         "import sysconfig; open(sysconfig.get_path('include') + '/Python.h')"
       ;;
-    fuzz)
+    sanitizers | fuzz)
       need clang "clang" has clang++
-      need libclang-rt-dev "clang's libFuzzer" sh -c 'ls "$(clang++ -print-runtime-dir)"/*fuzzer*'
+      need libclang-rt-dev "clang's sanitizers and libFuzzer" sh -c 'ls "$(clang++ -print-runtime-dir)"/*fuzzer*'
       ;;
     ccache | debootstrap | pkg-config) need "$1" "$1" has "$1" ;;
     *) die "'$1' is not a group of packages; choose from $groups" ;;
