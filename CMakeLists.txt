@@ -32,8 +32,6 @@ file(GLOB SYMMEM_SELFTEST_SOURCES CONFIGURE_DEPENDS src/operations/*/selftest*.c
 file(GLOB SYMMEM_BENCHMARK_SOURCES CONFIGURE_DEPENDS src/operations/*/benchmark.cpp)
 
 add_subdirectory(src)
-# For the sanitizers' builds; not an option for users.
-mark_as_advanced(SYMMEM_WIDE_SIMD_FLAGS)
 if(SYMMEM_BUILD_CLI OR SYMMEM_BUILD_TESTS)
   add_subdirectory(selftest)
 endif()

@@ -59,7 +59,7 @@ if(NOT SYMMEM_NVCC_ARCHITECTURE_FLAGS)
 endif()
 list(APPEND SYMMEM_NVCC_ARCHITECTURE_FLAGS -gencode=arch=compute_${newest},code=compute_${newest})
 
-# Runs nvcc on one source; further arguments say what to make of it.
+# Runs nvcc on one source; further arguments say what to make of it. SYMMEM_NVCC_FLAGS is for CI.
 function(symmem_compile_cuda output source)
   if(SYMMEM_WARNINGS_AS_ERRORS)
     set(strictness -Werror all-warnings)
@@ -67,7 +67,7 @@ function(symmem_compile_cuda output source)
   cmake_path(GET output FILENAME name)
   add_custom_command(
     OUTPUT ${output}
-    COMMAND ${SYMMEM_NVCC} -std=c++20 -O3 --fmad=false ${strictness} ${ARGN}
+    COMMAND ${SYMMEM_NVCC} -std=c++20 -O3 --fmad=false ${strictness} ${SYMMEM_NVCC_FLAGS} ${ARGN}
             -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src
             -MD -MF ${output}.d -o ${output} ${source}
     DEPENDS ${source}

@@ -17,15 +17,11 @@ check() {
   local build_dir="$prefix-$1"
   cmake -S . -B "$build_dir" -DSYMMEM_CUDA=OFF -DSYMMEM_BUILD_CLI=OFF -DSYMMEM_BUILD_EXAMPLES=OFF \
     -DSYMMEM_INSTALL=OFF -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1 \
-    -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS="$2" -DSYMMEM_WIDE_SIMD_FLAGS=-fno-sanitize=all \
-    "${flags[@]}"
+    -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS="$2" -DSYMMEM_NARROW_SIMD=ON "${flags[@]}"
   cmake --build "$build_dir" --target "${@:4}"
   "${fixed_addresses[@]}" ctest --test-dir "$build_dir" --output-on-failure --no-tests=error \
     --progress -R "$3" -E "$slow"
 }
-
-# The SIMD levels share one source, which is slow to instrument. So only the narrowest is, and runs.
-if [[ $(uname -m) == x86_64 ]]; then export SYMMEM_SIMD=sse2; fi
 
 # Older sanitizers cannot start where the kernel randomises 32 bits of an address.
 fixed_addresses=(setarch "$(uname -m)" --addr-no-randomize)

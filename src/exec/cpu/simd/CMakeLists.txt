@@ -13,11 +13,13 @@ function(symmem_add_simd_level level)
   set_property(TARGET symmem_simd APPEND PROPERTY SYMMEM_LEVEL_OBJECTS $<TARGET_OBJECTS:${target}>)
 endfunction()
 
-set(SYMMEM_WIDE_SIMD_FLAGS "" CACHE STRING "More compiler flags for the AVX2 and AVX-512 loops")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  symmem_add_simd_level(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi2
-                        ${SYMMEM_WIDE_SIMD_FLAGS})
-  symmem_add_simd_level(avx2 -mavx2 -mf16c ${SYMMEM_WIDE_SIMD_FLAGS})
+  # For the sanitizers' builds: the levels share one source, which is slow to instrument.
+  if(NOT SYMMEM_NARROW_SIMD)
+    symmem_add_simd_level(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi2)
+    symmem_add_simd_level(avx2 -mavx2 -mf16c)
+    target_compile_definitions(symmem_simd PRIVATE SYMMEM_WIDE_SIMD)
+  endif()
   symmem_add_simd_level(sse2)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   symmem_add_simd_level(neon)

@@ -14,7 +14,7 @@
 namespace symmem::detail::simd {
 namespace {
 
-#if defined(__x86_64__)
+#if defined(SYMMEM_WIDE_SIMD)
 
 /// Older clangs do not know this feature by name.
 bool has_f16c() {
@@ -34,6 +34,12 @@ std::vector<const Kernels*> detect_levels() {
   if (__builtin_cpu_supports("avx2") && has_f16c()) levels.push_back(&kAvx2);
   levels.push_back(&kSse2);
   return levels;
+}
+
+#elif defined(__x86_64__)
+
+std::vector<const Kernels*> detect_levels() {
+  return {&kSse2};
 }
 
 #else
