@@ -78,11 +78,18 @@ struct CacheLineMailbox {
 
   // The shards of the call's Route, which are contiguous.
 
+  /// Leaves out what no peer reads: this rank takes its own shard from the input.
   template <class M>
   static void send_shards(const Session<M>& session) {
     const Call& call = session.call;
-    if (call.route.sender != kEveryRank && call.route.sender != call.rank) return;
-    session.machine.copy(call.input, shards(session, call.rank), sent_bytes(call), Reuse::soon);
+    const Route& route = call.route;
+    if (route.sender != kEveryRank && route.sender != call.rank) return;
+    if (route.receiver == call.rank) return;
+    std::byte* to = shards(session, call.rank);
+    const std::size_t own = static_cast<std::size_t>(call.rank) * route.input_step;
+    const std::size_t next = own + route.input_step;
+    session.machine.copy(call.input, to, own, Reuse::soon);
+    session.machine.copy(call.input + next, to + next, sent_bytes(call) - next, Reuse::soon);
   }
 
   template <class M>
