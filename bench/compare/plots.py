@@ -56,7 +56,12 @@ STYLE = {
 def bus_gbps(race: Race, times: dict[int, float]) -> list[float]:
     """As nccl-tests and `symmem bench` define it."""
     share = (race.ranks - 1) / race.ranks
-    factors = {"all_reduce": 2 * share, "all_reduce_rms_norm": 2 * share, "broadcast": 1}
+    factors = {
+        "all_reduce": 2 * share,
+        "all_reduce_rms_norm": 2 * share,
+        "broadcast": 1,
+        "reduce": 1,
+    }
     factor = factors.get(race.operation, share)
     return [size / microseconds / 1e3 * factor for size, microseconds in times.items()]
 

@@ -19,7 +19,15 @@ SIZES = {
 RANKS = {"cpu": [4, 8, 16], "gpu": [2, 4, 8]}
 PAIR = Race("cpu", "all_reduce", 2)
 NORM = "all_reduce_rms_norm"
-OTHER_OPERATIONS = ("all_gather", "reduce_scatter", "broadcast", "all_to_all")
+OTHER_OPERATIONS = (
+    "all_gather",
+    "reduce_scatter",
+    "all_to_all",
+    "broadcast",
+    "reduce",
+    "gather",
+    "scatter",
+)
 
 # By name, each contender of a race with its sizes.
 Field = dict[str, tuple[Contender, set[int]]]

@@ -141,9 +141,9 @@ class Driver(CommandTest):
         saved = json.loads((self.folder / "results.json").read_text())
         self.assert_has(saved, version=2, rounds=1, is_complete=True)
         self.assertEqual(set(saved["versions"]), {"symmem", "Open MPI", "MPICH"})
-        self.assertEqual([series["failure"] for series in saved["series"]], [""] * 18)
+        self.assertEqual([series["failure"] for series in saved["series"]], [""] * 27)
 
-        self.assertEqual(len(saved["comparisons"]), 6)
+        self.assertEqual(len(saved["comparisons"]), 9)
         for comparison in saved["comparisons"]:
             series = (each for each in saved["series"] if each["race"] == comparison["race"])
             times = {each["library"]: each["times"]["262144"][0] for each in series}
