@@ -38,6 +38,9 @@ def test_ctrl_c_ends_a_wait(world, wait):
             }[wait]()
     world.meet()
     if wait in ("all_reduce", "signal"):
+        # Until the news comes, a barrier would be paired with the all-reduce.
+        with raises("aborted", "rank 0 was interrupted"):
+            window.wait(1 - world.rank)
         with raises("aborted", "rank 0 was interrupted"):
             symmem.barrier(group)
     else:
