@@ -35,7 +35,7 @@ extensions="$build_dir-python$version"
 cmake -S . -B "$extensions" --log-level=WARNING -DCMAKE_UNITY_BUILD=ON -DSYMMEM_CUDA=OFF \
   -DSYMMEM_BUILD_{CLI,TESTS,EXAMPLES}=OFF -DSYMMEM_BUILD_PYTHON=ON -DPython_EXECUTABLE="$python" \
   -Dnanobind_DIR="$("$tools/venv/bin/python" -m nanobind --cmake_dir)" \
-  -DDLPACK_INCLUDE_DIR="$(sed -n 's/^DLPACK_INCLUDE_DIR:PATH=//p' "$build_dir/CMakeCache.txt")" \
+  -DDLPACK_INCLUDE_DIR="$(echo "$tools"/venv/lib/python*/site-packages/tvm_ffi/include)" \
   -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON
 cmake --build "$extensions" --target _core _torch_ops
 cp "$extensions"/python/symmem/*.so "$package"

@@ -49,10 +49,9 @@ struct Plan {
     return fallback.value_or(CommonPlan{algorithm, has_two_shots, blocks, piece_bytes});
   }
 
-  /// Each block of a staged plan needs its counterpart here, even one that has no piece.
+  /// Each block of the ordinary plan needs its counterpart here, even one that has no piece.
   [[nodiscard]] Plan or_else(const Plan& ordinary) const {
-    const int enough =
-        ordinary.algorithm == Algorithm::packet ? blocks : std::max(blocks, ordinary.blocks);
+    const int enough = std::max(blocks, ordinary.blocks);
     return {algorithm, protocol, enough, piece_bytes, parts, ordinary.common(), workers};
   }
 };

@@ -96,7 +96,7 @@ constexpr const Thresholds& built_in_thresholds(Site site, int ranks) {
 
 /// What a link carries in the time of one crossing.
 constexpr std::size_t crossing_bytes_at(Site site) {
-  return site == Site::pcie ? 48 * kKiB : 384 * kKiB;
+  return (site == Site::pcie ? 48 : site == Site::shared_gpu ? 256 : 384) * kKiB;
 }
 
 /// Where ranks take turns on the cores, each barrier costs a round of the scheduler. That outweighs

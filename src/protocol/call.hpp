@@ -50,7 +50,7 @@ struct CommonPlan {
   Algorithm algorithm = Algorithm::automatic;
   /// If staged: whether slices go by way of their owners.
   bool has_two_shots = false;
-  /// If staged, no more than any other plan for the call has.
+  /// No more than any other plan for the call has.
   int blocks = 1;
   /// With packets on a GPU, what a rank's slots for one sender hold. If that is less than the
   /// call's bytes, it is each rank's slice of a two-shot.

@@ -21,8 +21,9 @@ SYMMEM_INLINE bool run_with_payload(const M& machine, const Call& call, const Re
   session.heard_agreement = true;
   if (M::Mailbox::needs_thread(session)) {
     M::Mailbox::post(session);
+    const std::uint64_t ticket = session.take_ticket();
     session.heard_agreement =
-        M::Mailbox::template listen<kExchange>(session) && session.owns_lane();
+        M::Mailbox::template listen<kExchange>(session) && session.owns_lane(ticket);
   }
   if constexpr (kExchange == Exchange::payload && !M::Mailbox::kFlagsPayloads) {
     // A rank that planned otherwise sends its payload only now: see fall_back().
@@ -35,13 +36,21 @@ SYMMEM_INLINE bool run_with_payload(const M& machine, const Call& call, const Re
   return true;
 }
 
+/// For a `body` whose waits are all barriers. The next kernel is set up while its stores drain.
+template <class M, class Body>
+SYMMEM_INLINE bool run_to_end(Session<M>& session, Body body) {
+  if (!body(session)) return false;
+  session.machine.let_successor_start();
+  return true;
+}
+
 /// `body` runs once all ranks have agreed.
 template <class M, class Body>
 SYMMEM_INLINE bool run_collective(const M& machine, const Call& call, const Remote& remote,
                                   Body body) {
   return run_with_payload<Exchange::barrier>(
       machine, call, remote, [](Session<M>&) {},
-      [&](Session<M>& session) { return session.agreed() && body(session); });
+      [&](Session<M>& session) { return session.agreed() && run_to_end(session, body); });
 }
 
 /// For a protocol that works on the peers' operands in place: `direct` runs if all ranks have
@@ -53,7 +62,7 @@ SYMMEM_INLINE bool run_direct(const M& machine, const Call& call, const Remote& 
       machine, call, remote, [](Session<M>&) {},
       [&](Session<M>& session) {
         if (session.planned_alike()) [[likely]] {
-          return direct(session);
+          return run_to_end(session, direct);
         }
         return common(session);
       });

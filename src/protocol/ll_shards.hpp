@@ -24,7 +24,7 @@ class LLShards {
   /// Whether the grid has a thread for each packet of a shard.
   static SYMMEM_INLINE bool covers_shard(const M& machine, const Call& call) {
     return static_cast<std::uint32_t>(call.common.piece_bytes) <=
-           static_cast<std::uint32_t>(machine.blocks() * machine.workers()) * sizeof(Data);
+           static_cast<std::uint32_t>(call.common.blocks * machine.workers()) * sizeof(Data);
   }
 
   /// Comes before the Session, so that the input is on its way while the epoch is.
@@ -38,32 +38,26 @@ class LLShards {
                              : static_cast<std::uint32_t>(call.route.input_step)),
         end_(static_cast<std::uint32_t>(call.bytes) +
              (is_two_shot_ ? 0 : (call.world_size - 1) * step_)),
-        first_(first_byte(machine)) {
+        first_(first_byte(machine, call)) {
     if (kIsUnrolled && first_ < size_) {
       own_ = load(call.rank, first_);
       SYMMEM_UNROLL
-      for (int step = 1; step < kDealt; ++step) dealt_[step] = load(call.rank ^ step, first_);
+      for (int step = 1; step < kDealt; ++step)
+        dealt_[step] = load(Slots::rank_at(call, step), first_);
     }
   }
 
-  SYMMEM_INLINE void send(const Session<M>& session) const {
+  /// The code without loops sends as it receives instead, and so looks for its slots once.
+  SYMMEM_INLINE void send(const Session<M>& session) const requires(kRanks == kAnyRanks) {
     if (session.failed_before() || !sends(call_.rank)) return;
     const Slots slots(session);
-    if constexpr (kIsUnrolled) {
-      if (first_ >= size_) return;
-      const std::uint32_t slot = slots.own_slot(0, first_);
-      if (!kDeals) slots.send_to_peers(slot, own_);
-      SYMMEM_UNROLL
-      for (int step = 1; step < kDealt; ++step) slots.send(call_.rank ^ step, slot, dealt_[step]);
-    } else {
+    SYMMEM_NO_UNROLL
+    for (std::uint32_t at = first_; at < size_; at += grid_bytes()) {
       SYMMEM_NO_UNROLL
-      for (std::uint32_t at = first_; at < size_; at += grid_bytes()) {
-        SYMMEM_NO_UNROLL
-        for (int step = 1; step < call_.world_size; ++step) {
-          const int rank = peer_at(call_, step);
-          if (call_.route.receiver != kEveryRank && call_.route.receiver != rank) continue;
-          slots.send(rank, slots.own_slot(0, at), load(rank, at));
-        }
+      for (int step = 1; step < call_.world_size; ++step) {
+        const int rank = Slots::rank_at(call_, step);
+        if (call_.route.receiver != kEveryRank && call_.route.receiver != rank) continue;
+        slots.send(step, slots.own_slot(slots.column(0, at)), load(rank, at));
       }
     }
   }
@@ -80,8 +74,10 @@ class LLShards {
     for (std::uint32_t at = first_;; at += grid_bytes()) {
       auto sum = make_sum();
       bool ok = session.heard_agreement;
+      const std::uint32_t column = slots.column(0, at);
       if (ok && at < size) {
-        ok = slots.receive_in_order(at, own(at),
+        send_held(slots, column);
+        ok = slots.receive_in_order(column, own(at),
                                     [&](int rank, const Data& data) { sum.add(rank, data); });
         if (ok) sum.publish(slots, at);
       }
@@ -120,12 +116,19 @@ class LLShards {
     SYMMEM_INLINE void publish(const Slots& slots, std::uint32_t at) {
       SYMMEM_UNROLL
       for (int i = 0; i < kWords; ++i) result.values[i] = shards.machine_.reducer.finish(totals[i]);
-      if (shards.is_two_shot_) slots.send_to_peers(slots.own_slot(1, at), result);
+      if (shards.is_two_shot_) slots.send_to_peers(slots.own_slot(slots.column(1, at)), result);
     }
     SYMMEM_INLINE void keep(std::uint32_t at) const {
       shards.store(shards.is_two_shot_ ? shards.call_.rank * shards.size_ : 0, at, result);
     }
   };
+
+  SYMMEM_INLINE void send_held(const Slots& slots, std::uint32_t column) const {
+    SYMMEM_UNROLL
+    for (int step = 1; step < kRanks; ++step) {
+      slots.send(step, slots.own_slot(column), kDeals ? dealt_[step % kDealt] : own_);
+    }
+  }
 
   /// Lays the senders' shards, or the peers' results of a two-shot, side by side in the output.
   SYMMEM_INLINE bool gather(const Session<M>& session, bool of_results) const {
@@ -139,6 +142,7 @@ class LLShards {
       const bool takes = session.heard_agreement && at < size;
       const Data own_data = takes && !of_results && sends(call_.rank) ? own(at) : Data{};
       const auto keep = [&](int first, const Data(&data)[Slots::kBatch], bool ok) {
+        if (ok && takes && !of_results) slots.note_full_column();
         if (!has_agreed) ok = has_agreed = session.agreed(ok);
         if (!ok || !takes) return ok;
         SYMMEM_UNROLL
@@ -147,9 +151,10 @@ class LLShards {
         }
         return true;
       };
+      const std::uint32_t column = slots.column(of_results ? 1 : 0, takes ? at : 0);
+      if (takes && !of_results) send_held(slots, column);
       if (!slots.receive_column(
-              slots.column(of_results ? 1 : 0, takes ? at : 0),
-              [&](int rank) { return takes && sends(rank); }, own_data, keep)) {
+              column, [&](int rank) { return takes && sends(rank); }, own_data, keep)) {
         return false;
       }
       if (!takes) return true;
@@ -165,15 +170,19 @@ class LLShards {
     return piece < whole ? piece : whole;
   }
 
-  /// Warps are dealt out to the blocks in turn. Past any shard for a thread that only listens.
-  static SYMMEM_INLINE std::uint32_t first_byte(const M& machine) {
+  /// Warps are dealt out in turn to the CommonPlan's blocks, so a block hears only from those of
+  /// its number. Past any shard for a thread that only listens.
+  static SYMMEM_INLINE std::uint32_t first_byte(const M& machine, const Call& call) {
     const auto thread = static_cast<std::uint32_t>(machine.thread());
-    if (machine.thread() >= machine.workers()) return ~std::uint32_t{0};
-    const std::uint32_t warp = thread / M::kWarp * machine.blocks() + machine.block();
+    if (!kIsUnrolled &&
+        (machine.thread() >= machine.workers() || machine.block() >= call.common.blocks)) {
+      return ~std::uint32_t{0};
+    }
+    const std::uint32_t warp = thread / M::kWarp * call.common.blocks + machine.block();
     return (warp * M::kWarp + thread % M::kWarp) * sizeof(Data);
   }
   [[nodiscard]] SYMMEM_INLINE std::uint32_t grid_bytes() const {
-    return static_cast<std::uint32_t>(machine_.blocks() * machine_.workers()) * sizeof(Data);
+    return static_cast<std::uint32_t>(call_.common.blocks * machine_.workers()) * sizeof(Data);
   }
 
   [[nodiscard]] SYMMEM_INLINE bool sends(int rank) const {

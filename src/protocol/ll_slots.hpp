@@ -6,34 +6,21 @@
 
 #include "protocol/collective.hpp"
 #include "protocol/ll_mailbox.hpp"
+#include "protocol/unrolled.hpp"
 
 namespace symmem::detail {
 
-/// For code that takes any number of ranks, and operands at any alignment.
-inline constexpr int kAnyRanks = 0;
-
-inline constexpr int kAllUnrolledRanks = 2 | 4 | 8;
-
-template <int kRanks>
-struct Ranks {};
-
-/// Calls `work(ranks)`: with the group's size if `may_unroll` and it is one of the powers of two in
-/// M::kUnrolledRanks, and else with kAnyRanks. A small call's time goes by the instructions on one
-/// warp's path. `kIsPlanned` says that the host has seen to both, where the machine has all sizes.
-template <class M, bool kIsPlanned = false, class Work>
-SYMMEM_INLINE bool with_ranks(const Call& call, bool may_unroll, Work work) {
-  constexpr bool kIsSure = kIsPlanned && M::kUnrolledRanks == kAllUnrolledRanks;
-  const int ranks = kIsSure || may_unroll ? call.world_size : kAnyRanks;
-  if constexpr ((M::kUnrolledRanks & 2) != 0) {
-    if (ranks == 2) return work(Ranks<2>{});
+/// nvcc would compute the value anew in each branch that uses it, in a polling loop too.
+template <class T>
+SYMMEM_INLINE T in_register(T value) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(T) == 8) {
+    asm("" : "+l"(value));
+  } else {
+    asm("" : "+r"(value));
   }
-  if constexpr ((M::kUnrolledRanks & 4) != 0) {
-    if (ranks == 4) return work(Ranks<4>{});
-  }
-  if constexpr ((M::kUnrolledRanks & 8) != 0 && !kIsSure) {
-    if (ranks == 8) return work(Ranks<8>{});
-  }
-  return work(Ranks<(kIsSure ? 8 : kAnyRanks)>{});
+#endif
+  return value;
 }
 
 SYMMEM_INLINE bool is_two_shot(const Call& call) {
@@ -59,7 +46,12 @@ class LLSlots {
       : session_(session),
         call_(session.call),
         area_(LLMailbox::area<Form>(session)),
-        others_(kRanks == kAnyRanks ? 0 : (1U << kRanks) - 1 - (1U << call_.rank)) {}
+        others_(kRanks == kAnyRanks ? 0 : in_register((1U << kRanks) - 1 - (1U << call_.rank))) {}
+
+  /// Ranks start with different peers. Step 0 is this rank.
+  static SYMMEM_INLINE int rank_at(const Call& call, int step) {
+    return kRanks == kAnyRanks ? peer_at(call, step) : call.rank ^ step;
+  }
 
   [[nodiscard]] SYMMEM_INLINE int ranks() const {
     return kRanks == kAnyRanks ? call_.world_size : kRanks;
@@ -76,22 +68,22 @@ class LLSlots {
     return region(number) + at * kSpread / kChunkBytes * kChunkBytes * ranks() +
            at * kSpread % kChunkBytes;
   }
-  [[nodiscard]] SYMMEM_INLINE std::uint32_t own_slot(int number, std::uint32_t at) const {
-    return column(number, at) + call_.rank * kChunkBytes;
+  [[nodiscard]] SYMMEM_INLINE std::uint32_t own_slot(std::uint32_t column) const {
+    return column + call_.rank * kChunkBytes;
   }
 
-  SYMMEM_INLINE void send(int receiver, std::uint32_t slot, const Data& data) const {
-    store(receiver, slot, form().pack(data));
+  SYMMEM_INLINE void send(int step, std::uint32_t slot, const Data& data) const {
+    std::byte* lane = session_.lanes[rank_at(call_, step)];
+    session_.machine.store_packet(reinterpret_cast<Packet*>(lane + slot), form().pack(data));
   }
 
   SYMMEM_INLINE void send_to_peers(std::uint32_t slot, const Data& data) const {
-    const Packet packet = form().pack(data);
     if constexpr (kRanks == kAnyRanks) {
       SYMMEM_NO_UNROLL
-      for (int step = 1; step < ranks(); ++step) store(peer_at(call_, step), slot, packet);
+      for (int step = 1; step < ranks(); ++step) send(step, slot, data);
     } else {
       SYMMEM_UNROLL
-      for (int step = 1; step < kRanks; ++step) store(call_.rank ^ step, slot, packet);
+      for (int step = 1; step < kRanks; ++step) send(step, slot, data);
     }
   }
 
@@ -100,7 +92,7 @@ class LLSlots {
   template <int kCount, class IsSent, class Sender>
   SYMMEM_INLINE bool receive(std::uint32_t first_slot, std::uint32_t step, IsSent is_sent,
                              Sender sender, const Data& own, Data (&data)[kCount]) const {
-    std::byte* first = call_.lane + first_slot;
+    std::byte* first = in_register(call_.lane + first_slot);
     const auto slot = [&](int i) { return reinterpret_cast<Packet*>(first + i * step); };
     return device::detail::receive_packets(
         session_.machine, form(), call_.watch.spins, is_sent, slot,
@@ -126,16 +118,23 @@ class LLSlots {
 
   /// Calls `add(rank, data)` in rank order, with anything at all if it returns false.
   template <class Add>
-  SYMMEM_INLINE bool receive_in_order(std::uint32_t at, const Data& own, Add add) const {
+  SYMMEM_INLINE bool receive_in_order(std::uint32_t column, const Data& own, Add add) const {
     return receive_column(
-        column(0, at), [](int) { return true; }, own,
+        column, [](int) { return true; }, own,
         [&](int first, const Data(&data)[kBatch], bool ok) {
+          if (ok) note_full_column();
           SYMMEM_UNROLL
           for (int i = 0; i < kBatch; ++i) {
             if (i == 0 || first + i < ranks()) add(first + i, data[i]);
           }
           return ok;
         });
+  }
+
+  /// A thread has taken a batch, which without loops has a packet of every peer. So the blocks that
+  /// this one waits for all run.
+  SYMMEM_INLINE void note_full_column() const {
+    if constexpr (kRanks != kAnyRanks) session_.machine.let_successor_start();
   }
 
   [[nodiscard]] SYMMEM_INLINE bool is_peer(int rank) const {
@@ -155,11 +154,6 @@ class LLSlots {
     } else {
       return {};
     }
-  }
-
-  SYMMEM_INLINE void store(int receiver, std::uint32_t slot, const Packet& packet) const {
-    session_.machine.store_packet(reinterpret_cast<Packet*>(session_.lanes[receiver] + slot),
-                                  packet);
   }
 
   const Session<M>& session_;

@@ -27,7 +27,7 @@ inline constexpr int kMostRowParts = 8;
 /// after.
 inline constexpr int kListenerThreads = 32;
 
-/// The most for packets without loops. A plan says how many of them have data.
+/// The most for run_unrolled(), and for no other protocol. A plan says how many of them have data.
 inline constexpr int kPacketThreads = kBulkThreads + kListenerThreads;
 
 }  // namespace symmem::detail

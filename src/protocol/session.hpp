@@ -70,6 +70,7 @@ SYMMEM_COLD void report_signatures(const M& machine, const Call& call, int peer,
 ///   reduce(), sum_wide(), copy(), fan_out(), load(), store(), count()     the inner loops
 ///   load_nearby()  a relaxed load, which may miss stores made since the kernel began
 ///   peer_table()  two tables of an address for each rank, which the block's threads share
+///   let_successor_start()  the stream's next kernel may take SMs: all that the block waits for run
 ///   note_fallback()  tells the host, if it can, that the call took its CommonPlan
 ///   read_once(), share_out(), scan(), across_row(), with_float()  what the block's threads do
 ///   together
@@ -78,11 +79,6 @@ class Session {
  public:
   SYMMEM_INLINE Session(const M& on, const Call& planned, const Peers& peer_lanes)
       : machine(on), call(planned), lanes(peer_lanes) {
-    // Two calls that overlap on a lane, as graphs replayed on two streams can, read one epoch.
-    // Counting their starts gives the second away.
-    if (M::kQueued && keeps_counters()) {
-      ticket_ = machine.add_relaxed(&header()->started, share_of_call(machine));
-    }
     // The lane's previous call wrote these, and has ended.
     const device::detail::FaultFlags& flags = *call.watch.fault_flags;
     const std::uint32_t failures =
@@ -184,17 +180,26 @@ class Session {
                       theirs);
   }
 
-  /// This thread's word on whether no other call overlaps with this one.
-  [[nodiscard]] SYMMEM_INLINE bool is_alone_on_lane() const {
-    // In this form the compiler leaves all use of the ticket, and so the wait for it, until now.
-    return !M::kQueued || !keeps_counters() ||
-           (ticket_ ^ (start_.epoch - 1) << kCallShift) <= kPhaseMask;
+  /// Two calls that overlap on a lane, as graphs replayed on two streams can, read one epoch.
+  /// Counting their starts gives the second away, in owns_lane().
+  [[nodiscard]] SYMMEM_INLINE std::uint64_t take_ticket() const {
+    if (!M::kQueued || !keeps_counters()) return 0;
+    return machine.add_relaxed(&header()->started, share_of_call(machine));
   }
 
   /// Reports it if the call may not run.
-  [[nodiscard]] SYMMEM_INLINE bool owns_lane() const {
-    if (start_.has_failed) return settle({Status::stopped, call.rank});
-    return is_alone_on_lane() || settle({Status::lane_busy, call.rank});
+  [[nodiscard]] SYMMEM_INLINE bool owns_lane(std::uint64_t ticket) const {
+    // In this form the compiler leaves all use of the ticket, and so the wait for it, until now.
+    const bool is_alone = !M::kQueued || !keeps_counters() ||
+                          (ticket ^ (start_.epoch - 1) << kCallShift) <= kPhaseMask;
+    if (!start_.has_failed & is_alone) [[likely]] {
+      return true;
+    }
+    return settle({start_.has_failed ? Status::stopped : Status::lane_busy, call.rank});
+  }
+
+  SYMMEM_INLINE bool settle(device::detail::Outcome outcome) const {
+    return device::detail::settle(machine, call.watch, outcome, call.operation);
   }
 
   /// Meets the same block of every rank. Its accesses so far come before theirs from now on.
@@ -244,17 +249,13 @@ class Session {
 
   static constexpr std::uint64_t kPhaseMask = (std::uint64_t{1} << kCallShift) - 1;
 
-  /// The thread that keeps the lane's counters: the last, which has the least data to look after.
+  /// The last thread has the least data to look after.
   [[nodiscard]] SYMMEM_INLINE bool keeps_counters() const {
     return machine.thread() == machine.threads() - 1;
   }
 
   [[nodiscard]] SYMMEM_INLINE LaneHeader* header() const {
     return reinterpret_cast<LaneHeader*>(call.lane);
-  }
-
-  SYMMEM_INLINE bool settle(device::detail::Outcome outcome) const {
-    return device::detail::settle(machine, call.watch, outcome, call.operation);
   }
 
   template <Exchange kExchange, class Load>
@@ -326,7 +327,6 @@ class Session {
   }
 
   Start start_ = {};
-  std::uint64_t ticket_ = 0;
   std::uint32_t phase_ = 0;
 };
 

@@ -171,6 +171,23 @@ TEST_P(UserKernelAndCpu, TakeEachSignalOnceWithoutAtomics) {
   });
 }
 
+TEST(PlainLink, GivesTheSignalOfAPeerThatLeftWhileAnotherThreadHasTheLock) {
+  device::detail::Health health{};
+  health.gone[0] = 0b10;
+  device::detail::FaultFlags fault_flags{};
+  std::array<std::uint32_t, 2> pad = {0, 1};
+  const std::array<std::uint32_t*, 2> pads = {pad.data(), nullptr};
+  std::array<std::uint32_t, device::detail::PlainLinks::kLocks> locks{0, 1};
+  const device::Watch watch{&health, &fault_flags, 60'000'000'000, 0, false};
+  const device::ThisBlock thread;
+  const std::jthread holder([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    thread.store_release(&locks[1], 0);
+  });
+  EXPECT_TRUE(device::wait(thread, {pads.data(), 0, 2, 1, watch, {0b10, 0, locks.data()}}, 1));
+  EXPECT_EQ(pad[1], 0);
+}
+
 SYMMEM_API_SUITE(RemoteAdd, !setup.on_gpu() && !setup.in_processes());
 
 TEST_P(RemoteAdd, IsRefusedWhereItIsNotAtomic) {

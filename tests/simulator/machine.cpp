@@ -151,25 +151,31 @@ struct ThreadMachine::Meeting {
   std::array<std::array<Gift, kMostThreads>, 2> gifts;
 };
 
-ThreadMachine::Meeting& ThreadMachine::meeting(int first_thread, bool spans_blocks) {
-  static Meeting meetings[kMostThreads][2];
-  return meetings[first_thread][spans_blocks ? 1 : 0];
+ThreadMachine::Meeting& ThreadMachine::meeting(int first_thread, Party party) {
+  static Meeting meetings[kMostThreads][3];
+  return meetings[first_thread][static_cast<int>(party)];
 }
 
 void ThreadMachine::reset() {
   for (int thread = 0; thread < kMostThreads; ++thread) {
-    meeting(thread, false).arrived = meeting(thread, true).arrived = 0;
+    for (const Party party : {Party::block, Party::workers, Party::cluster}) {
+      meeting(thread, party).arrived = 0;
+    }
   }
 }
 
 const ThreadMachine::Gift* ThreadMachine::exchange(Gift gift, int parts, bool orders_memory) const {
   const int index = block() % parts * threads() + thread();
   const int first = scheduler.current() - index;
-  Meeting& place = meeting(first, parts > 1);
+  Meeting& place = meeting(first, parts > 1              ? Party::cluster
+                                  : have_listeners_left_ ? Party::workers
+                                                         : Party::block);
   const int round = place.round;
   place.gifts[round][index] = gift;
-  if (++place.arrived == parts * threads()) {
-    const Threads all = threads_from(first, place.arrived);
+  if (++place.arrived == parts * present()) {
+    Threads all = 0;
+    for (int part = 0; part < parts; ++part)
+      all |= threads_from(first + part * threads(), present());
     if (orders_memory) memory.meet(all);
     scheduler.wake(all & ~threads_from(scheduler.current()));
     place.arrived = 0;
@@ -187,7 +193,9 @@ std::byte** ThreadMachine::peer_table(int which) const {
 
 bool ThreadMachine::sync_all(bool vote) const {
   const Gift* votes = exchange({vote ? 1 : 0}, 1, true);
-  return std::all_of(votes, votes + threads(), [](const Gift& given) { return given[0] != 0; });
+  const Gift* end = votes + present();
+  have_listeners_left_ = do_listeners_leave_;
+  return std::all_of(votes, end, [](const Gift& given) { return given[0] != 0; });
 }
 
 std::int64_t ThreadMachine::scan(std::int64_t value, std::int64_t& total) const {

@@ -207,6 +207,7 @@ class ThreadMachine {
     const Gift* values = exchange({std::bit_cast<std::int32_t>(join(lower, upper))}, parts, false);
     float total = 0;
     for (int index = 0; index < parts * threads(); ++index) {
+      if (index % threads() >= present()) continue;
       total = join(total, std::bit_cast<float>(static_cast<std::int32_t>(values[index][0])));
     }
     return total;
@@ -226,6 +227,9 @@ class ThreadMachine {
   }
   void count_shared(std::uint32_t* counter) const;
   void note_fallback() const {}
+  /// Only run_unrolled() calls it, whose listeners leave after the block's first barrier.
+  void await_predecessor() const { do_listeners_leave_ = true; }
+  void let_successor_start() const {}
 
   template <class Read>
   auto read_once(Read read_value) const {
@@ -243,17 +247,22 @@ class ThreadMachine {
  private:
   using Gift = std::array<std::int64_t, 2>;
   struct Meeting;
+  enum class Party : std::uint8_t { block, workers, cluster };
 
   static void read(const std::byte* from, void* to, std::size_t bytes);
   static void write(const void* from, std::byte* to, std::size_t bytes);
-  static Meeting& meeting(int first_thread, bool spans_blocks);
+  static Meeting& meeting(int first_thread, Party party);
   [[nodiscard]] ThreadGroup whole_block() const { return {thread(), threads()}; }
   [[nodiscard]] std::array<std::byte*, kMostRanks> members(const std::byte* multicast) const;
+  /// How many of a block's first threads take part in what it does together.
+  [[nodiscard]] int present() const { return have_listeners_left_ ? workers() : threads(); }
   /// Waits for all threads of a cluster of `parts` blocks, and returns what each gave.
   const Gift* exchange(Gift gift, int parts, bool orders_memory) const;
 
   Place place_;
   mutable std::uint64_t now_ns_ = 1;
+  mutable bool do_listeners_leave_ = false;
+  mutable bool have_listeners_left_ = false;
 };
 
 /// With the traits of CpuMachine or of CudaMachine.

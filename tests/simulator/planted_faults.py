@@ -166,10 +166,11 @@ MISTAKES = (
     (
         "ll_shards.hpp",
         "send results to the inputs' slots",
-        "slots.own_slot(1, at)",
-        "slots.own_slot(0, at)",
+        "slots.column(1, at)",
+        "slots.column(0, at)",
     ),
     ("ll_shards.hpp", "publish after a failure", "session.failed_before()", "false"),
+    ("unrolled.hpp", "publish after a failure", "!session.failed_before()", "true"),
     ("rms_norm/packets.hpp", "publish after a failure", "!session.failed_before()", "true"),
     (
         "rms_norm/packets.hpp",
@@ -181,8 +182,8 @@ MISTAKES = (
     (
         "ll_mailbox.hpp",
         "scrub only one half",
-        "scrub_other_half(session)",
-        "form.epoch % 2 == 0 ? void() : scrub_other_half(session)",
+        "scrub_other_half(session, peer)",
+        "form.epoch % 2 == 0 ? void() : scrub_other_half(session, peer)",
     ),
     ("epochs.hpp", "compare flags by order", "seen == epoch", "seen >= epoch"),
     (

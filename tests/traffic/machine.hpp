@@ -161,6 +161,7 @@ class Machine {
     return work(own);
   }
   void count_shared(std::uint32_t* counter) const { ++*counter; }
+  void let_successor_start() const {}
   void note_fallback() const {}
 
   Reducer reducer;

@@ -82,35 +82,51 @@ struct Marked {
 
 namespace detail {
 
+/// Whether `poll()` holds at once, or within `spins` more tries.
+template <class Poll>
+SYMMEM_INLINE bool spin(std::uint32_t spins, Poll poll) {
+  bool has_come = false;
+  SYMMEM_NO_UNROLL
+  do {
+    has_come = poll();
+  } while (!has_come & (spins-- != 0));
+  return has_come;
+}
+
+/// The first of them that has not arrived. A long wait is for that one alone: those of a late rank
+/// come together, and a wait for each in turn would take microseconds.
+template <int kCount, class Form>
+SYMMEM_INLINE int find_missing(const Form& form, const Packet (&packets)[kCount]) {
+  int missing = kCount - 1;
+  SYMMEM_UNROLL
+  for (int i = kCount - 2; i >= 0; --i) missing = form.have_arrived({packets[i]}) ? missing : i;
+  return missing;
+}
+
 /// Fills each `data[i]` from `slot(i)` if `is_sent(i)`, with all loads in flight together, and else
-/// with `own`. After `spins` polls it waits for one at a time, in `wait(i)`, which is false if it
-/// gave up.
+/// with `own`. After `spins` polls it calls `wait(i)`, which is false if it gave up.
 template <int kCount, Machine M, class Form, class IsSent, class Slot, class Wait>
 SYMMEM_INLINE bool receive_packets(const M& machine, const Form& form, std::uint32_t spins,
                                    IsSent is_sent, Slot slot, Wait wait,
                                    const typename Form::Data& own,
                                    typename Form::Data (&data)[kCount]) {
   Packet packets[kCount];
+  const auto poll = [&] {
+    SYMMEM_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      if (is_sent(i)) packets[i] = machine.load_packet(slot(i));
+    }
+    return form.have_arrived(packets);
+  };
   bool ok = true;
   for (;;) {
     // Anew after a long wait, which can then have their registers.
     SYMMEM_UNROLL
     for (Packet& packet : packets) packet = form.pack(own);
-    bool has_all = true;
-    SYMMEM_NO_UNROLL
-    do {
-      SYMMEM_UNROLL
-      for (int i = 0; i < kCount; ++i) {
-        if (is_sent(i)) packets[i] = machine.load_packet(slot(i));
-      }
-      has_all = form.have_arrived(packets);
-    } while (!has_all && ok && spins-- != 0);
-    if (has_all || !ok) [[likely]] {
+    if (!ok || spin(spins, poll)) [[likely]] {
       break;
     }
-    SYMMEM_NO_UNROLL
-    for (int i = 0; ok && i < kCount; ++i) ok = !is_sent(i) || wait(i);
-    spins = 0;  // It has wrapped, and a slot that is used too early may be empty again.
+    ok = wait(find_missing(form, packets));
   }
   SYMMEM_UNROLL
   for (int i = 0; i < kCount; ++i) {

@@ -35,8 +35,10 @@ SYMMEM_INLINE bool replace_under_lock(const M& machine, const Signals& signals, 
                                       int channel, std::uint32_t* flag, std::uint32_t from) {
   const auto number = static_cast<unsigned>(channel * signals.world_size + peer);
   std::uint32_t* lock = signals.plain_links.locks + number % PlainLinks::kLocks;
+  if (machine.load_relaxed(flag) != from) return false;
+  // The holder waits for nobody. To give up here would lose the signal of a peer that has left.
   // Acquire and release of the lock: its next holder sees what this one has stored in the slot.
-  if (machine.load_relaxed(flag) != from || !machine.replace_acquire(lock, 0, 1)) return false;
+  while (!machine.replace_acquire(lock, 0, 1)) machine.pause();
   // Those of the flag: as in put() and take().
   const bool is_unchanged = machine.load_acquire(flag) == from;
   if (is_unchanged) machine.store_release(flag, 1 - from);

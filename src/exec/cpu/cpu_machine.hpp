@@ -73,6 +73,7 @@ class CpuMachine : public CpuWaiter {
   [[nodiscard]] int blocks() const { return blocks_; }
   [[nodiscard]] int workers() const { return 1; }
   [[nodiscard]] std::byte** peer_table(int which) const { return peer_tables_[which].data(); }
+  void let_successor_start() const {}
   void note_fallback() const { has_fallen_back_ = true; }
   [[nodiscard]] bool has_fallen_back() const { return has_fallen_back_; }
 

@@ -29,13 +29,13 @@ struct ClusterExchange {
 #endif
   }
 
-  /// The threads of warp number `index`, if below kValues, give its `value`. Returns the value
+  /// The threads of warp number `index` give its `value`. Returns the value
   /// whose index is this thread's place in its warp.
   __device__ __forceinline__ float trade(int round, unsigned index, float value, unsigned blocks) {
     const unsigned place = threadIdx.x % kValues;
 #if __CUDA_ARCH__ >= 900
     if (round == 0) asm volatile("barrier.cluster.wait;" ::: "memory");
-    if (index < kValues && place < blocks) {
+    if (place < blocks) {
       // The store counts itself in on arrival, so no fence waits for this block's other stores.
       asm volatile(
           "{ .reg .b32 to, counter;\n"

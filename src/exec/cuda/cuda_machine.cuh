@@ -22,7 +22,7 @@ struct CudaMachine : MulticastAccesses {
   static constexpr bool kSplitsRows = true;
   static constexpr bool kSyncEndsLoads = true;
 
-  static constexpr int kUnrolledRanks = kAllUnrolledRanks;
+  static constexpr int kUnrolledRanks = kMostUnrolledRanks;
   static constexpr unsigned kWarp = 32;
 
   __device__ explicit CudaMachine(const Call& call)
@@ -61,6 +61,21 @@ struct CudaMachine : MulticastAccesses {
   }
   __device__ __forceinline__ int lowest_bit(std::uint32_t votes) const {
     return __ffs(static_cast<int>(votes)) - 1;
+  }
+
+  /// Programmatic dependent launch (PDL): the GPU may set a kernel up while the one before it
+  /// drains. This comes before any access to memory, and returns when that one is complete.
+  __device__ __forceinline__ static void await_predecessor() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+  }
+  /// The next kernel may be set up once a thread of each block has called this. It then holds SMs,
+  /// so by then every block that the grid waits for, of any rank, must have its own.
+  __device__ __forceinline__ static void let_successor_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
   }
 
   /// The host has returned long since.
@@ -134,10 +149,9 @@ struct CudaMachine : MulticastAccesses {
   template <class Join>
   __device__ __forceinline__ float across_row(float lower, float upper, Join join, int round,
                                               unsigned parts) const {
-    if (kThreads == kPacketThreads || parts > 1) {
+    if (parts > 1) {
       const unsigned warp = ((blockIdx.x & (parts - 1)) * workers() + threadIdx.x) / kWarp;
-      const unsigned index = thread() < workers() ? warp : ClusterExchange::kValues;
-      lower = exchange().trade(round, index, across<kWarp>(lower, join), parts);
+      lower = exchange().trade(round, warp, across<kWarp>(lower, join), parts);
       return across<kWarp>(lower, join);
     }
     __shared__ float by_warp[kWarps];

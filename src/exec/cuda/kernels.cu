@@ -6,20 +6,14 @@
 
 namespace symmem::detail {
 
-/// Programmatic dependent launch (PDL): the GPU may set a kernel up while the one before it drains.
-/// This comes before any access to memory, and returns when that one is complete. Our kernels never
-/// release their successors early: one that was resident could take the SM of a peer's block.
-__device__ __forceinline__ void pdl_wait() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
+using AnyBlock = CudaMachine<Passthrough, kBulkThreads>;
 
-/// Defines `symmem_<protocol>_<variant>`, which kernel_set.cpp finds by that name.
+/// Defines `symmem_<protocol>_<variant>`, which kernel_set.cpp finds by that name. Those without
+/// loops wait later: see run_unrolled().
 #define SYMMEM_KERNEL(protocol, threads, variant, Reducer)                                       \
   extern "C" __global__ void __launch_bounds__(threads, 1)                                       \
       symmem_##protocol##_##variant(const __grid_constant__ KernelArguments arguments) {         \
-    pdl_wait();                                                                                  \
+    if (threads != kPacketThreads) AnyBlock::await_predecessor();                                \
     protocol(CudaMachine<Reducer, threads>(arguments.call), arguments.call, arguments.remote()); \
   }
 
@@ -38,12 +32,12 @@ SYMMEM_KERNELS_OF(SYMMEM_FAMILY)
 
 #ifdef SYMMEM_PROTOCOLS_common
 extern "C" __global__ void symmem_pad_operation(const __grid_constant__ PadCall call) {
-  pdl_wait();
+  AnyBlock::await_predecessor();
   run_pad_operation(device::ThisBlock{}, call);
 }
 
 extern "C" __global__ void symmem_count_rejection(std::uint32_t* counter) {
-  pdl_wait();
+  AnyBlock::await_predecessor();
   device::ThisBlock{}.add_relaxed(counter, 1);
 }
 #endif

@@ -190,6 +190,8 @@ class ExpertPost {
       const bool ok = session.heard_agreement && !session.failed_before() && is_in_order(sent) &&
                       (!receives || hear(session, topic));
       if (!session.agreed(ok)) return false;
+      // The block has heard from its counterparts, or waits for none.
+      machine.let_successor_start();
       advance(receives ? received : sent);
       return !receives || receive(session);
     };

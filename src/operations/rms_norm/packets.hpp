@@ -16,8 +16,6 @@ template <class M, class Rows>
 struct LineRows {
   const Rows& rows;
 
-  static bool suits_unrolling(const M&, const Call&) { return true; }
-
   SYMMEM_INLINE void send(const Session<M>& session) const { M::Mailbox::send_shards(session); }
 
   SYMMEM_INLINE bool receive(const Session<M>& session) const {
@@ -39,17 +37,10 @@ enum class Shots : std::uint8_t { as_planned, one, two };
 /// whole packs. A two-shot has such rows anyway. It is the all-reduce's, but that the sums stay in
 /// float32, and go to this rank too.
 ///
-/// With kShots given, a block has one row, and the code is for kRanks alone.
+/// With kShots given it is for run_unrolled(), and for kRanks alone.
 template <class M, class Rows, Shots kShots = Shots::as_planned, int kRanks = kAnyRanks>
 class PacketRows {
  public:
-  /// Whether Rows may be the simple form, in which a thread sends only its packs of one row in a
-  /// one-shot.
-  static SYMMEM_INLINE bool suits_unrolling(const M& machine, const Call& call) {
-    const auto rows = static_cast<int>(call.as<Norm>().rows);
-    return is_two_shot(call) | ((rows << call.part_shift) == machine.blocks());
-  }
-
   /// Comes before the Session, as LLShards does.
   SYMMEM_INLINE explicit PacketRows(const Rows& rows)
       : rows_(rows), call_(rows.call), slices_(rows.machine, rows.call) {
@@ -62,32 +53,28 @@ class PacketRows {
   }
 
   SYMMEM_INLINE void send(const Session<M>& session) const {
-    if (has_two_shots()) {
-      with_slices([&](const auto& slices) { return slices.send(session), true; });
-    } else if (!session.failed_before()) {
-      with_slots(session, [&](const auto& slots) { return send_rows(slots), true; });
-    }
+    if (has_two_shots()) return slices_.send(session);
+    if (!session.failed_before()) send_rows(Slots(session));
   }
 
   SYMMEM_INLINE bool receive(const Session<M>& session) const {
+    const Slots slots(session);
     bool ok = session.heard_agreement;
     const auto normalize = [&](std::uint32_t row, bool has_sums) {
       const auto sum_at = [&](std::uint32_t column, int index, FloatPack& sum) {
         if (ok && rows_.has_pack(index)) {
+          // A thread that has a second pack has a first.
+          if (kShots == Shots::one && index == 0) send_rows(slots);
           ok = has_sums ? take_sums(session, row, column, sum)
-                        : add_ranks(session, row, column, own(row, column, index), sum);
+                        : add_ranks(slots, row, column, own(row, column, index), sum);
         }
         return ok;
       };
       return rows_.normalize(row, kHasOneRow ? operands_ : rows_.load_operands(row), sum_at,
                              [&] { return session.agreed(ok); });
     };
-    if (has_two_shots()) {
-      ok = with_slices(
-          [&](const auto& slices) { return slices.sum(session, [&] { return WideSum{call_}; }); });
-    } else if (!kSimple && rows_.norm.rows == 0) {
-      return session.agreed();
-    }
+    if (has_two_shots()) ok = slices_.sum(session, [&] { return WideSum{call_}; });
+    if (!kSimple && rows_.first_row >= rows_.norm.rows) return session.agreed(ok);
     if (kHasOneRow || (kSimple && !has_two_shots()))
       return normalize(rows_.first_row, kShots == Shots::two);
     return for_each_row(
@@ -102,12 +89,12 @@ class PacketRows {
   /// Of a pack of T.
   static constexpr int kPackets = FloatPack::kSize / kPerPacket;
 
-  static constexpr bool kHasOneRow = kShots != Shots::as_planned;
-  /// Only these load their input early.
-  using EarlySlices = LLShards<M, Marked, kShots == Shots::two ? kRanks : kAnyRanks>;
+  static constexpr bool kHasOneRow =
+      kShots == Shots::one || (kShots == Shots::two && Rows::kHeld == 1);
+  using Slots = LLSlots<M, Marked, kRanks>;
 
   [[nodiscard]] SYMMEM_INLINE bool has_two_shots() const {
-    return kHasOneRow ? kShots == Shots::two : is_two_shot(call_);
+    return kShots == Shots::as_planned ? is_two_shot(call_) : kShots == Shots::two;
   }
 
   struct Pack {
@@ -128,8 +115,7 @@ class PacketRows {
     FloatPack sums = Rows::nothing();
 
     SYMMEM_INLINE void add(int, const Data& data) { PacketRows::add(data, sums.values); }
-    template <class Slots>
-    SYMMEM_INLINE void publish(const Slots& slots, std::uint32_t at) const {
+    SYMMEM_INLINE void publish(const auto& slots, std::uint32_t at) const {
       at += call.rank * static_cast<std::uint32_t>(call.common.piece_bytes);
       if (at >= static_cast<std::uint32_t>(call.bytes)) return;
       SYMMEM_UNROLL
@@ -137,7 +123,7 @@ class PacketRows {
         Data data;
         memcpy(&data, sums.values + half * FloatPack::kSize / 2, sizeof(data));
         slots.send_to_peers(slots.region(1 + half) + at, data);
-        slots.send(call.rank, slots.region(1 + half) + at, data);
+        slots.send(0, slots.region(1 + half) + at, data);
       }
     }
     SYMMEM_INLINE void keep(std::uint32_t) const {}
@@ -159,57 +145,30 @@ class PacketRows {
     return ok;
   }
 
-  SYMMEM_INLINE bool add_ranks(const Session<M>& session, std::uint32_t row, std::uint32_t column,
+  SYMMEM_INLINE bool add_ranks(const Slots& slots, std::uint32_t row, std::uint32_t column,
                                const Pack& pack, FloatPack& sum) const {
-    return with_slots(session, [&](const auto& slots) {
-      bool ok = true;
-      SYMMEM_UNROLL
-      for (int i = 0; i < kPackets; ++i) {
-        ok = ok && slots.receive_in_order(
-                       position(row, column, i), pack.packets[i],
-                       [&](int, const Data& data) { add(data, sum.values + i * kPerPacket); });
-      }
-      return ok;
-    });
+    bool ok = true;
+    SYMMEM_UNROLL
+    for (int i = 0; i < kPackets; ++i) {
+      ok = ok && slots.receive_in_order(
+                     slots.column(0, position(row, column, i)), pack.packets[i],
+                     [&](int, const Data& data) { add(data, sum.values + i * kPerPacket); });
+    }
+    return ok;
   }
 
-  template <class Slots>
   SYMMEM_INLINE void send_rows(const Slots& slots) const {
     for_each_row([&](std::uint32_t row) {
       rows_.for_each_pack([&](std::uint32_t column, int index) {
         const Pack pack = own(row, column, index);
         SYMMEM_UNROLL
         for (int i = 0; i < kPackets; ++i) {
-          slots.send_to_peers(slots.own_slot(0, position(row, column, i)), pack.packets[i]);
+          slots.send_to_peers(slots.own_slot(slots.column(0, position(row, column, i))),
+                              pack.packets[i]);
         }
       });
       return !kSimple;
     });
-  }
-
-  template <class Work>
-  SYMMEM_INLINE bool with_slots(const Session<M>& session, Work work) const {
-    if constexpr (kHasOneRow || !kSimple) {
-      return work(LLSlots<M, Marked, kRanks>(session));
-    } else {
-      return with_ranks<M>(call_, true, [&]<int kCount>(Ranks<kCount>) {
-        return work(LLSlots<M, Marked, kCount>(session));
-      });
-    }
-  }
-
-  /// Two ranks gain nothing from a two-shot.
-  template <class Work>
-  SYMMEM_INLINE bool with_slices(Work work) const {
-    if constexpr (kHasOneRow || !kSimple) {
-      return work(slices_);
-    } else {
-      const bool may_unroll =
-          call_.world_size > 2 && LLShards<M, Marked>::covers_shard(rows_.machine, call_);
-      return with_ranks<M>(call_, may_unroll, [&]<int kCount>(Ranks<kCount>) {
-        return work(LLShards<M, Marked, kCount>(rows_.machine, call_));
-      });
-    }
   }
 
   template <class Visit>
@@ -241,7 +200,8 @@ class PacketRows {
 
   const Rows& rows_;
   const Call& call_;
-  EarlySlices slices_;
+  /// Only those of a two-shot load their input early.
+  LLShards<M, Marked, kShots == Shots::two ? kRanks : kAnyRanks> slices_;
   typename Rows::Operands operands_ = {};
   Pack first_[Rows::kHeld] = {};
 };

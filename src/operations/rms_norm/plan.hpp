@@ -56,13 +56,6 @@ inline NormPlan plan_norm(const Geometry& of_group, bool has_symmetric_input, co
 
   const std::size_t with_scratch = most_norm_blocks(geometry, columns);
   const int blocks = blocks_for(geometry, std::min(rows, with_scratch), bytes, options);
-  // More rows between two barriers would push the sums out of the cache.
-  constexpr std::uint32_t kMostRowsPerRound = 4;
-  std::uint32_t rows_per_round = kMostRowsPerRound;
-  while (blocks * RoundScratch::block_bytes(columns, rows_per_round, geometry.world_size) >
-         geometry.layout.staging_bytes) {
-    --rows_per_round;
-  }
 
   // One SM is slow to move a row, so a few rows are spread over all that there are.
   const std::size_t spare =
@@ -70,14 +63,25 @@ inline NormPlan plan_norm(const Geometry& of_group, bool has_symmetric_input, co
   const int parts = rows == 0 ? 1
                               : static_cast<int>(std::bit_floor(
                                     std::clamp<std::size_t>(spare, 1, geometry.most_row_parts)));
+  // More rows between two barriers would push the sums out of the cache.
+  constexpr std::uint32_t kMostRowsPerRound = 4;
+  std::uint32_t rows_per_round = kMostRowsPerRound;
+  while (blocks * parts * RoundScratch::block_bytes(columns, rows_per_round, geometry.world_size) >
+         geometry.layout.staging_bytes) {
+    --rows_per_round;
+  }
+
   Plan packets = plan_packets(&protocols::norm_packet, geometry, bytes, options, payload);
   if (geometry.on_gpu) {
     packets.blocks = blocks * parts;
     packets.parts = parts;
     packets.workers = std::min(kRowThreads / parts, kBulkThreads);
   }
-  if (norm.is_simple && parts > 1 && has_unrolled_size(geometry)) {
-    const bool is_two_shot = packets.piece_bytes < bytes;
+  const bool is_two_shot = packets.piece_bytes < bytes;
+  const bool suits_grid =
+      is_two_shot ? packets.piece_bytes <= sizeof(Packet) * packets.blocks * packets.workers
+                  : rows == static_cast<std::size_t>(blocks);
+  if (geometry.on_gpu && norm.is_simple && has_unrolled_size(geometry) && suits_grid) {
     packets.protocol = is_two_shot ? &protocols::norm_dealt_packet : &protocols::norm_shared_packet;
   }
   const Plan staged{Algorithm::staged, &protocols::norm_bulk, blocks};

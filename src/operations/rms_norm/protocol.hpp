@@ -176,43 +176,48 @@ SYMMEM_INLINE bool normalize_from_inputs(Session<M>& session, const Rows& rows) 
   return norm.overwrites_input || session.await_peers();
 }
 
-template <class Packets, class M, class Rows>
-SYMMEM_INLINE bool run_packet_rows(const M& machine, const Call& call, const Remote& remote,
-                                   const Rows& rows) {
-  start_rows(machine, call);
-  const Packets packets{rows};
-  return run_with_payload(
-      machine, call, remote, [&](const Session<M>& session) { packets.send(session); },
-      [&](const Session<M>& session) { return packets.receive(session); });
+template <class M>
+SYMMEM_INLINE bool has_row_for_each_block(const M& machine, const Call& call) {
+  return (static_cast<int>(call.as<Norm>().rows) << call.part_shift) == machine.blocks();
 }
 
 template <class M>
 SYMMEM_INLINE bool norm_packet(const M& machine, const Call& call, const Remote& remote) {
-  using Simple = MailboxRows<M, RowNormalizer<float, M, 2>>;
-  return machine.with_float([&]<class T>(T) {
-    return with_normalizer<T>(
-        machine, call, Simple::suits_unrolling(machine, call), [&]<class Rows>(const Rows& rows) {
-          return run_packet_rows<MailboxRows<M, Rows>>(machine, call, remote, rows);
-        });
-  });
+  // In a one-shot, the simple form sends only its packs of one row.
+  const bool may_be_simple =
+      !M::Mailbox::kFlagsPayloads || is_two_shot(call) | has_row_for_each_block(machine, call);
+  start_rows(machine, call);
+  const auto run = [&]<class Rows>(const Rows& rows) {
+    const MailboxRows<M, Rows> packets{rows};
+    return run_with_payload(
+        machine, call, remote, [&](const Session<M>& session) { packets.send(session); },
+        [&](const Session<M>& session) { return packets.receive(session); });
+  };
+  return machine.with_float(
+      [&]<class T>(T) { return with_normalizer<T>(machine, call, may_be_simple, run); });
 }
 
-/// The same without loops, for simple rows that each have a cluster: see plan_norm().
+/// The same for simple rows and the usual numbers of ranks: see plan_norm().
 template <Shots kShots, class M>
 SYMMEM_INLINE bool run_unrolled_rows(const M& machine, const Call& call, const Remote& remote) {
-  if constexpr (!M::kSplitsRows) {
-    return norm_packet(machine, call, remote);
-  } else {
-    return machine.with_float([&]<class T>(T) {
-      using Rows = RowNormalizer<T, M, 1>;
-      const bool may_unroll =
-          kShots == Shots::one || LLShards<M, Marked>::covers_shard(machine, call);
-      return with_ranks<M, true>(call, may_unroll, [&]<int kRanks>(Ranks<kRanks>) {
-        return run_packet_rows<PacketRows<M, Rows, kShots, kRanks>>(machine, call, remote,
-                                                                    Rows{machine, call});
+  if constexpr (M::kSplitsRows) {
+    const bool suits_grid = kShots == Shots::one ? has_row_for_each_block(machine, call)
+                                                 : LLShards<M, Marked>::covers_shard(machine, call);
+    if (can_unroll(machine, call, suits_grid)) {
+      start_rows(machine, call);
+      return run_unrolled(machine, call, remote, [&]<int kRanks>(Ranks<kRanks>, auto run) {
+        const auto run_on = [&]<class Rows>(const Rows& rows) {
+          machine.await_predecessor();
+          return run(PacketRows<M, Rows, kShots, kRanks>(rows));
+        };
+        return machine.with_float([&]<class T>(T) {
+          return call.part_shift != 0 ? run_on(RowNormalizer<T, M, 1>{machine, call})
+                                      : run_on(RowNormalizer<T, M, 2>{machine, call});
+        });
       });
-    });
+    }
   }
+  return norm_packet(machine, call, remote);
 }
 
 template <class M>

@@ -250,6 +250,8 @@ struct RowNormalizer {
         kept[column / FloatPack::kSize] = x;
       }
     });
+    // The simple form has made its last read, and listeners can leave once it has asked.
+    const bool has_leave = kSimple && may_write();
     const float squares = machine.across_row(
         lower, upper, [](float a, float b) { return a + b; }, 0, parts());
     const float factor = 1.0F / sqrtf(squares * norm.per_column + norm.epsilon);
@@ -270,7 +272,7 @@ struct RowNormalizer {
       });
       largest = machine.across_row(largest, 0, Larger{}, 1, parts());
     }
-    if (!may_write()) return false;
+    if (kSimple ? !has_leave : !may_write()) return false;
 
     for_each_pack([&](std::uint32_t column, int index) {
       const FloatPack y = y_at(column, index);

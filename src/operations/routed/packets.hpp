@@ -93,11 +93,15 @@ SYMMEM_INLINE bool run_unrolled_packets(const M& machine, const Call& call, cons
     return run_packets<kReduces>(machine, call, remote);
   } else {
     return with_form<kReduces>(machine, [&]<class Form>(Form) {
-      const bool is_covered = LLShards<M, Form>::covers_shard(machine, call);
-      return with_ranks<M, true>(call, is_covered, [&]<int kRanks>(Ranks<kRanks>) {
-        using Shards = PacketShards<M, kReduces, Form, kRanks, kDeals || kRanks == kAnyRanks>;
-        return run_shards<Shards>(machine, call, remote);
-      });
+      if constexpr (M::kUnrolledRanks != 0) {
+        if (can_unroll(machine, call, LLShards<M, Form>::covers_shard(machine, call))) {
+          return run_unrolled(machine, call, remote, [&]<int kRanks>(Ranks<kRanks>, auto run) {
+            machine.await_predecessor();
+            return run(PacketShards<M, kReduces, Form, kRanks, kDeals>(machine, call));
+          });
+        }
+      }
+      return run_shards<PacketShards<M, kReduces, Form>>(machine, call, remote);
     });
   }
 }

@@ -27,7 +27,7 @@ struct RouteKind {
 
 inline bool has_unrolled_size(const Geometry& geometry) {
   const auto ranks = static_cast<unsigned>(geometry.world_size);
-  return std::has_single_bit(ranks) && (ranks & kAllUnrolledRanks) != 0;
+  return std::has_single_bit(ranks) && ranks > 1 && ranks <= kMostUnrolledRanks;
 }
 
 inline Plan plan_routed_packets(const Geometry& geometry, const Workload& work, bool reduces,

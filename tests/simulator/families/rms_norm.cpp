@@ -44,12 +44,12 @@ Step Writer::rms_norm() {
     shape.columns = static_cast<std::uint32_t>(columns);
     Plan plan = detail::plan_norm(geometry_, true, shape, sizeof(float), options_).plan;
     if (has_two_shots) plan = in_two_shots(plan, bytes);
-    const std::size_t workers =
-        plan.parts * (plan.parts > 1 ? std::max(shape_.threads - 1, 1) : shape_.threads);
+    const bool is_unrolled = plan.protocol == &protocols::norm_packet && !random_.one_in(3);
+    const int listeners = shape_.threads > 1 && (plan.parts > 1 || is_unrolled) ? 1 : 0;
+    const std::size_t workers = plan.parts * (shape_.threads - listeners);
     const bool is_simple = columns % 8 == 0 && columns / 8 <= (plan.parts > 1 ? 1 : 2) * workers;
     // The planner takes a GPU's threads for granted.
-    if (is_simple && plan.parts > 1 && plan.protocol == &protocols::norm_packet &&
-        !random_.one_in(3)) {
+    if (is_simple && is_unrolled) {
       plan.protocol =
           plan.piece_bytes < bytes ? &protocols::norm_dealt_packet : &protocols::norm_shared_packet;
     }
