@@ -20,7 +20,7 @@ Benchmark::Benchmark(const BenchRequest& request, const Placement& placement, co
     graph_timer_.emplace(context_, host_group, schedule_for(request, placement, 0));
   }
   if (request.late) {
-    late_timer_.emplace(context_, host_group, graph_timer_ ? &*graph_timer_ : nullptr,
+    late_timer_.emplace(context_, host_group, placement, graph_timer_ ? &*graph_timer_ : nullptr,
                         *request.late);
   }
 }

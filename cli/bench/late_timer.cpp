@@ -23,11 +23,16 @@ void stay_busy(Duration duration) {
 }  // namespace
 
 LateTimer::LateTimer(selftest::RankContext& context, const HostGroup& host_group,
-                     const GraphTimer* graph_timer, Duration lateness)
+                     const Placement& placement, const GraphTimer* graph_timer, Duration lateness)
     : context_(context), host_group_(host_group), graph_timer_(graph_timer), lateness_(lateness) {
   if (graph_timer == nullptr) return;
   for (auto* event : {&start_, &arrival_, &end_}) {
     *event = context.runtime().make_event(detail::Runtime::Timing::on);
+  }
+  origin_ = start_.get();
+  if (placement.kind == RankKind::threads && placement.gpus == 1) {
+    const std::size_t address = is_late() ? reinterpret_cast<std::uintptr_t>(origin_) : 0;
+    origin_ = reinterpret_cast<const detail::Event*>(host_group.total(address));
   }
   const Buffer<std::uint32_t> word = context.group().allocate<std::uint32_t>(1);
   context.fill(word.data(), sizeof(std::uint32_t), std::byte{0});
@@ -88,7 +93,8 @@ LateTimer::Times LateTimer::time_on_device(const std::function<void()>& call) {
     runtime.write_value(released_->local().data(), calls_, runtime.service_stream());
   }
   context_.synchronize();
-  return {is_late() ? arrival_->seconds_since(*start_) : 0, end_->seconds_since(*start_)};
+  host_group_.barrier();  // A rank that has no message from rank 0 can end before that starts.
+  return {is_late() ? arrival_->seconds_since(*origin_) : 0, end_->seconds_since(*origin_)};
 }
 
 }  // namespace symmem::cli

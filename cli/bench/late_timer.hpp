@@ -26,7 +26,7 @@ struct LateTiming {
 class LateTimer {
  public:
   /// Collective. With `graph_timer`, whose gate starts the ranks, the GPU takes the times.
-  LateTimer(selftest::RankContext& context, const HostGroup& host_group,
+  LateTimer(selftest::RankContext& context, const HostGroup& host_group, const Placement& placement,
             const GraphTimer* graph_timer, Duration lateness);
 
   /// Collective. Medians over the calls. On the CPU each rank rewrites `input` as it arrives.
@@ -48,6 +48,8 @@ class LateTimer {
   const GraphTimer* graph_timer_;
   Duration lateness_;
   std::unique_ptr<detail::Event> start_;
+  /// Streams leave the gate microseconds apart. So ranks that can, all count from rank 0's start.
+  const detail::Event* origin_ = nullptr;
   std::unique_ptr<detail::Event> arrival_;
   std::unique_ptr<detail::Event> end_;
   /// Counts the calls that the host has let the late rank's stream begin.

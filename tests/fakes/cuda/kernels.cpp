@@ -57,6 +57,7 @@ Body protocol_kernel(const Launch& launch) {
   return [arguments](Position at) {
     Call whole = arguments.call;
     const int row_parts = 1 << std::exchange(whole.part_shift, 0);
+    whole.common.blocks /= row_parts;
     const int parts = scope_of(whole.operation) == Scope::pair ? at.blocks : row_parts;
     const auto run = [&](int block) {
       kRun(Block({block, at.blocks / parts}, whole), whole, arguments.remote());
