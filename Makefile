@@ -33,7 +33,7 @@ SLOW_TESTS := $(SLOW_TESTS)|Simulator.Catches|Traffic|HugeBuffers|Conformance|So
 SLOW_TESTS := $(SLOW_TESTS)|BackendOnFakes.Returns|OnFakeGpu.(Multicast|Stress|.*/n(ccl|vshmem)_))
 
 .PHONY: build run bench test test-quick test-engines gpu-smoke wheel surface simulate traffic test-aarch64 \
-  sanitize fuzz lint install clean help
+  sanitize-build sanitize fuzz lint install clean help
 # The targets share a build folder; Ninja and CTest supply the parallelism.
 .NOTPARALLEL:
 
@@ -111,9 +111,12 @@ test-aarch64: ## Cross-compile for aarch64 and test the result under qemu-user
 	@scripts/setup.sh build aarch64
 	@$(WITH_TOOLS) scripts/test-aarch64.sh "$(BUILD_DIR)-aarch64" $(FLAGS)
 
-sanitize: ## Run the host's tests under AddressSanitizer, UBSan and ThreadSanitizer
+sanitize-build:
 	@scripts/setup.sh build sanitizers
-	@$(WITH_TOOLS) scripts/sanitize.sh "$(BUILD_DIR)" $(FLAGS)
+	@$(WITH_TOOLS) scripts/sanitize.sh build "$(BUILD_DIR)" $(FLAGS)
+
+sanitize: sanitize-build ## Run the host's tests under AddressSanitizer, UBSan and ThreadSanitizer
+	@$(WITH_TOOLS) scripts/sanitize.sh test "$(BUILD_DIR)"
 
 fuzz: ## Run libFuzzer on the parsers for a minute
 	@scripts/setup.sh build sanitizers
