@@ -16,8 +16,11 @@ endif()
 include(cmake/Targets.cmake)
 include(cmake/Cuda.cmake)
 
-# A unity build compiles each target as one file, four times as fast. The Makefile asks for it, and
-# the tests always have it; so names in anonymous namespaces must differ within a target.
+# A unity build compiles each target as one file, four times as fast. So names in anonymous
+# namespaces must differ within a target.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 # Joining the files must not raise warnings that none of them deserves alone.
 set(unity_warnings -Wno-shadow)

@@ -8,6 +8,8 @@ BENCH_FLAGS ?=
 ENGINES ?= vllm sglang
 # An expression for pytest's -k; by default all.
 ENGINE_TESTS ?=
+# Whether clang-tidy reads each target as one file, which takes a third of the time.
+LINT_JOINED ?= OFF
 PREFIX ?= /usr/local
 # The version of Python on the machine that will run build/gpu-smoke; empty leaves Python out.
 SMOKE_PYTHON ?= 3.12
@@ -33,7 +35,7 @@ SLOW_TESTS := $(SLOW_TESTS)|Simulator.Catches|Traffic|HugeBuffers|Conformance|So
 SLOW_TESTS := $(SLOW_TESTS)|BackendOnFakes.Returns|OnFakeGpu.(Multicast|Stress|.*/n(ccl|vshmem)_))
 
 .PHONY: build run bench test test-quick test-engines gpu-smoke wheel surface simulate traffic test-aarch64 \
-  sanitize-build sanitize fuzz lint install clean help
+  sanitize fuzz lint install clean help
 # The targets share a build folder; Ninja and CTest supply the parallelism.
 .NOTPARALLEL:
 
@@ -111,12 +113,9 @@ test-aarch64: ## Cross-compile for aarch64 and test the result under qemu-user
 	@scripts/setup.sh build aarch64
 	@$(WITH_TOOLS) scripts/test-aarch64.sh "$(BUILD_DIR)-aarch64" $(FLAGS)
 
-sanitize-build:
+sanitize: ## Run the host's tests under AddressSanitizer, UBSan and ThreadSanitizer
 	@scripts/setup.sh build sanitizers
-	@$(WITH_TOOLS) scripts/sanitize.sh build "$(BUILD_DIR)" $(FLAGS)
-
-sanitize: sanitize-build ## Run the host's tests under AddressSanitizer, UBSan and ThreadSanitizer
-	@$(WITH_TOOLS) scripts/sanitize.sh test "$(BUILD_DIR)"
+	@$(WITH_TOOLS) scripts/sanitize.sh "$(BUILD_DIR)" $(FLAGS)
 
 fuzz: ## Run libFuzzer on the parsers for a minute
 	@scripts/setup.sh build sanitizers
@@ -124,7 +123,8 @@ fuzz: ## Run libFuzzer on the parsers for a minute
 
 lint: ## Run clang-format, clang-tidy, ruff and mypy
 	@scripts/setup.sh build mpi lint python
-	@$(WITH_TOOLS) scripts/lint.sh "$(BUILD_DIR)-lint" $(JOBS) $(PYTHON_FLAGS)
+	@$(WITH_TOOLS) scripts/lint.sh "$(BUILD_DIR)-lint" $(JOBS) $(PYTHON_FLAGS) \
+	  -DCMAKE_UNITY_BUILD=$(LINT_JOINED)
 
 install: build ## Install into PREFIX, by default /usr/local
 	@$(CMAKE) --install "$(BUILD_DIR)" --prefix "$(PREFIX)"

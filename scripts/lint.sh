@@ -39,7 +39,7 @@ precompile_standard_headers() {
   "$compiler" -std=c++20 "${@:2}" -fpch-instantiate-templates "$build_dir/std.hpp" -o "$1"
 }
 
-# Not a unity build, so this also shows that each of the product's sources includes what it needs
+# Unless they are joined, this also shows that each of the product's sources includes what it needs
 # of ours. Headers are checked through the sources that include them.
 run_clang_tidy() {
   local pch=$build_dir/std.pch alike=(-O2 -fPIC) own_flags='simd/level\.cpp|openmp\.cpp'

@@ -1,11 +1,10 @@
 #!/usr/bin/env bash
-# Builds, or runs, the host backend's tests under AddressSanitizer with UBSan, and ThreadSanitizer.
-# Usage: sanitize.sh build|test BUILD_DIR [CMAKE_FLAG...]
+# Runs the host backend's tests under AddressSanitizer with UBSan, and under ThreadSanitizer.
+# Usage: sanitize.sh BUILD_DIR [CMAKE_FLAG...]
 set -euo pipefail
 
-action=$1
-prefix="$(realpath -m "$2")"
-flags=("${@:3}")
+prefix="$(realpath -m "$1")"
+flags=("${@:2}")
 cd "$(dirname "$0")/.."
 
 # Left out for their time: they have many ranks, many calls or large buffers.
@@ -16,15 +15,12 @@ slow+='|MostRanks|OnOneCore|DenseLayer|LentThreadsOfProcesses.Conform|UnlikeRank
 # build's time.
 check() {
   local build_dir="$prefix-$1"
-  if [[ $action == test ]]; then
-    "${fixed_addresses[@]}" ctest --test-dir "$build_dir" --output-on-failure --no-tests=error \
-      --progress -R "$3" -E "$slow"
-    return
-  fi
   cmake -S . -B "$build_dir" -DSYMMEM_CUDA=OFF -DSYMMEM_BUILD_CLI=OFF -DSYMMEM_BUILD_EXAMPLES=OFF \
     -DSYMMEM_INSTALL=OFF -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1 \
     -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS="$2" -DSYMMEM_NARROW_SIMD=ON "${flags[@]}"
   cmake --build "$build_dir" --target "${@:4}"
+  "${fixed_addresses[@]}" ctest --test-dir "$build_dir" --output-on-failure --no-tests=error \
+    --progress -R "$3" -E "$slow"
 }
 
 # Older sanitizers cannot start where the kernel randomises 32 bits of an address.

@@ -70,6 +70,7 @@ SYMMEM_COLD void report_signatures(const M& machine, const Call& call, int peer,
 ///   reduce(), sum_wide(), copy(), fan_out(), load(), store(), count()     the inner loops
 ///   load_nearby()  a relaxed load, which may miss stores made since the kernel began
 ///   peer_table()  two tables of an address for each rank, which the block's threads share
+///   await_predecessor()  for run_unrolled(): the stream's last kernel has ended
 ///   let_successor_start()  the stream's next kernel may take SMs: all that the block waits for run
 ///   note_fallback()  tells the host, if it can, that the call took its CommonPlan
 ///   read_once(), share_out(), scan(), across_row(), with_float()  what the block's threads do
@@ -230,7 +231,8 @@ class Session {
     return call.world_size <= 2 || have_peers_arrived();
   }
 
-  /// Ends a call that succeeded. All threads have read the epoch: they have met since.
+  /// Ends a call in which this block has done its part for the peers. All threads have read the
+  /// epoch: they have met since.
   SYMMEM_INLINE void finish() const {
     if (!keeps_counters()) return;
     if (machine.blocks() == 1) {

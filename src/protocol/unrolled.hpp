@@ -6,7 +6,7 @@
 #include "protocol/ll_mailbox.hpp"
 
 // A small call's time goes by the instructions on one warp's path. So for the usual numbers of
-// ranks there is code without loops, in which data and signatures have a path each.
+// ranks there is unrolled code, in which data and signatures have a path each.
 namespace symmem::detail {
 
 /// For code that takes any number of ranks, and operands at any alignment.
@@ -37,7 +37,7 @@ SYMMEM_INLINE bool can_unroll(const M& machine, const Call& call, bool suits_gri
 
 /// run_with_payload() for a block whose last warp only listens, and leaves after Session::agreed().
 /// The others call `with_packets(ranks, run)`, which calls `run(packets)`. Their `receive(session)`
-/// also sends.
+/// also sends. Whole warps take each path, as a GPU's barrier needs.
 template <class M, class WithPackets>
 SYMMEM_INLINE bool run_unrolled(const M& machine, const Call& call, const Remote& remote,
                                 WithPackets with_packets) {

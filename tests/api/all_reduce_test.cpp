@@ -199,6 +199,33 @@ TEST_P(AllReduce, WithANormMatchesFloat64DespiteOutliersAndAliasing) {
   });
 }
 
+TEST_P(AllReduce, ANormHasTheSameBitsWhereLimitsOnBlocksDifferButGridsDoNot) {
+  run(2, [](const Member& member, RankContext& context) {
+    constexpr std::size_t kColumns = 8192;
+    constexpr std::size_t kCount = 8 * kColumns;
+    const auto array = [&](std::size_t count) {
+      const auto values = selftest::generate(
+          {DataType::float32, count, count, selftest::Values::summable}, member.number());
+      std::byte* data = context.allocate(values.size()).data();
+      context.upload(data, values);
+      return ArrayRef{data, count, DataType::float32};
+    };
+    const ArrayRef input = array(kCount);
+    const ArrayRef output = array(kCount);
+    const ArrayRef weight = array(kColumns);
+    const auto result_with = [&](int max_blocks) {
+      const Options options{
+          .stream = context.stream(), .algorithm = Algorithm::staged, .max_blocks = max_blocks};
+      member.meet();
+      all_reduce_rms_norm(context.group(), input, output, {.weight = weight}, options);
+      context.synchronize();
+      return context.download(output.data, kCount * sizeof(float));
+    };
+    const std::vector<std::byte> with_unequal_limits = result_with(member.is(0) ? 32 : 0);
+    EXPECT_TRUE(with_unequal_limits == result_with(0));
+  });
+}
+
 TEST_P(AllReduce, LanesProgressIndependently) {
   const auto body = [](const Member& member, RankContext& first) {
     RankContext second(first.group());

@@ -112,7 +112,7 @@ void run_grid_thread() {
   const bool sends_packets = launch.kernel == Kernel::protocol &&
                              launch.protocol->name.ends_with("_packet") &&
                              launch.protocol->name != "norm_packet";
-  const int listeners = threads > 1 && (sends_packets || launch.call.part_shift != 0) ? 1 : 0;
+  const int listeners = threads > 1 && sends_packets ? 1 : 0;
   if (job.shape.on_gpu) launch.call.watch.spins = (own_rank() + rank.step) % 2;
   const Place place{.thread = index % threads,
                     .threads = threads,

@@ -5,8 +5,8 @@
 namespace symmem::detail {
 
 /// Passes one float from each of 32 warps to every block of a cluster, through their shared memory.
-/// All threads of all blocks must make the same calls: a block may not end while others write to
-/// it.
+/// All threads call start(), and all workers make the same trades: a block may not end while others
+/// write to it.
 struct ClusterExchange {
   static constexpr unsigned kValues = 32;
   static constexpr unsigned kRounds = 2;

@@ -8,8 +8,8 @@ namespace symmem::detail {
 
 using AnyBlock = CudaMachine<Passthrough, kBulkThreads>;
 
-/// Defines `symmem_<protocol>_<variant>`, which kernel_set.cpp finds by that name. Those without
-/// loops wait later: see run_unrolled().
+/// Defines `symmem_<protocol>_<variant>`, which kernel_set.cpp finds by that name. Unrolled ones
+/// wait later: see run_unrolled().
 #define SYMMEM_KERNEL(protocol, threads, variant, Reducer)                                       \
   extern "C" __global__ void __launch_bounds__(threads, 1)                                       \
       symmem_##protocol##_##variant(const __grid_constant__ KernelArguments arguments) {         \

@@ -63,14 +63,6 @@ inline NormPlan plan_norm(const Geometry& of_group, bool has_symmetric_input, co
   const int parts = rows == 0 ? 1
                               : static_cast<int>(std::bit_floor(
                                     std::clamp<std::size_t>(spare, 1, geometry.most_row_parts)));
-  // More rows between two barriers would push the sums out of the cache.
-  constexpr std::uint32_t kMostRowsPerRound = 4;
-  std::uint32_t rows_per_round = kMostRowsPerRound;
-  while (blocks * parts * RoundScratch::block_bytes(columns, rows_per_round, geometry.world_size) >
-         geometry.layout.staging_bytes) {
-    --rows_per_round;
-  }
-
   Plan packets = plan_packets(&protocols::norm_packet, geometry, bytes, options, payload);
   if (geometry.on_gpu) {
     packets.blocks = blocks * parts;
@@ -104,7 +96,17 @@ inline NormPlan plan_norm(const Geometry& of_group, bool has_symmetric_input, co
       default: reject_algorithm(algorithm);
     }
   };
-  return {plan(is_open(options) ? choose() : options.algorithm), rows_per_round};
+  const Plan chosen = plan(is_open(options) ? choose() : options.algorithm);
+
+  // More rows between two barriers would push the sums out of the cache. Ranks must agree on
+  // this, so it goes by the grid, which their signatures have.
+  constexpr std::uint32_t kMostRowsPerRound = 4;
+  std::uint32_t rows_per_round = kMostRowsPerRound;
+  while (chosen.blocks * RoundScratch::block_bytes(columns, rows_per_round, geometry.world_size) >
+         geometry.layout.staging_bytes) {
+    --rows_per_round;
+  }
+  return {chosen, rows_per_round};
 }
 
 }  // namespace symmem::detail

@@ -177,15 +177,10 @@ SYMMEM_INLINE bool normalize_from_inputs(Session<M>& session, const Rows& rows) 
 }
 
 template <class M>
-SYMMEM_INLINE bool has_row_for_each_block(const M& machine, const Call& call) {
-  return (static_cast<int>(call.as<Norm>().rows) << call.part_shift) == machine.blocks();
-}
-
-template <class M>
 SYMMEM_INLINE bool norm_packet(const M& machine, const Call& call, const Remote& remote) {
   // In a one-shot, the simple form sends only its packs of one row.
-  const bool may_be_simple =
-      !M::Mailbox::kFlagsPayloads || is_two_shot(call) | has_row_for_each_block(machine, call);
+  const auto parts = static_cast<int>(call.as<Norm>().rows) << call.part_shift;
+  const bool may_be_simple = is_two_shot(call) | (parts == machine.blocks());
   start_rows(machine, call);
   const auto run = [&]<class Rows>(const Rows& rows) {
     const MailboxRows<M, Rows> packets{rows};
@@ -200,24 +195,21 @@ SYMMEM_INLINE bool norm_packet(const M& machine, const Call& call, const Remote&
 /// The same for simple rows and the usual numbers of ranks: see plan_norm().
 template <Shots kShots, class M>
 SYMMEM_INLINE bool run_unrolled_rows(const M& machine, const Call& call, const Remote& remote) {
-  if constexpr (M::kSplitsRows) {
-    const bool suits_grid = kShots == Shots::one ? has_row_for_each_block(machine, call)
-                                                 : LLShards<M, Marked>::covers_shard(machine, call);
-    if (can_unroll(machine, call, suits_grid)) {
-      start_rows(machine, call);
-      return run_unrolled(machine, call, remote, [&]<int kRanks>(Ranks<kRanks>, auto run) {
-        const auto run_on = [&]<class Rows>(const Rows& rows) {
-          machine.await_predecessor();
-          return run(PacketRows<M, Rows, kShots, kRanks>(rows));
-        };
-        return machine.with_float([&]<class T>(T) {
-          return call.part_shift != 0 ? run_on(RowNormalizer<T, M, 1>{machine, call})
-                                      : run_on(RowNormalizer<T, M, 2>{machine, call});
-        });
+  if constexpr (!M::kSplitsRows) {
+    return norm_packet(machine, call, remote);
+  } else {
+    start_rows(machine, call);
+    return run_unrolled(machine, call, remote, [&]<int kRanks>(Ranks<kRanks>, auto run) {
+      const auto run_on = [&]<class Rows>(const Rows& rows) {
+        machine.await_predecessor();
+        return run(PacketRows<M, Rows, kShots, kRanks>(rows));
+      };
+      return machine.with_float([&]<class T>(T) {
+        return call.part_shift != 0 ? run_on(RowNormalizer<T, M, 1>{machine, call})
+                                    : run_on(RowNormalizer<T, M, 2>{machine, call});
       });
-    }
+    });
   }
-  return norm_packet(machine, call, remote);
 }
 
 template <class M>

@@ -93,13 +93,9 @@ struct RowNormalizer {
 
   /// With several parts it is the block's only row.
   std::uint32_t first_row = machine.block() >> call.part_shift;
-  /// Past the row's end for a thread that only listens.
   std::uint32_t first_column =
-      machine.thread() >= machine.workers()
-          ? norm.columns
-          : ((machine.block() - (first_row << call.part_shift)) * machine.workers() +
-             machine.thread()) *
-                FloatPack::kSize;
+      ((machine.block() - (first_row << call.part_shift)) * machine.workers() + machine.thread()) *
+      FloatPack::kSize;
 
   [[nodiscard]] SYMMEM_INLINE std::uint32_t column_of(int index) const {
     return first_column + index * (machine.workers() * FloatPack::kSize << call.part_shift);

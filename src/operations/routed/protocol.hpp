@@ -149,8 +149,8 @@ SYMMEM_INLINE bool reduce_multicast(const M& machine, const Call& call, const Re
       machine, call, remote,
       [&](const auto& on) {
         const bool to_all = call.multicast_output != nullptr;
-        const Piece piece(call,
-                          ((to_all ? call.rank * on.blocks() : 0) + on.block()) * call.piece_bytes);
+        const Piece piece(call, (to_all ? on.block() * call.world_size + call.rank : on.block()) *
+                                    call.piece_bytes);
         if (!call.route.receives) return;
         on.multicast_sum(call.type, call.multicast_input + piece.begin,
                          (to_all ? call.multicast_output : call.output) + piece.begin, piece.bytes,

@@ -44,15 +44,20 @@ Step Writer::rms_norm() {
     shape.columns = static_cast<std::uint32_t>(columns);
     Plan plan = detail::plan_norm(geometry_, true, shape, sizeof(float), options_).plan;
     if (has_two_shots) plan = in_two_shots(plan, bytes);
-    const bool is_unrolled = plan.protocol == &protocols::norm_packet && !random_.one_in(3);
-    const int listeners = shape_.threads > 1 && (plan.parts > 1 || is_unrolled) ? 1 : 0;
-    const std::size_t workers = plan.parts * (shape_.threads - listeners);
-    const bool is_simple = columns % 8 == 0 && columns / 8 <= (plan.parts > 1 ? 1 : 2) * workers;
     // The planner takes a GPU's threads for granted.
-    if (is_simple && is_unrolled) {
-      plan.protocol =
-          plan.piece_bytes < bytes ? &protocols::norm_dealt_packet : &protocols::norm_shared_packet;
-    }
+    const auto is_simple_for = [&](std::size_t workers) {
+      return columns % 8 == 0 && columns / 8 <= std::max(plan.parts, 2) * workers;
+    };
+    const std::size_t workers = shape_.threads - 1;
+    const bool deals = plan.piece_bytes < bytes;
+    const bool is_unrolled =
+        plan.protocol == &protocols::norm_packet && shape_.on_gpu && ranks_ == 2 &&
+        is_simple_for(workers) && !random_.one_in(4) &&
+        (deals ? plan.piece_bytes <= plan.blocks * workers * sizeof(detail::Packet)
+               : rows * plan.parts == static_cast<std::size_t>(plan.blocks));
+    if (is_unrolled)
+      plan.protocol = deals ? &protocols::norm_dealt_packet : &protocols::norm_shared_packet;
+    const bool is_simple = is_simple_for(shape_.threads);
     detail::Call& call = launch(step, rank, plan, buffer(0, rank), buffer(in_place ? 0 : 1, rank),
                                 bytes, {.overwrites_input = in_place && own == Algorithm::one_shot})
                              .call;
