@@ -41,7 +41,8 @@ struct PacketAllReduce {
         }
       }
       float sums[8] = {};
-      const auto add = [&](int, const Data& data) {
+      const auto add = [&](int rank, const Data& data) {
+        if (rank == (slots.world_size - 1) / kBatch * kBatch) let_next_kernel_start();
         for (int i = 0; i < 8; ++i) sums[i] += widen(data.values[i / 4] >> (i % 4 * 16));
       };
       // A wait that gives up has told the host why, so the kernel only has to leave.
@@ -53,6 +54,13 @@ struct PacketAllReduce {
       at += block.blocks() * block.threads();
       if (at < count) next = input[at];
     }
+  }
+
+  /// Not before the last batch has come: that kernel could take the SM of a peer's block.
+  static SYMMEM_INLINE void let_next_kernel_start() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+    cudaTriggerProgrammaticLaunchCompletion();
+#endif
   }
 
   static SYMMEM_INLINE float widen(std::uint64_t word) {

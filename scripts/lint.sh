@@ -42,7 +42,7 @@ precompile_standard_headers() {
 # Unless they are joined, this also shows that each of the product's sources includes what it needs
 # of ours. Headers are checked through the sources that include them.
 run_clang_tidy() {
-  local pch=$build_dir/std.pch alike=(-O2 -fPIC) own_flags='simd/level\.cpp|openmp\.cpp'
+  local pch=$build_dir/std.pch alike=(-O2 -fPIC) own_flags='simd/level\.cpp|simd_avx|openmp'
   local arguments=(-p "$build_dir" --config-file=.clang-tidy --quiet
     --extra-arg=-Wno-unknown-warning-option ${mpi_headers:+"--extra-arg=-isystem$mpi_headers"})
   local with_pch=("${alike[@]}" -fno-sanitize=all -include-pch "$pch") status=0
